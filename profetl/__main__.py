@@ -1,0 +1,3 @@
+from profetl.cli import main
+
+main()

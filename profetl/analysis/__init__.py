@@ -1,0 +1,1 @@
+"""Answers from a published dataset: summary and diff."""

@@ -1,0 +1,1 @@
+"""The public functions, which `profetl` exports and the command line calls."""

@@ -1,0 +1,1 @@
+"""Column arithmetic that knows nothing of profilers: arrays, joins, intervals, exact decimals."""

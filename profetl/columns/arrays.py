@@ -1,0 +1,43 @@
+"""Moving between NumPy and Arrow without passing integers through floats."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+def ints(column: pa.Array | pa.ChunkedArray, missing: int = -1) -> Ints:
+    """An integer column as int64, with `missing` for nulls. `to_numpy` alone would make floats of it."""
+    column = column.cast(pa.int64())
+    return np.asarray(column.fill_null(missing) if column.null_count else column, dtype=np.int64)
+
+
+def mask(column: pa.Array | pa.ChunkedArray) -> Mask:
+    """A boolean column, with false for nulls."""
+    return np.asarray(column.fill_null(False), dtype=np.bool_)
+
+
+def nullable(values: NDArray[Any], missing: int = -1) -> pa.Array:
+    """An Arrow column with null wherever `values` holds `missing`."""
+    return pa.array(values, mask=values == missing)
+
+
+def labels(codes: NDArray[Any], texts: Sequence[str | None] | pa.Array) -> pa.DictionaryArray:
+    """The text column `texts[codes]`, without copying any text. A negative code is null."""
+    texts = texts if isinstance(texts, pa.Array) else pa.array(texts, pa.string())
+    absent = codes < 0
+    if texts.null_count:
+        absent = absent | np.asarray(texts.is_null())[np.maximum(codes, 0)]
+    return pa.DictionaryArray.from_arrays(pa.array(codes.astype(np.int32), mask=absent), texts.fill_null(""))
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """The column in one piece."""
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -1,0 +1,34 @@
+"""Sets of half-open time intervals, as a start and an end column."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from profetl.columns.arrays import Ints
+
+
+class Intervals(NamedTuple):
+    start: Ints
+    end: Ints
+
+
+def union(start: Ints, end: Ints) -> Intervals:
+    """Sorted, disjoint intervals that cover the same time. Touching ones merge and empty ones vanish."""
+    lasting = end > start
+    order = np.argsort(start[lasting], kind="stable")
+    start, reach = start[lasting][order], np.maximum.accumulate(end[lasting][order])
+    opens = np.ones(len(start), np.bool_)
+    opens[1:] = start[1:] > reach[:-1]
+    return Intervals(start[opens], reach[np.roll(opens, -1)])
+
+
+def subtract(kept: Intervals, removed: Intervals) -> Intervals:
+    """The time in `kept` and not in `removed`. Both must be unions."""
+    edges = np.unique(np.concatenate([*kept, *removed]))
+
+    def covers(intervals: Intervals) -> np.ndarray[tuple[int, ...], np.dtype[np.bool_]]:
+        opened = np.searchsorted(intervals.start, edges[:-1], "right")
+        return opened > np.searchsorted(intervals.end, edges[:-1], "right")
+
+    inside = covers(kept) & ~covers(removed)
+    return union(edges[:-1][inside], edges[1:][inside])

@@ -1,0 +1,83 @@
+"""`manifest.json`: the one list of the files that make up a dataset."""
+
+from typing import Any
+
+import msgspec
+
+from profetl import schema
+from profetl.diagnostics import Diagnostic
+from profetl.errors import ProfetlError
+from profetl.storage.location import Location
+
+NAME = "manifest.json"
+
+
+class Segment(msgspec.Struct, frozen=True, array_like=True):
+    """One card's rows in a file. A row group never holds two cards."""
+
+    card: int
+    first_group: int
+    groups: int
+    rows: int
+    bytes: int
+
+
+class DataFile(msgspec.Struct, frozen=True):
+    path: str  # relative to the dataset
+    rows: int
+    bytes: int
+    segments: tuple[Segment, ...] = ()  # none in the small tables that are written across cards
+
+
+class CardEntry(msgspec.Struct, frozen=True):
+    card: int
+    name: str
+    rank: int | None
+    capture: str | None
+    status: str
+    offset_ns: int
+
+
+class Manifest(msgspec.Struct, kw_only=True):
+    format: str = "profetl"
+    schema_version: int = schema.VERSION
+    profetl_version: str
+    settings: dict[str, Any]
+    cards: list[CardEntry]
+    tables: dict[str, list[DataFile]]
+    summaries: str | None = None  # what a later run needs in order to skip unchanged inputs
+    outputs: list[str] = []
+    output_diagnostics: list[Diagnostic] = []
+
+    def rows(self, table: str) -> int:
+        return sum(file.rows for file in self.tables.get(table, ()))
+
+    def save(self, dataset: Location) -> None:
+        (dataset / NAME).write(msgspec.json.format(msgspec.json.encode(self), indent=1))
+
+
+class _Header(msgspec.Struct):
+    format: str
+    schema_version: int
+
+
+def load(dataset: Location) -> Manifest | None:
+    """The dataset's manifest, or None if it has none."""
+    location = dataset / NAME
+    try:
+        data = location.read()
+        header = msgspec.json.decode(data, type=_Header)
+        if header.format != "profetl":
+            raise msgspec.ValidationError(f"its format is {header.format!r}")
+        if header.schema_version > schema.VERSION:
+            raise ProfetlError(
+                f"{location}: this dataset has schema version {header.schema_version}, and this profetl reads up to"
+                f" version {schema.VERSION}. Upgrade profetl."
+            )
+        return msgspec.json.decode(data, type=Manifest)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except msgspec.DecodeError as error:
+        raise ProfetlError(
+            f"{location}: this is no profetl manifest, or it is damaged ({error}). Convert into an empty folder."
+        ) from None

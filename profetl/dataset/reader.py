@@ -1,0 +1,97 @@
+"""Reading a published dataset. Only the files that its manifest lists are ever opened."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from profetl import schema
+from profetl.dataset import manifest
+from profetl.dataset.manifest import DataFile, Manifest, Segment
+from profetl.errors import ProfetlError
+from profetl.storage.location import Location
+
+
+@contextmanager
+def open_parquet(location: Location, metadata: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
+    with pa.OSFile(str(location.local)) if location.local else location.open() as stream:
+        yield pq.ParquetFile(stream, metadata=metadata)
+
+
+class Store:
+    """A dataset's tables, card by card. Picklable; every writer and analysis starts from one."""
+
+    def __init__(self, location: Location, listing: Manifest | None = None) -> None:
+        listing = listing or manifest.load(location)
+        if listing is None:
+            raise ProfetlError(
+                f"{location}: this is no profetl dataset, as it has no {manifest.NAME}."
+                " Give the folder that `profetl convert -o` wrote."
+            )
+        self.location = location
+        self.manifest = listing
+        self._footers: dict[str, pq.FileMetaData] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.location, self.manifest)
+
+    @cached_property
+    def cards(self) -> list[dict[str, Any]]:
+        """The rows of `cards`, by capture and rank."""
+        return list(self.read("cards").to_pylist())
+
+    def files(self, table: str) -> list[Location]:
+        return [self.location / file.path for file in self.manifest.tables[schema.table(table).name]]
+
+    def rows(self, table: str, card: int | None = None) -> int:
+        if card is None:
+            return self.manifest.rows(table)
+        if not self._segments[table]:
+            return len(self.read(table, ["card"], card)) if self.manifest.rows(table) else 0
+        return self._segments[table][card][1].rows if card in self._segments[table] else 0
+
+    def batches(
+        self, table: str, columns: Sequence[str] | None = None, card: int | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """A table, or one card's rows of it, a row group at a time. The order is always the same, but not by time."""
+        names = list(columns or schema.table(table).arrow.names)
+        if card is None:
+            for file in self.manifest.tables[table]:
+                yield from self._groups(file, None, names)
+        elif not self._segments[table]:
+            for batch in self.batches(table, list(dict.fromkeys([*names, "card"]))):
+                yield batch.filter(pc.equal(batch["card"], card)).select(names)
+        elif card in self._segments[table]:
+            yield from self._groups(*self._segments[table][card], names)
+
+    def read(self, table: str, columns: Sequence[str] | None = None, card: int | None = None) -> pa.Table:
+        arrow = schema.table(table).arrow
+        fields = pa.schema([arrow.field(name) for name in columns or arrow.names], arrow.metadata)
+        return pa.Table.from_batches(self.batches(table, columns, card), fields)
+
+    @cached_property
+    def _segments(self) -> dict[str, dict[int, tuple[DataFile, Segment]]]:
+        return {
+            table: {segment.card: (file, segment) for file in files for segment in file.segments}
+            for table, files in self.manifest.tables.items()
+        }
+
+    def _groups(self, file: DataFile, segment: Segment | None, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        if not file.rows:
+            return
+        location = self.location / file.path
+        try:
+            with open_parquet(location, self._footers.get(file.path)) as source:
+                self._footers[file.path] = source.metadata
+                first, count = (segment.first_group, segment.groups) if segment else (0, source.num_row_groups)
+                for group in range(first, first + count):
+                    yield from source.read_row_group(group, columns).to_batches()
+        except (FileNotFoundError, pa.ArrowInvalid):
+            raise ProfetlError(
+                f"{location}: the manifest lists this file, but it is missing or damaged."
+                " If a run is writing the dataset, try again after it; otherwise convert again."
+            ) from None

@@ -1,0 +1,24 @@
+"""The errors that users see. Each names what went wrong and the way out."""
+
+
+class ProfetlError(Exception):
+    """A job could not be done. The command line prints the message and exits with `exit_status`."""
+
+    exit_status = 1
+
+
+class UsageError(ProfetlError):
+    """An argument or the pipeline file is wrong."""
+
+    exit_status = 2
+
+
+class InputError(ProfetlError):
+    """An input file cannot be used at all."""
+
+    def __init__(self, file: str, cause: str, remedy: str) -> None:
+        super().__init__(file, cause, remedy)
+        self.file, self.cause, self.remedy = file, cause, remedy
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.cause}. {self.remedy}"

@@ -1,0 +1,47 @@
+"""One profiled process, as discovery finds it: the unit of work, of failure and of resuming."""
+
+import posixpath
+from dataclasses import dataclass, field
+from typing import Literal
+
+from profetl.storage.location import Location
+
+Form = Literal["db", "text", "raw", "operator", "horizon"]
+FORMS: tuple[Form, ...] = ("db", "text", "raw", "operator", "horizon")  # in order of preference
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """`discover/kinds.py` lists the kinds. A file with no form describes the process, whichever form is read."""
+
+    path: str  # relative to the process's root
+    kind: str
+    form: Form | None
+    size: int
+    stamp: str = ""  # changes when the file does
+
+    @property
+    def name(self) -> str:
+        """The file's name, without any `.gz`: readers get it unpacked."""
+        return posixpath.basename(self.path).removesuffix(".gz")
+
+    @property
+    def folder(self) -> str:
+        return posixpath.dirname(self.path)
+
+
+@dataclass(frozen=True)
+class Process:
+    name: str  # of its card, or the part before `#<device>`
+    root: Location
+    source: str  # where the user knows it to be; differs from `root` inside an archive
+    files: tuple[InputFile, ...]
+    given: dict[str, int | str] = field(default_factory=dict)  # `rank`, `label` and `capture` from the pipeline file
+
+    @property
+    def forms(self) -> tuple[Form, ...]:
+        present = {file.form for file in self.files}
+        return tuple(form for form in FORMS if form in present)
+
+    def of_kind(self, *kinds: str) -> list[InputFile]:
+        return [file for file in self.files if file.kind in kinds]

@@ -1,0 +1,20 @@
+"""Sizes that bound memory, and limits that refuse absurd input.
+
+Read them as `limits.NAME` at the time of use, so that tests can shrink them.
+"""
+
+# Working sizes. Results never depend on these.
+BATCH_ROWS = 1 << 17
+CHUNK_BYTES = 1 << 20
+SPOOL_BYTES = 96 << 20
+FILE_BYTES = 128 << 20
+
+# Refusals, set far above real data.
+MAX_NESTING = 200
+MAX_EVENT_BYTES = 64 << 20
+MAX_FIELD_BYTES = 16 << 20
+MAX_SMALL_FILE_BYTES = 64 << 20
+MAX_FOLDER_DEPTH = 64
+MAX_EXPANSION = 1000
+MAX_ARCHIVE_MEMBERS = 5_000_000
+MAX_YAML_NODES = 200_000

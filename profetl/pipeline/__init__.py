@@ -1,0 +1,1 @@
+"""Wires the stages together: discover, read and derive, align, publish, write outputs."""

@@ -1,0 +1,64 @@
+"""What to convert, and how. The command line, the pipeline file and the Python API all come down to a `Job`."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from profetl import writers
+from profetl.discover import Source
+from profetl.errors import UsageError
+from profetl.storage.location import Location
+
+OUTPUTS = ("parquet", *writers.MODULES)
+DEFAULT_OUTPUTS = ("parquet", "sqlite", "perfetto")
+FROM = ("auto", "raw", "db", "text")
+ALIGN = ("auto", "start", "none")
+
+
+@dataclass(frozen=True)
+class Job:
+    inputs: tuple[Source, ...]
+    output: Location
+    to: tuple[str, ...] = DEFAULT_OUTPUTS
+    form: str = "auto"
+    align: str = "auto"
+    offsets_ns: dict[str, int] = field(default_factory=dict)
+    step_marker: str | None = None
+    workers: int | None = None
+    scratch: str | None = None
+    strict: bool = False
+    beam: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        check_choices("--to", self.to, OUTPUTS)
+        check_choices("--from", [self.form], FROM)
+        check_choices("--align", [self.align], ALIGN)
+        if not self.inputs:
+            raise UsageError("there are no inputs. Name at least one file or folder.")
+        if self.workers is not None and self.workers < 1:
+            raise UsageError(f"--workers {self.workers}: expected 1 or more.")
+        for card, offset in self.offsets_ns.items():
+            if not isinstance(offset, int) or abs(offset) >= 2**62:
+                raise UsageError(f"the offset of {card} is {offset}: expected whole nanoseconds, within 146 years.")
+        try:
+            re.compile(self.step_marker or "")
+        except re.error as error:
+            raise UsageError(f"--step-marker {self.step_marker}: this is no regular expression ({error}).") from None
+
+    def settings(self) -> dict[str, Any]:
+        """For the manifest, so with no secrets."""
+        return {
+            "inputs": [str(source.location) for source in self.inputs],
+            "to": list(self.to),
+            "from": self.form,
+            "align": self.align,
+            "offsets_ns": self.offsets_ns,
+            "step_marker": self.step_marker,
+        }
+
+
+def check_choices(flag: str, values: Iterable[str], choices: tuple[str, ...]) -> None:
+    for value in values:
+        if value not in choices:
+            raise UsageError(f"{flag} {value}: expected one of {', '.join(choices)}.")

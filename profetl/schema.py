@@ -1,0 +1,99 @@
+"""The tables, as `schemas/` defines them."""
+
+import difflib
+import json
+import tomllib
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from profetl.errors import UsageError
+
+_PACKAGE = Path(__file__).parent
+FOLDER = _PACKAGE / "schemas" if (_PACKAGE / "schemas").is_dir() else _PACKAGE.parent / "schemas"
+TABLES = tuple(sorted(path.stem for path in FOLDER.glob("[a-z]*.toml")))
+
+_SHARED = tomllib.loads((FOLDER / "_shared.toml").read_text(encoding="utf-8"))
+VERSION: int = _SHARED["version"]
+
+# An id is its table's `id_space` above this many bits of row number, so it names its table and stays below 2^53.
+ID_BITS = 40
+
+_ARROW_TYPES = {
+    "int": pa.int64(),
+    "instant": pa.int64(),
+    "float": pa.float64(),
+    "bool": pa.bool_(),
+    "text": pa.string(),
+    "json": pa.string(),
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    meaning: str
+    unit: str | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    row: str
+    columns: tuple[Column, ...]
+    key: tuple[str, ...]
+    indexes: tuple[tuple[str, ...], ...]
+    id_space: int | None
+    describes: str | None
+
+    @cached_property
+    def arrow(self) -> pa.Schema:
+        fields = [(column.name, _ARROW_TYPES[column.type]) for column in self.columns]
+        return pa.schema(fields, metadata={"pandas": self._pandas_metadata()})
+
+    @property
+    def instants(self) -> tuple[str, ...]:
+        """The columns that a card's offset moves."""
+        return tuple(column.name for column in self.columns if column.type == "instant")
+
+    def _pandas_metadata(self) -> str:
+        """Without this, one null makes pandas read a column of nanoseconds as floats."""
+        nullable = {"int": ("int64", "Int64"), "instant": ("int64", "Int64"), "bool": ("bool", "boolean")}
+        columns = [
+            {"name": c.name, "field_name": c.name, "pandas_type": types[0], "numpy_type": types[1], "metadata": None}
+            for c in self.columns
+            if (types := nullable.get(c.type))
+        ]
+        return json.dumps({"index_columns": [], "column_indexes": [], "columns": columns})
+
+
+@cache
+def table(name: str) -> Table:
+    if name not in TABLES:
+        close = difflib.get_close_matches(name, TABLES, n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else "`profetl schema` lists the tables."
+        raise UsageError(f"there is no table {name!r}. {hint}")
+    spec = tomllib.loads((FOLDER / f"{name}.toml").read_text(encoding="utf-8"))
+    shared = {group: _SHARED["columns"][group] for group in spec["include"]}
+    last = shared.pop("extra", {})
+    columns: dict[str, Any] = {}
+    for group in (*shared.values(), spec["columns"], last):
+        columns |= group
+    return Table(
+        name=name,
+        row=spec["row"],
+        columns=tuple(Column(column, **facts) for column, facts in columns.items()),
+        key=tuple(spec.get("key", ("card", "id") if "id" in columns else ())),
+        indexes=tuple(tuple(index) for index in spec.get("indexes", ())),
+        id_space=spec.get("id_space"),
+        describes=spec.get("describes"),
+    )
+
+
+def timed_tables() -> dict[int, str]:
+    """The tables that own ids, by `id >> ID_BITS`."""
+    return {space: name for name in TABLES if (space := table(name).id_space)}

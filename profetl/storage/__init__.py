@@ -1,0 +1,1 @@
+"""Every path and URL, through fsspec."""

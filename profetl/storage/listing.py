@@ -1,0 +1,77 @@
+"""One listing of everything below a location."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from profetl import limits
+from profetl.diagnostics import Code, Diagnostics
+from profetl.storage.location import Location
+
+UNLISTED = Code(
+    "input.unlisted",
+    "warning",
+    "A folder or link could not be followed: it is unreadable, dangling or nested too deeply.",
+    "Mend the link or the permissions if it holds profiles.",
+)
+
+
+class Entry(NamedTuple):
+    path: str  # relative to the listed folder; empty if a file was listed
+    size: int
+    stamp: str
+
+
+def list_files(root: Location, diagnostics: Diagnostics, skip: Callable[[str], bool]) -> list[Entry]:
+    """The files below `root`, without those in folders whose name `skip` accepts."""
+    if folder := root.local:
+        if not folder.is_dir():
+            return [_entry("", folder.stat())]
+        return list(_walk(folder, skip, diagnostics))
+    base = root.path
+    entries = []
+    for path, info in root.fs.find(base, detail=True).items():
+        relative = path.removeprefix(base).lstrip("/")
+        if info["type"] == "file" and not path.endswith("/") and not any(map(skip, relative.split("/")[:-1])):
+            stamp = next((info[key] for key in ("ETag", "etag", "mtime", "LastModified", "created") if key in info), "")
+            entries.append(Entry(relative, info["size"], str(stamp)))
+    return entries
+
+
+def _walk(root: Path, skip: Callable[[str], bool], diagnostics: Diagnostics) -> Iterator[Entry]:
+    """Follows links, but enters each folder once, and by its own name in preference to a link's."""
+    seen: set[tuple[int, int]] = set()
+    folders = [""]
+    links: list[str] = []
+    while folders or links:
+        relative = folders.pop() if folders else links.pop(0)
+        try:
+            status = (root / relative).stat()
+            if (status.st_dev, status.st_ino) in seen:
+                continue
+            seen.add((status.st_dev, status.st_ino))
+            if relative.count("/") > limits.MAX_FOLDER_DEPTH:
+                raise OSError(0, f"it is more than {limits.MAX_FOLDER_DEPTH} folders deep")
+            with os.scandir(root / relative) as listing:
+                children = sorted(listing, key=lambda child: child.name)
+        except OSError as error:
+            if not relative:
+                raise
+            diagnostics.add(UNLISTED(f"not searched: {error.strerror}", file=relative))
+            continue
+        for child in children:
+            try:
+                status = child.stat()
+            except OSError as error:
+                diagnostics.add(UNLISTED(f"not read: {error.strerror}", file=relative + child.name))
+                continue
+            if stat.S_ISREG(status.st_mode):
+                yield _entry(relative + child.name, status)
+            elif stat.S_ISDIR(status.st_mode) and not skip(child.name):
+                (links if child.is_symlink() else folders).append(f"{relative}{child.name}/")
+
+
+def _entry(path: str, status: os.stat_result) -> Entry:
+    return Entry(path, status.st_size, str(status.st_mtime_ns))

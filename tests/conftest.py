@@ -1,0 +1,60 @@
+import os
+import shutil
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.converting import ROOT, convert
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# A bug must fail its test, not become a failed card.
+os.environ["PROFETL_DEBUG"] = "1"
+
+
+@pytest.fixture(scope="session")
+def captures():
+    """The folder of real captures."""
+    folder = Path(os.environ.get("PROFETL_CAPTURES") or ROOT.parent / "shared" / "captures")
+    if not (folder / "SOURCES.tsv").exists():
+        pytest.skip("the real captures are absent: set PROFETL_CAPTURES to their folder")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def converted(captures, tmp_path_factory):
+    """`converted("raw/910b-qwen", "raw")` is that capture's `Store`, made once. Do not change it."""
+
+    @cache
+    def store(capture, form="auto", align="none"):
+        return convert(captures / capture, tmp_path_factory.mktemp("converted"), form=form, align=align)
+
+    return store
+
+
+@pytest.fixture
+def copy_of(captures, tmp_path):
+    """`copy_of("raw/910b-qwen")` is a writable copy of that capture, without files that match any further pattern."""
+
+    def copy(capture, *without):
+        target = tmp_path / "copies" / capture
+        shutil.copytree(captures / capture, target, ignore=shutil.ignore_patterns(*without))
+        for path in (target, *target.rglob("*")):
+            path.chmod(0o755 if path.is_dir() else 0o644)
+        return target
+
+    return copy
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """In CI a skip is a failure, unless the test needs a vendor program built from source."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("vendor"):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
+    return report
