@@ -1,0 +1,102 @@
+"""A converted dataset, as `profetl.open` returns it."""
+
+import difflib
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+
+from profetl import schema
+from profetl.dataset import views
+from profetl.dataset.reader import Store
+from profetl.dataset.sql import RELATIONS, Session, unknown_relation
+from profetl.errors import UsageError
+
+_OPERATORS = ("=", "==", "!=", "<", "<=", ">", ">=", "in", "not in")
+
+
+class Dataset:
+    """The tables and views of one output folder. Results are Arrow tables, whose integers stay exact in pandas too."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def __repr__(self) -> str:
+        return f"<profetl.Dataset at {self._store.location}>"
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        """The names of the tables."""
+        return schema.TABLES
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        """The names of the views."""
+        return views.VIEWS
+
+    def table(
+        self, name: str, *, columns: Sequence[str] | None = None, filters: Sequence[tuple[str, str, Any]] = ()
+    ) -> pa.Table:
+        """A table or view. Only the columns and row groups that are needed are read.
+
+        A row must pass every filter, such as `("rank", "in", [0, 1])` or `("dur_ns", ">", 1000)`. The operators are
+        `=`, `==`, `!=`, `<`, `<=`, `>`, `>=`, `in` and `not in`. Compare with None to find nulls.
+        """
+        if name not in RELATIONS:
+            raise UsageError(unknown_relation(name))
+        with Session(self._store) as session:
+            known = [row["column_name"] for row in session.rows(f"DESCRIBE SELECT * FROM {name}")]
+            wanted = [columns] if isinstance(columns, str) else columns or known
+            conditions = [_condition(item, name, known) for item in filters or ()]
+            sql = (
+                f"SELECT {', '.join(_column(column, name, known) for column in wanted)} FROM {name}"
+                f" WHERE {' AND '.join(text for text, _ in conditions) or 'true'}"
+            )
+            with session.ask(sql, [value for _, values in conditions for value in values]) as result:
+                return _exact(result.read_all())
+
+    def sql(self, query: str, parameters: Sequence[Any] = ()) -> pa.Table:
+        """The result of one DuckDB query over the tables and views. Each `?` in it takes the next parameter."""
+        with Session(self._store) as session, session.ask(query, parameters) as result:
+            return _exact(result.read_all())
+
+
+def _column(column: str, table: str, known: Sequence[str]) -> str:
+    if column not in known:
+        close = difflib.get_close_matches(str(column), known, n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(known)}."
+        raise UsageError(f"{table} has no column {column!r}. {hint}")
+    return views.quoted(column)
+
+
+def _condition(item: tuple[str, str, Any], table: str, known: Sequence[str]) -> tuple[str, list[Any]]:
+    """A filter as SQL, and its parameters."""
+    if not isinstance(item, (tuple, list)) or len(item) != 3 or item[1] not in _OPERATORS:
+        raise UsageError(f"the filter {item!r}: expected (column, operator, value), with {', '.join(_OPERATORS)}.")
+    column, operator, value = _column(item[0], table, known), item[1], item[2]
+    if operator in ("in", "not in"):
+        if isinstance(value, str) or not hasattr(value, "__iter__"):
+            raise UsageError(f"the filter {item!r}: expected a list of values.")
+        values = list(value)
+        return f"{column} {operator} ({', '.join('?' * len(values))})" if values else str(operator != "in"), values
+    if value is None and operator in ("=", "==", "!="):
+        return f"{column} IS {'NOT ' * (operator == '!=')}NULL", []
+    return f"{column} {operator} ?", [value]
+
+
+def _exact(rows: pa.Table) -> pa.Table:
+    """Make sums plain int64 where they fit, and tell pandas that a null makes no float of an integer."""
+    for at, field in enumerate(rows.schema):
+        if field.type == pa.decimal128(38, 0):
+            with suppress(pa.ArrowInvalid):
+                rows = rows.set_column(at, field.name, rows.column(at).cast(pa.int64()))
+    nullable = {pa.int64(): ("int64", "Int64"), pa.bool_(): ("bool", "boolean")}
+    columns = [
+        {"name": f.name, "field_name": f.name, "pandas_type": types[0], "numpy_type": types[1], "metadata": None}
+        for f in rows.schema
+        if (types := nullable.get(f.type))
+    ]
+    pandas = json.dumps({"index_columns": [], "column_indexes": [], "columns": columns})
+    return rows.replace_schema_metadata({"pandas": pandas})

@@ -1,0 +1,184 @@
+"""DuckDB over exactly the files that a dataset's manifest lists. It reads nothing else and writes nothing."""
+
+import difflib
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import IO, Any, Self
+
+import duckdb
+import fsspec
+import pyarrow as pa
+
+from profetl import limits, schema
+from profetl.dataset import sql_selection, views
+from profetl.dataset.reader import Store
+from profetl.dataset.selection import Selection
+from profetl.dataset.views import literal, quoted
+from profetl.errors import ProfetlError, UsageError
+
+RELATIONS = tuple(sorted((*schema.TABLES, *views.VIEWS)))
+
+_TYPES = {"int": "BIGINT", "instant": "BIGINT", "float": "DOUBLE", "bool": "BOOLEAN"}
+_MISTAKES = (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError)
+
+
+class Session:
+    """The tables and views of a dataset, or of a selection of it, under their own names."""
+
+    def __init__(self, store: Store, selection: Selection | None = None, scratch: str | None = None) -> None:
+        self.store = store
+        self.selection = selection or Selection()
+        self._conditions = sql_selection.Conditions(store, self.selection)
+        self._defined: set[str] = set()
+        self._spill = tempfile.TemporaryDirectory(prefix="profetl-sql-", dir=scratch)
+        self._connection = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "python_enable_replacements": False,
+                "temp_directory": self._spill.name,
+            }
+        )
+        self._paths = self._mount()
+        allowed = ", ".join(literal(path) for paths in self._paths.values() for path in paths)
+        self._connection.execute(
+            f"SET enable_progress_bar = false; SET parquet_metadata_cache = true; SET allowed_paths = [{allowed}];"
+            " SET enable_external_access = false; SET lock_configuration = true;"
+        )
+        self._connection.execute(self._conditions.setup)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.close()
+        self._spill.cleanup()
+
+    def rows(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
+        """The small result of one of our own queries."""
+        with self._file_errors():
+            result = self._query(sql, parameters)
+            return [dict(zip(result.columns, row, strict=True)) for row in result.fetchall()]
+
+    def batches(self, sql: str, *parameters: Any) -> Iterator[pa.RecordBatch]:
+        """The result of one of our own queries, in pieces. Read it to its end before the next query."""
+        with self._file_errors():
+            yield from _reader(self._query(sql, parameters))
+
+    @contextmanager
+    def ask(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[pa.RecordBatchReader]:
+        """The result of a user's query. A mistake in it, whenever it shows, is a `UsageError`."""
+        with self._file_errors():
+            self._define(RELATIONS)
+            try:
+                statements = self._connection.extract_statements(sql)
+                if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+                    raise UsageError("expected one query that only reads, such as SELECT, DESCRIBE or SHOW TABLES.")
+                yield _reader(self._connection.sql(sql, params=list(parameters)))
+            except duckdb.PermissionException:
+                raise UsageError("a query reads this dataset's tables and views, and no other file.") from None
+            except _MISTAKES as error:
+                raise UsageError(_explained(str(error))) from None
+
+    def _query(self, sql: str, parameters: Sequence[Any]) -> duckdb.DuckDBPyRelation:
+        self._define(views.named_in(sql))
+        return self._connection.sql(sql, params=list(parameters))
+
+    def _define(self, names: Sequence[str]) -> None:
+        """Only when first used, since DuckDB opens a file to define its table."""
+        for name in names:
+            if name not in self._defined:
+                self._defined.add(name)
+                sql = views.view(name).sql if name in views.VIEWS else self._table(name)
+                self._define(views.named_in(sql))
+                self._connection.execute(f"CREATE VIEW {name} AS\n{sql}")
+
+    def _table(self, name: str) -> str:
+        if not self._paths.get(name):
+            columns = (f"NULL::{_TYPES.get(c.type, 'VARCHAR')} AS {quoted(c.name)}" for c in schema.table(name).columns)
+            return f"SELECT {', '.join(columns)} WHERE false"
+        paths = ", ".join(map(literal, self._paths[name]))
+        # A folder named like `rank=3` above the dataset must not become a column.
+        return (
+            f"SELECT * FROM read_parquet([{paths}], hive_partitioning = false) AS t WHERE {self._conditions.of(name)}"
+        )
+
+    def _mount(self) -> dict[str, list[str]]:
+        """The paths by which DuckDB opens each table's files."""
+        listed = {t: [file.path for file in files if file.rows] for t, files in self.store.manifest.tables.items()}
+        root = self.store.location.url
+        if not self.store.location.local or re.search(r"[*?\[\\]", root):  # DuckDB would read these as a pattern
+            files = _ListedFiles(self.store)
+            self._connection.register_filesystem(files)
+            root = f"{files.protocol}:/"
+        return {table: [f"{root}/{path}" for path in paths] for table, paths in listed.items()}
+
+    @contextmanager
+    def _file_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except duckdb.OutOfMemoryException:
+            raise ProfetlError("the query ran out of memory. Narrow it to fewer cards or steps.") from None
+        except (duckdb.Error, OSError) as error:
+            if isinstance(error, BrokenPipeError):
+                raise
+            if "parquet" not in str(error).lower() and not isinstance(error, FileNotFoundError):
+                raise ProfetlError(f"the query failed: {error}") from None
+            raise ProfetlError(
+                f"{self.store.location}: a file that the manifest lists is missing or damaged"
+                f" ({str(error).splitlines()[0]}). If a run is writing the dataset, try again after it;"
+                " otherwise convert again."
+            ) from None
+
+
+class _ListedFiles(fsspec.AbstractFileSystem):  # type: ignore[misc]
+    """A dataset's files on any storage, read-only, and under names that hold no secret and no pattern."""
+
+    protocol = "profetl"
+    cachable = False
+
+    def __init__(self, store: Store) -> None:
+        super().__init__()
+        self._location = store.location
+        self._sizes = {file.path: file.bytes for files in store.manifest.tables.values() for file in files}
+
+    def info(self, path: str, **_: Any) -> dict[str, Any]:
+        path = self._strip_protocol(path)
+        if path not in self._sizes:
+            raise FileNotFoundError(path)
+        return {"name": path, "size": self._sizes[path], "type": "file"}
+
+    def glob(self, path: str, **_: Any) -> list[str]:
+        return [self.info(path)["name"]]
+
+    def modified(self, path: str) -> datetime:
+        return datetime(2000, 1, 1, tzinfo=UTC)  # a published file never changes
+
+    def _open(self, path: str, mode: str = "rb", **_: Any) -> IO[bytes]:
+        if mode != "rb":
+            raise PermissionError(path)
+        location = self._location / self.info(path)["name"]
+        # DuckDB asks for the ranges that it needs, so reading ahead would only waste transfers.
+        stream: IO[bytes] = location.fs.open(location.path, "rb", cache_type="none")
+        return stream
+
+
+def _reader(result: duckdb.DuckDBPyRelation) -> pa.RecordBatchReader:
+    to_reader = getattr(result, "to_arrow_reader", None) or result.fetch_arrow_reader  # renamed in DuckDB 1.5
+    return to_reader(limits.BATCH_ROWS)
+
+
+def _explained(message: str) -> str:
+    """DuckDB suggests columns well, but for a table it may offer one of its own catalogue."""
+    if match := re.search(r'Table with name "?(.+?)"? does not exist', message):
+        return unknown_relation(match[1])
+    return message.replace("Candidate bindings:", "Did you mean:")
+
+
+def unknown_relation(name: str) -> str:
+    close = difflib.get_close_matches(name.lower(), RELATIONS, n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else "The query SHOW TABLES lists them."
+    return f"there is no table or view {name!r}. {hint}"

@@ -1,0 +1,183 @@
+"""`profile.sqlite`: the same tables, with keys, indexes, the views and a search over names."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import adbc_driver_manager as adbc
+import adbc_driver_sqlite
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlite_utils
+
+from profetl import schema
+from profetl.dataset import views
+from profetl.dataset.reader import Store
+from profetl.dataset.selection import Selection
+from profetl.dataset.views import quoted
+from profetl.diagnostics import Code, Diagnostic
+from profetl.errors import ProfetlError
+from profetl.writers import Options, Piece
+
+FILE = "profile.sqlite"
+
+NO_SEARCH = Code(
+    "sqlite.no_search",
+    "warning",
+    "This Python's SQLite is older than 3.34 or lacks FTS5, so `profile.sqlite` has no `names_fts` index.",
+    "Search the `names` table with LIKE, or export again with a newer Python.",
+)
+
+_TYPES = {"int": "INTEGER", "instant": "INTEGER", "bool": "INTEGER", "float": "REAL", "text": "TEXT", "json": "TEXT"}
+_REFERENCES = {"card": "cards", "to_card": "cards", "host_card": "cards", "last_card": "cards"}
+# The file is moved into place only when it is whole, so it needs no journal.
+_PRAGMAS = ("page_size = 16384", "journal_mode = OFF", "synchronous = OFF", "cache_size = -32768", "threads = 2")
+_VALUES_PER_STATEMENT = 256
+
+
+def plan(store: Store, options: Options) -> list[Piece]:
+    options.selection.cards(store)
+    return [partial(_write, options.selection)]
+
+
+def _write(selection: Selection, store: Store, folder: Path, scratch: Path) -> list[Diagnostic]:
+    path = folder / FILE
+    try:
+        with closing(_open(path)) as database:
+            _create_tables(database)
+        names = _load(path, _rows(store, selection, scratch))
+        with closing(_open(path)) as database:
+            database.execute(f"PRAGMA temp_store_directory = {views.literal(str(scratch))}")
+            try:
+                _create_indexes(database)
+            finally:
+                database.execute("PRAGMA temp_store_directory = ''")  # it holds for the whole process
+            findings = _create_search(database, names)
+            database.execute(f"PRAGMA user_version = {schema.VERSION}")
+            database.conn.commit()
+            for name in views.VIEWS:  # last, as an old SQLite cannot parse them
+                database.create_view(name, "\n" + views.view(name).sql)
+            database.conn.commit()
+    except (sqlite3.OperationalError, adbc.Error) as error:
+        raise ProfetlError(
+            f"{FILE} could not be written: {error}. Check the free space, or leave sqlite out of --to."
+        ) from None
+    return findings
+
+
+def _open(path: Path) -> sqlite_utils.Database:
+    database = sqlite_utils.Database(path, execute_plugins=False)
+    for pragma in _PRAGMAS:
+        database.execute(f"PRAGMA {pragma}")
+    return database
+
+
+def _create_tables(database: sqlite_utils.Database) -> None:
+    for table in map(schema.table, schema.TABLES):
+        lines = [f"{quoted(column.name)} {_TYPES[column.type]}" for column in table.columns]
+        if table.key:
+            lines.append(f"PRIMARY KEY ({', '.join(map(quoted, table.key))})")
+        lines += [
+            f"FOREIGN KEY ({column}) REFERENCES {target} (card)"
+            for column, target in _REFERENCES.items()
+            if column in table.arrow.names and (column, target) != ("card", table.name)
+        ]
+        if table.describes:
+            lines.append(f"FOREIGN KEY (card, id) REFERENCES {table.describes} (card, id)")
+        # Rows stored in key order need no second tree for the key.
+        storage = " WITHOUT ROWID" if len(table.key) > 1 else ""
+        database.execute(f"CREATE TABLE {table.name} ( -- {table.row}\n  " + ",\n  ".join(lines) + f"\n){storage}")
+    database.conn.commit()
+
+
+def _rows(store: Store, selection: Selection, scratch: Path) -> Iterator[tuple[str, pa.RecordBatch]]:
+    if selection == Selection():
+        for table in schema.TABLES:
+            yield from ((table, batch) for batch in store.batches(table))
+        return
+    from profetl.dataset.sql import Session  # a plain convert need not load DuckDB
+
+    with Session(store, selection, str(scratch)) as session:
+        for table in schema.TABLES:
+            yield from ((table, batch) for batch in session.batches(f"SELECT * FROM {table}"))
+
+
+def _load(path: Path, rows: Iterator[tuple[str, pa.RecordBatch]]) -> Counter[tuple[str, str]]:
+    """Insert the rows. Returns how often each table has each name."""
+    names: Counter[tuple[str, str]] = Counter()
+    with adbc_driver_sqlite.connect(path.absolute().as_uri()) as database, adbc.AdbcConnection(database) as connection:
+        for statement in (*(f"PRAGMA {pragma}" for pragma in _PRAGMAS), "BEGIN"):
+            _execute(connection, statement)
+        for table, batch in rows:
+            _insert(connection, table, batch)
+            if "name" in batch.schema.names and table != "cards":
+                counts = pc.value_counts(batch["name"].drop_null())
+                keys = ((table, name) for name in counts.field("values").to_pylist())
+                names.update(dict(zip(keys, counts.field("counts").to_pylist(), strict=True)))
+        _execute(connection, "COMMIT")
+    return names
+
+
+def _insert(connection: adbc.AdbcConnection, table: str, batch: pa.RecordBatch) -> None:
+    """Binding values and running statements are the cost. So bind only what varies, and many rows at once."""
+    if not len(batch):
+        return
+    values = {
+        name: _constant(column) or "?"
+        for name, column in zip(batch.schema.names, batch.columns, strict=True)
+        if column.null_count < len(batch)
+    }
+    if "?" not in values.values():  # the statement runs once per bound row
+        values[batch.schema.names[0]] = "?"
+    bound = [batch[name] for name, value in values.items() if value == "?"]
+    head, row = f"INSERT INTO {table} ({', '.join(map(quoted, values))}) VALUES ", f"({', '.join(values.values())})"
+    width = max(1, _VALUES_PER_STATEMENT // len(bound))
+    whole = len(batch) // width * width if len(batch) > width * width else 0
+    if whole:
+        strides = [pa.array(np.arange(at, whole, width)) for at in range(width)]
+        _execute(connection, head + ", ".join([row] * width), [c.take(rows) for rows in strides for c in bound])
+    if whole < len(batch):
+        _execute(connection, head + row, [column.slice(whole) for column in bound])
+
+
+def _constant(column: pa.Array) -> str | None:
+    """The integer that every row has, as SQL."""
+    if column.null_count or not pa.types.is_integer(column.type):
+        return None
+    low, high = pc.min_max(column).values()
+    return str(low) if low == high else None
+
+
+def _execute(connection: adbc.AdbcConnection, sql: str, columns: list[pa.Array] | None = None) -> None:
+    with adbc.AdbcStatement(connection) as statement:
+        statement.set_sql_query(sql)
+        if columns:
+            statement.bind(pa.RecordBatch.from_arrays(columns, [str(at) for at in range(len(columns))]))
+        statement.execute_update()
+
+
+def _create_indexes(database: sqlite_utils.Database) -> None:
+    for table in map(schema.table, schema.TABLES):
+        for columns in table.indexes:
+            database.table(table.name).create_index(columns)
+    # Sampled statistics, so that the planner knows that `card` alone selects almost nothing.
+    database.executescript("PRAGMA analysis_limit = 1000; ANALYZE;")
+
+
+def _create_search(database: sqlite_utils.Database, names: Counter[tuple[str, str]]) -> list[Diagnostic]:
+    """Each distinct name once, with an index that finds any three letters or more of it."""
+    table = database.create_table("names", {"name": str, "source": str, "count": int})
+    rows = ((name, source, count) for (source, name), count in sorted(names.items()))
+    database.conn.executemany("INSERT INTO names VALUES (?, ?, ?)", rows)
+    database.conn.commit()
+    try:
+        table.enable_fts(["name"], tokenize="trigram")
+    except sqlite3.OperationalError as error:
+        if "no such" not in str(error):
+            raise
+        return [NO_SEARCH(f"SQLite {sqlite3.sqlite_version} cannot index names: {error}", file=FILE)]
+    return []
