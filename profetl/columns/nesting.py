@@ -11,7 +11,7 @@ from profetl.columns.joins import combined_key, gather
 
 
 def parents(start: Ints, end: Ints, lane: Ints | None = None) -> Ints:
-    """For each interval, the innermost other one in its lane that holds all of it. Of equals, the first is outermost."""
+    """For each interval, the innermost other in its lane that holds all of it. Of equals, the first is outermost."""
     lane = np.zeros(len(start), np.int64) if lane is None else lane
     order = _outermost_first(_lane_then_time(lane, start), end)
     ends, lanes = end[order], lane[order]

@@ -1,7 +1,27 @@
 """What can be computed from a process's tables is computed here, once for every form."""
 
+from profetl.derive import checks
+from profetl.derive.call_tree import derive_parents
+from profetl.derive.launches import Launches
+from profetl.derive.overlap import derive_gaps, derive_overlap
+from profetl.derive.steps import derive_steps
 from profetl.intake.cards import Cards
 
 
 def derive(cards: Cards, step_marker: str | None = None) -> None:
-    """Fill in what the input lacks. What the vendor already computed is kept."""
+    """Fill in what the input lacks. What the vendor already computed is kept, unless it rests on impossible times."""
+    derive_parents(cards.host)
+    launches = Launches(cards.host)
+    lost = checks.lost_launches(cards, launches)
+    earliest = checks.earliest_plausible(cards)
+    for card in cards.devices:
+        overrule = checks.forget_zero_stamps(cards, card, earliest)
+        checks.report_early_starts(cards, card, launches)
+        launches.fill_framework_ops(card)
+        derive_gaps(card, overrule=overrule)
+        if overrule:
+            card.clear("overlap")
+        if not card.rows("overlap"):
+            derive_overlap(card)
+        derive_steps(cards, card, launches, lost, marker=step_marker, overrule=overrule)
+    checks.keep_origin(cards, earliest)

@@ -1,0 +1,69 @@
+"""The ranges that mark steps."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from profetl.columns.arrays import Mask
+from profetl.derive.rows import Spans, TextTest, integers, like, matching, one_of, spans, texts_where
+from profetl.intake.cards import Card, Cards
+
+PROFILER_STEP = r"ProfilerStep#(\d+)"
+_DEVICE_LAYERS = ("Ascend Hardware", "Step Trace", "Communication", "HCCL")
+
+
+class Mark(NamedTuple):
+    step: int
+    start: int
+    end: int | None  # None: until the capture ends
+    on_device: bool
+
+
+def find_marks(cards: Cards, card: Card, pattern: str) -> list[Mark]:
+    """The steps that the pattern marks, from the first of these that has a match, since a range is often in several."""
+    regex = re.compile(pattern)
+
+    def search(names: pa.Array) -> pa.Array:
+        return pa.array([bool(name and regex.search(name)) for name in names.to_pylist()], pa.bool_())
+
+    test: TextTest = like(pattern) if pattern == PROFILER_STEP else search
+    for on_device, owner in ((False, cards.host), (True, card)):
+        for table in filter(owner.rows, ("framework_ops", "markers", "events")):
+            chosen = matching(owner, table, "name", test)
+            if chosen.any():
+                rows = spans(owner, table)
+                chosen &= rows.timed & (_is_on_device(owner, table) == on_device)
+            if chosen.any():
+                return _as_marks(rows.where(chosen), texts_where(owner, table, "name", chosen), regex, on_device)
+    return []
+
+
+def _is_on_device(card: Card, table: str) -> Mask:
+    if table == "markers":
+        return integers(card, table, "stream") >= 0
+    if table == "events":
+        return matching(card, table, "layer", one_of(*_DEVICE_LAYERS))
+    return np.zeros(card.rows(table), np.bool_)
+
+
+def _as_marks(rows: Spans, names: list[str], regex: re.Pattern[str], on_device: bool) -> list[Mark]:
+    order = np.lexsort((-rows.end, rows.start))
+    reach = np.maximum.accumulate(rows.end[order])
+    order = order[np.append(True, rows.end[order[1:]] > reach[:-1])]  # a match inside another is no new step
+    starts, ends = rows.start[order].tolist(), rows.end[order].tolist()
+    numbers = [_number(regex, names[at]) for at in order]
+    if -1 in numbers or len(set(numbers)) < len(numbers):
+        numbers = list(range(len(numbers)))
+    following = [*starts[1:], None]
+    return [
+        Mark(number, start, end if end > start else next_start, on_device)
+        for number, start, end, next_start in zip(numbers, starts, ends, following, strict=True)
+    ]
+
+
+def _number(regex: re.Pattern[str], name: str) -> int:
+    found = regex.search(name)
+    digits = found[1] if found and regex.groups else None
+    return int(digits) if digits and digits.isdecimal() and len(digits) < 19 else -1

@@ -1,0 +1,65 @@
+"""How the device spent its time: the vendor's Overlap Analysis, and the gap before each operator."""
+
+import numpy as np
+
+from profetl.columns.arrays import Mask, labels, nullable
+from profetl.columns.intervals import Intervals, subtract, union
+from profetl.derive.rows import joined, like, matching, one_of, spans
+from profetl.intake.cards import Card
+
+COMPUTING, COMMUNICATION, EXPOSED, FREE = TRACKS = (
+    "Computing",
+    "Communication",
+    "Communication(Not Overlapped)",
+    "Free",
+)
+
+# Kernels that carry out a collective.
+_COMMUNICATING = like("(Aicpu|Aiv)Kernel$")
+# Tasks that do not widen the window: the profiler's own, and the shells of kernels.
+_PROFILER = ("PROFILING_ENABLE", "PROFILING_DISABLE")
+_SHELLS = ("KERNEL_AICORE", "KERNEL_AIVEC", "KERNEL_MIX_AIC", "KERNEL_MIX_AIV", "FFTS_PLUS")
+
+
+def derive_overlap(card: Card) -> None:
+    # Collectives alone, as in a communication summary, say nothing of when the device computed.
+    if not card.rows("kernels") and not (card.rows("tasks") and card.rows("collectives")):
+        return
+    kernels, collectives = spans(card, "kernels"), spans(card, "collectives")
+    kernels = kernels.where(~matching(card, "kernels", "name", _COMMUNICATING))
+    computing, communication = union(kernels.start, kernels.end), union(collectives.start, collectives.end)
+    busy = union(*(np.concatenate(edges) for edges in zip(computing, communication, strict=True)))
+    if not len(busy.start):
+        return
+    tasks = spans(card, "tasks")
+    tasks = tasks.where(tasks.timed & ((tasks.start < busy.start[0]) | (tasks.end > busy.end[-1])) & _widens(card))
+    first, last = tasks.start.min(initial=busy.start[0]), tasks.end.max(initial=busy.end[-1])
+    free = union(np.append(first, busy.end), np.append(busy.start, last))
+    exposed = subtract(communication, computing) if len(communication.start) else communication
+    for track, intervals in enumerate((computing, communication, exposed, free)):
+        _append(card, track, intervals)
+
+
+def _widens(card: Card) -> Mask:
+    ignored = matching(card, "tasks", "task_type", one_of(*_PROFILER, *_SHELLS))
+    return ~ignored & ~matching(card, "tasks", "name", one_of(*_PROFILER))
+
+
+def _append(card: Card, track: int, intervals: Intervals) -> None:
+    name = labels(np.full(len(intervals.start), track), TRACKS)
+    card.append("overlap", {"name": name, "start_ns": intervals.start, "dur_ns": intervals.end - intervals.start})
+
+
+def derive_gaps(card: Card, *, overrule: bool) -> None:
+    """The vendor's wait time counts from the end of the operator that started last, even if another still runs."""
+    if not card.rows("kernels"):
+        return
+    work = joined(spans(card, table) for table in ("kernels", "collectives"))
+    timed = np.flatnonzero(work.timed)
+    order = timed[np.argsort(work.start[timed], kind="stable")]
+    gap = np.full(len(work.id), -1, np.int64)
+    gap[order[:1]] = 0
+    gap[order[1:]] = np.maximum(work.start[order[1:]] - work.end[order[:-1]], 0)
+    update = card.replace if overrule else card.fill
+    update("kernels", gap_ns=nullable(gap[: card.rows("kernels")]))
+    update("collectives", gap_ns=nullable(gap[card.rows("kernels") :]))
