@@ -2,7 +2,7 @@
 -- collectives are all listed; other tasks, such as copies, only where an op launched them.
 SELECT w.card, c.rank, c.capture, w.id, w.dur_ns, w.is_ai_core, c.host_card, w.framework_op_id
 FROM (
-    SELECT card, id, dur_ns, framework_op_id, coalesce(core_type <> 'AI_CPU', true) AS is_ai_core FROM kernels
+    SELECT card, id, dur_ns, framework_op_id, coalesce(core_type = 'AI_CORE', false) AS is_ai_core FROM kernels
     UNION ALL
     SELECT card, id, dur_ns, framework_op_id, false FROM collectives
     UNION ALL
