@@ -1,0 +1,46 @@
+"""The raw form: the binary records in `PROF_*`, decoded with no CANN."""
+
+from profetl import schema
+from profetl.diagnostics import Code
+from profetl.intake.cards import Card, Cards
+from profetl.intake.inputs import Inputs
+from profetl.readers.raw.facts import add_facts
+from profetl.readers.raw.folders import Folder, prof_directories
+from profetl.readers.raw.kinds import KINDS
+from profetl.readers.raw.run import Run
+
+UNKNOWN_KIND = Code(
+    "raw.unknown_kind",
+    "warning",
+    "A raw file holds a kind of record that profetl does not read.",
+    "The rest was converted. For this data, export the capture with the vendor's msprof and convert that.",
+)
+
+
+def read(inputs: Inputs, cards: Cards) -> None:
+    if not inputs.of_kind("raw_slice"):
+        return
+    inputs.prefetch(inputs.of_kind("raw_slice", "raw_done"))
+    for folders in prof_directories(inputs, cards.report):
+        run = Run(inputs, cards, folders)
+        add_facts(run)
+        for folder in folders:
+            _read_other_kinds(run, folder)
+        for folder in folders:
+            if not run.clocks(folder).is_anchored:
+                _forget_instants(run.card(folder))
+
+
+def _read_other_kinds(run: Run, folder: Folder) -> None:
+    side = "host" if folder.device is None else "device"
+    known = {kind.name: kind for kind in KINDS if kind.side == side}
+    for name, series in folder.kinds.items():
+        if name not in known:
+            run.report(UNKNOWN_KIND(f"{name} records are not read", file=series.file, count=len(series.slices)))
+        elif read_kind := known[name].read:
+            read_kind(run, folder)
+
+
+def _forget_instants(card: Card) -> None:
+    for table in card.spools:
+        card.replace(table, **dict.fromkeys(schema.table(table).instants))

@@ -1,0 +1,62 @@
+"""The host's two dictionaries: texts by hash, and the names of record types."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from profetl.columns.arrays import Mask, labels
+from profetl.readers.raw.series import Series
+
+Codes = NDArray[np.int32]
+
+
+class Texts:
+    """Every name of a run under a small code, so that joins carry integers. -1 is no text."""
+
+    def __init__(self, hash_dic: Series, type_info_dic: Series) -> None:
+        self._codes: dict[str, int] = {}
+        self._array = pa.array([], pa.string())
+        hashed = {int(key): text for key, text in _entries(hash_dic, r"(\d{1,20}):(.*)") if int(key) < 2**64}
+        self._hashes = pa.array(list(hashed), pa.uint64())
+        self._hash_codes = np.array([*map(self.code, hashed.values()), -1], np.int32)
+        entries = _entries(type_info_dic, r"(\d{1,5})_(\d{1,10}):(.*)")
+        self.type_names = {(int(level), int(number)): name for level, number, name in entries}
+        self.has_all_types = bool(type_info_dic) and not type_info_dic.is_incomplete
+
+    def code(self, text: str | None) -> int:
+        return -1 if text is None else self._codes.setdefault(text, len(self._codes))
+
+    def of_hashes(self, hashes: NDArray[np.uint64]) -> Codes:
+        found = pc.index_in(pa.array(np.ascontiguousarray(hashes)), self._hashes)
+        return self._hash_codes[np.asarray(found.fill_null(-1))]
+
+    def of_numbers(self, numbers: NDArray[Any], names: dict[int, str], *, or_digits: bool = True) -> Codes:
+        """The codes of an enumeration's names. A number with no name is shown as it is."""
+        distinct = pa.array(np.ascontiguousarray(numbers)).dictionary_encode()
+        known = [self.code(names.get(n, str(n) if or_digits else None)) for n in distinct.dictionary.to_pylist()]
+        return np.array(known, np.int32)[np.asarray(distinct.indices)]
+
+    def matches(self, codes: NDArray[Any], pattern: str) -> Mask:
+        """Whether each text holds the regular expression."""
+        return np.append(np.asarray(pc.match_substring_regex(self._all(), pattern)), False)[codes]
+
+    def column(self, codes: NDArray[Any]) -> pa.DictionaryArray:
+        return labels(codes, self._all())
+
+    def named(self, hashes: NDArray[np.uint64]) -> pa.DictionaryArray:
+        """The texts of hashes as a column, with null for those that the dictionary lacks."""
+        return self.column(self.of_hashes(hashes))
+
+    def _all(self) -> pa.Array:
+        if len(self._array) != len(self._codes):
+            self._array = pa.array(list(self._codes), pa.string())
+        return self._array
+
+
+def _entries(series: Series, pattern: str) -> list[tuple[str, ...]]:
+    entry = re.compile(pattern, re.DOTALL)
+    return [found.groups() for line in series.lines() if (found := entry.fullmatch(line))]
