@@ -1,0 +1,165 @@
+"""Collectives, their tasks and their groups."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl.columns.arrays import Ints, ints, labels, nullable
+from profetl.columns.joins import combined_key, gather, lookup, occurrence
+from profetl.diagnostics import Code
+from profetl.intake.cards import Cards
+from profetl.readers.db.database import Database, Rows
+from profetl.readers.db.host import Connected
+from profetl.readers.db.index import Index
+from profetl.readers.db.placing import append, by_device, known, masked, span
+from profetl.readers.db.tasks import Tasks
+from profetl.vendor.db_tables import NO_ID, NO_NOTIFY
+from profetl.vendor.groups import DATA_TYPE_BYTES, group_hash, hash_fits, name_parts
+
+GROUP_HASH = Code(
+    "db.group_hash",
+    "info",
+    "A communication group's name does not hash to the digits in its collectives' names, and no file gives its hash.",
+    "Supply `analysis.db`. Without it, the group matches cards read from a db, but not those read from text.",
+)
+
+_OPS = "opId opName opType groupName startNs endNs connectionId count dataType algType relay retry deviceId rankSize"
+_TASKS = (
+    "globalTaskId opId taskType groupName planeId srcRank dstRank size notifyId transportType linkType rdmaType"
+    " dataType isMaster"
+)
+
+
+def read_communication(db: Database, cards: Cards, tasks: Tasks, known_hashes: Mapping[str, list[str]]) -> Connected:
+    """`known_hashes` holds the groups under which a summary lists each collective's name."""
+    ops = db.read("COMMUNICATION_OP", _OPS)
+    groups = _Groups(db, cards, ops, known_hashes)
+    ids = cards.new_ids("collectives", len(ops["opId"]))
+    device, position = _read_tasks(db, cards, tasks, ops, ids, groups)
+    if not len(ids):
+        return Connected(ids, ids)
+    launched = gather(tasks.device, Index(tasks.connection).first(ops["connectionId"]))
+    device = np.where(ops["deviceId"] >= 0, ops["deviceId"], np.where(device >= 0, device, launched))
+
+    name, data_type = db.text(ops["opName"]), db.enum("ENUM_HCCL_DATA_TYPE", ops["dataType"])
+    sizes = pa.array([DATA_TYPE_BYTES.get(kind) for kind in data_type.dictionary.to_pylist()], pa.int64())
+    parts = name_parts(name)
+    columns = span(ops["startNs"], ops["endNs"]) | parts
+    columns |= {
+        "id": ids,
+        "name": name,
+        "op_type": pc.coalesce(db.text(ops["opType"]).cast(pa.string()), parts["op_type"]),
+        "comm_group": groups.hashes(ops["groupName"]),
+        "bytes": pc.multiply(nullable(ops["count"]), sizes.take(data_type.indices)),
+        "element_count": nullable(ops["count"]),
+        "data_type": data_type,
+        "algorithm": db.text(ops["algType"]),
+        "is_relayed": _flag(ops["relay"]),
+        "is_retried": _flag(ops["retry"]),
+    }
+    append(cards, "collectives", device, columns)
+    for card, chosen in by_device(cards, device):
+        card.append_rows(
+            "comm_groups", groups.rows(ops["groupName"][chosen], position[chosen], ops["rankSize"][chosen])
+        )
+    return Connected(ids, ops["connectionId"])
+
+
+def _read_tasks(db: Database, cards: Cards, tasks: Tasks, ops: Rows, ids: Ints, groups: "_Groups") -> tuple[Ints, Ints]:
+    """Returns each collective's device, and this side's position in its group."""
+    device, position = np.full(len(ids) + 1, -1), np.full(len(ids) + 1, -1)
+    by_op = Index(ops["opId"])
+    turns = _turns(db, tasks) if tasks.index.has_repeats else None
+    at = 0
+    for info in db.batches("COMMUNICATION_TASK_INFO", _TASKS):
+        row, task = tasks.described("COMMUNICATION_TASK_INFO", info["globalTaskId"])
+        is_new = ~tasks.is_communication[task] if turns is None else turns[task] == at + row
+        is_new &= occurrence(np.where(is_new, task, -1)) == 0
+        at += len(info["opId"])
+        task, info = task[is_new], {name: column[row[is_new]] for name, column in info.items()}
+        op = by_op.first(info["opId"])
+        tasks.is_communication[task] = True
+        tasks.name[task] = np.where(tasks.is_kernel[task], tasks.name[task], info["taskType"])
+        device[op] = tasks.device[task]
+        np.maximum.at(position, op, np.where(info["srcRank"] == NO_ID, -1, info["srcRank"]))
+        notify = info["notifyId"]
+        columns = span(tasks.start[task], tasks.end[task]) | {
+            "id": tasks.id[task],
+            "name": db.text(info["taskType"]),
+            "collective_id": nullable(gather(ids, op)),
+            "comm_group": groups.hashes(info["groupName"]),
+            "plane": known(info["planeId"]),
+            "is_master": _flag(info["isMaster"]),
+            "src_group_rank": known(info["srcRank"]),
+            "dst_group_rank": known(info["dstRank"]),
+            "transport": db.enum("ENUM_HCCL_TRANSPORT_TYPE", info["transportType"]),
+            "link": db.enum("ENUM_HCCL_LINK_TYPE", info["linkType"]),
+            "rdma_type": db.enum("ENUM_HCCL_RDMA_TYPE", info["rdmaType"]),
+            "data_type": db.enum("ENUM_HCCL_DATA_TYPE", info["dataType"]),
+            "bytes": nullable(info["size"]),
+            "notify_number": masked(notify.view(np.uint64), (notify == -1) | (notify == NO_NOTIFY)).cast(pa.string()),
+        }
+        append(cards, "comm_tasks", tasks.device[task], columns)
+    return device[:-1], position[:-1]
+
+
+def _turns(db: Database, tasks: Tasks) -> Ints:
+    """Each task's row of `COMMUNICATION_TASK_INFO`. The runs of a replayed task take its rows in turn."""
+    listed = tasks.index.place(db.read("COMMUNICATION_TASK_INFO", "globalTaskId")["globalTaskId"])
+    place = np.full(len(tasks.id), -2)
+    place[tasks.index.order] = np.repeat(np.arange(len(tasks.index.keys)), np.diff(tasks.index.starts))
+    in_time = np.argsort(tasks.start, kind="stable")
+    run = np.empty_like(place)
+    run[in_time] = occurrence(place[in_time])
+    key = combined_key(np.append(place, listed), np.append(run, occurrence(listed)))
+    own = lookup(key[: len(place)], key[len(place) :])
+    return np.where(own >= 0, own, lookup(place, listed))
+
+
+def _flag(values: Ints) -> pa.Array:
+    return masked(values > 0, values < 0)
+
+
+class _Groups:
+    """The file names groups, and the other forms give only their hashes."""
+
+    def __init__(self, db: Database, cards: Cards, ops: Rows, known_hashes: Mapping[str, list[str]]) -> None:
+        self._db = db
+        self._hashes: dict[str, str] = {}
+        strings, first = np.unique(ops["groupName"], return_index=True)
+        for group, op in zip(db.text(strings).to_pylist(), db.text(ops["opName"][first]).to_pylist(), strict=True):
+            listed = known_hashes.get(op, [])
+            if group is None or self._hash(group) in listed:
+                continue
+            if len(listed) == 1:
+                self._hashes[group] = listed[0]
+            elif op and not hash_fits(self._hash(group), op):
+                cards.report(GROUP_HASH(f"the group {group!r} does not fit the name {op!r}", file=db.file))
+
+    def hashes(self, strings: Ints) -> pa.Array:
+        names = self._db.text(strings)
+        return labels(ints(names.indices), [self._hash(name) for name in names.dictionary.to_pylist()])
+
+    def rows(self, strings: Ints, position: Ints, size: Ints) -> list[Rows]:
+        distinct, group = np.unique(strings, return_inverse=True)
+        highest = np.full((2, len(distinct)), -1)
+        np.maximum.at(highest[0], group, position)
+        np.maximum.at(highest[1], group, np.where(size == NO_ID, -1, size))
+        return [
+            {
+                "comm_group": self._hash(name),
+                "name": None if name.isdecimal() else name,
+                "group_rank": position if position >= 0 else None,
+                "size": size if size > 0 else None,
+            }
+            for name, position, size in zip(self._db.text(distinct).to_pylist(), *highest.tolist(), strict=True)
+            if name is not None
+        ]
+
+    def _hash(self, name: str) -> str:
+        """A group whose name was not recorded is listed under its hash."""
+        if name not in self._hashes:
+            self._hashes[name] = name if name.isdecimal() else group_hash(name)
+        return self._hashes[name]

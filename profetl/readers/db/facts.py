@@ -1,0 +1,45 @@
+"""What a profile's small tables say about its cards."""
+
+import json
+from typing import Any
+
+import pyarrow as pa
+
+from profetl.intake.cards import Cards
+from profetl.readers.db.database import Database
+from profetl.vendor.db_tables import NO_ID
+
+_NO_DEVICE = (-1, 65535, NO_ID)
+
+
+def read_facts(db: Database, cards: Cards) -> None:
+    for row in _rows(db, "NPU_INFO", "id", "name"):
+        if row["id"] not in _NO_DEVICE:
+            cards.device(row["id"]).facts |= {"chip": row["name"]} if row["name"] not in (None, "UNKNOWN") else {}
+    for row in _rows(db, "RANK_DEVICE_MAP", "rankId deviceId"):
+        facts = cards.facts if row["deviceId"] in _NO_DEVICE else cards.device(row["deviceId"]).facts
+        facts |= {"rank": row["rankId"], "rank_source": "RANK_DEVICE_MAP"} if 0 <= row["rankId"] < NO_ID else {}
+    found: dict[str, Any] = {}
+    for row in _rows(db, "HOST_INFO", "", "hostUid hostName"):
+        found |= {"host": row["hostName"], "host_uid": row["hostUid"]}
+    for row in _rows(db, "SESSION_TIME_INFO", "startTimeNs endTimeNs"):
+        found |= {"session_start_ns": max(row["startTimeNs"], 0), "session_end_ns": max(row["endTimeNs"], 0)}
+    entries = {row["name"]: _parsed(row["value"]) for row in _rows(db, "META_DATA", "", "name value") if row["name"]}
+    metadata = {name: value for name, value in entries.items() if not name.startswith("SCHEMA_VERSION")}
+    found["metadata"] = json.dumps(metadata, ensure_ascii=False) if metadata else None
+    if "mindspore" in db.file.rpartition("/")[2]:
+        found["framework"] = "mindspore"
+    elif db.has("PYTORCH_API"):
+        found["framework"] = "pytorch"
+    cards.facts |= {name: value for name, value in found.items() if value}
+
+
+def _rows(db: Database, table: str, ints: str, texts: str = "") -> list[dict[str, Any]]:
+    return list(pa.table(db.read(table, ints, texts=texts)).to_pylist())
+
+
+def _parsed(text: str | None) -> Any:
+    try:
+        return json.loads(text, parse_constant=str) if text and text[0] in "{[" else text
+    except (ValueError, RecursionError):
+        return text

@@ -1,0 +1,91 @@
+"""CANN's calls, the user's markers, and the slices of the smaller layers."""
+
+import json
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl.columns.arrays import Ints
+from profetl.intake.cards import Cards
+from profetl.readers.db.database import Database
+from profetl.readers.db.placing import append, known, span, thread
+from profetl.vendor.db_tables import NO_ID
+
+
+class Connected(NamedTuple):
+    """Timed rows with their `connectionId`, through which the file links the host to the device."""
+
+    id: Ints
+    connection: Ints
+
+    @staticmethod
+    def joined(parts: "list[Connected]") -> "Connected":
+        return Connected(*(np.concatenate([np.empty(0, np.int64), *(part[at] for part in parts)]) for at in (0, 1)))
+
+
+class Markers(NamedTuple):
+    rows: Connected
+    message: Ints  # string ids
+    domain: Ints
+    kind: Ints
+
+
+def read_calls(db: Database, cards: Cards) -> Connected:
+    parts = []
+    for rows in db.batches("CANN_API", "startNs endNs type globalTid connectionId name"):
+        level = db.enum("ENUM_API_TYPE", rows["type"], _current_level)
+        columns = span(rows["startNs"], rows["endNs"]) | thread(rows["globalTid"])
+        ids = cards.host.append("api_calls", columns | {"name": db.text(rows["name"]), "level": level})
+        parts.append(Connected(ids, rows["connectionId"]))
+        if rows["globalTid"][0] >> 32 > 0:
+            cards.facts.setdefault("pid", int(rows["globalTid"][0] >> 32))
+    return Connected.joined(parts)
+
+
+def read_markers(db: Database, cards: Cards) -> Markers:
+    rows = db.read("MSTX_EVENTS", "startNs endNs eventType category message globalTid domainId connectionId")
+    category = known(np.where(rows["category"] == 0, -1, rows["category"])).cast(pa.string())
+    columns = span(rows["startNs"], np.maximum(rows["endNs"], rows["startNs"])) | thread(rows["globalTid"])
+    columns |= {
+        "name": db.text(rows["message"]),
+        "domain": db.text(rows["domainId"]),
+        "kind": db.enum("ENUM_MSTX_EVENT_TYPE", rows["eventType"]),
+        "extra": pc.binary_join_element_wise('{"category":', category, "}", ""),
+    }
+    connected = Connected(cards.host.append("markers", columns), rows["connectionId"])
+    return Markers(connected, rows["message"], rows["domainId"], rows["eventType"])
+
+
+def read_events(db: Database, cards: Cards) -> None:
+    for rows in db.batches("OSRT_API", "name globalTid startNs endNs"):
+        lane = _lane("Thread ", rows["globalTid"] & NO_ID)
+        columns = {"layer": "OS Runtime API", "lane": lane, "name": db.text(rows["name"])}
+        cards.host.append("events", span(rows["startNs"], rows["endNs"]) | columns)
+    for table, layer in (("CCU", "CCU"), ("DPU_TASK", "DPU")):
+        for rows in db.batches(table, "deviceId streamId name|opName startNs endNs args"):
+            lane = pc.coalesce(_lane("Stream ", rows["streamId"]), "Communication")
+            columns = {"layer": layer, "lane": lane, "name": db.text(rows["name"])}
+            columns["extra"] = db.text(rows["args"], _objects)
+            append(cards, "events", rows["deviceId"], span(rows["startNs"], rows["endNs"]) | columns)
+
+
+def _lane(word: str, numbers: Ints) -> pa.Array:
+    return pc.binary_join_element_wise(word, known(numbers).cast(pa.string()), "")
+
+
+def _current_level(levels: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(levels, "hccl"), "communication", levels)
+
+
+def _objects(texts: pa.Array) -> pa.Array:
+    """The vendor's `args` are JSON objects. Anything else is wrapped into one."""
+
+    def as_object(text: str | None) -> str | None:
+        try:
+            return text if not text or isinstance(json.loads(text), dict) else json.dumps({"args": text})
+        except (ValueError, RecursionError):
+            return json.dumps({"args": text})
+
+    return pa.array(map(as_object, texts.to_pylist()), pa.string())

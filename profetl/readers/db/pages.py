@@ -1,0 +1,115 @@
+"""The pages of a SQLite file, read as its format document lays them out (sqlite.org/fileformat2.html).
+
+SQLite itself hands over one value at a time and stops at the first bad page. Reading the pages is several times
+faster, keeps every page that is whole, and can neither lock the file nor leave a journal beside it.
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from profetl.errors import InputError
+
+Bytes: TypeAlias = NDArray[np.uint8]
+
+MAGIC = b"SQLite format 3\0"
+FILE_HEADER = 100
+INTERIOR, LEAF = 5, 13
+LOST = 0  # stands for a page, or a whole branch, that cannot be found
+PADDING = 32  # after the last page of a buffer, so that a word can be read at any byte
+_MAX_DEPTH = 20
+_COPY_AGAIN = "Copy the file again from the machine that wrote it."
+
+
+class Pages:
+    def __init__(self, path: Path, name: str) -> None:
+        self.path = path
+        with path.open("rb") as file:
+            header = file.read(FILE_HEADER)
+        _check_header(header, name)
+        self.size = 65536 if header[16:18] == b"\0\1" else int.from_bytes(header[16:18])
+        self.usable = self.size - header[20]
+        if self.size & (self.size - 1) or self.usable < 480:
+            raise InputError(name, "its SQLite header is damaged", _COPY_AGAIN)
+        self.count = path.stat().st_size // self.size
+        count_is_current = header[24:28] == header[92:96]
+        self.missing = max(int.from_bytes(header[28:32]) - self.count, 0) if count_is_current else 0
+        # From this format on, the integer 0 takes no bytes. So one that does was overwritten.
+        self.spells_no_zero = int.from_bytes(header[44:48]) >= 4
+
+    def leaves(self, root: int) -> list[int]:
+        """The numbers of a table's leaf pages in row order, with `LOST` for what cannot be reached."""
+        with self.path.open("rb", buffering=0) as file:
+            found = np.array(list(self._descend(file, [root], set(), 0)), np.int64)
+        is_first = np.zeros(len(found), np.bool_)
+        is_first[np.unique(found, return_index=True)[1]] = True
+        numbers: list[int] = np.where(is_first & (found <= self.count), found, LOST).tolist()
+        return numbers
+
+    def read(self, numbers: Sequence[int]) -> Bytes:
+        """These pages, back to back. Neighbours are read together."""
+        data = np.zeros(len(numbers) * self.size + PADDING, np.uint8)
+        edges = [0, *(np.flatnonzero(np.diff(numbers) != 1) + 1).tolist(), len(numbers)]
+        with self.path.open("rb", buffering=0) as file:
+            for first, last in zip(edges, edges[1:], strict=False):
+                file.seek((numbers[first] - 1) * self.size)
+                file.readinto(data[first * self.size : last * self.size].data)
+        return data
+
+    def overflow(self, number: int, size: int) -> bytes | None:
+        """The `size` bytes of a long row that continue on a chain of pages, or None if the chain is broken."""
+        if size > self.count * self.usable:
+            return None
+        parts = []
+        with self.path.open("rb", buffering=0) as file:
+            while size > 0:
+                if not (page := self._page(file, number)):
+                    return None
+                parts.append(page[4 : min(4 + size, self.usable)])
+                number, size = int.from_bytes(page[:4]), size - len(parts[-1])
+        return None if number else b"".join(parts)
+
+    def _page(self, file: BinaryIO, number: int) -> bytes:
+        if not 0 < number <= self.count:
+            return b""
+        file.seek((number - 1) * self.size)
+        return file.read(self.size)
+
+    def _descend(self, file: BinaryIO, siblings: list[int], seen: set[int], depth: int) -> Iterator[int]:
+        for at, number in enumerate(siblings):
+            page = self._page(file, number)
+            start = FILE_HEADER if number == 1 else 0
+            kind = page[start] if page else None
+            if kind == LEAF:
+                yield from siblings[at:]  # the tree is balanced
+                return
+            if kind == INTERIOR and number not in seen and depth < _MAX_DEPTH:
+                seen.add(number)
+                yield from self._descend(file, self._children(page, start), seen, depth + 1)
+            else:
+                yield LOST
+
+    def _children(self, page: bytes, start: int) -> list[int]:
+        count = int.from_bytes(page[start + 3 : start + 5])
+        end = start + 12 + 2 * count
+        if end > self.usable or not (count or start):
+            return [LOST]
+        cells = np.frombuffer(page, ">u2", count, start + 12).tolist()
+        return [
+            int.from_bytes(page[at : at + 4]) if at == start + 8 or end <= at < self.usable - 4 else LOST
+            for at in (*cells, start + 8)
+        ]
+
+
+def _check_header(header: bytes, name: str) -> None:
+    if not header:
+        raise InputError(name, "the file is empty, as when an export is interrupted", "Export it again.")
+    if header.startswith(b"version https://git-lfs"):
+        raise InputError(name, "it is a Git LFS pointer, not the database", "Run `git lfs pull`.")
+    if not header.startswith(MAGIC) or len(header) < FILE_HEADER:
+        raise InputError(name, "it does not start as a SQLite database does", _COPY_AGAIN)
+    if int.from_bytes(header[56:60]) > 1:
+        raise InputError(name, "its text is UTF-16, which the profiler never writes", "Use the original file.")

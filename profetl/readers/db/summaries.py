@@ -1,0 +1,81 @@
+"""What the vendor has already worked out: overlap, steps, and the communication summaries of `analysis.db`."""
+
+import numpy as np
+import pyarrow as pa
+
+from profetl.columns.arrays import labels, nullable
+from profetl.intake.cards import Card, Cards
+from profetl.readers import comm_summary
+from profetl.readers.db.database import Database
+from profetl.readers.db.placing import append, by_device, card_of, span, where
+from profetl.vendor.db_tables import OVERLAP_NAMES, STEP_FIGURES
+from profetl.vendor.groups import TIME_PARTS
+
+_SHARED = {"name": "hccl_op_name", "group": "group_name", "step": "step", "type": "type", "link": "transport_type"}
+_SUMMARY_COLUMNS = _SHARED | {
+    "start_us": "start_timestamp",
+    **{f"{part}_ms": f"{part}_time" for part in TIME_PARTS},
+    "size_mb": "transit_size",
+    "large_packet_ratio": "large_packet_ratio",
+    "packet_mb": "package_size",
+    "count": "count",
+    "packets_ms": "total_duration",
+    "src": "src_rank",
+    "dst": "dst_rank",
+    "collective": "op_name",
+}
+_SUMMARIES = {
+    "times": ("CommAnalyzerTime", comm_summary.TIMES),
+    "bandwidths": ("CommAnalyzerBandwidth", comm_summary.BANDWIDTHS),
+    "matrix": ("CommAnalyzerMatrix", comm_summary.MATRIX),
+}
+
+
+def has_overlap(db: Database) -> bool:
+    """MindStudio Insight adds a table of that name to the files it opens, computed by other rules."""
+    return db.has("OVERLAP_ANALYSIS") and (db.has("ENUM_OVERLAP_ANALYSIS_TYPE") or not db.has("status_info"))
+
+
+def read_overlap(db: Database, cards: Cards) -> None:
+    for rows in db.batches("OVERLAP_ANALYSIS", "deviceId startNs endNs type") if has_overlap(db) else ():
+        name = labels(np.where(rows["type"] < len(OVERLAP_NAMES), rows["type"], -1), OVERLAP_NAMES)
+        append(cards, "overlap", rows["deviceId"], span(rows["startNs"], rows["endNs"]) | {"name": name})
+
+
+def read_step_spans(db: Database, cards: Cards) -> None:
+    rows = db.read("STEP_TIME", "id startNs endNs")
+    for card in cards.devices or [card_of(cards, -1)] if len(rows["id"]) else ():
+        card.append("steps", span(rows["startNs"], rows["endNs"]) | {"step": nullable(rows["id"])})
+
+
+def read_step_figures(db: Database, cards: Cards) -> None:
+    rows = db.read("StepTraceTime", "deviceId", " ".join(STEP_FIGURES), "step")
+    columns = {
+        ours: comm_summary.scaled(pa.array(rows[theirs], from_pandas=True), 1000)
+        for theirs, ours in STEP_FIGURES.items()
+    }
+    append(cards, "steps", rows["deviceId"], columns | {"step": comm_summary.step_numbers(rows["step"])})
+
+
+def read_summaries(db: Database, cards: Cards) -> None:
+    per_card: dict[Card, dict[str, pa.Table]] = {}
+    for part, (table, fields) in _SUMMARIES.items():
+        texts, floats = (
+            " ".join(_SUMMARY_COLUMNS[field.name] for field in fields if field.type == kind)
+            for kind in (pa.string(), pa.float64())
+        )
+        rows = db.read(table, "deviceId", floats, texts)
+        for card, chosen in by_device(cards, rows["deviceId"]):
+            own = where(rows, chosen)
+            columns = [pa.array(own[_SUMMARY_COLUMNS[name]], from_pandas=True) for name in fields.names]
+            per_card.setdefault(card, {})[part] = pa.table(columns, schema=fields)
+    for card, parts in per_card.items():
+        times, bandwidths, matrix = map(parts.get, _SUMMARIES)
+        comm_summary.add_summary(cards, card, times=times, bandwidths=bandwidths, matrix=matrix, file=db.file)
+
+
+def group_hashes(db: Database) -> dict[str, list[str]]:
+    """The groups under which the summary lists each collective's name."""
+    rows = pa.table(db.read("CommAnalyzerTime", texts="hccl_op_name group_name")).drop_null()
+    groups = rows.group_by("hccl_op_name").aggregate([("group_name", "distinct")])
+    return dict(zip(groups["hccl_op_name"].to_pylist(), groups["group_name_distinct"].to_pylist(), strict=True))

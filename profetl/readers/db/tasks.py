@@ -1,0 +1,149 @@
+"""`TASK`, and the tables that say more about its rows through `globalTaskId`."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl import limits
+from profetl.columns.arrays import Ints, Mask, mask, nullable
+from profetl.columns.joins import combined_key, gather
+from profetl.intake.cards import Cards
+from profetl.readers.db.database import Database, Rows
+from profetl.readers.db.host import Connected, Markers
+from profetl.readers.db.index import Index
+from profetl.readers.db.placing import ORPHANS, append, known, span, where
+from profetl.vendor.db_tables import DEVICE_MARKER, KERNEL_TEXTS, NO_ID
+
+_COLUMNS = "startNs endNs deviceId connectionId globalTaskId taskType contextId streamId taskId modelId"
+
+
+class Tasks:
+    """Every task, as integers. Runs of a replayed graph share a `globalTaskId`."""
+
+    def __init__(self, db: Database, cards: Cards) -> None:
+        self._db, self._cards = db, cards
+        rows = db.read("TASK", _COLUMNS)
+        is_marker = mask(pc.equal(db.text(rows["taskType"]), DEVICE_MARKER))
+        self._markers = where(rows, is_marker)
+        self._rows = rows = where(rows, ~is_marker) if is_marker.any() else rows
+        self.start, self.end, self.device = rows["startNs"], rows["endNs"], rows["deviceId"]
+        self.connection, self.stream = rows["connectionId"], rows["streamId"]
+        self.index = Index(rows.pop("globalTaskId"))
+        self.id = cards.new_ids("tasks", len(self.start))
+        self.name = rows["taskType"].copy()  # string ids, until a table names the task better
+        self.is_kernel = np.zeros(len(self.id), np.bool_)
+        self.is_communication = np.zeros(len(self.id), np.bool_)
+
+    def described(self, table: str, global_ids: Ints) -> tuple[Ints, Ints]:
+        """Each match between rows of a table and tasks, as positions in both."""
+        row, task = self.index.pairs(global_ids)
+        lost = np.count_nonzero(self.index.place(global_ids) < 0)
+        self._cards.report(ORPHANS(f"rows of {table} describe no task", file=self._db.file, count=lost))
+        return row, task
+
+    def read_kernels(self) -> None:
+        db = self._db
+        # Since `blockNum` exists, `blockDim` is a string.
+        strings = ("gridDim", "blockDim") if db.has("COMPUTE_TASK_INFO", "blockNum") else ()
+        numbers = ("globalTaskId", "blockNum|blockDim", "mixBlockNum|mixBlockDim", "hf32Eligible")
+        for info in db.batches("COMPUTE_TASK_INFO", " ".join((*numbers, *KERNEL_TEXTS, *strings))):
+            row, task = self.described("COMPUTE_TASK_INFO", info["globalTaskId"])
+            info = {name: column[row] for name, column in info.items()}
+            self.name[task], self.is_kernel[task] = info["name"], True
+            columns = self._shared(task) | {
+                ours: db.text(info[theirs], _unquoted if "put" in theirs else None)
+                for theirs, ours in KERNEL_TEXTS.items()
+            }
+            hf32 = db.text(info["hf32Eligible"], pc.utf8_upper)
+            columns |= {
+                "block_num": known(info["blockNum"]),
+                "mix_block_num": known(info["mixBlockNum"]),
+                "hf32_eligible": pc.is_in(hf32.dictionary, pa.array(["YES", "1"])).take(hf32.indices),
+                "extra": _dimensions(db, info) if strings else None,
+            }
+            append(self._cards, "kernels", self.device[task], columns)
+        for info in db.batches("COMMUNICATION_SCHEDULE_TASK_INFO", "globalTaskId name"):
+            row, task = self.described("COMMUNICATION_SCHEDULE_TASK_INFO", info["globalTaskId"])
+            self.name[task] = info["name"][row]
+
+    def add(self) -> Connected:
+        """Call this last. Returns the tasks that flows end at: a collective stands for its own, and no wrapper has any."""
+        db, is_wrapper = self._db, self._wrappers()
+        copies = db.read("MEMCPY_INFO", "globalTaskId size memcpyOperation")
+        row, task = self.described("MEMCPY_INFO", copies["globalTaskId"])
+        copy = np.full(len(self.id), -1)
+        copy[task] = row
+        runs = np.diff(self.index.starts)
+        is_replayed = np.zeros(len(self.id), np.bool_)
+        is_replayed[self.index.order] = np.repeat(runs > 1, runs)
+        for first in range(0, len(self.id), limits.BATCH_ROWS):
+            part = slice(first, first + limits.BATCH_ROWS)
+            columns = self._shared(part) | {
+                "name": db.text(self.name[part]),
+                "task_type": db.text(self._rows["taskType"][part]),
+                "is_wrapper": is_wrapper[part],
+                "is_replayed": is_replayed[part],
+            }
+            if len(row):
+                columns["bytes"] = nullable(gather(copies["size"], copy[part]))
+                columns["direction"] = db.enum("ENUM_MEMCPY_OPERATION", gather(copies["memcpyOperation"], copy[part]))
+            append(self._cards, "tasks", self.device[part], columns)
+        is_target = ~is_wrapper & (self.is_kernel | ~self.is_communication)
+        return Connected(self.id[is_target], self.connection[is_target])
+
+    def add_markers(self, markers: Markers) -> Connected:
+        """A marker on a stream is stored as a task, and takes its words from the marker on the host."""
+        db, rows = self._db, self._markers
+        host = Index(markers.rows.connection).first(rows["connectionId"])
+        ids = self._cards.new_ids("markers", len(host))
+        columns = span(rows["startNs"], rows["endNs"]) | {
+            "id": ids,
+            "name": db.text(np.where(host < 0, rows["taskType"], gather(markers.message, host))),
+            "domain": db.text(gather(markers.domain, host)),
+            "kind": db.enum("ENUM_MSTX_EVENT_TYPE", gather(markers.kind, host)),
+            "stream": known(rows["streamId"]),
+        }
+        append(self._cards, "markers", rows["deviceId"], columns)
+        return Connected(ids, rows["connectionId"])
+
+    def _shared(self, task: Ints | slice) -> Rows:
+        """The columns that `tasks` and `kernels` both have."""
+        names = {"stream": "streamId", "task_number": "taskId", "context": "contextId", "model": "modelId"}
+        columns = {ours: known(self._rows[theirs][task]) for ours, theirs in names.items()}
+        return {"id": self.id[task]} | span(self.start[task], self.end[task]) | columns
+
+    def _wrappers(self) -> Mask:
+        """A task with no context wraps those with one that share its launch, stream and number."""
+        context = self._rows["contextId"]
+        is_subtask = (context >= 0) & (context != NO_ID)
+        is_wrapper = np.zeros(len(context), np.bool_)
+        if not is_subtask.any():
+            return is_wrapper
+        task = np.flatnonzero(is_subtask | ~(self.is_kernel | self.is_communication))
+        key = combined_key(*(self._rows[name][task] for name in ("deviceId", "streamId", "taskId", "connectionId")))
+        first, last = np.full(len(key), np.iinfo(np.int64).max), np.full(len(key), -1)
+        inner = is_subtask[task]
+        np.minimum.at(first, key[inner], self.start[task[inner]])
+        np.maximum.at(last, key[inner], self.end[task[inner]])
+        # Numbers are reused, so tasks with no launch must also meet in time.
+        meets = (self.start[task] <= last[key]) & (self.end[task] >= first[key])
+        is_wrapper[task] = ~inner & np.where(self.connection[task] < 0, meets, last[key] >= 0)
+        return is_wrapper
+
+
+def _unquoted(texts: pa.Array) -> pa.Array:
+    return pc.utf8_trim(texts, '"')
+
+
+def _dimensions(db: Database, info: Rows) -> pa.Array | None:
+    """The grid and block of a SIMT kernel, as `extra`."""
+    grid, block = (db.text(info[name], _digits) for name in ("gridDim", "blockDim"))
+    if grid.null_count == len(grid):
+        return None
+    return pc.binary_join_element_wise(
+        '{"grid_dim":"', grid.cast(pa.string()), '","block_dim":"', block.cast(pa.string()).fill_null(""), '"}', ""
+    )
+
+
+def _digits(texts: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(texts, r"[^\d,;]", "")
