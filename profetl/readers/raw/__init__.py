@@ -33,12 +33,13 @@ def read(inputs: Inputs, cards: Cards) -> None:
 
 def _read_other_kinds(run: Run, folder: Folder) -> None:
     side = "host" if folder.device is None else "device"
-    known = {kind.name: kind for kind in KINDS if kind.side == side}
     for name, series in folder.kinds.items():
-        if name not in known:
+        entries = [kind for kind in KINDS if (kind.name, kind.side) == (name, side)]
+        if not entries:
             run.report(UNKNOWN_KIND(f"{name} records are not read", file=series.file, count=len(series.slices)))
-        elif read_kind := known[name].read:
-            read_kind(run, folder)
+        for kind in entries:
+            if kind.read:
+                kind.read(run, folder)
 
 
 def _forget_instants(card: Card) -> None:

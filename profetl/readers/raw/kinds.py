@@ -7,25 +7,51 @@ from typing import Literal
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.run import Run
 
+Check = Literal["real", "vendor", "unchecked"]
+
 
 @dataclass(frozen=True)
 class Kind:
     name: str  # as `Slice.kind` gives it
     side: Literal["host", "device"]
-    # Called once for each folder that holds the kind, after the tasks are in. None: the task join reads it.
+    # Called once for each folder that holds the kind, after the tasks are in. None: only the task join reads it.
     read: Callable[[Run, Folder], None] | None = None
+    real: tuple[int, ...] = ()  # the chips on which it is checked on a real capture
+    vendor: tuple[int, ...] = ()  # those on which it is checked against the vendor's parser, on synthetic data
+
+    def check(self, chip: int) -> Check:
+        return "real" if chip in self.real else "vendor" if chip in self.vendor else "unchecked"
 
 
-_JOINED_ON_HOST = (
-    "hash_dic type_info_dic expand_stream_spec api_event task_track node_basic_info node_attr_info tensor_info "
-    "context_id_info memcpy_info hccl_info hccl_op_info mc2_comm_info capture_stream_info capture_op_info "
-    "fusion_op_info graph_id_map"
-)
-_JOINED_ON_DEVICE = (
-    "stars_soc hwts hwts.aiv_data ts_track ffts_profile aicore aiVectorCore l2_cache lpmFreqConv lpmInfoConv aicpu"
+_CORE = (
+    Kind("hash_dic", "host", real=(5, 7)),
+    Kind("type_info_dic", "host", real=(5, 7)),
+    Kind("api_event", "host", real=(5, 7)),
+    Kind("task_track", "host", real=(5, 7)),
+    Kind("node_basic_info", "host", real=(5, 7)),
+    Kind("tensor_info", "host", real=(7,)),
+    Kind("expand_stream_spec", "host", real=(5,)),
+    Kind("context_id_info", "host", real=(5,)),
+    Kind("node_attr_info", "host"),
+    Kind("memcpy_info", "host"),
+    Kind("hccl_info", "host"),
+    Kind("hccl_op_info", "host"),
+    Kind("mc2_comm_info", "host"),
+    Kind("capture_stream_info", "host"),
+    Kind("capture_op_info", "host"),
+    Kind("fusion_op_info", "host"),
+    Kind("graph_id_map", "host"),
+    Kind("stars_soc", "device", real=(5, 7)),
+    Kind("ffts_profile", "device", real=(5, 7)),
+    Kind("ts_track", "device", real=(5,)),
+    Kind("l2_cache", "device", real=(5,)),
+    Kind("lpmFreqConv", "device", real=(5,)),
+    Kind("lpmInfoConv", "device", real=(5,)),
+    Kind("hwts", "device"),
+    Kind("hwts.aiv_data", "device"),
+    Kind("aicore", "device"),
+    Kind("aiVectorCore", "device"),
+    Kind("aicpu", "device"),
 )
 
-KINDS = (
-    *(Kind(name, "host") for name in _JOINED_ON_HOST.split()),
-    *(Kind(name, "device") for name in _JOINED_ON_DEVICE.split()),
-)
+KINDS = _CORE
