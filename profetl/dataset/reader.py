@@ -17,9 +17,11 @@ from profetl.storage.location import Location
 
 
 @contextmanager
-def open_parquet(location: Location, metadata: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
+def open_parquet(
+    location: Location, metadata: pq.FileMetaData | None = None, coded: Sequence[str] = ()
+) -> Iterator[pq.ParquetFile]:
     with pa.OSFile(str(location.local)) if location.local else location.open() as stream:
-        yield pq.ParquetFile(stream, metadata=metadata)
+        yield pq.ParquetFile(stream, metadata=metadata, read_dictionary=list(coded))
 
 
 class Store:
@@ -55,23 +57,37 @@ class Store:
         return self._segments[table][card][1].rows if card in self._segments[table] else 0
 
     def batches(
-        self, table: str, columns: Sequence[str] | None = None, card: int | None = None
+        self, table: str, columns: Sequence[str] | None = None, card: int | None = None, *, coded: bool = False
     ) -> Iterator[pa.RecordBatch]:
-        """A table, or one card's rows of it, a row group at a time. The order is always the same, but not by time."""
-        names = list(columns or schema.table(table).arrow.names)
+        """A table, or one card's rows of it, a row group at a time. The order is always the same, but not by time.
+
+        With `coded`, text comes dictionary-encoded, which is quicker and smaller where it repeats.
+        """
+        arrow = schema.table(table).arrow
+        names = list(columns or arrow.names)
+        texts = [name for name in names if coded and arrow.field(name).type == pa.string()]
         if card is None:
             for file in self.manifest.tables[table]:
-                yield from self._groups(file, None, names)
+                yield from self._groups(file, None, names, texts)
         elif not self._segments[table]:
-            for batch in self.batches(table, list(dict.fromkeys([*names, "card"]))):
+            for batch in self.batches(table, list(dict.fromkeys([*names, "card"])), coded=coded):
                 yield batch.filter(pc.equal(batch["card"], card)).select(names)
         elif card in self._segments[table]:
-            yield from self._groups(*self._segments[table][card], names)
+            yield from self._groups(*self._segments[table][card], names, texts)
 
     def read(self, table: str, columns: Sequence[str] | None = None, card: int | None = None) -> pa.Table:
         arrow = schema.table(table).arrow
         fields = pa.schema([arrow.field(name) for name in columns or arrow.names], arrow.metadata)
         return pa.Table.from_batches(self.batches(table, columns, card), fields)
+
+    def filled_columns(self, table: str, card: int, among: Sequence[str] | None = None) -> list[str]:
+        """The columns in which this card has at least one value."""
+        names = schema.table(table).arrow.names if among is None else among
+        return [
+            name
+            for name in (names if self.rows(table, card) else ())
+            if any(batch[0].null_count < len(batch) for batch in self.batches(table, [name], card, coded=True))
+        ]
 
     @cached_property
     def _segments(self) -> dict[str, dict[int, tuple[DataFile, Segment]]]:
@@ -80,12 +96,14 @@ class Store:
             for table, files in self.manifest.tables.items()
         }
 
-    def _groups(self, file: DataFile, segment: Segment | None, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    def _groups(
+        self, file: DataFile, segment: Segment | None, columns: list[str], coded: list[str]
+    ) -> Iterator[pa.RecordBatch]:
         if not file.rows:
             return
         location = self.location / file.path
         try:
-            with open_parquet(location, self._footers.get(file.path)) as source:
+            with open_parquet(location, self._footers.get(file.path), coded) as source:
                 self._footers[file.path] = source.metadata
                 first, count = (segment.first_group, segment.groups) if segment else (0, source.num_row_groups)
                 for group in range(first, first + count):

@@ -1,0 +1,174 @@
+"""Tracks, slices, flows and counters as the packets of `perfetto_trace.proto`."""
+
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+
+from profetl.columns.arrays import Ints, ints
+from profetl.writers.perfetto import wire
+from profetl.writers.perfetto.wire import Part, block, blocks, number, numbers
+from profetl.writers.timeline.chunks import Rows, distinct
+from profetl.writers.timeline.encoding import Bytes
+from profetl.writers.timeline.flows import Ends
+from profetl.writers.timeline.printing import data
+from profetl.writers.timeline.projection import Chunk, Track
+from profetl.writers.timeline.scope import Group
+
+PACKET = 1
+
+
+class Packet(IntEnum):
+    TIMESTAMP = 8
+    SEQUENCE = 10
+    EVENT = 11
+    INTERNED = 12
+    FLAGS = 13
+    TRACK = 60
+
+
+class Descriptor(IntEnum):
+    UUID = 1
+    NAME = 2
+    PARENT = 5
+    COUNTER = 8
+    CHILD_ORDERING = 11
+    RANK = 12
+
+
+class Event(IntEnum):
+    DETAIL = 4
+    TYPE = 9
+    NAME = 10
+    TRACK = 11
+    VALUE = 44
+    FLOW = 47
+
+
+class Detail(IntEnum):
+    NAME = 1
+    BOOL = 2
+    INT = 4
+    DOUBLE = 5
+    JSON = 9
+    TEXT = 17
+
+
+class Interned(IntEnum):
+    EVENT_NAMES = 2
+    DETAIL_NAMES = 3
+    DETAIL_TEXTS = 29
+
+
+_BEGIN, _END, _SAMPLE = (number(Event.TYPE, kind) for kind in (1, 2, 4))
+_SEQUENCE = number(Packet.SEQUENCE, 1)
+_STATE_CLEARED, _STATE_NEEDED = number(Packet.FLAGS, 1), number(Packet.FLAGS, 2)
+_RANKED_CHILDREN = number(Descriptor.CHILD_ORDERING, 3)
+_BYTES_UNIT, _UNIT_NAME = number(3, 3), 6
+
+
+class PerfettoEncoder:
+    """A slice's end follows its beginning in the file. Perfetto sorts packets by time, and keeps equal ones in order."""
+
+    def __init__(self, cards: int, first_ns: int) -> None:
+        self._cards = cards
+        self._origin_ns = min(first_ns, 0)  # Perfetto drops what lies before 0
+
+    def head(self) -> bytes:
+        return b""
+
+    def tracks(self, tracks: list[Track], *, are_extra: bool) -> bytes:
+        declared: dict[int, bytes] = {}
+        for track in tracks:
+            group, lane = track.group, track.lane
+            card, layer = self._uuid(group, 0), self._uuid(group, 2 * track.layer_number + 2)
+            if not are_extra and layer not in declared:
+                declared[card] = _descriptor(card, None, group.title, group.number, _RANKED_CHILDREN)
+                declared[layer] = _descriptor(layer, card, lane.layer, track.layer_number, _RANKED_CHILDREN)
+            unit = _BYTES_UNIT if lane.unit == "bytes" else block(_UNIT_NAME, lane.unit.encode()) if lane.unit else b""
+            counter = block(Descriptor.COUNTER, unit) if lane.is_counter else b""
+            own = self._track_uuid(track)
+            declared[own] = _descriptor(own, layer, lane.title, track.position, counter)
+        return b"".join(declared.values())
+
+    def chunk(self, chunk: Chunk) -> list[Bytes]:
+        start = chunk.start - self._origin_ns
+        uuids = numbers(Event.TRACK, np.array([self._track_uuid(track) for track in chunk.tracks]))
+        if chunk.source.value:
+            values = np.asarray(chunk.rows[chunk.source.value], np.float64)
+            event = [_prefixed(_SAMPLE, uuids).take(chunk.track), wire.fixed(Event.VALUE, values)]
+            return [data(wire.join(_packets(start, _SEQUENCE, event)))]
+        codes, names = distinct(chunk.names)
+        interned = [_interned(Interned.EVENT_NAMES, names, 1)]
+        event = [_prefixed(_BEGIN, uuids).take(chunk.track), numbers(Event.NAME, np.arange(len(names)) + 1).take(codes)]
+        event += _details(chunk.details, interned)
+        if chunk.ends:
+            event.append(_flows(chunk.ends, len(chunk)))
+        begin = _packets(start, _SEQUENCE + _STATE_NEEDED, event)
+        end = _packets(start + chunk.dur, _SEQUENCE, [_prefixed(_END, uuids).take(chunk.track)])
+        return [
+            block(PACKET, _SEQUENCE, _STATE_CLEARED, block(Packet.INTERNED, *interned)),
+            data(wire.join(begin + end)),
+        ]
+
+    def tail(self) -> bytes:
+        return b""
+
+    def _track_uuid(self, track: Track) -> int:
+        return self._uuid(track.group, 2 * track.number + 1)
+
+    def _uuid(self, group: Group, within: int) -> int:
+        return within * self._cards + group.number + 1
+
+
+def _descriptor(uuid: int, parent: int | None, name: str, rank: int, more: bytes) -> bytes:
+    fields = [number(Descriptor.UUID, uuid), block(Descriptor.NAME, name.encode()), number(Descriptor.RANK, rank), more]
+    return block(PACKET, _SEQUENCE, block(Packet.TRACK, *fields, number(Descriptor.PARENT, parent) if parent else b""))
+
+
+def _packets(time: Ints, fields: bytes, event: list[Part]) -> list[Part]:
+    return blocks(PACKET, [numbers(Packet.TIMESTAMP, time), fields, *blocks(Packet.EVENT, event)])
+
+
+def _prefixed(prefix: bytes, column: pa.Array) -> pa.Array:
+    return wire.join([prefix, column])
+
+
+def _interned(field: int, texts: pa.Array, first: int) -> memoryview:
+    entries = [numbers(1, np.arange(len(texts)) + first), *blocks(2, [texts.cast(pa.binary())])]
+    return data(wire.join(blocks(field, entries)))
+
+
+def _details(details: Rows, interned: list[memoryview]) -> list[Part]:
+    """A part for each column. Each distinct value is encoded once, and texts are added to `interned`."""
+    parts: list[Part] = []
+    texts = 0
+    for position, (name, column) in enumerate(details.items()):
+        codes, values = distinct(column)
+        value: list[Part]
+        if name.endswith("extra"):
+            value = blocks(Detail.JSON, [values.cast(pa.binary())])
+        elif pa.types.is_string(values.type):
+            interned.append(_interned(Interned.DETAIL_TEXTS, values, texts + 1))
+            value = [numbers(Detail.TEXT, np.arange(len(values)) + texts + 1)]
+            texts += len(values)
+        elif pa.types.is_floating(values.type):
+            value = [wire.fixed(Detail.DOUBLE, np.asarray(values))]
+        else:
+            value = [numbers(Detail.BOOL if pa.types.is_boolean(values.type) else Detail.INT, ints(values))]
+        encoded = wire.join(blocks(Event.DETAIL, [number(Detail.NAME, position + 1), *value]))
+        part = encoded[0].as_py() if len(values) == 1 and not column.null_count else encoded.take(codes)
+        if isinstance(part, bytes) and parts and isinstance(parts[-1], bytes):
+            parts[-1] += part
+        else:
+            parts.append(part)
+    if details:
+        interned.append(_interned(Interned.DETAIL_NAMES, pa.array(list(details)), 1))
+    return parts
+
+
+def _flows(ends: Ends, rows: int) -> pa.Array:
+    """Perfetto joins the slices that carry one flow id, from the earlier to the later."""
+    fields = wire.fixed(Event.FLOW, ends.id)
+    before = np.append(0, np.cumsum(np.bincount(ends.row, minlength=rows)))
+    return wire.binary(data(fields), wire.offsets(fields)[before].astype(np.int64))

@@ -1,0 +1,61 @@
+"""The rows of a timeline: a card holds layers, and a layer holds lanes."""
+
+import re
+from dataclasses import dataclass
+
+STEPS = "Steps"
+PYTHON = "Python"
+CANN = "CANN"
+MARKERS = "Markers"
+HARDWARE = "Ascend Hardware"
+COMMUNICATION = "Communication"
+OVERLAP = "Overlap Analysis"
+MEMORY = "Memory"
+
+_HOST_USAGE = ("CPU Usage", "Memory Usage", "Disk Usage", "Network Usage", "OS Runtime API")
+_OTHERS = "*"
+_ORDER = (
+    *(STEPS, PYTHON, "Python GC", MARKERS, CANN, HARDWARE, "Step Trace", "AI CPU", "AI Core Freq"),
+    *("AI Core Utilization", COMMUNICATION, "HCCL", OVERLAP),
+    *(MEMORY, "NPU MEM", "HBM", "DDR", "LLC", "QoS", "Acc PMU", "Stars Soc Info"),
+    *("HCCS", "PCIe", "NIC", "RoCE", "SIO", "Stars Chip Trans", "UB"),
+    _OTHERS,
+    *_HOST_USAGE,
+)
+HOST_LAYERS = frozenset((PYTHON, "Python GC", MARKERS, CANN, *_HOST_USAGE))
+
+SortKey = tuple[tuple[int, str], ...]
+
+
+@dataclass(frozen=True)
+class Lane:
+    layer: str
+    name: str  # as the vendor's traces have it; for a counter, its series
+    note: str | None = None  # what tells it from other lanes of that name
+    section: str = ""  # lanes sort by this first
+    number: int | None = None  # the thread or stream
+    unit: str | None = None
+    is_counter: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.note})" if self.note else self.name
+
+    @property
+    def order(self) -> tuple[object, ...]:
+        return layer_order(self.layer), self.is_counter, natural(self.section), natural(self.title), self.unit or ""
+
+
+def layer_order(layer: str) -> tuple[int, SortKey, str]:
+    """MindStudio Insight's order: host, device, communication, then memory, links and host usage."""
+    return _ORDER.index(layer if layer in _ORDER else _OTHERS), natural(layer), layer
+
+
+def natural(text: str) -> SortKey:
+    """Sorts `Stream 9` before `Stream 10`."""
+    return tuple((int(part), "") if at % 2 else (-1, part) for at, part in enumerate(re.split(r"(\d{1,20})", text)))
+
+
+def layer_key(layer: str) -> str:
+    """A layer as `--layers` matches it: `ascend-hardware` finds `Ascend Hardware`."""
+    return re.sub(r"[\W_]", "", layer.casefold())

@@ -1,0 +1,249 @@
+"""One process's tables as tracks and as chunks of slices and samples, in time order.
+
+Only narrow columns of one table are ever held whole. Names and details are gathered chunk by chunk.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from profetl import schema
+from profetl.columns.arrays import Ints, Mask, ints
+from profetl.columns.joins import gather, lookup
+from profetl.dataset.reader import Store
+from profetl.writers.timeline import chunks, flows, stacking
+from profetl.writers.timeline.chunks import Rows, arranged, time_order
+from profetl.writers.timeline.flows import Ends, Flows
+from profetl.writers.timeline.lanes import Lane
+from profetl.writers.timeline.scanning import Narrow, Scan
+from profetl.writers.timeline.scope import ALWAYS, Group, Scope
+from profetl.writers.timeline.sources import UNNAMED, Source, sources
+
+
+@dataclass(frozen=True)
+class Style:
+    """What a format needs of the projection."""
+
+    extra_lanes: bool  # its viewer draws only slices that nest
+    binds_by_time: bool = False  # a flow's end finds its slice by time alone
+    draws: Callable[[Source], bool] | None = None  # all, unless given
+
+
+@dataclass(frozen=True)
+class Track:
+    """A lane, or one of its extra lanes, as it is written."""
+
+    group: Group
+    lane: Lane
+    layer_number: int  # the layer's position in the group
+    position: int  # the lane's position in the group
+    number: int  # unique in the group; the same as `position`, but on an extra lane
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Slices or samples of one table."""
+
+    source: Source
+    tracks: list[Track]
+    track: NDArray[Any]  # a position in `tracks` for each row
+    rows: Rows  # the columns that have values; a joined table's `extra` is `<table>_extra`
+    ends: Ends | None
+
+    def __len__(self) -> int:
+        return len(self.track)
+
+    @property
+    def start(self) -> Ints:
+        return ints(self.rows[self.source.times[0]])
+
+    @property
+    def dur(self) -> Ints:
+        return np.maximum(ints(self.rows["dur_ns"], 0), 0)
+
+    @property
+    def names(self) -> pa.Array:
+        names = self.source.name(self.rows)
+        return names.cast(pa.string()).fill_null(UNNAMED) if names.null_count else names
+
+    @property
+    def details(self) -> Rows:
+        hidden = (*self.source.times, *self.source.implied, "name")
+        return {
+            name: column
+            for name, column in self.rows.items()
+            if name not in hidden and not name.endswith("_id") and column.null_count < len(column)
+        }
+
+
+class Projection:
+    def __init__(self, store: Store, scope: Scope, style: Style, scratch: Path, links: Flows | None = None) -> None:
+        self._store, self._part, self._style, self._scratch, self._links = store, scope.part, style, scratch, links
+        owners = [(group, card) for group in scope.groups for card in group.owners]
+        self._scans = [
+            Scan(store, scope, group, card, source)
+            for group, card in owners
+            for source in filter(style.draws, sources(store, card))
+        ]
+        self.flows = Flows.of_cards(store, scope.groups[0].number + 1, (card for _, card in owners))
+        self._used: list[set[int]] = [set() for _ in self._scans]
+        self.count = 0  # slices and samples
+        self._survey()
+        self._tracks = self._numbered()
+        self._next = {group.number: sum(t.group is group for t in self._tracks.values()) for group in scope.groups}
+
+    @property
+    def tracks(self) -> list[Track]:
+        """Every lane that has something on it, in the order of display."""
+        return list(self._tracks.values())
+
+    def __iter__(self) -> Iterator[list[Track] | Chunk]:
+        """The chunks, each table's preceded by the extra lanes that it needs."""
+        for number, scan in enumerate(self._scans):
+            if self._used[number]:
+                yield from self._project(number, scan)
+
+    def starts(self) -> Iterator[Ints]:
+        """When the slices and samples of this part start."""
+        return (rows.start[self._in_part(rows)] for scan in self._scans for rows in scan)
+
+    def _survey(self) -> None:
+        """Find the lanes in use and the flows that have both ends."""
+        for scan, used in zip(self._scans, self._used, strict=True):
+            for rows in scan:
+                if scan.owns_ids:
+                    self.flows.see(scan.card, rows.id, rows.start)
+                if self._part == ALWAYS:
+                    self._count(used, rows.lane)
+        self.flows.settle(self._part)
+        for scan, used in zip(self._scans, self._used, strict=True) if self._part != ALWAYS else ():
+            for rows in scan:
+                self._count(used, rows.lane[self._kept(scan, rows)])
+
+    def _count(self, used: set[int], lane: Ints) -> None:
+        used.update(np.flatnonzero(np.bincount(lane)).tolist())
+        self.count += len(lane)
+
+    def _in_part(self, rows: Narrow) -> Mask:
+        return (self._part.start_ns <= rows.start) & (rows.start < self._part.end_ns)
+
+    def _kept(self, scan: Scan, rows: Narrow) -> Mask:
+        """A part repeats the sources of its flows that start in another part."""
+        kept = self._in_part(rows)
+        return kept | self.flows.holds(scan.card, rows.id) if scan.owns_ids and not kept.all() else kept
+
+    def _numbered(self) -> dict[tuple[int, int], Track]:
+        keys = [(number, code) for number, used in enumerate(self._used) for code in sorted(used)]
+        keys.sort(key=lambda key: (self._scans[key[0]].group.number, self._scans[key[0]].lanes[key[1]].order))
+        tracks: dict[tuple[int, int], Track] = {}
+        last = None
+        for number, code in keys:
+            group, lane = self._scans[number].group, self._scans[number].lanes[code]
+            if last is None or last.group is not group:
+                last = Track(group, lane, 0, 0, 0)
+            else:
+                layer = last.layer_number + (lane.layer != last.lane.layer)
+                last = Track(group, lane, layer, last.position + 1, last.position + 1)
+            tracks[number, code] = last
+        return tracks
+
+    def _project(self, number: int, scan: Scan) -> Iterator[list[Track] | Chunk]:
+        codes = sorted(self._used[number])
+        tracks = [self._tracks[number, code] for code in codes]
+        place, track = self._lay_out(scan, codes, tracks)
+        yield tracks[len(codes) :]
+        for at, rows in enumerate(self._gathered(scan, place, len(track))):
+            ends = self._ends(scan, ints(rows["id"])) if scan.owns_ids else None
+            yield Chunk(scan.source, tracks, track[at * chunks.CHUNK_ROWS :][: chunks.CHUNK_ROWS], rows, ends)
+
+    def _lay_out(self, scan: Scan, codes: list[int], tracks: list[Track]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Each row's place in time order or -1, and the track of each place. Adds extra lanes to `tracks`."""
+        size = self._store.rows(scan.source.table, scan.card)
+        start, dur, track = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int32)
+        is_kept, is_linked = np.zeros(size, np.bool_), np.zeros(size, np.bool_)
+        track_of = lookup(np.arange(len(scan.lanes)), np.array(codes))
+        seen = count = 0
+        for rows in scan:
+            kept = self._kept(scan, rows)
+            is_kept[seen : seen + rows.size][rows.is_selected] = kept
+            into = slice(count, count + int(kept.sum()))
+            start[into], dur[into], track[into] = rows.start[kept], rows.dur[kept], track_of[rows.lane[kept]]
+            for links in (self.flows, self._links) if self._style.binds_by_time and scan.owns_ids else ():
+                is_linked[into] |= links.holds(scan.card, rows.id[kept]) if links else False
+            seen, count = seen + rows.size, into.stop
+        order = time_order(start[:count], dur[:count]).astype(np.uint32)
+        track = track[order]
+        if self._style.extra_lanes and not scan.source.value:
+            start = start[order]
+            dur = dur[order]
+            dur += start
+            self._stack(start, dur, is_linked[order], track, tracks)
+        del start, dur
+        ranks, place = np.empty(count, np.int32), np.full(size, -1, np.int32)
+        ranks[order] = np.arange(count, dtype=np.int32)
+        place[is_kept] = ranks
+        return place, track
+
+    def _stack(self, start: Ints, end: Ints, is_linked: Mask, track: NDArray[Any], tracks: list[Track]) -> None:
+        by_track = np.argsort(track.astype(np.min_scalar_type(len(tracks))), kind="stable").astype(np.uint32)
+        for base, rows in zip(list(tracks), np.split(by_track, np.cumsum(np.bincount(track))[:-1]), strict=True):
+            moved = stacking.crossing(start, end, rows)
+            if is_linked.any():
+                moved |= stacking.hiding(start[rows], is_linked[rows] & ~moved)
+            if moved.any():
+                extra = stacking.side_by_side(start[rows[moved]], end[rows[moved]])
+                track[rows[moved]] = len(tracks) + extra
+                first = self._next[base.group.number]
+                self._next[base.group.number] = after = first + int(extra.max()) + 1
+                tracks += [replace(base, number=number) for number in range(first, after)]
+
+    def _gathered(self, scan: Scan, place: NDArray[Any], total: int) -> Iterator[Rows]:
+        store, source, card = self._store, scan.source, scan.card
+        required = [*source.times, *filter(None, [source.value])]
+        if not source.value and "name" in schema.table(source.table).arrow.names:
+            required.append("name")
+        taken = {"card", "rank", *required, *schema.table(source.table).instants}
+        streams = []
+        for table in (source.table, *source.joined):
+            offered = [] if source.value else [name for name in schema.table(table).arrow.names if name not in taken]
+            columns = store.filled_columns(table, card, offered)
+            taken.update(name for name in columns if name != "extra")
+            if table == source.table:
+                streams.append((table, store.batches(table, [*required, *columns], card, coded=True), place))
+            elif columns:
+                ids, own = (ints(store.read(name, ["id"], card)["id"]) for name in (table, source.table))
+                streams.append(
+                    (table, store.batches(table, columns, card, coded=True), gather(place, lookup(ids, own)))
+                )
+                del ids, own
+        for parts in zip(*(arranged(batches, at, total, self._scratch) for _, batches, at in streams), strict=True):
+            rows = parts[0]
+            for (table, _, _), part in zip(streams[1:], parts[1:], strict=True):
+                rows |= {f"{table}_extra" if name == "extra" else name: column for name, column in part.items()}
+            yield rows
+
+    def _ends(self, scan: Scan, ids: Ints) -> Ends | None:
+        ends = self.flows.ends(scan.card, ids)
+        if self._links and scan.source.table == "collectives":
+            ends = flows.joined(ends, self._links.ends(scan.card, ids))
+        return ends if len(ends.row) else None
+
+
+def collective_links(store: Store, scopes: list[Scope]) -> Flows:
+    """Flows between the members of each collective that this trace draws."""
+    links = Flows.between_collectives(store, [group.card for scope in scopes for group in scope.groups])
+    for scope in scopes:
+        for group in scope.groups:
+            for source in sources(store, group.card["card"]):
+                for rows in (
+                    Scan(store, scope, group, group.card["card"], source) if source.table == "collectives" else ()
+                ):
+                    inside = (scope.part.start_ns <= rows.start) & (rows.start < scope.part.end_ns)
+                    links.see(group.card["card"], rows.id[inside], rows.start[inside])
+    links.settle(ALWAYS)
+    return links

@@ -1,0 +1,132 @@
+"""How each table is drawn: the lane of a row, its name, and the columns that are its details."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl.dataset.reader import Store
+from profetl.writers.timeline import lanes
+from profetl.writers.timeline.chunks import Rows, plain
+from profetl.writers.timeline.lanes import Lane
+
+UNNAMED = "(unnamed)"
+_OVERLAP_LANES = ("Computing", "Communication", "Communication(Not Overlapped)", "Free")
+
+
+def _name_column(rows: Rows) -> pa.Array:
+    return rows["name"]
+
+
+@dataclass(frozen=True)
+class Source:
+    table: str
+    keys: tuple[str, ...]  # the columns that decide the lane
+    lane: Callable[..., Lane | None]  # called once for each distinct combination of them; None leaves the rows out
+    joined: tuple[str, ...] = ()  # tables that describe the same rows
+    implied: tuple[str, ...] = ()  # columns that the lane or the name already shows
+    name: Callable[[Rows], pa.Array] = _name_column
+    value: str | None = None  # a counter's column
+
+    @property
+    def times(self) -> tuple[str, ...]:
+        return ("ts_ns",) if self.value else ("start_ns", "dur_ns", "id")
+
+
+def sources(store: Store, card: int) -> list[Source]:
+    """Everything that the card has to draw."""
+    groups = {row["comm_group"]: row for row in store.read("comm_groups", card=card).to_pylist()}
+
+    def group_lane(group: str | None, plane: int | None = None, *, is_plane: bool = False) -> Lane:
+        known = groups.get(group, {})
+        name = known.get("name") or group or "0"
+        if is_plane:
+            return Lane(lanes.COMMUNICATION, f"Plane {plane or 0}", known.get("kind") or name, section=name)
+        return Lane(lanes.COMMUNICATION, f"Group {name} Communication", known.get("kind"), section=name)
+
+    every = (
+        Source("steps", ("model",), _step_lane, name=_step_names),
+        Source("framework_ops", ("category", "tid"), _framework_lane, implied=("pid", "tid")),
+        Source("markers", ("stream", "tid", "domain"), _marker_lane, implied=("pid", "tid", "stream")),
+        Source("api_calls", ("tid",), lambda tid: _thread(lanes.CANN, tid), implied=("pid", "tid")),
+        Source(
+            "tasks",
+            ("stream", "is_wrapper"),
+            lambda stream, is_wrapper: None if is_wrapper else _stream(stream),
+            joined=("kernels", "kernel_metrics"),
+            implied=("stream", "is_wrapper"),
+            name=lambda rows: _first_of(rows["name"], rows.get("task_type")),
+        ),
+        Source("collectives", ("comm_group",), group_lane),
+        Source(
+            "comm_tasks",
+            ("comm_group", "plane"),
+            lambda group, plane: group_lane(group, plane, is_plane=True),
+            joined=("tasks",),
+            implied=("comm_group", "plane", "is_wrapper"),
+        ),
+        Source("overlap", ("name",), _overlap_lane),
+        Source("instructions", ("operator", "core", "pipe"), _pipe_lane, implied=("core", "pipe")),
+        Source("events", ("layer", "lane"), _event_lane, implied=("layer", "lane")),
+        Source("counters", ("layer", "name", "instance", "unit"), _counter_lane, value="value"),
+        *(_memory(amount) for amount in ("allocated", "reserved", "active")),
+    )
+    return [source for source in every if store.rows(source.table, card)]
+
+
+def _thread(layer: str, tid: int | None, note: str | None = None) -> Lane:
+    return Lane(layer, f"Thread {tid or 0}", note, number=tid)
+
+
+def _stream(stream: int | None, note: str | None = None) -> Lane:
+    return Lane(lanes.HARDWARE, "Stream N/A" if stream is None else f"Stream {stream}", note, number=stream)
+
+
+def _framework_lane(category: str | None, tid: int | None) -> Lane:
+    # Frames and operators overlap without nesting, so they cannot share a lane.
+    notes: dict[str | None, str] = {"python_function": "Python stack", "GC": "garbage collection"}
+    return _thread(lanes.PYTHON, tid, notes.get(category))
+
+
+def _marker_lane(stream: int | None, tid: int | None, domain: str | None) -> Lane:
+    if stream is None:
+        return _thread(lanes.MARKERS, tid, domain)
+    return _stream(stream, f"markers, {domain}" if domain else "markers")
+
+
+def _step_lane(model: int | None) -> Lane:
+    return Lane(lanes.STEPS, "Steps", None if model is None else f"model {model}", number=model)
+
+
+def _step_names(rows: Rows) -> pa.Array:
+    numbers = rows["step"] if "step" in rows else pa.nulls(len(rows["id"]))
+    return pc.binary_join_element_wise("Step ", numbers.cast(pa.string()), "").fill_null("Whole window")
+
+
+def _overlap_lane(name: str | None) -> Lane:
+    place = _OVERLAP_LANES.index(name) if name in _OVERLAP_LANES else len(_OVERLAP_LANES)
+    return Lane(lanes.OVERLAP, name or UNNAMED, section=str(place))
+
+
+def _pipe_lane(operator: str | None, core: str | None, pipe: str | None) -> Lane:
+    return Lane(" ".join(filter(None, (operator, core))) or "Simulator", pipe or UNNAMED)
+
+
+def _event_lane(layer: str | None, lane: str | None) -> Lane:
+    return Lane(layer or "Other", lane or UNNAMED)
+
+
+def _counter_lane(layer: str | None, name: str | None, instance: str | None, unit: str | None) -> Lane:
+    return Lane(layer or "Other", name or UNNAMED, instance, unit=unit, is_counter=True)
+
+
+def _memory(amount: str) -> Source:
+    def lane(kind: str | None, component: str | None) -> Lane:
+        return Lane(lanes.MEMORY, f"{component or UNNAMED} {amount}", section=kind or "", unit="bytes", is_counter=True)
+
+    return Source("memory_samples", ("kind", "component"), lane, value=f"{amount}_bytes")
+
+
+def _first_of(first: pa.Array, second: pa.Array | None) -> pa.Array:
+    return pc.coalesce(plain(first), plain(second)) if first.null_count and second is not None else first
