@@ -2,6 +2,7 @@
 
 from profetl.derive import checks
 from profetl.derive.call_tree import derive_parents
+from profetl.derive.communication import derive_communication
 from profetl.derive.launches import Launches
 from profetl.derive.overlap import derive_gaps, derive_overlap
 from profetl.derive.steps import derive_steps
@@ -24,4 +25,5 @@ def derive(cards: Cards, step_marker: str | None = None) -> None:
         if not card.rows("overlap"):
             derive_overlap(card)
         derive_steps(cards, card, launches, lost, marker=step_marker, overrule=overrule)
+        derive_communication(card)
     checks.keep_origin(cards, earliest)

@@ -126,7 +126,7 @@ def _add_matrix(card: Card, rows: pa.Table) -> int:
             "comm_group": rows["group"],
             # Older releases list each collective under its own name, with no samples and no sum.
             "op_kind": pc.coalesce(pc.struct_field(parts, "kind"), op_kinds(rows["name"])),
-            "is_p2p": pc.equal(rows["type"], "p2p"),
+            "is_p2p": pc.coalesce(pc.equal(rows["type"], "p2p"), name_parts(rows["name"])["is_p2p"]),
             "src_group_rank": _number(rows["src"], r"^(?P<n>\d{1,9})$"),
             "dst_group_rank": _number(rows["dst"], r"^(?P<n>\d{1,9})$"),
             "link": rows["link"],

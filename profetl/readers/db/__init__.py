@@ -27,7 +27,7 @@ UNUSABLE = Code(
 SUPERSEDED = Code(
     "db.superseded",
     "info",
-    "A card has several SQLite files of one kind. The framework's holds all that msprof's does; else the newest is read.",
+    "A card has several SQLite files of one kind. The framework's, which holds msprof's, is read; else the newest.",
     "To read another, give that file as the input.",
 )
 
@@ -81,12 +81,12 @@ def _read_linked(db: Database, cards: Cards, known_hashes: dict[str, list[str]])
         collectives = read_communication(db, cards, tasks, known_hashes)
         markers = read_markers(db, cards)
         device_markers = tasks.add_markers(markers)
-        targets = Connected.joined([tasks.add(), collectives])
+        work, wrappers = tasks.add()
         if cards.wants("api_calls", "flows"):
-            add_flows(cards, "HostToDevice", read_calls(db, cards), targets)
+            add_flows(cards, "HostToDevice", read_calls(db, cards), Connected.joined([work, wrappers, collectives]))
             add_flows(cards, "MsTx", markers.rows, device_markers)
         if cards.wants("framework_ops", "flows"):
-            read_framework(db, cards, Connected.joined([targets, device_markers]))
+            read_framework(db, cards, Connected.joined([work, collectives, device_markers]))
         dealt.result()
     metrics.add(cards)
 

@@ -69,9 +69,8 @@ def _lives(db: Database, events: Rows) -> Rows:
     order = np.lexsort((events["timestampNs"], events["addr"], events["deviceId"]))
     before, after = order[:-1], order[1:]
     ends = ~is_release[before] & is_release[after]
-    ends &= (events["addr"][before] == events["addr"][after]) & (
-        events["deviceId"][before] == events["deviceId"][after]
-    )
+    for name in ("addr", "deviceId"):
+        ends &= events[name][before] == events[name][after]
     every = np.arange(len(order))
     opening, closing = np.where(is_release, -1, every), np.where(is_release, every, -1)
     closing[before[ends]] = after[ends]

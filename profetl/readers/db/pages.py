@@ -5,6 +5,7 @@ faster, keeps every page that is whole, and can neither lock the file nor leave 
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -54,7 +55,7 @@ class Pages:
         data = np.zeros(len(numbers) * self.size + PADDING, np.uint8)
         edges = [0, *(np.flatnonzero(np.diff(numbers) != 1) + 1).tolist(), len(numbers)]
         with self.path.open("rb", buffering=0) as file:
-            for first, last in zip(edges, edges[1:], strict=False):
+            for first, last in pairwise(edges):
                 file.seek((numbers[first] - 1) * self.size)
                 file.readinto(data[first * self.size : last * self.size].data)
         return data

@@ -1,44 +1,45 @@
 """The sampled tables, as `counters`."""
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from profetl.columns.arrays import Ints, labels, nullable
 from profetl.intake.cards import Cards
 from profetl.readers.db.database import Database, Rows
-from profetl.readers.db.placing import append, known, where
-from profetl.vendor.db_series import SAMPLED, Sampled
+from profetl.readers.db.placing import append, where
+from profetl.vendor.db_series import SAMPLED, STRING_COLUMNS, Sampled
 
 
 def read_samples(db: Database, cards: Cards) -> None:
     for sampled in SAMPLED:
         keys = " ".join(filter(None, ("deviceId", "timestampNs", sampled.instance, sampled.variant)))
         for rows in db.batches(sampled.table, keys, " ".join(sampled.series)):
-            series = {name: rows[column] * sampled.scales.get(column, 1) for column, name in sampled.series.items()}
+            series = {name: rows[column] for column, name in sampled.series.items()}
             if sampled.table == "NPU_MEM":  # a trace has their sum too
                 series["memory"] = series["ddr"] + series["hbm"]
             _add(db, cards, sampled, rows, series)
 
 
 def _add(db: Database, cards: Cards, sampled: Sampled, rows: Rows, series: Rows) -> None:
-    variants, variant = [""], np.zeros(len(rows["deviceId"]), np.int64)
-    if sampled.variant:
-        strings, variant = np.unique(rows[sampled.variant], return_inverse=True)
-        variants = [text or "unknown" for text in db.text(strings).to_pylist()]
+    variant, variants = _distinct(db, rows, sampled.variant)
+    instance, instances = _distinct(db, rows, sampled.instance)
     shared = {"ts_ns": nullable(rows["timestampNs"]), "layer": sampled.layer}
-    if sampled.instance:
-        shared["instance"] = _instances(db, sampled, rows[sampled.instance])
+    shared["instance"] = labels(instance, [_instance(sampled, text) for text in instances])
     for pattern, values in series.items():
-        names = [pattern.format(text) for text in variants]
+        names = [pattern.format(sampled.variants.get(text, text)) for text in variants]
         columns = shared | {"name": labels(variant, names), "unit": labels(variant, [*map(sampled.unit, names)])}
+        columns["value"] = values * np.array([*map(sampled.scale, names)])[variant]
         has_value = np.isfinite(values)
-        append(cards, "counters", rows["deviceId"][has_value], where(columns | {"value": values}, has_value))
+        append(cards, "counters", rows["deviceId"][has_value], where(columns, has_value))
 
 
-def _instances(db: Database, sampled: Sampled, values: Ints) -> pa.Array:
-    def ours(texts: pa.Array) -> pa.Array:
-        names = [(text or "").removeprefix(sampled.instance_prefix) for text in texts.to_pylist()]
-        return pa.array([sampled.instance_names.get(name, name) for name in names], pa.string())
+def _distinct(db: Database, rows: Rows, column: str | None) -> tuple[Ints, list[str]]:
+    """Each row's place among the column's distinct values, and those as text: `-1` for none."""
+    values, place = np.unique(rows[column] if column else np.full(len(rows["deviceId"]), -1), return_inverse=True)
+    texts = db.text(values).to_pylist() if column in STRING_COLUMNS else map(str, values.tolist())
+    return place, [text or "-1" for text in texts]
 
-    return db.text(values, ours) if sampled.instance_is_string else pc.cast(known(values), pa.string())
+
+def _instance(sampled: Sampled, text: str) -> str | None:
+    if text == "-1":
+        return None
+    return sampled.instance_names.get(text, text.removeprefix(sampled.instance_prefix).zfill(sampled.instance_digits))

@@ -11,7 +11,7 @@ from profetl.intake.cards import Cards
 from profetl.readers.db.database import Database, Rows
 from profetl.readers.db.host import Connected, Markers
 from profetl.readers.db.index import Index
-from profetl.readers.db.placing import ORPHANS, append, known, span, where
+from profetl.readers.db.placing import ORPHANS, append, known, masked, span, where
 from profetl.vendor.db_tables import DEVICE_MARKER, KERNEL_TEXTS, NO_ID
 
 _COLUMNS = "startNs endNs deviceId connectionId globalTaskId taskType contextId streamId taskId modelId"
@@ -56,8 +56,8 @@ class Tasks:
             }
             hf32 = db.text(info["hf32Eligible"], pc.utf8_upper)
             columns |= {
-                "block_num": known(info["blockNum"]),
-                "mix_block_num": known(info["mixBlockNum"]),
+                "block_num": masked(info["blockNum"], info["blockNum"] <= 0),
+                "mix_block_num": masked(info["mixBlockNum"], (info["blockNum"] <= 0) | (info["mixBlockNum"] < 0)),
                 "hf32_eligible": pc.is_in(hf32.dictionary, pa.array(["YES", "1"])).take(hf32.indices),
                 "extra": _dimensions(db, info) if strings else None,
             }
@@ -66,8 +66,8 @@ class Tasks:
             row, task = self.described("COMMUNICATION_SCHEDULE_TASK_INFO", info["globalTaskId"])
             self.name[task] = info["name"][row]
 
-    def add(self) -> Connected:
-        """Call this last. Returns the tasks that flows end at: a collective stands for its own, and no wrapper has any."""
+    def add(self) -> tuple[Connected, Connected]:
+        """Call this last. Returns the tasks that flows end at, and the wrappers. A collective stands for its tasks."""
         db, is_wrapper = self._db, self._wrappers()
         copies = db.read("MEMCPY_INFO", "globalTaskId size memcpyOperation")
         row, task = self.described("MEMCPY_INFO", copies["globalTaskId"])
@@ -89,7 +89,8 @@ class Tasks:
                 columns["direction"] = db.enum("ENUM_MEMCPY_OPERATION", gather(copies["memcpyOperation"], copy[part]))
             append(self._cards, "tasks", self.device[part], columns)
         is_target = ~is_wrapper & (self.is_kernel | ~self.is_communication)
-        return Connected(self.id[is_target], self.connection[is_target])
+        targets, wrappers = (Connected(self.id[rows], self.connection[rows]) for rows in (is_target, is_wrapper))
+        return targets, wrappers
 
     def add_markers(self, markers: Markers) -> Connected:
         """A marker on a stream is stored as a task, and takes its words from the marker on the host."""
