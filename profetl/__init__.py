@@ -1,3 +1,21 @@
 """Convert Huawei Ascend profiler data into Parquet, SQLite and traces, with no CANN."""
 
+from importlib import import_module
+
 __version__ = "0.1.0"
+__all__ = ["Dataset", "ProfetlError", "UsageError", "convert", "export", "inspect", "open", "run"]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from profetl.api import Dataset, ProfetlError, UsageError, convert, export, inspect, open, run
+
+
+def __getattr__(name: str) -> object:
+    """The API loads on first use, so that `profetl --help` does not wait for NumPy and Arrow."""
+    if name in __all__:
+        return getattr(import_module("profetl.api"), name)
+    raise AttributeError(f"module 'profetl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -21,7 +21,12 @@ class Code:
     def __call__(
         self, message: str, *, file: str | None = None, count: int = 1, card: int | None = None
     ) -> "Diagnostic":
-        return Diagnostic(self.severity, self.name, message, file, int(count), card)
+        return Diagnostic(self.severity, self.name, valid_text(message), file and valid_text(file), int(count), card)
+
+
+def valid_text(text: str) -> str:
+    """A file name that is not UTF-8 reaches Python with surrogates, which no output format takes."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 class Diagnostic(msgspec.Struct, frozen=True):

@@ -22,3 +22,7 @@ class InputError(ProfetlError):
 
     def __str__(self) -> str:
         return f"{self.file}: {self.cause}. {self.remedy}"
+
+
+class StorageError(ProfetlError):
+    """A remote store refused or did not answer. No card is to blame, so the run stops."""

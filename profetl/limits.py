@@ -8,6 +8,7 @@ BATCH_ROWS = 1 << 17
 CHUNK_BYTES = 1 << 20
 SPOOL_BYTES = 96 << 20
 FILE_BYTES = 128 << 20
+POOL_BYTES = 32 << 20  # less work than this is done before worker processes could start
 
 # Refusals, set far above real data.
 MAX_NESTING = 200
@@ -15,6 +16,9 @@ MAX_EVENT_BYTES = 64 << 20
 MAX_FIELD_BYTES = 16 << 20
 MAX_SMALL_FILE_BYTES = 64 << 20
 MAX_FOLDER_DEPTH = 64
-MAX_EXPANSION = 1000
+MAX_EXPANSION = 300  # times an archive's own size
+FREE_EXPANSION_BYTES = 256 << 20  # any archive may expand to this
+MAX_ARCHIVE_NESTING = 3
 MAX_ARCHIVE_MEMBERS = 5_000_000
 MAX_YAML_NODES = 200_000
+MAX_PIPELINE_BYTES = 4 << 20

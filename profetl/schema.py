@@ -52,23 +52,24 @@ class Table:
 
     @cached_property
     def arrow(self) -> pa.Schema:
-        fields = [(column.name, _ARROW_TYPES[column.type]) for column in self.columns]
-        return pa.schema(fields, metadata={"pandas": self._pandas_metadata()})
+        fields = pa.schema([(column.name, _ARROW_TYPES[column.type]) for column in self.columns])
+        return fields.with_metadata(pandas_metadata(fields))
 
     @property
     def instants(self) -> tuple[str, ...]:
         """The columns that a card's offset moves."""
         return tuple(column.name for column in self.columns if column.type == "instant")
 
-    def _pandas_metadata(self) -> str:
-        """Without this, one null makes pandas read a column of nanoseconds as floats."""
-        nullable = {"int": ("int64", "Int64"), "instant": ("int64", "Int64"), "bool": ("bool", "boolean")}
-        columns = [
-            {"name": c.name, "field_name": c.name, "pandas_type": types[0], "numpy_type": types[1], "metadata": None}
-            for c in self.columns
-            if (types := nullable.get(c.type))
-        ]
-        return json.dumps({"index_columns": [], "column_indexes": [], "columns": columns})
+
+def pandas_metadata(fields: pa.Schema) -> dict[str, str]:
+    """Without this, one null makes pandas read a column of nanoseconds as floats."""
+    nullable = {pa.int64(): ("int64", "Int64"), pa.bool_(): ("bool", "boolean")}
+    columns = [
+        {"name": f.name, "field_name": f.name, "pandas_type": types[0], "numpy_type": types[1], "metadata": None}
+        for f in fields
+        if (types := nullable.get(f.type))
+    ]
+    return {"pandas": json.dumps({"index_columns": [], "column_indexes": [], "columns": columns})}
 
 
 @cache

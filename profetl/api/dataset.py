@@ -1,7 +1,6 @@
 """A converted dataset, as `profetl.open` returns it."""
 
 import difflib
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,7 +10,6 @@ import pyarrow as pa
 from profetl import schema
 from profetl.dataset import views
 from profetl.dataset.reader import Store
-from profetl.dataset.sql import RELATIONS, Session, unknown_relation
 from profetl.errors import UsageError
 
 _OPERATORS = ("=", "==", "!=", "<", "<=", ">", ">=", "in", "not in")
@@ -25,6 +23,11 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"<profetl.Dataset at {self._store.location}>"
+
+    @property
+    def is_complete(self) -> bool:
+        """False if a card is partial or failed; the `cards` and `diagnostics` tables say which, and why."""
+        return all(card.status == "ok" for card in self._store.manifest.cards)
 
     @property
     def tables(self) -> tuple[str, ...]:
@@ -44,6 +47,8 @@ class Dataset:
         A row must pass every filter, such as `("rank", "in", [0, 1])` or `("dur_ns", ">", 1000)`. The operators are
         `=`, `==`, `!=`, `<`, `<=`, `>`, `>=`, `in` and `not in`. Compare with None to find nulls.
         """
+        from profetl.dataset.sql import RELATIONS, Session, unknown_relation  # converting needs no DuckDB
+
         if name not in RELATIONS:
             raise UsageError(unknown_relation(name))
         with Session(self._store) as session:
@@ -59,8 +64,15 @@ class Dataset:
 
     def sql(self, query: str, parameters: Sequence[Any] = ()) -> pa.Table:
         """The result of one DuckDB query over the tables and views. Each `?` in it takes the next parameter."""
+        from profetl.dataset.sql import Session
+
         with Session(self._store) as session, session.ask(query, parameters) as result:
             return _exact(result.read_all())
+
+
+def store_of(dataset: Dataset) -> Store:
+    """For the command line; the store is no part of the public API."""
+    return dataset._store
 
 
 def _column(column: str, table: str, known: Sequence[str]) -> str:
@@ -92,11 +104,4 @@ def _exact(rows: pa.Table) -> pa.Table:
         if field.type == pa.decimal128(38, 0):
             with suppress(pa.ArrowInvalid):
                 rows = rows.set_column(at, field.name, rows.column(at).cast(pa.int64()))
-    nullable = {pa.int64(): ("int64", "Int64"), pa.bool_(): ("bool", "boolean")}
-    columns = [
-        {"name": f.name, "field_name": f.name, "pandas_type": types[0], "numpy_type": types[1], "metadata": None}
-        for f in rows.schema
-        if (types := nullable.get(f.type))
-    ]
-    pandas = json.dumps({"index_columns": [], "column_indexes": [], "columns": columns})
-    return rows.replace_schema_metadata({"pandas": pandas})
+    return rows.replace_schema_metadata(schema.pandas_metadata(rows.schema))

@@ -1,19 +1,62 @@
-"""The command line: thin calls into the API."""
+"""The command line: thin calls into the API. Its modules import only click until a command runs."""
+
+import os
+import signal
+import sys
+from typing import Any
 
 import click
 
+from profetl import __version__
+from profetl.cli import convert, export, inspect, schema, trigger, watch
+from profetl.cli.terminal import fail
+from profetl.errors import ProfetlError
 
-@click.command()
-@click.argument("command")
-@click.argument("inputs", nargs=-1)
-@click.option("-o", "output")
-@click.option("--to", default="parquet")
-@click.option("--from", "form", default="auto")
-def main(command: str, inputs: tuple[str, ...], output: str, to: str, form: str) -> None:
-    from profetl.discover import Source
-    from profetl.pipeline.convert import convert
-    from profetl.pipeline.job import Job
-    from profetl.storage.location import Location
 
-    store = convert(Job(tuple(Source(Location.of(i)) for i in inputs), Location.of(output), tuple(to.split(",")), form))
-    click.echo({table: rows for table in store.manifest.tables if (rows := store.rows(table))})
+class _Commands(click.Group):
+    """Turns every failure into a message and an exit status. PROFETL_DEBUG=1 shows the traceback instead."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is as clean as Ctrl-C
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except ProfetlError as error:
+            fail(str(error), error.exit_status)
+        except KeyboardInterrupt:
+            fail("interrupted. What was published is whole, and the same command finishes the work.", 130)
+        except BrokenPipeError:  # as in `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(0)
+        except Exception as error:
+            if os.environ.get("PROFETL_DEBUG"):
+                raise
+            from profetl.storage.failures import explanation
+
+            fail(explanation(error), 1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="profetl")
+def main() -> None:
+    """Convert Huawei Ascend profiler data into Parquet, SQLite and traces, with no CANN.
+
+    Exit status: 0 done; 1 nothing usable, or a difference past its limit; 2 wrong usage; 3 written, but a card is
+    partial or failed.
+    """
+
+
+for _command in (
+    convert.convert,
+    convert.run,
+    inspect.inspect,
+    export.export,
+    trigger.trigger,
+    watch.watch,
+    schema.schema,
+):
+    main.add_command(_command)

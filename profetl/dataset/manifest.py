@@ -46,6 +46,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     cards: list[CardEntry]
     tables: dict[str, list[DataFile]]
     summaries: str | None = None  # what a later run needs in order to skip unchanged inputs
+    fingerprint: str | None = None  # of the job and its inputs; set last, when every output is in place
     outputs: list[str] = []
     output_diagnostics: list[Diagnostic] = []
 

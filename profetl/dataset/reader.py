@@ -56,6 +56,10 @@ class Store:
             return len(self.read(table, ["card"], card)) if self.manifest.rows(table) else 0
         return self._segments[table][card][1].rows if card in self._segments[table] else 0
 
+    def card_rows(self, card: int) -> int:
+        """One card's rows, in the tables that are packed card by card."""
+        return sum(segments[card][1].rows for segments in self._segments.values() if card in segments)
+
     def batches(
         self, table: str, columns: Sequence[str] | None = None, card: int | None = None, *, coded: bool = False
     ) -> Iterator[pa.RecordBatch]:

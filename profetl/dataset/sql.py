@@ -162,8 +162,7 @@ class _ListedFiles(fsspec.AbstractFileSystem):  # type: ignore[misc]
             raise PermissionError(path)
         location = self._location / self.info(path)["name"]
         # DuckDB asks for the ranges that it needs, so reading ahead would only waste transfers.
-        stream: IO[bytes] = location.fs.open(location.path, "rb", cache_type="none")
-        return stream
+        return location.open(cache_type="none")
 
 
 def _reader(result: duckdb.DuckDBPyRelation) -> pa.RecordBatchReader:

@@ -10,7 +10,7 @@ from profetl.discover.kinds import FORM_OF, SIDE_KINDS, UNKNOWN
 # Folders that the vendor makes inside a process's root.
 _INNER = re.compile(
     r"(^|/)(ASCEND_PROFILER_OUTPUT|mindstudio_profiler_output|FRAMEWORK|analyze"
-    r"|(host|device_\d+)(/(data|timeline|summary))?|simulator(/core\d+\.\w+)?)$"
+    r"|(host|device_\d+)(/(data|timeline|summary))?|core\d+\.\w+)$"
 )
 _FRAMEWORK_ROOT = re.compile(r"_ascend_(pt|ms)$")
 _FRAMEWORK_PART = re.compile(r"(^|/)(ASCEND_PROFILER_OUTPUT/|FRAMEWORK/|profiler_info[^/]*$)")

@@ -137,6 +137,16 @@ class Cards:
             lowest.absorb(self.host)
             self.host = lowest
 
+    def rows(self, table: str) -> int:
+        return sum(card.rows(table) for card in {self.host, *self._devices.values()})
+
+    def name_of(self, card: Card, process: str) -> str:
+        return f"{process}#{card.device}" if len(self._devices) > 1 else process
+
+    def issued(self, table: str) -> int:
+        """How many ids of a table have been taken."""
+        return self._issued[table]
+
     def new_ids(self, table: str, count: int) -> Ints:
         """The next ids of a timed table, unique in this process. Take them early to link rows before adding them."""
         first = ((schema.table(table).id_space or 0) << schema.ID_BITS) + self._issued[table]

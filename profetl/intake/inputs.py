@@ -7,8 +7,10 @@ from typing import Any
 
 from profetl import limits
 from profetl.errors import InputError
+from profetl.intake.encoding import decode
 from profetl.intake.process import InputFile, Process
-from profetl.storage.location import transfers
+from profetl.storage.archives import gunzip
+from profetl.storage.location import at_once
 
 
 class Inputs:
@@ -17,6 +19,7 @@ class Inputs:
     def __init__(self, process: Process, scratch: Path) -> None:
         self.process = process
         self.scratch = scratch
+        self.findings = list(process.findings)  # damage met while unpacking
         self._paths: dict[str, Path] = {}
 
     def of_kind(self, *kinds: str) -> list[InputFile]:
@@ -26,8 +29,7 @@ class Inputs:
     def prefetch(self, files: Iterable[InputFile]) -> None:
         """Download files that are about to be read, all at once."""
         if not self.process.root.local:
-            with transfers() as pool:
-                list(pool.map(self.path, files))
+            at_once(self.path, set(files))
 
     def path(self, file: InputFile) -> Path:
         if file.path not in self._paths:
@@ -35,14 +37,17 @@ class Inputs:
             if not (path := location.local):
                 path = self.scratch / "inputs" / file.path
                 location.download(path)
+            if file.path.endswith(".gz"):
+                packed, path = path, self.scratch / "unpacked" / file.path.removesuffix(".gz")
+                self.findings += gunzip(packed, file.path, path)
             self._paths[file.path] = path
         return self._paths[file.path]
 
     def text(self, file: InputFile) -> str:
         """The text of a small file, such as a dictionary or a clock log."""
-        if file.size > limits.MAX_SMALL_FILE_BYTES:
-            raise InputError(file.path, f"{file.size:,} bytes is far too large for this kind of file", "Remove it.")
-        return self.path(file).read_bytes().decode("utf-8-sig", errors="replace")
+        if (size := self.path(file).stat().st_size) > limits.MAX_SMALL_FILE_BYTES:
+            raise InputError(file.path, f"{size:,} bytes is far too large for this kind of file", "Remove it.")
+        return decode(self.path(file).read_bytes())
 
     def json(self, file: InputFile) -> dict[str, Any]:
         """The object in a small JSON file."""

@@ -4,6 +4,7 @@ import posixpath
 from dataclasses import dataclass, field
 from typing import Literal
 
+from profetl.diagnostics import Diagnostic
 from profetl.storage.location import Location
 
 Form = Literal["db", "text", "raw", "operator", "horizon"]
@@ -17,7 +18,7 @@ class InputFile:
     path: str  # relative to the process's root
     kind: str
     form: Form | None
-    size: int
+    size: int  # as stored, so compressed for a `.gz`
     stamp: str = ""  # changes when the file does
 
     @property
@@ -37,6 +38,8 @@ class Process:
     source: str  # where the user knows it to be; differs from `root` inside an archive
     files: tuple[InputFile, ...]
     given: dict[str, int | str] = field(default_factory=dict)  # `rank`, `label` and `capture` from the pipeline file
+    findings: tuple[Diagnostic, ...] = ()  # about the archive that it came in
+    is_unpacked: bool = False  # `root` is in this machine's scratch folder
 
     @property
     def forms(self) -> tuple[Form, ...]:

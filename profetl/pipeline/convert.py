@@ -1,46 +1,137 @@
 """One run of a job, from its inputs to its outputs."""
 
-import tempfile
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing
-from pathlib import Path
+from dataclasses import replace
 
 import msgspec
 import pyarrow as pa
 
-from profetl import schema, writers
+from profetl import progress, schema, writers
 from profetl.align import align
-from profetl.dataset import manifest, summary
+from profetl.dataset import summary
 from profetl.dataset.packing import WORK
 from profetl.dataset.reader import Store
-from profetl.diagnostics import Diagnostics
-from profetl.discover import discover
+from profetl.dataset.summary import Summary
+from profetl.diagnostics import Diagnostic, Diagnostics
+from profetl.discover import discover, nothing_found
 from profetl.errors import ProfetlError
+from profetl.intake.process import Process
 from profetl.pipeline.job import Job
-from profetl.pipeline.outputs import write_outputs
-from profetl.pipeline.publishing import publish, remove_unlisted
-from profetl.pipeline.reading import ReadTask
+from profetl.pipeline.outputs import put_in_place, stage_outputs
+from profetl.pipeline.publishing import publish
+from profetl.pipeline.reading import CARD_FAILED, ReadTask
+from profetl.pipeline.workspace import Workspace, claim
+from profetl.runners import Died, Runner
 from profetl.runners.local import LocalRunner
+from profetl.storage.location import send_folder
 
 
-def convert(job: Job) -> Store:
-    with tempfile.TemporaryDirectory(dir=job.scratch) as scratch, closing(LocalRunner(job.workers)) as runner:
-        findings = Diagnostics()
-        processes = discover(job.inputs, findings, Path(scratch))
+def convert(job: Job, processes: Sequence[Process] | None = None, findings: Diagnostics | None = None) -> Store:
+    """`processes` stands in for discovery, where the caller has already chosen them."""
+    findings = findings or Diagnostics()
+    with claim(job.output, job.scratch) as workspace, closing(_runner(job)) as runner:
+        if not job.beam:  # Beam's workers are elsewhere, and use their own disks
+            job = replace(job, scratch=str(workspace.scratch))
+        if processes is None:
+            processes = discover(job.inputs, findings, workspace.scratch, job.output)
         if not processes:
-            raise ProfetlError("no profiler data was found.")
-        summaries = [ReadTask(p, job.output, job.form, job.step_marker, scratch)() for p in processes]
-        tables = align(
-            {t: summary.gather(summaries, t) for t in summary.SUMMARISED}, job.align, job.offsets_ns, findings
-        )
-        rows = [msgspec.structs.asdict(f) for f in (*findings, *(f for s in summaries for f in s.diagnostics))]
-        tables["diagnostics"] = pa.Table.from_pylist(rows, schema.table("diagnostics").arrow)
-        listing = publish(job, summaries, tables, manifest.load(job.output), runner)
-        listing.save(job.output)
-        remove_unlisted(job.output, listing)
-        store = Store(job.output, listing)
-        listing.outputs, listing.output_diagnostics = write_outputs(
-            store, job.to, writers.Options(), job.output, runner, scratch
-        )
-        listing.save(job.output)
-        (job.output / WORK).remove()
-        return store
+            raise nothing_found(job.inputs)
+        tasks = [ReadTask(process, job.output, job.form, job.step_marker, job.scratch) for process in processes]
+        facts = (job.settings(), job.strict, [task.fingerprint for task in tasks], list(findings))
+        fingerprint = hashlib.sha256(repr(facts).encode(errors="replace")).hexdigest()[:24]
+        summaries = _read(tasks, job, workspace, runner)
+        if workspace.is_up_to_date(fingerprint) and all(summary.is_published for summary in summaries):
+            store = Store(job.output, workspace.previous)
+        else:
+            store = _publish(job, summaries, findings, workspace, runner)
+            _write_outputs(job, store, fingerprint, workspace, runner)
+        workspace.finish()
+    _tell(store)
+    return store
+
+
+def _tell(store: Store) -> None:
+    rows = store.read("diagnostics", Diagnostic.__struct_fields__).to_pylist()
+    findings = [*(Diagnostic(**row) for row in rows), *store.manifest.output_diagnostics]
+    progress.tell(findings, {card.card: card.name for card in store.manifest.cards})
+    statuses = Counter(card.status for card in store.manifest.cards)
+    progress.say("finished", f"wrote {store.location}", output=str(store.location), cards=dict(statuses))
+
+
+def _runner(job: Job) -> Runner:
+    if not job.beam:
+        return LocalRunner(job.workers)
+    from profetl.runners.beam import BeamRunner
+
+    return BeamRunner(job.beam.runner, job.beam.options, job.output / WORK / "results")
+
+
+def _read(tasks: Sequence[ReadTask], job: Job, workspace: Workspace, runner: Runner) -> list[Summary]:
+    done = workspace.finished_reads(task.fingerprint for task in tasks)
+    pending = sorted((task for task in tasks if task.fingerprint not in done), key=lambda task: -task.input_bytes)
+    unchanged = len(tasks) - len(pending)
+    progress.say(
+        "plan", f"processes: {len(pending)} to read, {unchanged} unchanged", read=len(pending), unchanged=unchanged
+    )
+    if job.beam:
+        pending = [_within_reach(task) for task in pending]
+    results = runner.run(pending, sum(task.input_bytes for task in pending))
+    for position, result in progress.counted("reading", results, len(pending)):
+        task = pending[position]
+        if isinstance(result, Died):
+            result = task.failed(CARD_FAILED(f"{result.cause}. Run again with more memory or fewer --workers."))
+        done[task.fingerprint] = result
+    return [done[task.fingerprint] for task in tasks]
+
+
+def _within_reach(task: ReadTask) -> ReadTask:
+    """Remote workers cannot see an archive that was unpacked here, so its files go under the output."""
+    process = task.process
+    if not (process.is_unpacked and (folder := process.root.local)):
+        return task
+    root = task.output / WORK / "inputs" / task.fingerprint
+    send_folder(folder, root, [file.path for file in process.files])
+    return replace(task, process=replace(process, root=root))
+
+
+def _publish(
+    job: Job, summaries: Sequence[Summary], findings: Diagnostics, workspace: Workspace, runner: Runner
+) -> Store:
+    tables = {table: summary.gather(summaries, table) for table in summary.SUMMARISED}
+    _check_usable(job, tables["cards"], summaries)
+    tables = align(tables, job.align, job.offsets_ns, findings)
+    rows = [msgspec.structs.asdict(f) for f in (*findings, *(f for s in summaries for f in s.diagnostics))]
+    tables["diagnostics"] = _with_ranks(pa.Table.from_pylist(rows, schema.table("diagnostics").arrow), tables["cards"])
+    listing = publish(job, summaries, tables, workspace.previous, runner)
+    workspace.commit(listing, summaries)
+    return Store(job.output, listing)
+
+
+def _check_usable(job: Job, cards: pa.Table, summaries: Sequence[Summary]) -> None:
+    is_lost = set(cards["status"].to_pylist()) == {"failed"}
+    names = dict(zip(cards["card"].to_pylist(), cards["name"].to_pylist(), strict=True))
+    errors = [f"{names[f.card]}: {f}" for s in summaries for f in s.diagnostics if f.severity == "error"]
+    if errors and (is_lost or job.strict):
+        more = f" (and {len(errors) - 1} more errors)" if len(errors) > 1 else ""
+        outcome = "No card could be read" if is_lost else "--strict is set"
+        raise ProfetlError(f"{errors[0]}{more}\n{outcome}, so nothing was published.")
+
+
+def _with_ranks(rows: pa.Table, cards: pa.Table) -> pa.Table:
+    ranks = dict(zip(cards["card"].to_pylist(), cards["rank"].to_pylist(), strict=True))
+    return rows.set_column(1, "rank", pa.array(map(ranks.get, rows["card"].to_pylist()), pa.int64()))
+
+
+def _write_outputs(job: Job, store: Store, fingerprint: str, workspace: Workspace, runner: Runner) -> None:
+    staging, listing = job.output / WORK / "outputs", store.manifest
+    to = [name for name in job.to if name != "parquet"]
+    findings = stage_outputs(store, to, writers.Options(), staging, runner, job.scratch)
+    names = staging.children()
+    workspace.mark_stale(names)
+    for name in names:
+        put_in_place(staging / name, job.output / name)
+    listing.outputs, listing.output_diagnostics, listing.fingerprint = names, findings, fingerprint
+    workspace.save(listing)

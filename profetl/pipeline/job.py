@@ -6,14 +6,27 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from profetl import writers
+from profetl.diagnostics import valid_text
 from profetl.discover import Source
 from profetl.errors import UsageError
 from profetl.storage.location import Location
 
-OUTPUTS = ("parquet", *writers.MODULES)
+OUTPUTS = tuple(writers.MODULES)
 DEFAULT_OUTPUTS = ("parquet", "sqlite", "perfetto")
 FROM = ("auto", "raw", "db", "text")
 ALIGN = ("auto", "start", "none")
+
+
+@dataclass(frozen=True)
+class Beam:
+    runner: str = "FnApiRunner"
+    options: dict[str, Any] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Watch:
+    poll_s: float = 10
+    wait_s: float = 300
 
 
 @dataclass(frozen=True)
@@ -28,7 +41,8 @@ class Job:
     workers: int | None = None
     scratch: str | None = None
     strict: bool = False
-    beam: dict[str, Any] | None = None
+    beam: Beam | None = None
+    watch: Watch = field(default_factory=Watch)
 
     def __post_init__(self) -> None:
         check_choices("--to", self.to, OUTPUTS)
@@ -36,6 +50,11 @@ class Job:
         check_choices("--align", [self.align], ALIGN)
         if not self.inputs:
             raise UsageError("there are no inputs. Name at least one file or folder.")
+        for source in self.inputs:
+            if self.output.relative(source.location) is not None:
+                raise UsageError(f"{source.location}: this input lies in the output folder. Choose another output.")
+        if self.scratch and "://" in self.scratch:
+            raise UsageError("--scratch: expected a local folder, not a URL.")
         if self.workers is not None and self.workers < 1:
             raise UsageError(f"--workers {self.workers}: expected 1 or more.")
         for card, offset in self.offsets_ns.items():
@@ -49,13 +68,18 @@ class Job:
     def settings(self) -> dict[str, Any]:
         """For the manifest, so with no secrets."""
         return {
-            "inputs": [str(source.location) for source in self.inputs],
+            "inputs": [valid_text(str(source.location)) for source in self.inputs],
             "to": list(self.to),
             "from": self.form,
             "align": self.align,
             "offsets_ns": self.offsets_ns,
             "step_marker": self.step_marker,
         }
+
+
+def names(listed: str | Iterable[str]) -> tuple[str, ...]:
+    """From a list, or from text with commas."""
+    return tuple(name.strip() for name in (listed.split(",") if isinstance(listed, str) else listed) if name.strip())
 
 
 def check_choices(flag: str, values: Iterable[str], choices: tuple[str, ...]) -> None:

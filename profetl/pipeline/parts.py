@@ -16,6 +16,7 @@ from profetl.dataset import summary
 from profetl.dataset.manifest import DataFile
 from profetl.dataset.parquet import write_file
 from profetl.dataset.summary import Summary
+from profetl.diagnostics import valid_text
 from profetl.intake.cards import Card, Cards, card_id
 from profetl.intake.process import Process
 
@@ -32,7 +33,7 @@ def write_parts(process: Process, cards: Cards, fingerprint: str, folder: Path, 
 
     def write(card: Card, table: str) -> tuple[str, DataFile]:
         number = rows[card]["card"]
-        name = f"{table}-{number}.parquet"
+        name = f"{table}-{number}.part"
         return table, write_file(folder / name, f"{listed_under}/{name}", table, [(number, stamped(card, table))])
 
     filled = [(card, table) for card in rows for table in schema.TABLES if card.rows(table)]
@@ -49,8 +50,7 @@ def write_parts(process: Process, cards: Cards, fingerprint: str, folder: Path, 
 
 
 def _card_rows(process: Process, cards: Cards) -> dict[Card, dict[str, Any]]:
-    several = len(cards.devices) > 1
-    names = {card: f"{process.name}#{card.device}" if several else process.name for card in cards.devices}
+    names = {card: cards.name_of(card, process.name) for card in cards.devices}
     damaged = any(finding.severity == "error" for finding in cards.diagnostics)
     as_json = [column.name for column in schema.table("cards").columns if column.type == "json"]
     rows = {}
@@ -59,7 +59,12 @@ def _card_rows(process: Process, cards: Cards) -> dict[Card, dict[str, Any]]:
         row = {"device": card.device, "clock": None if start is None else "unix"}
         row |= {"status": "partial" if damaged else "ok", "start_ns": start, "end_ns": end}
         row |= cards.facts | card.facts
-        row |= {"card": card_id(name), "name": name, "host_card": card_id(names[cards.host]), "source": process.source}
+        row |= {
+            "card": card_id(name),
+            "name": name,
+            "host_card": card_id(names[cards.host]),
+            "source": valid_text(process.source),
+        }
         if unknown := row.keys() - set(schema.table("cards").arrow.names):
             raise KeyError(f"`cards` has no column {unknown.pop()}")
         row |= {key: msgspec.json.encode(row[key]).decode() for key in as_json if isinstance(row.get(key), dict)}

@@ -1,11 +1,9 @@
 """Turn parts and unchanged published files into a new dataset, which one write of the manifest brings into force."""
 
-import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -17,9 +15,7 @@ from profetl.dataset.summary import Summary
 from profetl.errors import ProfetlError
 from profetl.pipeline.job import Job
 from profetl.runners import Died, Runner
-from profetl.storage.location import Location, transfers
-
-SUMMARIES = ".summaries"
+from profetl.storage.location import at_once
 
 
 def publish(
@@ -45,27 +41,15 @@ def publish(
     to_rewrite = sum(piece.segment.bytes for *_, run in runs if not packing.is_ready(run) for piece in run)
     for position, file in sorted(runner.run(tasks, to_rewrite), key=lambda result: result[0]):
         if isinstance(file, Died):
-            raise ProfetlError(f"a worker ended while publishing: {file.cause}. Run again, with fewer --workers.")
+            raise ProfetlError(f"a table could not be published: {file.cause}. Run again with fewer --workers.")
         files[runs[position][0]].append(file)
 
     def publish_small(table: str) -> None:
         rows = across_cards.get(table, schema.table(table).arrow.empty_table())
         files[table].append(packing.publish_rows(job.output, table, _aligned(rows, table, cards), job.scratch))
 
-    with transfers() as pool:
-        list(pool.map(publish_small, [table for table in files if not files[table]]))
-    kept = f"{SUMMARIES}/{uuid.uuid4().hex[:12]}.msgpack.zst"
-    with pa.CompressedOutputStream(sink := pa.BufferOutputStream(), "zstd") as stream:
-        stream.write(msgspec.msgpack.encode([msgspec.structs.replace(s, parts=[]) for s in summaries if s.is_final]))
-    (job.output / kept).write(sink.getvalue().to_pybytes())
-    return Manifest(profetl_version=__version__, settings=job.settings(), cards=cards, tables=files, summaries=kept)
-
-
-def remove_unlisted(output: Location, manifest: Manifest) -> None:
-    listed = {file.path for files in manifest.tables.values() for file in files} | {manifest.summaries}
-    present = [f"{folder}/{path}" for folder in ("parquet", SUMMARIES) for path in (output / folder).files()]
-    with transfers() as pool:
-        list(pool.map(lambda path: (output / path).remove(), [path for path in present if path not in listed]))
+    at_once(publish_small, [table for table in files if not files[table]])
+    return Manifest(profetl_version=__version__, settings=job.settings(), cards=cards, tables=files)
 
 
 def _pieces(

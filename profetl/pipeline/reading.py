@@ -4,6 +4,7 @@ import hashlib
 import os
 import tempfile
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -13,13 +14,14 @@ from profetl.dataset.packing import WORK, drafts
 from profetl.dataset.summary import Summary
 from profetl.derive import derive
 from profetl.diagnostics import Code, Diagnostic
-from profetl.errors import InputError
+from profetl.errors import InputError, ProfetlError
 from profetl.intake.cards import Cards
 from profetl.intake.inputs import Inputs
 from profetl.intake.process import FORMS, Process
 from profetl.pipeline.parts import write_parts
 from profetl.readers.forms import read_process
 from profetl.readers.identity import identify
+from profetl.storage.failures import is_disk_full
 from profetl.storage.location import Location, send_folder
 
 CARD_FAILED = Code(
@@ -28,6 +30,7 @@ CARD_FAILED = Code(
     "Nothing could be read of a card. The message gives the cause.",
     "Follow the message. The other cards are published, and the next run tries this one again.",
 )
+PARTS = f"{WORK}/parts"
 SUMMARY = "summary.msgpack"
 
 
@@ -40,11 +43,16 @@ class ReadTask:
     scratch: str | None = None
 
     @property
+    def input_bytes(self) -> int:
+        """With a floor, as even a tiny card takes a while."""
+        return max(sum(file.size for file in self.process.files), 1 << 20)
+
+    @cached_property
     def fingerprint(self) -> str:
         """Changes whenever reading again could give other rows."""
         process = self.process
         facts = (__version__, schema.VERSION, self.form, self.step_marker)
-        facts_of_input = (process.name, process.source, sorted(process.given.items()), process.files)
+        facts_of_input = (process.name, process.source, sorted(process.given.items()), process.files, process.findings)
         return hashlib.sha256(repr((facts, facts_of_input)).encode(errors="replace")).hexdigest()[:24]
 
     def __call__(self) -> Summary:
@@ -54,13 +62,18 @@ class ReadTask:
                 cards = read_process(inputs, Path(scratch), next((f for f in FORMS if f == self.form), None))
                 identify(inputs, cards)
                 derive(cards, self.step_marker)
+                return self._save(cards)
             except InputError as error:
                 return self.failed(CARD_FAILED(f"{error.cause}. {error.remedy}", file=error.file))
             except Exception as error:
+                if isinstance(error, ProfetlError) or is_disk_full(error):
+                    raise  # every other card would meet it too
+                if isinstance(error, OSError) and error.filename:
+                    return self.failed(CARD_FAILED(f"{error.strerror}. Check the file.", file=str(error.filename)))
                 if os.environ.get("PROFETL_DEBUG"):
                     raise
-                return self.failed(CARD_FAILED(f"{type(error).__name__}: {error}"))
-            return self._save(cards)
+                cause = f"profetl could not make sense of it ({type(error).__name__}: {error})"
+                return self.failed(CARD_FAILED(f"{cause}. Try another form with --from, and please report this."))
 
     def failed(self, finding: Diagnostic) -> Summary:
         """The summary of a process that could not be read: one failed card, and why."""
@@ -71,7 +84,7 @@ class ReadTask:
         return msgspec.structs.replace(write_parts(self.process, cards, self.fingerprint, Path(), ""), is_final=False)
 
     def _save(self, cards: Cards) -> Summary:
-        place = f"{WORK}/parts/{self.fingerprint}"
+        place = f"{PARTS}/{self.fingerprint}"
         with drafts(self.output, self.scratch) as folder:
             summary = write_parts(self.process, cards, self.fingerprint, Path(folder), place)
             send_folder(Path(folder), self.output / place)

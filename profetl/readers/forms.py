@@ -1,22 +1,126 @@
-"""Choose the form that a process is read from."""
+"""Choose the base form of a process, which gives the linked rows and their times. The others add what it lacks."""
 
 import importlib
+from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 
+from profetl import schema
+from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError
 from profetl.intake.cards import Cards
 from profetl.intake.inputs import Inputs
-from profetl.intake.process import Form
+from profetl.intake.process import Form, Process
+from profetl.readers import merge
+
+PASSED_OVER = Code(
+    "form.passed_over",
+    "warning",
+    "One form of a card is damaged, or lacks its main rows, so another form gives them.",
+    "Nothing, unless you need what only that form holds: then export or copy it again.",
+)
+FULLER = Code(
+    "form.fuller",
+    "info",
+    "Another form of a card holds device tasks that the base form lacks.",
+    "To have them, convert with the `--from` that the message names.",
+)
+UNUSABLE = Code(
+    "form.unusable",
+    "error",
+    "One form of a card cannot be read, and no other holds device tasks in its place.",
+    "Follow the message, or copy the file again.",
+)
+
+_MAIN_TABLES = ("tasks", "api_calls", "framework_ops")
+
+
+@dataclass
+class _Reading:
+    form: Form
+    cards: Cards
+    refusal: InputError | None = None
+
+    @property
+    def damage(self) -> list[Diagnostic]:
+        return [finding for finding in self.cards.diagnostics if finding.severity == "error"]
+
+    @property
+    def is_complete(self) -> bool:
+        return not self.refusal and not self.damage and all(map(self.cards.rows, ("tasks", "api_calls")))
 
 
 def read_process(inputs: Inputs, scratch: Path, only: Form | None = None) -> Cards:
     forms = [form for form in inputs.process.forms if only in (None, form)]
-    if len(forms) > 1 and forms[0] == "db" and not inputs.of_kind("profile_db"):
-        forms.pop(0)
     if not forms:
-        raise InputError(inputs.process.source, "it holds no data in this form", "Leave out --from.")
-    cards = Cards(scratch)
-    importlib.import_module(f"profetl.readers.{forms[0]}").read(inputs, cards)
-    cards.facts["form"] = forms[0]
+        raise _nothing_to_read(inputs.process, only)
+    has_framework_files = "raw" in forms and bool(inputs.of_kind("framework"))
+    readings: list[_Reading] = []
+    for form in forms:
+        complete = next((reading.cards for reading in readings if reading.is_complete), None)
+        readings.append(_read(form, inputs, scratch, merge.wanted_beside(complete) if complete else schema.TABLES))
+    usable = [reading for reading in readings if not reading.refusal]
+    if not usable:
+        raise next(reading.refusal for reading in readings if reading.refusal)
+
+    def merit(reading: _Reading) -> tuple[int, bool, int]:
+        main = {table for table in _MAIN_TABLES if reading.cards.rows(table)}
+        main |= {"framework_ops"} if has_framework_files else set()
+        return len(main), not reading.damage, sum(map(reading.cards.rows, main)) if reading.damage else 0
+
+    base = max(usable, key=merit)
+    cards = base.cards
+    if has_framework_files and not cards.rows("framework_ops"):
+        importlib.import_module("profetl.readers.framework").read(inputs, cards)
     cards.settle()
+    for other in readings:
+        if other is not base:
+            _add(other, base, is_preferred=readings.index(other) < readings.index(base))
+    cards.diagnostics.extend(inputs.findings)
+    cards.facts["form"] = base.form
     return cards
+
+
+def _read(form: Form, inputs: Inputs, scratch: Path, wanted: Collection[str]) -> _Reading:
+    cards = Cards(scratch, wanted)
+    try:
+        importlib.import_module(f"profetl.readers.{form}").read(inputs, cards)
+    except InputError as refusal:
+        return _Reading(form, Cards(scratch), refusal)
+    return _Reading(form, cards)
+
+
+def _add(other: _Reading, base: _Reading, *, is_preferred: bool) -> None:
+    cards = base.cards
+    instead = f"The {base.form} form was read instead."
+    if refusal := other.refusal:
+        if cards.rows("tasks"):
+            cards.report(PASSED_OVER(f"{refusal.cause}. {instead}", file=refusal.file))
+        else:
+            cards.report(UNUSABLE(f"{refusal.cause}. {refusal.remedy}", file=refusal.file))
+        return
+    other.cards.settle()
+    if not cards.rows("tasks"):  # nothing stands in for what the damage cost
+        cards.diagnostics.extend(other.damage)
+    else:
+        for finding in other.damage:
+            cards.report(PASSED_OVER(f"{finding.message.rstrip('.')}. {instead}", file=finding.file))
+    if is_preferred and not other.damage and any(map(other.cards.rows, _MAIN_TABLES)):
+        lacking = [table for table in _MAIN_TABLES if cards.rows(table) and not other.cards.rows(table)]
+        cards.report(PASSED_OVER(f"the {other.form} form has no {' or '.join(lacking)}. {instead}"))
+    if cards.rows("tasks") and (more := other.cards.rows("tasks") - cards.rows("tasks")) > 0:
+        message = f"the {other.form} form has more tasks than the {base.form} form. --from {other.form} reads them."
+        cards.report(FULLER(message, count=more))
+    if merge.add_missing(cards, other.cards):
+        known = {finding.code for finding in cards.diagnostics}
+        cards.diagnostics.extend(f for f in other.cards.diagnostics if f.severity != "error" and f.code not in known)
+
+
+def _nothing_to_read(process: Process, only: Form | None) -> InputError:
+    if process.findings:
+        return InputError(process.findings[0].file or process.source, process.findings[0].message.rstrip("."), "")
+    if process.forms:
+        cause = f"it has no {only} form, only {' and '.join(process.forms)}"
+        return InputError(process.source, cause, "Leave out --from.")
+    cause = "profiling started here, but there is no data"
+    return InputError(process.source, cause, "The job may have been killed, or the data folders were not copied.")

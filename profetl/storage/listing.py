@@ -30,11 +30,12 @@ def list_files(root: Location, diagnostics: Diagnostics, skip: Callable[[str], b
         if not folder.is_dir():
             return [_entry("", folder.stat())]
         return list(_walk(folder, skip, diagnostics))
-    base = root.path
+    base, found = root.call(lambda fs, path: (path, fs.find(path, detail=True)))
     entries = []
-    for path, info in root.fs.find(base, detail=True).items():
+    for path, info in found.items():
         relative = path.removeprefix(base).lstrip("/")
-        if info["type"] == "file" and not path.endswith("/") and not any(map(skip, relative.split("/")[:-1])):
+        folders = relative.split("/")[:-1]
+        if info["type"] == "file" and not path.endswith("/") and ".." not in folders and not any(map(skip, folders)):
             stamp = next((info[key] for key in ("ETag", "etag", "mtime", "LastModified", "created") if key in info), "")
             entries.append(Entry(relative, info["size"], str(stamp)))
     return entries

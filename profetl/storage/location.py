@@ -1,20 +1,22 @@
 """A file or folder on any fsspec file system."""
 
+import glob
 import os
 import posixpath
-import re
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
-
-import fsspec
+from typing import IO, Any, TypeVar
 
 from profetl.errors import UsageError
+from profetl.storage.failures import attempt, redacted
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "oss": "oss"}
 _TRANSFERS = 16
@@ -22,7 +24,10 @@ _TRANSFERS = 16
 
 @dataclass(frozen=True)
 class Location:
-    """Picklable, so that it can travel to workers. Printing it never shows a secret."""
+    """Picklable, so that it can travel to workers. Printing it never shows a secret.
+
+    Local paths skip fsspec, which spares its import and keeps `*` and `[` in a name literal.
+    """
 
     url: str
     options: dict[str, Any] = field(default_factory=dict, repr=False, hash=False)
@@ -38,7 +43,7 @@ class Location:
         return Location(posixpath.join(self.url, relative), self.options) if relative else self
 
     def __str__(self) -> str:
-        return self.url if self.local else re.sub(r"(?<=://)[^/]*@|\?.*", "", self.url)
+        return self.url if self.local else redacted(self.url)
 
     __repr__ = __str__
 
@@ -55,48 +60,66 @@ class Location:
         """The path, if it is on this machine."""
         return None if "://" in self.url else Path(self.url)
 
-    @property
-    def fs(self) -> fsspec.AbstractFileSystem:
-        return self._resolve()[0]
+    def relative(self, other: "Location") -> str | None:
+        """The path of `other` below this folder: empty if they are the same, None if it lies elsewhere."""
+        outer, inner = (
+            f"{(it.local.resolve().as_posix() if it.local else str(it)).rstrip('/')}/" for it in (self, other)
+        )
+        return inner[len(outer) :].rstrip("/") if inner.startswith(outer) else None
 
-    @property
-    def path(self) -> str:
-        """The path within its file system."""
-        return self._resolve()[1]
+    def call(self, operation: Callable[[Any, str], Result]) -> Result:
+        """`operation(file system, path)`, with retries and explained errors."""
+        import fsspec
 
-    def _resolve(self) -> tuple[fsspec.AbstractFileSystem, str]:
         if self.local:
-            return fsspec.filesystem("file"), self.url
+            return operation(fsspec.filesystem("file"), self.url)
         protocol = self.url.partition("://")[0]
         try:
             # Other processes write here too, so a cached listing would lie.
             fs, path = fsspec.url_to_fs(self.url, **{"use_listings_cache": False} | self.options)
         except ImportError as error:
-            remedy = f"pip install 'profetl[{_EXTRAS[protocol]}]'" if protocol in _EXTRAS else str(error)
-            raise UsageError(f"{self}: support for {protocol}:// is not installed. Run: {remedy}") from None
+            remedy = f"Run: pip install 'profetl[{_EXTRAS[protocol]}]'" if protocol in _EXTRAS else str(error)
+            raise UsageError(f"{self}: support for {protocol}:// is not installed. {remedy}") from None
         except (TypeError, ValueError) as error:
-            raise UsageError(f"{self}: {error}. Check the URL and its storage_options.") from None
-        return fs, path
+            cause = redacted(str(error), self.options)
+            raise UsageError(f"{self}: {cause}. Check the URL and its storage_options.") from None
+        return attempt(lambda: operation(fs, path), str(self), self.options)
 
     def exists(self) -> bool:
+        if path := self.local:
+            return path.exists()
         try:
-            self.fs.info(self.path)  # `exists` would take a refused login for a missing file
+            self.call(lambda fs, path: fs.info(path))  # `exists` would take a refused login for a missing file
         except (FileNotFoundError, NotADirectoryError):
             return False
         return True
 
-    def open(self) -> IO[bytes]:
-        stream: IO[bytes] = self.fs.open(self.path, "rb")
+    def matches(self) -> "list[Location]":
+        """What this location names when it is read as a glob."""
+        if self.local:
+            return [Location(path) for path in sorted(glob.glob(self.url, recursive=True))]  # noqa: PTH207
+        head = self.url.removesuffix(self.call(lambda _, path: path))
+        return [Location(head + path, self.options) for path in sorted(self.call(lambda fs, path: fs.glob(path)))]
+
+    def open(self, **settings: Any) -> IO[bytes]:
+        if path := self.local:
+            return path.open("rb")
+        stream: IO[bytes] = self.call(lambda fs, path: fs.open(path, "rb", **settings))
         return stream
 
-    def read(self, size: int | None = None) -> bytes:
-        """The file's bytes, or the first `size` of them."""
-        return bytes(self.fs.cat_file(self.path, start=0 if size else None, end=size))
+    def read(self, size: int | None = None, start: int = 0) -> bytes:
+        """The file's bytes, or `size` of them."""
+        if path := self.local:
+            with path.open("rb") as file:
+                file.seek(start)
+                return file.read(size)
+        span = {"start": start, "end": start + size} if size else {}
+        return bytes(self.call(lambda fs, path: fs.cat_file(path, **span)))
 
     def write(self, data: bytes) -> None:
         """Replace the file, whole or not at all."""
         if not (path := self.local):
-            self.fs.pipe_file(self.path, data)
+            self.call(lambda fs, path: fs.pipe_file(path, data))
             return
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
@@ -106,9 +129,18 @@ class Location:
         finally:
             draft.unlink(missing_ok=True)
 
+    def create(self, data: bytes) -> None:
+        """Write the file, or raise `FileExistsError`."""
+        if path := self.local:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("xb") as file:
+                file.write(data)
+        else:
+            self.call(lambda fs, path: fs.pipe_file(path, data, mode="create"))
+
     def download(self, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
-        self.fs.get_file(self.path, str(target))
+        self.call(lambda fs, path: fs.get_file(path, str(target)))
 
     def receive(self, source: Path) -> None:
         """Move a finished local file here."""
@@ -116,7 +148,7 @@ class Location:
             path.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(source, path)
         else:
-            self.fs.put_file(str(source), self.path)
+            self.call(lambda fs, path: fs.put_file(str(source), path))
             source.unlink()
 
     def move_to(self, target: "Location") -> None:
@@ -124,53 +156,55 @@ class Location:
         if path := self.local:
             target.receive(path)
         else:
-            self.fs.cp_file(self.path, target.path)
-            self.fs.rm_file(self.path)
+            new_path = target.call(lambda _, path: path)
+            self.call(lambda fs, path: fs.cp_file(path, new_path))
+            self.unlink()
 
     def children(self) -> list[str]:
         """The names in this folder; none if it is absent."""
+
+        def names(fs: Any, path: str) -> list[str]:
+            entries = [entry.rstrip("/") for entry in fs.ls(path, detail=False)]
+            return [posixpath.basename(entry) for entry in entries if entry != path.rstrip("/")]
+
         try:
-            entries = self.fs.ls(self.path, detail=False)
+            return sorted([child.name for child in path.iterdir()] if (path := self.local) else self.call(names))
         except FileNotFoundError:
             return []
-        own = self.path.rstrip("/")
-        return sorted(posixpath.basename(e.rstrip("/")) for e in entries if e.rstrip("/") != own)
 
     def files(self) -> list[str]:
         """The relative paths of all files below this folder."""
-        prefix = self.path + "/"
-        return sorted(path.removeprefix(prefix) for path in self.fs.find(self.path) if path.startswith(prefix))
+        if folder := self.local:
+            return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+        return self.call(lambda fs, top: sorted(p[len(top) + 1 :] for p in fs.find(top) if p.startswith(top + "/")))
+
+    def unlink(self) -> None:
+        """Delete the file. Absence is no error."""
+        with suppress(FileNotFoundError):
+            if path := self.local:
+                path.unlink()
+            else:
+                self.call(lambda fs, path: fs.rm_file(path))  # `rm` would read `[` and `*` in a name as a pattern
 
     def remove(self) -> None:
         """Delete the file, or the folder and all in it. Absence is no error."""
-        if path := self.local:
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
-            return
-        fs = self.fs
-
-        def remove_file(file: str) -> None:
-            with suppress(FileNotFoundError):
-                fs.rm_file(file)  # `rm` would read `[` and `*` in a name as a pattern
-
-        with transfers() as pool:
-            list(pool.map(remove_file, fs.find(self.path)))
+        if not (path := self.local):
+            at_once(Location.unlink, [self / file for file in self.files()] or [self])
+        elif path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            self.unlink()
 
 
-@contextmanager
-def transfers() -> Iterator[ThreadPoolExecutor]:
-    """Threads for many small requests at once."""
+def at_once(transfer: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Many small requests, on threads."""
     pool = ThreadPoolExecutor(_TRANSFERS)
     try:
-        yield pool
+        return list(pool.map(transfer, items))
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def send_folder(folder: Path, target: Location, files: Iterable[Path] | None = None) -> None:
+def send_folder(folder: Path, target: Location, files: Iterable[str] | None = None) -> None:
     """Move a local folder's files to the same places below `target`."""
-    paths = [path for path in folder.rglob("*") if path.is_file()] if files is None else files
-    with transfers() as pool:
-        list(pool.map(lambda path: (target / path.relative_to(folder).as_posix()).receive(path), paths))
+    at_once(lambda path: (target / path).receive(folder / path), files or Location(str(folder)).files())

@@ -14,6 +14,7 @@ from profetl.dataset.selection import Selection
 from profetl.diagnostics import Diagnostic
 
 MODULES = {
+    "parquet": "parquet",
     "sqlite": "sqlite",
     "perfetto": "perfetto",
     "chrome": "chrome",

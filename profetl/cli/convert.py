@@ -1,0 +1,124 @@
+"""`profetl convert` and `profetl run`."""
+
+import re
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import profetl
+from profetl.cli.options import OUTPUT_NAMES, log_options, pairs, scratch_option, workers_option
+from profetl.cli.terminal import print_table, printable
+from profetl.errors import UsageError
+
+if TYPE_CHECKING:
+    from profetl.dataset.reader import Store
+
+_CARDS_SHOWN = 16
+
+
+@click.command()
+@click.argument("inputs", nargs=-1, required=True)
+@click.option("-o", "--output", required=True, metavar="OUT", help="The dataset's folder or URL.")
+@click.option(
+    "--to", metavar="LIST", default="parquet,sqlite,perfetto", show_default=True, help=f"Any of {OUTPUT_NAMES}."
+)
+@click.option(
+    "--from", "form", type=click.Choice(["auto", "raw", "db", "text"]), default="auto", help="Read only this form."
+)
+@click.option(
+    "--align",
+    type=click.Choice(["auto", "start", "none"]),
+    default="auto",
+    show_default=True,
+    help="Estimate clock offsets from collectives, line up the first events, or leave the clocks.",
+)
+@click.option(
+    "--offset",
+    "offsets",
+    multiple=True,
+    metavar="CARD=NS",
+    help="Move a card left by NS nanoseconds. CARD is RANK, CAPTURE:RANK or a card's name. Repeatable.",
+)
+@click.option("--step-marker", metavar="REGEX", help="Take steps from the ranges whose name matches.")
+@workers_option
+@scratch_option
+@click.option("--strict", is_flag=True, help="Publish nothing if any card is partial or failed.")
+@log_options
+def convert(inputs: tuple[str, ...], offsets: tuple[str, ...], **settings: Any) -> None:
+    """Convert profiler data into a dataset.
+
+    INPUTS are folders, files, archives, URLs or globs, searched at any depth. A second run into the same output
+    reads only what is new or changed.
+    """
+    offsets_ns = {}
+    for card, text in pairs("--offset", offsets, "1=-8000", last=True).items():
+        if not re.fullmatch(r"[-+]?\d{1,19}", text):
+            raise UsageError(f"--offset {card}={text}: expected whole nanoseconds, such as {card}=-8000.")
+        offsets_ns[card] = int(text)
+    _finish(profetl.convert(inputs, offsets_ns=offsets_ns, **settings))
+
+
+@click.command()
+@click.argument("pipeline")
+@click.option("-o", "--output", metavar="OUT", help="Write here instead of to the file's output.")
+@log_options
+def run(pipeline: str, output: str | None) -> None:
+    """Run the job in a pipeline file.
+
+    PIPELINE is a YAML file with `inputs`, `output` and the other settings of `convert`.
+    """
+    _finish(profetl.run(pipeline, output))
+
+
+def _finish(dataset: "profetl.Dataset") -> None:
+    from profetl.api.dataset import store_of
+
+    store = store_of(dataset)
+    _print_cards(store)
+    click.echo()
+    _print_outputs(store)
+    if not dataset.is_complete:
+        click.get_current_context().exit(3)
+
+
+def _print_cards(store: "Store") -> None:
+    findings = [(row["card"], row["severity"]) for row in store.read("diagnostics", ["card", "severity"]).to_pylist()]
+    cards = store.cards
+    if len(cards) > _CARDS_SHOWN:
+        cards = sorted(cards, key=lambda card: card["status"] == "ok")[:_CARDS_SHOWN]
+    has_captures = len({card["capture"] for card in store.cards}) > 1
+    rows = [
+        (
+            *(card[key] for key in ["capture"] * has_captures + ["rank", "form", "status"]),
+            f"{store.card_rows(card['card']):,}",
+            f"{card['offset_ns'] or 0:,}" + (f" ±{card['align_error_ns']:,}" if card["align_error_ns"] else ""),
+            sum(owner == card["card"] and severity != "info" for owner, severity in findings),
+            card["name"],
+        )
+        for card in cards
+    ]
+    header = ["capture"] * has_captures + ["rank", "form", "status", "rows", "offset_ns", "warnings", "card"]
+    print_table(header, rows, right=("rank", "rows", "offset_ns", "warnings"))
+    if hidden := len(store.cards) - len(cards):
+        click.echo(f"and {hidden:,} more")
+    statuses = [card["status"] for card in store.cards]
+    totals = [_count(len(statuses), "card"), _count(sum(map(store.rows, store.manifest.tables)), "row")]
+    totals += [f"{statuses.count(status):,} {status}" for status in ("partial", "failed") if status in statuses]
+    totals.append(_count(sum(severity != "info" for _, severity in findings), "warning"))
+    click.echo(", ".join(totals))
+
+
+def _print_outputs(store: "Store") -> None:
+    for name in ("parquet", *store.manifest.outputs):
+        click.echo(printable(f"wrote {store.location / name}"))
+    print_insight_hint([str(store.location / name) for name in store.manifest.outputs])
+
+
+def print_insight_hint(paths: list[str]) -> None:
+    for path in paths:
+        if path.endswith(("/insight", "/insight-db")):
+            click.echo(printable(f"In MindStudio Insight, import {path} (not the folder above it)."))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,135 @@
+"""Search one file, folder or archive."""
+
+import posixpath
+import re
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from profetl import limits
+from profetl.diagnostics import Code, Diagnostics
+from profetl.discover import kinds, roots
+from profetl.errors import InputError
+from profetl.intake.process import InputFile, Process
+from profetl.storage import archives
+from profetl.storage.listing import Entry, list_files
+from profetl.storage.location import Location, at_once
+
+NOT_A_PROFILE = Code(
+    "input.not_a_profile",
+    "info",
+    "Files below an input are no profiler data that profetl knows.",
+    "Nothing, unless they are profiles: then restore the vendor's file and folder names.",
+)
+DATASET = Code(
+    "input.dataset",
+    "info",
+    "A folder below an input is the output of another profetl run, so it is not searched.",
+    "Nothing. To convert its `insight` folder, list that folder as an input.",
+)
+
+# What the vendor's parsers, viewers and operating systems leave behind.
+_LITTER = {"__MACOSX", ".git", ".venv", "sqlite", "mindstudio_profiler_log", "cluster_analysis_output"}
+_DATASET = re.compile(r"(.*/|)(parquet/cards/part-|\.work/started$)")
+
+
+class Search:
+    def __init__(self, diagnostics: Diagnostics, scratch: Path, output: Location | None) -> None:
+        self._diagnostics = diagnostics
+        self._scratch = scratch
+        self._output = output
+
+    def below(self, location: Location) -> list[Process]:
+        """The processes there, named by their path below it."""
+        if self._output and self._output.relative(location) is not None:
+            return []
+        entries = list_files(location, self._diagnostics, _LITTER.__contains__)
+        if not entries or entries[0].path:
+            return self._among(self._without_datasets(entries, location), location, str(location), 0)
+        file = entries[0]._replace(path=location.name)
+        if archives.SUFFIX.search(file.path):
+            return self._in_archive(location, str(location), file.stamp, 1)
+        beside = location.parent / f"{file.path}-wal"  # a database is incomplete without its write-ahead log
+        log = list_files(beside, self._diagnostics, bool) if file.path.endswith(".db") and beside.exists() else []
+        entries = [file, *(entry._replace(path=beside.name) for entry in log)]
+        found = self._among(entries, location.parent, str(location.parent), 0)
+        return [replace(process, name="", source=str(location)) for process in found]
+
+    def _without_datasets(self, entries: list[Entry], folder: Location) -> list[Entry]:
+        own = {f"{inside}/"} if self._output and (inside := folder.relative(self._output)) else set()
+        others = {match[1] for entry in entries if (match := _DATASET.match(entry.path))}
+        for other in sorted(other for other in others if not other.startswith(tuple(own))):
+            self._diagnostics.add(
+                DATASET("this is a profetl dataset, so it was not searched", file=str(folder / other))
+            )
+        skipped = tuple(own | others)
+        return [entry for entry in entries if not entry.path.startswith(skipped)]
+
+    def _among(self, entries: list[Entry], folder: Location, shown_as: str, depth: int) -> list[Process]:
+        packed = [e for e in entries if archives.SUFFIX.search(e.path) and not re.search(r"(^|/)\._", e.path)]
+        entry_of = {entry.path: entry for entry in entries}
+        for entry in packed:
+            del entry_of[entry.path]
+
+        def classify(entry: Entry) -> str | None:
+            return kinds.classify((folder / entry.path).url, lambda: _head(folder / entry.path, entry))
+
+        classes = map(classify, entry_of.values()) if folder.local else at_once(classify, entry_of.values())
+        kind_of = {path: kind for path, kind in zip(entry_of, classes, strict=True) if kind}
+        groups, strays = roots.group(kind_of)
+        if strays:
+            first = f"{shown_as}/{strays[0]}"
+            self._diagnostics.add(NOT_A_PROFILE("not profiler data, so not read", file=first, count=len(strays)))
+        processes = []
+        for key, paths in groups.items():
+            root = posixpath.dirname(key) if key in entry_of else key
+            files = tuple(
+                InputFile(
+                    path[len(root) :].lstrip("/"), kind_of[path], kinds.FORM_OF.get(kind_of[path]), *entry_of[path][1:]
+                )
+                for path in sorted(paths, key=_natural)
+            )
+            processes.append(Process(key, folder / root, f"{shown_as}/{key}".rstrip("/"), files))
+
+        def open_archive(entry: Entry) -> list[Process]:
+            found = self._in_archive(folder / entry.path, f"{shown_as}/{entry.path}", entry.stamp, depth + 1)
+            return [replace(process, name=f"{entry.path}/{process.name}".rstrip("/")) for process in found]
+
+        processes += [process for found in at_once(open_archive, packed) for process in found]
+        return sorted(processes, key=lambda process: _natural(process.name))
+
+    def _in_archive(self, archive: Location, shown_as: str, stamp: str, depth: int) -> list[Process]:
+        """Damage to an archive may have cost any card in it a file, so each of them is told."""
+        folder = Path(tempfile.mkdtemp(prefix="archive-", dir=self._scratch))
+        path = archive.local or folder / "download"
+        try:
+            if depth > limits.MAX_ARCHIVE_NESTING:
+                cause = f"archives are nested more than {limits.MAX_ARCHIVE_NESTING} deep"
+                raise InputError(shown_as, cause, "Unpack it yourself and convert the result.")
+            if not archive.local:
+                archive.download(path)
+            entries, findings = archives.unpack(path, shown_as, folder / "files", stamp)
+        except InputError as refusal:
+            Location(str(folder)).remove()
+            entries, findings = [], [archives.REFUSED_WHOLE(f"{refusal.cause}. {refusal.remedy}", file=shown_as)]
+        (folder / "download").unlink(missing_ok=True)
+        root = Location(str(folder / "files"))
+        entries = [entry for entry in entries if _LITTER.isdisjoint(entry.path.split("/")[:-1])]
+        damage = tuple(finding for finding in findings if finding.severity == "error")
+        self._diagnostics.extend(finding for finding in findings if finding not in damage)
+        found = self._among(self._without_datasets(entries, root), root, shown_as, depth)
+        if damage and not found:
+            found = [Process("", root, shown_as, ())]
+        return [replace(process, findings=process.findings + damage, is_unpacked=True) for process in found]
+
+
+def _head(location: Location, entry: Entry) -> bytes:
+    try:
+        head = location.read(kinds.HEAD_BYTES) if entry.size else b""
+    except OSError:
+        return b""  # then it is counted among the files that were not read
+    return archives.unpacked_head(head, kinds.HEAD_BYTES)
+
+
+def _natural(path: str) -> list[str]:
+    return [part.zfill(24) if part.isdigit() else part for part in re.split(r"(\d+)", path)]

@@ -1,0 +1,196 @@
+"""Add to the base form what only another form holds: whole tables, layers, counter series and null columns.
+
+Rows of two forms are matched on their keys and their order, never on equal times: a CSV and its trace differ by 1 ns.
+"""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl import schema
+from profetl.columns.arrays import Ints, ints, mask, nullable, whole
+from profetl.columns.joins import combined_key, gather, lookup, occurrence
+from profetl.intake.cards import Card, Cards
+
+# The base's own rows of these are never added to, so another form need not be read for them.
+_TAKEN_WHOLE = ("api_calls", "framework_ops", "flows", "overlap", "allocations", "fusions", "markers")
+# These gain the series that the base has no row of.
+_SERIES = {
+    "counters": ("layer", "name"),
+    "memory_samples": ("kind", "component"),
+    "events": ("layer",),
+    "flows": ("kind",),
+    "reported_statistics": ("kind",),
+}
+# The base's rows of these gain the columns that are null throughout.
+_KEYS = {"tasks": ("stream", "task_number", "context"), "kernels": ("stream", "task_number"), "collectives": ("name",)}
+# What one form keeps as events or statistics, another has as rows of a table.
+_COVERED_BY = {
+    "Python": "framework_ops",
+    "CANN": "api_calls",
+    "Ascend Hardware": "tasks",
+    "Communication": "collectives",
+    "Overlap Analysis": "overlap",
+    "op_statistic": "kernels",
+    "api_statistic": "api_calls",
+    "operator_details": "framework_ops",
+}
+_TOLERANCE_NS = 1000  # two forms round one duration differently, but never by this much
+
+
+def wanted_beside(base: Cards) -> list[str]:
+    """The tables that could still add something to `base`."""
+    full = {table for table in _TAKEN_WHOLE if base.rows(table)}
+    if not base.rows("framework_ops"):
+        full.discard("flows")
+    return [table for table in schema.TABLES if table not in full]
+
+
+def add_missing(base: Cards, other: Cards) -> bool:
+    """Both are settled. Returns whether anything was added."""
+    return _Merge(base, other).run()
+
+
+class _Merge:
+    def __init__(self, base: Cards, other: Cards) -> None:
+        self._base, self._other = base, other
+        self._pairs = [(twin, card) for card in other.devices if (twin := _twin(card, base, other))]
+        self._matches: dict[tuple[Card, str], Ints] = {}
+        self._moved: dict[int, int] = {}  # by id space: what is added to the id of a row that is copied
+        self._has_added = False
+
+    def run(self) -> bool:
+        absent = [t for t in schema.TABLES if self._other.rows(t) and not self._base.rows(t) and t not in _SERIES]
+        for table, space in ((t, schema.table(t).id_space) for t in (*absent, "events")):
+            if space and (count := self._other.issued(table)):
+                self._moved[space] = int(self._base.new_ids(table, count)[0]) - (space << schema.ID_BITS)
+        for card, twin in self._pairs:
+            card.facts = twin.facts | card.facts
+            for table in _KEYS:
+                self._fill_columns(card, twin, table)
+            if card.rows("kernel_metrics") and twin.rows("kernel_metrics"):
+                self._fill_metrics(card, twin)
+            for table in [*absent, *_SERIES]:
+                self._copy(card, twin, table)
+        self._base.facts = self._other.facts | self._base.facts
+        return self._has_added
+
+    def _match(self, card: Card, twin: Card, table: str) -> Ints:
+        """For each of the base's rows, its position in the other form. A key that repeats must repeat alike in both."""
+        if (card, table) not in self._matches:
+            ours, theirs = (it.read(table, [*_KEYS[table], "start_ns", "dur_ns"]) for it in (card, twin))
+            both = pa.concat_tables([ours, theirs])
+            key = combined_key(*(ints(whole(both[name]).dictionary_encode().indices) for name in _KEYS[table]))
+            start, duration = ints(both["start_ns"]), ints(both["dur_ns"])
+            turn = np.empty(len(both), np.int64)
+            for side in (np.arange(len(ours)), np.arange(len(ours), len(both))):
+                in_time = side[np.argsort(start[side], kind="stable")]
+                turn[in_time] = occurrence(key[in_time])
+            repeats = np.bincount(key[: len(ours)], minlength=key.max(initial=0) + 1)
+            alike = repeats == np.bincount(key[len(ours) :], minlength=len(repeats))
+            exact = combined_key(key, turn)
+            found = lookup(exact[: len(ours)], exact[len(ours) :])
+            agrees = np.abs(duration[: len(ours)] - gather(duration[len(ours) :], found)) <= _TOLERANCE_NS
+            self._matches[card, table] = np.where(alike[key[: len(ours)]] & agrees, found, -1)
+        return self._matches[card, table]
+
+    def _fill_columns(self, card: Card, twin: Card, table: str) -> None:
+        for name in _fillable(card, twin, table):
+            self._fill(card, twin, table, name, self._match(card, twin, table))
+
+    def _fill_metrics(self, card: Card, twin: Card) -> None:
+        if names := _fillable(card, twin, "kernel_metrics"):
+            ours, theirs = _ids(card, "kernel_metrics"), self._translate(_ids(twin, "kernel_metrics"))
+            for name in names:
+                self._fill(card, twin, "kernel_metrics", name, lookup(ours, theirs))
+            new = np.flatnonzero((theirs >= 0) & ~np.isin(theirs, ours))
+            columns = {name: twin.read("kernel_metrics", [name])[name].take(new) for name in names}
+            card.append("kernel_metrics", {"id": theirs[new]} | columns)
+
+    def _fill(self, card: Card, twin: Card, table: str, name: str, positions: Ints) -> None:
+        card.fill(table, **{name: twin.read(table, [name])[name].take(nullable(positions))})
+        self._has_added |= card.has(table, name)
+
+    def _copy(self, card: Card, twin: Card, table: str) -> None:
+        if not twin.rows(table):
+            return
+        known = pa.array([], pa.string())
+        if table in _SERIES:
+            present = [pc.unique(_series(batch, table)) for batch in card.batches(table, _SERIES[table])]
+            covered = [name for name, rows in _COVERED_BY.items() if self._base.rows(rows)]
+            known = pa.concat_arrays([*present, pa.array(covered, pa.string())])
+        spec = schema.table(table)
+        filled = [name for name in spec.arrow.names if twin.has(table, name)]
+        for batch in twin.batches(table, list(dict.fromkeys([*filled, *_SERIES.get(table, ())]))):
+            if table in _SERIES:
+                batch = batch.filter(pc.invert(pc.is_in(_series(batch, table), known)))
+            if not len(batch):
+                continue
+            columns = dict(zip(batch.column_names, batch.columns, strict=True))
+            for name in columns:
+                if name == "id" or name.endswith("_id"):
+                    columns[name] = nullable(self._translate(ints(columns[name])))
+                elif name in spec.instants and self._clock_shift:
+                    columns[name] = pc.add(columns[name], self._clock_shift)
+            # A row that describes or links rows of the base is of no use without them.
+            needed = [name for name in ("id", "from_id", "to_id") if name in columns]
+            needed += ["collective_id"] if table in ("comm_transfers", "comm_packets") else []
+            rows = pa.table(columns).filter(
+                np.all([np.ones(len(batch), bool), *(mask(columns[n].is_valid()) for n in needed)], axis=0)
+            )
+            card.append(table, rows)
+            self._has_added |= len(rows) > 0
+
+    def _translate(self, ids: Ints) -> Ints:
+        """The base's id for each of the other form's, or -1."""
+        spaces = ids >> schema.ID_BITS
+        translated = np.full(len(ids), -1, np.int64)
+        for space in np.unique(spaces[ids >= 0]).tolist():
+            chosen = np.flatnonzero(spaces == space)
+            if space in self._moved:
+                translated[chosen] = ids[chosen] + self._moved[space]
+                continue
+            owner = schema.timed_tables()[space]
+            for table in (t for t in _KEYS if owner in (t, schema.table(t).describes)):
+                for card, twin in self._pairs:
+                    theirs = gather(_ids(twin, table), self._match(card, twin, table))
+                    found = gather(_ids(card, table), lookup(ids[chosen], theirs))
+                    translated[chosen] = np.where(found >= 0, found, translated[chosen])
+        return translated
+
+    @cached_property
+    def _clock_shift(self) -> int:
+        """Some exports sit a constant time away from their raw data; rows that are copied must follow the base."""
+        for card, twin in self._pairs:
+            ours, theirs = (ints(it.read("kernels", ["start_ns"])["start_ns"]) for it in (card, twin))
+            theirs = gather(theirs, self._match(card, twin, "kernels"))
+            if len(shifts := np.sort((ours - theirs)[(ours > 0) & (theirs > 0)])):
+                shift = int(shifts[len(shifts) // 2])
+                return shift if abs(shift) > _TOLERANCE_NS else 0
+        return 0
+
+
+def _twin(card: Card, base: Cards, other: Cards) -> Card | None:
+    """The base's card for one of the other form's. A form may not name its only device."""
+    same = next((twin for twin in base.devices if twin.device == card.device), None)
+    if same is None and len(other.devices) == 1 and None in (card.device, base.host.device):
+        if base.host.device is None:
+            base.host.device = card.device
+        return base.host
+    return same
+
+
+def _fillable(card: Card, twin: Card, table: str) -> list[str]:
+    spec = schema.table(table)
+    values = [name for name in spec.arrow.names if name not in spec.instants and not name.endswith("_id")]
+    return [name for name in values if card.rows(table) and twin.has(table, name) and not card.has(table, name)]
+
+
+def _series(rows: pa.RecordBatch, table: str) -> pa.Array:
+    return pc.binary_join_element_wise(*(rows[name].fill_null("") for name in _SERIES[table]), "\0")
+
+
+def _ids(card: Card, table: str) -> Ints:
+    return ints(card.read(table, ["id"])["id"])

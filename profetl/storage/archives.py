@@ -1,0 +1,157 @@
+"""Unpacking archives and gzip files, within a folder and within a size."""
+
+import gzip
+import re
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from profetl import limits
+from profetl.diagnostics import Code, Diagnostic
+from profetl.errors import InputError
+from profetl.storage.failures import is_disk_full
+from profetl.storage.listing import Entry
+
+DAMAGED = Code(
+    "archive.damaged",
+    "error",
+    "An archive or gzip file is cut short or corrupt. What precedes the damage is read.",
+    "Copy or pack it again.",
+)
+REFUSED = Code(
+    "archive.refused_member",
+    "warning",
+    "A member of an archive is a link or a device, or its path leads out of the archive. It is not unpacked.",
+    "Pack the real files, under relative paths (`tar --dereference --hard-dereference`).",
+)
+REFUSED_WHOLE = Code(
+    "archive.refused",
+    "error",
+    "An archive is past the limit on expansion, members or nesting.",
+    "If you trust it, unpack it yourself and convert the result.",
+)
+
+SUFFIX = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz|zip)$", re.IGNORECASE)
+_DAMAGE = (EOFError, OSError, RuntimeError, ValueError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
+
+
+class _Member(NamedTuple):
+    name: str
+    is_file: bool
+    open: Callable[[], IO[bytes] | None]
+
+
+class _Budget:
+    """Counts what is really written, since the sizes that an archive states may lie."""
+
+    def __init__(self, packed: Path, shown_as: str) -> None:
+        self._left = max(packed.stat().st_size * limits.MAX_EXPANSION, limits.FREE_EXPANSION_BYTES)
+        self._shown_as = shown_as
+
+    def copy(self, source: IO[bytes], target: Path) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        read = getattr(source, "read1", source.read)  # `read` would lose its last bytes to an error
+        with target.open("wb") as sink:
+            while chunk := read(1 << 20):
+                self._left -= len(chunk)
+                if self._left < 0:
+                    raise self.refusal(f"it expands to more than {limits.MAX_EXPANSION} times its size")
+                sink.write(chunk)
+
+    def refusal(self, cause: str) -> InputError:
+        return InputError(self._shown_as, cause, "If you trust it, unpack it yourself and convert the result.")
+
+
+def unpack(archive: Path, shown_as: str, folder: Path, stamp: str) -> tuple[list[Entry], list[Diagnostic]]:
+    """The files now in `folder`, and what went wrong."""
+    budget = _Budget(archive, shown_as)
+    paths: dict[str, None] = {}
+    refused, findings = [], []
+    try:
+        for count, member in enumerate(_members(archive), 1):
+            if count > limits.MAX_ARCHIVE_MEMBERS:
+                raise budget.refusal(f"it has more than {limits.MAX_ARCHIVE_MEMBERS:,} members")
+            if not (path := _safe_path(member.name)) or not member.is_file:
+                refused.append(member.name)
+                continue
+            paths[path] = None
+            try:
+                with member.open() or archive.open("rb") as source:
+                    budget.copy(source, folder / path)
+            except _DAMAGE as error:
+                findings.append(_damage(error, f"{shown_as}/{path}"))
+    except _DAMAGE as error:
+        findings = findings or [_damage(error, shown_as)]
+    if refused:
+        message = f"links and paths that lead outside were not unpacked, such as {refused[0]}"
+        findings.append(REFUSED(message, file=shown_as, count=len(refused)))
+    kept = [path for path in paths if (folder / path).is_file()]
+    return [Entry(path, (folder / path).stat().st_size, stamp) for path in kept], findings
+
+
+def gunzip(packed: Path, shown_as: str, target: Path) -> list[Diagnostic]:
+    try:
+        with packed.open("rb") as file:
+            is_gzip = file.peek(2).startswith(b"\x1f\x8b")  # a browser may have unpacked it and kept the name
+            _Budget(packed, shown_as).copy(gzip.GzipFile(fileobj=file) if is_gzip else file, target)  # type: ignore[arg-type]
+    except _DAMAGE as error:
+        return [_damage(error, shown_as)]
+    return []
+
+
+def unpacked_head(head: bytes, size: int) -> bytes:
+    """The first bytes of a file that may be gzipped."""
+    try:
+        return zlib.decompressobj(wbits=31).decompress(head, size)
+    except zlib.error:
+        return head
+
+
+def _members(archive: Path) -> Iterator[_Member]:
+    with archive.open("rb") as file:
+        if file.peek(2).startswith(b"PK"):
+            with zipfile.ZipFile(file) as zipped:
+                for entry in zipped.infolist():
+                    if not entry.filename.endswith(("/", "\\")):
+                        is_file = stat.S_IFMT(entry.external_attr >> 16) in (0, stat.S_IFREG)
+                        yield _Member(_zip_name(entry), is_file, partial(zipped.open, entry))
+            return
+        with tarfile.open(fileobj=file, errors="replace") as tar:
+            for member in tar:
+                if not member.isdir():
+                    yield _Member(member.name, member.isfile(), partial(tar.extractfile, member))
+            # tarfile takes a cut or garbled header for the end, and never reaches gzip's checksum.
+            tar.fileobj.seek(tar.offset)
+            rest = tar.fileobj.read(1 << 20)
+            if len(rest) < tarfile.BLOCKSIZE or rest[: tarfile.BLOCKSIZE * 2].strip(b"\0"):
+                raise EOFError("its end marker is missing")
+
+
+def _zip_name(entry: zipfile.ZipInfo) -> str:
+    """Without the UTF-8 flag, macOS still writes UTF-8, and Chinese Windows writes GBK."""
+    if not entry.flag_bits & 0x800:
+        for encoding in ("utf-8", "gbk"):
+            try:
+                return entry.filename.encode("cp437").decode(encoding)
+            except UnicodeError:
+                continue
+    return entry.filename
+
+
+def _safe_path(name: str) -> str | None:
+    parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".")]
+    if re.match(r"[/\\]|[A-Za-z]:[/\\]", name) or ".." in parts or "\0" in name or len(parts) > limits.MAX_FOLDER_DEPTH:
+        return None
+    return "/".join(parts)
+
+
+def _damage(error: Exception, file: str) -> Diagnostic:
+    if is_disk_full(error):
+        raise error
+    cause = "it is no archive" if "could not be opened" in str(error) else str(error).rstrip(".")
+    return DAMAGED(f"it is cut short or corrupt ({cause}). Copy it again.", file=file)
