@@ -46,7 +46,7 @@ def convert(
         offsets_ns={str(card): offset for card, offset in (offsets_ns or {}).items()},
         step_marker=step_marker,
         workers=workers,
-        scratch=None if scratch is None else os.fspath(scratch),
+        scratch=_text(scratch),
         strict=strict,
     )
     return _run(job)
@@ -102,7 +102,7 @@ def export(
     options = Options(selection, names(layers), _bytes(max_size), gzip, link_collectives)
     with explained():
         store, target = Store(_location(dataset, storage_options)), _location(destination, storage_options)
-        written = exporting.export(store, names(to), options, target, workers, scratch and os.fspath(scratch))
+        written = exporting.export(store, names(to), options, target, workers, _text(scratch))
     return list(map(str, written))
 
 
@@ -117,6 +117,10 @@ def _location(where: Where, options: Mapping[str, Any] | None = None) -> Locatio
     if not os.fspath(where):
         raise UsageError("a path is empty. For the current folder, write `.`")
     return Location.of(where, dict(options or {}))
+
+
+def _text(path: Where | None) -> str | None:
+    return None if path is None else os.fspath(path)
 
 
 def _sources(inputs: Where | Iterable[Where], options: Mapping[str, Any] | None) -> tuple[Source, ...]:

@@ -162,7 +162,8 @@ class _ListedFiles(fsspec.AbstractFileSystem):  # type: ignore[misc]
             raise PermissionError(path)
         location = self._location / self.info(path)["name"]
         # DuckDB asks for the ranges that it needs, so reading ahead would only waste transfers.
-        return location.open(cache_type="none")
+        stream: IO[bytes] = location.open(cache_type="none")
+        return stream
 
 
 def _reader(result: duckdb.DuckDBPyRelation) -> pa.RecordBatchReader:
