@@ -32,14 +32,12 @@ def read(inputs: Inputs, cards: Cards) -> None:
 
 
 def _read_other_kinds(run: Run, folder: Folder) -> None:
-    side = "host" if folder.device is None else "device"
     for name, series in folder.kinds.items():
-        entries = [kind for kind in KINDS if (kind.name, kind.side) == (name, side)]
-        if not entries:
+        if not any(kind.is_named(name, folder) for kind in KINDS):
             run.report(UNKNOWN_KIND(f"{name} records are not read", file=series.file, count=len(series.slices)))
-        for kind in entries:
-            if kind.read:
-                kind.read(run, folder)
+    for kind in KINDS:
+        if kind.read and any(kind.is_named(name, folder) for name in folder.kinds):
+            kind.read(run, folder)
 
 
 def _forget_instants(card: Card) -> None:

@@ -1,23 +1,30 @@
 """The registry of record kinds. A kind that is not here is counted in `diagnostics`."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.run import Run
+from profetl.readers.raw.samples import ai_cpu, bandwidth, cores, links, marks, memory, os_calls, soc, system, usage
 
 Check = Literal["real", "vendor", "unchecked"]
 
 
 @dataclass(frozen=True)
 class Kind:
-    name: str  # as `Slice.kind` gives it
+    name: str  # as `Slice.kind` gives it; `*` stands for a process id
     side: Literal["host", "device"]
     # Called once for each folder that holds the kind, after the tasks are in. None: only the task join reads it.
     read: Callable[[Run, Folder], None] | None = None
     real: tuple[int, ...] = ()  # the chips on which it is checked on a real capture
     vendor: tuple[int, ...] = ()  # those on which it is checked against the vendor's parser, on synthetic data
+
+    def is_named(self, name: str, folder: Folder) -> bool:
+        return self.side == ("host" if folder.device is None else "device") and self.name == re.sub(
+            r"^\d+-", "*-", name
+        )
 
     def check(self, chip: int) -> Check:
         return "real" if chip in self.real else "vendor" if chip in self.vendor else "unchecked"
@@ -54,4 +61,49 @@ _CORE = (
     Kind("aicpu", "device"),
 )
 
-KINDS = _CORE
+_STARS = (5, 7, 15)
+_EVERY = (0, 1, 4, *_STARS)
+
+_SAMPLED = (
+    Kind("msproftx", "host", marks.read_marks, vendor=_EVERY),
+    Kind("ts_track", "device", marks.read_unnamed_stamps),
+    Kind("task_memory_info", "host", memory.read_allocations, vendor=_EVERY),
+    Kind("static_op_mem", "host", memory.read_static, vendor=_EVERY),
+    Kind("npu_mem", "device", memory.read_device_usage, vendor=_EVERY),
+    Kind("npu_mem.app", "device", memory.read_application_usage, vendor=_EVERY),
+    Kind("npu_module_mem", "device", memory.read_modules, vendor=(1, 4, *_STARS)),
+    Kind("hbm", "device", bandwidth.read_hbm, vendor=_EVERY),
+    Kind("ddr", "device", bandwidth.read_ddr, vendor=(0, 1, 4, 7)),
+    Kind("llc", "device", bandwidth.read_llc, vendor=_EVERY),
+    Kind("pcie", "device", links.read_pcie, vendor=(0, 1, 4, 5, 15)),
+    Kind("hccs", "device", links.read_hccs, vendor=(0, 1, 4, 5)),
+    Kind("nic", "device", links.read_nic, vendor=(0, 1, 5, 7)),
+    Kind("roce", "device", links.read_roce, vendor=(0, 1, 5)),
+    Kind("netdev_stats", "device", links.read_netdev, vendor=(1, 4, 5, 7)),
+    Kind("ub", "device", links.read_ub, vendor=(15,)),
+    Kind("qos", "device", soc.read_qos, vendor=(5,)),
+    Kind("stars_soc_profile", "device", soc.read_soc, vendor=_STARS),
+    Kind("dvpp", "device", soc.read_dvpp, vendor=(0, 1, *_STARS)),
+    Kind("aicore", "device", cores.read_cube_cores),
+    Kind("aiVectorCore", "device", cores.read_vector_cores),
+    Kind("ffts_profile", "device", cores.read_all_cores),
+    Kind("aicpu", "device", ai_cpu.read_details),
+    Kind("DATA_PREPROCESS.AICPU", "device", ai_cpu.read_old_operators),
+    Kind("DATA_PREPROCESS.DP", "device", ai_cpu.read_old_dequeues),
+    Kind("host_cpu", "host", usage.read_cpu, vendor=_EVERY),
+    Kind("host_mem", "host", usage.read_memory, vendor=_EVERY),
+    Kind("host_disk", "host", usage.read_disk, vendor=_EVERY),
+    Kind("host_network", "host", usage.read_network, vendor=_EVERY),
+    Kind("host_syscall", "host", os_calls.read_syscalls, vendor=_EVERY),
+    Kind("host_pthreadcall", "host", os_calls.read_pthread_calls, vendor=_EVERY),
+    Kind("host_sys_cpu", "host", system.read_cpus, vendor=_EVERY),
+    Kind("host_sys_mem", "host", system.read_memory, vendor=_EVERY),
+    Kind("*-CpuUsage", "host", system.read_process_cpus, vendor=_EVERY),
+    Kind("*-Memory", "host", system.read_process_memory, vendor=_EVERY),
+    Kind("SystemCpuUsage", "device", system.read_cpus, vendor=_EVERY),
+    Kind("Memory", "device", system.read_memory, vendor=_EVERY),
+    Kind("*-CpuUsage", "device", system.read_process_cpus, vendor=_EVERY),
+    Kind("*-Memory", "device", system.read_process_memory, vendor=_EVERY),
+)
+
+KINDS = _CORE + _SAMPLED

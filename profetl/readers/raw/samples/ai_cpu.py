@@ -1,0 +1,104 @@
+"""What the AI CPU says of its own work: each operator's phases, and the queues that feed a training step."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl.columns.arrays import Ints, ints, nullable
+from profetl.columns.joins import combined_key, gather
+from profetl.intake.cards import Card
+from profetl.readers.raw.folders import Folder
+from profetl.readers.raw.layouts import Field, Layout, Magic, layout, reported
+from profetl.readers.raw.run import Run
+from profetl.readers.raw.samples.sampler import Sampler, fields_of, previous
+from profetl.readers.raw.samples.texts import objects, prefixed, strings
+from profetl.readers.raw.series import Fields, taken
+
+
+def _operator(at: int) -> dict[str, Field]:
+    ticks = {"start": 16, "end": 56, "submitted": 72, "finished": 96}
+    microseconds = {"computing": 24, "copying": 32, "copied": 40}
+    fields = {name: (at + offset, "<i8") for name, offset in (ticks | microseconds).items()}
+    return fields | {"dispatch": (at + 108, "<u4")}
+
+
+OPERATOR = reported(256, type=(4, "<u4"), stream=(24, "<u2"), task=(26, "<u2"), **_operator(24))
+DEQUEUE = reported(256, type=(4, "<u4"), action=(24, ("u1", 16)), source=(40, ("u1", 64)), size=(112, "<u8"))
+WAIT = reported(256, type=(4, "<u4"), size=(32, "<u8"), start=(40, "<i8"), end=(48, "<i8"))
+OLD_MAGIC = Magic(0, 0x5A5A, lambda record: record[2:4] in (b"\x3c\0", b"\x64\0"))
+OLD_OPERATOR = layout(128, OLD_MAGIC, stream=(4, "<u2"), task=(6, "<u2"), **_operator(0))
+OLD_DEQUEUE = layout(
+    128, OLD_MAGIC, time=(8, "<i8"), action=(16, ("u1", 16)), source=(32, ("u1", 64)), size=(104, "<u8")
+)
+
+
+def read_details(run: Run, folder: Folder) -> None:
+    sampler = Sampler(run, folder, "aicpu")
+    operators = _of_type(sampler, OPERATOR, 0)
+    operators["stream"], operators["task"] = run.unpack(operators["stream"], operators["task"])
+    _add_operators(run, sampler, operators)
+    _add_dequeues(sampler, _of_type(sampler, DEQUEUE, 1))
+
+    waits = _of_type(sampler, WAIT, 3)  # their clock is not known, so they have no start
+    columns = {"dur_ns": (waits["end"] - waits["start"]) * 1000, "extra": objects(queue_size=waits["size"])}
+    sampler.card.append("events", columns | {"layer": "AI CPU", "lane": "Data Queue", "name": "GetNext_dequeue_wait"})
+
+
+def read_old_operators(run: Run, folder: Folder) -> None:
+    sampler = Sampler(run, folder, "DATA_PREPROCESS.AICPU")
+    operators = sampler.series.gather(OLD_OPERATOR, fields_of)
+    _add_operators(run, sampler, operators | {"stream": operators["stream"] & 0x7FF})
+
+
+def read_old_dequeues(run: Run, folder: Folder) -> None:
+    sampler = Sampler(run, folder, "DATA_PREPROCESS.DP")
+    if next(sampler.series.contents(), b"").startswith(b"["):
+        return sampler.skip(len(sampler.series.slices), "the text form of this file is not read")
+    return _add_dequeues(sampler, sampler.series.gather(OLD_DEQUEUE, fields_of))
+
+
+def _of_type(sampler: Sampler, form: Layout, number: int) -> Fields:
+    return sampler.series.gather(
+        form, lambda chunk: fields_of(chunk._replace(records=chunk.records[chunk.records["type"] == number]))
+    )
+
+
+def _add_operators(run: Run, sampler: Sampler, operators: Fields) -> None:
+    operators = taken(operators, (operators["start"] != 0) & (operators["end"] != 0))  # the others did not run
+    operators = sampler.stamped(operators | {"time": operators["start"]}, sampler.device_ticks)
+    if not len(operators["time"]):
+        return
+    end = sampler.device_ticks(operators["end"])
+    task = _running_task(sampler.card, operators, end, by_stream=not run.chip.is_v6)
+    described = sampler.card.read("tasks", ["name", "stream"]).take(nullable(task))
+    stream = described["stream"].combine_chunks() if run.chip.is_v6 else operators["stream"]
+    extra = objects(
+        task_number=operators["task"],
+        compute_ns=(operators["copying"] - operators["computing"]) * 1000,
+        memcpy_ns=(operators["copied"] - operators["copying"]) * 1000,
+        dispatch_ns=operators["dispatch"].astype(np.int64) * 1000,
+        total_ns=sampler.device_ticks(operators["finished"]) - sampler.device_ticks(operators["submitted"]),
+    )
+    columns = {"start_ns": operators["time"], "dur_ns": end - operators["time"], "layer": "AI CPU", "extra": extra}
+    lane = prefixed("Stream ", stream).fill_null("Stream")
+    sampler.card.append("events", columns | {"lane": lane, "name": described["name"].cast(pa.string())})
+
+
+def _running_task(card: Card, operators: Fields, end: Ints, by_stream: bool) -> Ints:
+    """The position in `tasks` of the task with each operator's ids that was running when it was half done."""
+    tasks = card.read("tasks", ["stream", "task_number", "start_ns", "dur_ns"])
+    start, middle = ints(tasks["start_ns"]), operators["time"] + (end - operators["time"]) // 2
+    stream = np.concatenate([ints(tasks["stream"]), operators["stream"]]) * by_stream
+    key = combined_key(stream, np.concatenate([ints(tasks["task_number"]), operators["task"]]))
+    order = np.argsort(np.concatenate([start, middle]), kind="stable")
+    before = np.empty(len(order), np.int64)
+    before[order] = gather(order, previous(key[order]))
+    found = np.where(before < len(start), before, -1)[len(start) :]
+    return np.where(middle <= gather(start + ints(tasks["dur_ns"]), found), found, -1)
+
+
+def _add_dequeues(sampler: Sampler, dequeues: Fields) -> None:
+    dequeues = sampler.stamped(dequeues, sampler.host_monotonic)
+    source, action = (strings(dequeues[name]).cast(pa.string()) for name in ("source", "action"))
+    instance = pc.binary_join_element_wise(source, action, "/")
+    sampler.add("Data Queue", dequeues["time"], instance, {"buffer_size": dequeues["size"]}, {"buffer_size": "count"})

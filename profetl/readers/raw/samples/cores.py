@@ -1,0 +1,55 @@
+"""Sample-based PMU: what each core counted in each period. The files are those of task-based PMU, in another layout."""
+
+import numpy as np
+
+from profetl.readers.raw.folders import Folder
+from profetl.readers.raw.layouts import layout
+from profetl.readers.raw.run import Run
+from profetl.readers.raw.samples.sampler import Sampler, fields_of, ratio, seconds_counted
+from profetl.readers.raw.series import Fields, joined, taken
+
+SAMPLE = layout(96, counters=(8, ("<u8", 8)), cycles=(72, "<u8"), time=(80, "<u8"), core=(89, "u1"))
+SAMPLE_V6 = layout(112, counters=(8, ("<u8", 10)), cycles=(88, "<u8"), time=(96, "<u8"), core=(105, "u1"))
+LAST_CUBE_CORE = {5: 24, 15: 35, 16: 35}  # in `ffts_profile` the vector cores are numbered after it; elsewhere it is 0
+LAYER = "AI Core Utilization"
+
+
+def read_cube_cores(run: Run, folder: Folder) -> None:
+    if folder.sample.get("ai_core_profiling_mode") == "sample-based":
+        _read(run, folder, "aicore", last_cube_core=255)
+
+
+def read_vector_cores(run: Run, folder: Folder) -> None:
+    if folder.sample.get("aiv_profiling_mode") == "sample-based":
+        _read(run, folder, "aiVectorCore", last_cube_core=-1)
+
+
+def read_all_cores(run: Run, folder: Folder) -> None:
+    if folder.sample.get("ai_core_profiling_mode") == "sample-based":
+        _read(run, folder, "ffts_profile", LAST_CUBE_CORE.get(run.chip.number, 0))
+
+
+def _read(run: Run, folder: Folder, kind: str, last_cube_core: int) -> None:
+    """These files can be large, so only each core's latest sample is held from one chunk to the next."""
+    sampler = Sampler(run, folder, kind)
+    form, clock = (SAMPLE_V6, sampler.device_ticks) if run.chip.is_v6 else (SAMPLE, sampler.monotonic)
+    latest: Fields = {}
+    for chunk in sampler.series.chunks(form):
+        held = len(latest.get("time", ()))
+        fresh = sampler.stamped(fields_of(chunk), clock)
+        samples = joined([latest, fresh]) if held else fresh
+        seconds = seconds_counted(samples, samples["core"])
+        _add(run, folder, sampler, taken(samples | {"seconds": seconds}, slice(held, None)), last_cube_core)
+        _, from_end = np.unique(samples["core"][::-1], return_index=True)
+        latest = taken(samples, len(seconds) - 1 - from_end)
+
+
+def _add(run: Run, folder: Folder, sampler: Sampler, samples: Fields, last_cube_core: int) -> None:
+    is_vector = samples["core"].astype(np.int64) > last_cube_core
+    values, units = {}, {}
+    for core, prefix, chosen in (("aic", "", ~is_vector), ("aiv", "vector_", is_vector)):
+        mhz = folder.hardware("DeviceInfo", f"{core}_frequency") or folder.hardware("DeviceInfo", "aic_frequency") or 0
+        cycles = np.where(chosen, samples["cycles"], np.nan)
+        values[f"{prefix}cycles"] = cycles
+        values[f"{prefix}utilization"] = ratio(cycles, samples["seconds"] * mhz * 1e6)
+    sampler.add(LAYER, samples["time"], samples["core"], values, units)

@@ -1,0 +1,125 @@
+"""Users' marks and ranges: `msproftx` on the host, and those that mstx also stamps on a stream, in `ts_track`."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl.columns.arrays import Ints, Mask, labels
+from profetl.columns.joins import combined_key, gather, lookup, occurrence
+from profetl.diagnostics import Code
+from profetl.readers.raw.folders import Folder
+from profetl.readers.raw.layouts import HOST_MAGIC, layout
+from profetl.readers.raw.run import Run
+from profetl.readers.raw.samples.sampler import Sampler, fields_of
+from profetl.readers.raw.samples.texts import lengths, objects, strings
+from profetl.readers.raw.series import Chunk, Fields, taken
+
+RANGE_CUT = Code(
+    "raw.range_cut",
+    "warning",
+    "An mstx range on a device has only one of its ends, as when it was open while the collection began or ended.",
+    "Its host side was kept. End every range before the profiler stops.",
+)
+
+MESSAGE_BYTES = 156
+MARK = layout(
+    256, HOST_MAGIC, is_mstx=(24, "<u2"), segment=(26, "<u2"), pid=(36, "<u4"), tid=(40, "<u4"), category=(44, "<u4"),
+    kind=(48, "<u4"), payload_type=(52, "<i4"), payload=(56, "<u8"), time=(64, "<i8"), end=(72, "<i8"),
+    mark=(80, "<i8"), domain=(88, "<u8"), message=(100, ("u1", MESSAGE_BYTES)),
+)  # fmt: skip
+STAMP = layout(40, tag=(1, "u1"), time=(8, "<i8"), mark=(16, "<i8"), stream=(32, "<u2"), point=(36, "<u2"))
+STAMP_V6 = layout(40, tag=(1, "u1"), time=(8, "<i8"), mark=(16, "<i8"), point=(32, "<u2"), stream=(34, "<u2"))
+KINDS = ("marker", "push/pop", "start/end", "marker_ex")
+STEP_TRACE, POINT, RANGE_END = 10, 11, 12
+
+
+def read_marks(run: Run, folder: Folder) -> None:
+    """The host's marks, and then each device's, which take their names from them."""
+    sampler = Sampler(run, folder, "msproftx")
+    records = sampler.records(MARK, sampler.host_ticks)
+    records["dur"] = np.maximum(sampler.host_ticks(records["end"]) - records["time"], 0) * (records["end"] > 0)
+
+    plain = taken(records, records["is_mstx"] == 0)
+    extra = objects(category=plain["category"], payload_type=plain["payload_type"], payload=plain["payload"])
+    run.cards.host.append("markers", _columns(plain) | {"name": strings(plain["message"]), "extra": extra})
+
+    marks, names = _joined_segments(taken(records, records["is_mstx"] != 0), sampler.series.is_incomplete)
+    described = pa.table(_columns(marks) | {"name": names, "domain": run.texts.named(marks["domain"])})
+    ids = run.cards.host.append("markers", described)
+    for device in run.devices:
+        _add_stamps(run, device, described.select(["name", "domain", "kind"]), marks["mark"], ids)
+
+
+def read_unnamed_stamps(run: Run, folder: Folder) -> None:
+    if not run.host.series("msproftx"):
+        nothing = pa.table(dict.fromkeys(("name", "domain", "kind"), pa.array([], pa.string())))
+        _add_stamps(run, folder, nothing, np.empty(0, np.int64), np.empty(0, np.int64))
+
+
+def _columns(marks: Fields) -> dict[str, pa.Array | np.ndarray]:
+    kind = labels(np.where(marks["kind"] < len(KINDS), marks["kind"].astype(np.int64), -1), KINDS)
+    return {"start_ns": marks["time"], "dur_ns": marks["dur"], "kind": kind, "pid": marks["pid"], "tid": marks["tid"]}
+
+
+def _joined_segments(segments: Fields, has_losses: bool) -> tuple[Fields, pa.Array]:
+    """One row for each mark, with its whole message or none."""
+    segments = taken(segments, np.lexsort((segments["segment"], segments["mark"], segments["pid"])))
+    mark = combined_key(segments["pid"], segments["mark"])
+    first = np.flatnonzero(np.diff(mark, prepend=-1))
+    is_cut = np.bincount(mark, segments["segment"] != occurrence(mark)) > 0
+    if has_losses:  # a full last segment may have had another after it
+        last = np.flatnonzero(np.diff(mark, append=-1))
+        is_cut |= lengths(segments["message"][last]) >= MESSAGE_BYTES - 1
+    return taken(segments, first), pc.if_else(is_cut, None, strings(segments["message"], first).cast(pa.string()))
+
+
+def _add_stamps(run: Run, folder: Folder, described: pa.Table, mark_ids: Ints, row_ids: Ints) -> None:
+    if run.chip.scheduler in (None, "ts"):
+        return
+    sampler = Sampler(run, folder, "ts_track")
+    stamps = sampler.series.gather(STAMP_V6 if run.chip.is_v6 else STAMP, _stamps_of)
+    stamps = sampler.stamped(stamps, sampler.device_ticks)
+    stamps = taken(stamps, np.lexsort((stamps["time"], stamps["point"], stamps["mark"])))
+    host = lookup(stamps["mark"], mark_ids)
+    kinds = described["kind"].cast(pa.string()).take(pa.array(host, mask=host < 0))
+    if _tells_ranges_apart(str(run.stated("cannVersion"))):
+        is_range = stamps["point"] == RANGE_END
+        starts, ends = _alternate(stamps["mark"], is_range, sampler.series.is_incomplete)
+        lone = int(is_range.sum()) - 2 * int((starts != ends).sum())
+    else:
+        starts = np.flatnonzero(np.diff(stamps["mark"], prepend=stamps["mark"][:1] - 1))
+        ends = np.flatnonzero(np.diff(stamps["mark"], append=stamps["mark"][-1:] + 1))
+        is_whole = (starts != ends) | ~np.asarray(pc.is_in(kinds, pa.array(KINDS[1:3])))[starts]
+        starts, ends, lone = starts[is_whole], ends[is_whole], int((~is_whole).sum())
+    run.report(RANGE_CUT("ranges have one end only", file=sampler.series.file, count=lone))
+
+    host = host[starts]
+    columns = dict(zip(described.column_names, described.take(pa.array(host, mask=host < 0)).columns, strict=True))
+    columns |= {"start_ns": stamps["time"][starts], "dur_ns": stamps["time"][ends] - stamps["time"][starts]}
+    streams = stamps["stream"][starts] & (0xFFFF if run.chip.is_v6 or run.has_wide_streams else 0x7FF)
+    ids = sampler.card.append("markers", columns | {"stream": streams})
+    links = {"from_id": gather(row_ids, host)[host >= 0], "to_id": ids[host >= 0], "kind": "MsTx"}
+    run.cards.host.append("flows", links)
+
+
+def _stamps_of(chunk: Chunk) -> Fields:
+    records = chunk.records
+    is_stamp = (records["tag"] == STEP_TRACE) & np.isin(records["point"], (POINT, RANGE_END))
+    return fields_of(chunk._replace(records=records[is_stamp]))
+
+
+def _tells_ranges_apart(cann_version: str) -> bool:
+    """From CANN 9.1 the ends of a range have a point of their own, and a replayed graph can repeat them."""
+    version = re.match(r"(\d{1,9})\.(\d{1,9})", cann_version)
+    return version is not None and (int(version[1]), int(version[2])) >= (9, 1)
+
+
+def _alternate(mark: Ints, is_range: Mask, has_losses: bool) -> tuple[Ints, Ints]:
+    """The first and last stamp of each mark and range, where a range's stamps start and end it by turns."""
+    group = combined_key(mark, is_range)
+    place, size = occurrence(group), np.bincount(group)[group]
+    opens = is_range & (place % 2 == 0) & (place + 1 < size) & ~(has_losses & (size % 2 == 1))
+    starts = np.flatnonzero(opens | ~is_range)
+    return starts, starts + is_range[starts]

@@ -1,0 +1,120 @@
+"""Device memory in use: `npu_mem`, `npu_module_mem`, `task_memory_info` and `static_op_mem`."""
+
+import numpy as np
+import pyarrow as pa
+
+from profetl.columns.arrays import labels, nullable
+from profetl.columns.joins import gather, lookup
+from profetl.intake.cards import Card
+from profetl.readers.raw.folders import Folder
+from profetl.readers.raw.layouts import layout, reported
+from profetl.readers.raw.run import Run
+from profetl.readers.raw.samples.sampler import Sampler, previous
+from profetl.readers.raw.samples.texts import objects
+from profetl.readers.raw.series import Fields, taken
+
+USAGE = layout(32, time=(0, "<u4"), holder=(4, "<u4"), ddr=(16, "<i8"), hbm=(24, "<i8"))
+USAGE_2 = layout(32, holder=(4, "<u4"), time=(8, "<u8"), ddr=(16, "<i8"), hbm=(24, "<i8"))
+MODULE = layout(24, module=(0, "<u4"), time=(8, "<u8"), bytes=(16, "<i8"))
+CHANGE = reported(
+    256, address=(24, "<i8"), bytes=(32, "<i8"), op=(40, "<u8"), allocated=(48, "<i8"), reserved=(56, "<i8"),
+    device=(64, "<u4"),
+)  # fmt: skip
+PLANNED = reported(
+    256, bytes=(24, "<i8"), op=(32, "<u8"), first=(40, "<u8"), last=(48, "<u8"), model=(64, "<u8"), graph=(72, "<u4")
+)
+STATIC = "static graph"
+NEVER_FREED = 2**32 - 1
+
+# CANN's modules, in runs of consecutive ids.
+_MODULE_RUNS = {
+    0: "SLOG IDEDD SCC HCCL FMK CCU DVPP RUNTIME CCE HDC DRV NET",
+    22: "DEVMM KERNEL LIBMEDIA CCECPU",
+    27: "ROS HCCP ROCE TEFUSION PROFILING DP APP TS TSDUMP AICPU LP TDT FE MD MB ME IMU IMP GE",
+    47: "CAMERA ASCENDCL TEEOS ISP SIS HSM DSS PROCMGR BBOX AIVECTOR TBE FV",
+    60: "TUNE HSS FFTS OP UDF HICAID TSYNC AUDIO TPRT ASCENDCKERNEL ASYS ATRACE RTC SYSMONITOR AMP ADETECT",
+    76: "MBUFF CUSTOM",
+}
+MODULES = {number: name for first, names in _MODULE_RUNS.items() for number, name in enumerate(names.split(), first)}
+
+
+def read_device_usage(run: Run, folder: Folder) -> None:
+    _read_usage(Sampler(run, folder, "npu_mem"))
+
+
+def read_application_usage(run: Run, folder: Folder) -> None:
+    _read_usage(Sampler(run, folder, "npu_mem.app"))
+
+
+def _read_usage(sampler: Sampler) -> None:
+    samples = sampler.records(USAGE_2 if sampler.is_format_2 else USAGE, sampler.relative_us)
+    holder = labels(np.minimum(samples["holder"], 1).astype(np.int32), ["APP", "Device"])
+    values = {"ddr": samples["ddr"], "hbm": samples["hbm"], "memory": samples["ddr"] + samples["hbm"]}
+    sampler.add("NPU MEM", samples["time"], holder, values)
+    is_own = samples["holder"] == 0
+    columns = {"ts_ns": samples["time"][is_own], "reserved_bytes": values["memory"][is_own]}
+    sampler.card.append("memory_samples", columns | {"kind": "allocator", "component": "APP"})
+
+
+def read_modules(run: Run, folder: Folder) -> None:
+    sampler = Sampler(run, folder, "npu_module_mem")
+    samples = sampler.records(MODULE, sampler.host_ticks)
+    columns = {
+        "ts_ns": samples["time"],
+        "kind": "module",
+        "component": run.texts.column(run.texts.of_numbers(samples["module"], MODULES)),
+        "reserved_bytes": pa.array(samples["bytes"], mask=samples["bytes"] < 0),
+    }
+    sampler.card.append("memory_samples", columns)
+
+
+def read_allocations(run: Run, folder: Folder) -> None:
+    """The graph engine's allocator. A negative size frees a block."""
+    sampler = Sampler(run, folder, "task_memory_info")
+    changes = sampler.records(CHANGE, sampler.host_ticks)
+    changes = taken(changes, np.argsort(changes["time"], kind="stable"))
+    devices = [device.device for device in run.devices]
+    for device in np.unique(changes["device"]).tolist():
+        card = run.cards.device(device) if device in devices else run.cards.host
+        _add_allocations(run, card, taken(changes, changes["device"] == device))
+
+
+def _add_allocations(run: Run, card: Card, changes: Fields) -> None:
+    totals = {"allocated_bytes": changes["allocated"], "reserved_bytes": changes["reserved"]}
+    card.append("memory_samples", {"ts_ns": changes["time"], "kind": "allocator", "component": "GE"} | totals)
+
+    # Across lost records, a free may belong to a later allocation of the same block.
+    before, size = previous(changes["address"], changes["losses"]), changes["bytes"]
+    closes = np.flatnonzero((size < 0) & (gather(size, before) > 0))
+    first = np.setdiff1d(np.flatnonzero(size), closes)  # an allocation, or a free of what was allocated earlier
+    made = np.where(size[first] > 0, first, -1)
+    freed = np.where(size[first] < 0, first, gather(closes, lookup(first, before[closes])))
+    columns = {
+        "name": run.texts.named(changes["op"][first]),
+        "component": "GE",
+        "bytes": np.abs(size[first]),
+        "address": changes["address"][first],
+        "held_ns": pa.array(changes["time"][freed] - changes["time"][made], mask=(made < 0) | (freed < 0)),
+    }
+    for moment, time, rows in (("allocation", "allocated_ns", made), ("release", "released_ns", freed)):
+        columns[time] = nullable(gather(changes["time"], rows))
+        for total in ("allocated", "reserved"):
+            columns[f"{total}_at_{moment}_bytes"] = nullable(gather(changes[total], rows))
+    card.append("allocations", columns)
+
+
+def read_static(run: Run, folder: Folder) -> None:
+    """The memory that a static graph's compiler planned. Its life is counted in nodes, not in time."""
+    planned = folder.series("static_op_mem").gather(PLANNED)
+    totals, blocks = taken(planned, planned["op"] == 0), taken(planned, planned["op"] != 0)
+    extra = objects(
+        graph_id=blocks["graph"],
+        model_name=run.texts.named(blocks["model"]),
+        first_node=blocks["first"],
+        last_node=np.where(blocks["last"] == NEVER_FREED - 1, NEVER_FREED, blocks["last"]),
+    )
+    columns = {"name": run.texts.named(blocks["op"]), "component": STATIC, "bytes": blocks["bytes"], "extra": extra}
+    run.cards.host.append("allocations", columns)
+    extra = objects(graph_id=totals["graph"], model_name=run.texts.named(totals["model"]))
+    columns = {"reserved_bytes": totals["bytes"], "kind": "allocator", "component": STATIC, "extra": extra}
+    run.cards.host.append("memory_samples", columns)

@@ -1,0 +1,50 @@
+"""Text columns made of record fields."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from profetl.columns.arrays import Ints, labels
+
+
+def lengths(characters: NDArray[np.uint8]) -> Ints:
+    """The length of the C string in each row."""
+    return np.asarray(np.logical_and.accumulate(characters != 0, axis=1).sum(axis=1))
+
+
+def strings(characters: NDArray[np.uint8], first_rows: Ints | None = None) -> pa.DictionaryArray:
+    """The C string in each row; or with `first_rows`, those of each run of rows joined."""
+    sizes = lengths(characters)
+    offsets = np.concatenate([[0], sizes.cumsum()])
+    if first_rows is not None:
+        offsets = offsets[np.append(first_rows, len(sizes))]
+    data = characters[np.arange(characters.shape[1]) < sizes[:, None]]
+    joined = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, [None, *map(pa.py_buffer, (offsets, data))])
+    distinct = joined.dictionary_encode()
+    try:
+        texts = distinct.dictionary.cast(pa.string())
+    except pa.ArrowInvalid:
+        texts = [text.decode(errors="replace") for text in distinct.dictionary.to_pylist()]
+    return labels(np.asarray(distinct.indices), texts)
+
+
+def prefixed(prefix: str, numbers: NDArray[Any] | pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(prefix, pa.array(numbers).cast(pa.string()), "")
+
+
+def objects(**columns: NDArray[Any] | pa.DictionaryArray) -> pa.Array:
+    """A JSON object for each row, from columns of integers and of labels."""
+    members = [pc.binary_join_element_wise(f'"{key}":', _literals(column), "") for key, column in columns.items()]
+    return pc.binary_join_element_wise("{", pc.binary_join_element_wise(*members, ","), "}", "")
+
+
+def _literals(column: NDArray[Any] | pa.DictionaryArray) -> pa.Array:
+    if isinstance(column, np.ndarray):
+        return pa.array(column).cast(pa.string())
+    used = column.cast(pa.string()).dictionary_encode()
+    quoted = pa.array([json.dumps(text, ensure_ascii=False) for text in used.dictionary.to_pylist()], pa.string())
+    return quoted.take(used.indices).fill_null("null")
