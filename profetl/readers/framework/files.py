@@ -1,0 +1,186 @@
+"""The files of a `FRAMEWORK` folder as columns, with whatever was lost counted."""
+
+import re
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from profetl import limits
+from profetl.columns.arrays import Ints, Mask
+from profetl.diagnostics import Code
+from profetl.errors import InputError
+from profetl.intake.cards import Cards
+from profetl.intake.inputs import Inputs
+from profetl.intake.process import InputFile
+from profetl.readers.framework import tlv
+from profetl.readers.framework.tlv import Layout
+
+DAMAGED = Code(
+    "framework.damaged",
+    "error",
+    "Part of a `FRAMEWORK` file is cut off, zeroed or not made of records. The whole records around it were kept.",
+    "Copy the file again. If the job was killed while profiling, the rest was never written.",
+)
+UNKNOWN_LAYOUT = Code(
+    "framework.unknown_layout",
+    "warning",
+    "The records of a `FRAMEWORK` file fit no known release of the framework, so none was read.",
+    "Parse the capture with the framework that wrote it and convert its export, or update profetl.",
+)
+UNREAD = Code(
+    "framework.unread",
+    "warning",
+    "A file in `FRAMEWORK` is of no known kind.",
+    "The other files were read. Parse the capture with the framework that wrote it, or update profetl.",
+)
+
+
+@dataclass(frozen=True)
+class Records:
+    numbers: dict[str, NDArray[Any]]
+    texts: dict[str, pa.DictionaryArray]
+    stretch: NDArray[np.integer[Any]]  # rises wherever records were lost: never pair records of different stretches
+
+    def __len__(self) -> int:
+        return len(self.stretch)
+
+    def __getitem__(self, name: str) -> Ints:
+        return self.numbers[name].astype(np.int64, copy=False)
+
+    def where(self, chosen: Mask | Ints) -> "Records":
+        at = np.flatnonzero(chosen) if chosen.dtype == np.bool_ else chosen
+        numbers = {name: values[at] for name, values in self.numbers.items()}
+        return Records(numbers, {name: texts.take(at) for name, texts in self.texts.items()}, self.stretch[at])
+
+
+_T = TypeVar("_T")
+Check = Callable[[Records], Mask]
+
+
+def joined(batches: Iterable[Records]) -> Records | None:
+    parts = list(batches)
+    if not parts:
+        return None
+    texts = {name: joined_texts([part.texts.pop(name) for part in parts]) for name in list(parts[0].texts)}
+    numbers = {name: np.concatenate([part.numbers.pop(name) for part in parts]) for name in list(parts[0].numbers)}
+    return Records(numbers, texts, np.concatenate([part.stretch for part in parts]))
+
+
+def joined_texts(parts: Sequence[pa.DictionaryArray]) -> pa.DictionaryArray:
+    return pa.chunked_array(parts, pa.dictionary(pa.int32(), pa.string())).unify_dictionaries().combine_chunks()
+
+
+class Files:
+    def __init__(self, inputs: Inputs, cards: Cards) -> None:
+        self.inputs = inputs
+        self.damaged: set[str] = set()  # file names
+        self._cards = cards
+        self._unread = inputs.of_kind("framework")
+
+    def take(self, pattern: str, *, peek: bool = False) -> InputFile | None:
+        """The first file so named, which then counts as read."""
+        file = next((file for file in self._unread if re.fullmatch(pattern, file.name)), None)
+        if file and not peek:
+            self._unread.remove(file)
+        return file
+
+    def report_unread(self) -> None:
+        for file in self._unread:
+            self._cards.report(UNREAD("this kind of file is not read", file=file.path, count=bool(file.size)))
+
+    def report_damage(self, file: InputFile, what: str, count: int) -> None:
+        if count:
+            self.damaged.add(file.name)
+            self._cards.report(DAMAGED(what, file=file.path, count=count))
+
+    def records(self, name: str, layouts: Sequence[Layout], is_sound: Check | None = None) -> Iterator[Records]:
+        """The records of a chained file, in whichever layout they fit."""
+        file = self.take(re.escape(name))
+        if not file or not (size := (path := self.inputs.path(file)).stat().st_size):
+            return
+        if not (layout := tlv.detect(path, layouts)):
+            if tlv.is_chain(path):
+                self._cards.report(UNKNOWN_LAYOUT("its records fit no known release", file=file.path))
+            else:
+                self.report_damage(file, "bytes hold no whole record", size)
+            return
+        reached = used = stretch = 0
+        for chunk in tlv.chunks(path, layout):
+            texts = {}
+            for column, field_id in layout.texts.items():
+                texts[column], zeroed = chunk.text(field_id)
+                self.report_damage(file, "texts are partly zeroed, and were left null", zeroed)
+            gaps = chunk.start != np.append(reached - chunk.offset, chunk.end[:-1])
+            reached, used = chunk.offset + int(chunk.end[-1]), used + int((chunk.end - chunk.start).sum())
+            records = Records(layout.read_numbers(chunk.data, chunk.start + tlv.HEADER.itemsize), texts, chunk.start)
+            sound = is_sound(records) if is_sound else np.ones(len(gaps), np.bool_)
+            stretch = yield from self._sound_part(file, records, sound, gaps, stretch)
+        self.report_damage(file, "bytes hold no whole record", size - used)
+
+    def flat_records(self, name: str, layout: Layout, is_sound: Check) -> Iterator[Records]:
+        """The records of a file with no framing. Only their values show whether the layout is the right one."""
+        file = self.take(re.escape(name))
+        if not file:
+            return
+        path = self.inputs.path(file)
+        count, rest = divmod(path.stat().st_size, layout.size)
+
+        def piece(first: int, rows: int) -> tuple[Records, Mask, tlv.Bytes]:
+            data = np.fromfile(path, np.uint8, min(rows, count - first) * layout.size, offset=first * layout.size)
+            at = np.arange(0, len(data), layout.size)
+            records = Records(layout.read_numbers(data, at), {}, at)
+            return records, is_sound(records), data
+
+        _, sound, data = piece(0, 4096)
+        # A zeroed run spoils the two records at its ends.
+        if sound.sum() < (data.reshape(-1, layout.size).any(axis=1).sum() - 2) / 2:
+            self._cards.report(UNKNOWN_LAYOUT("its records fit no known release", file=file.path))
+            return
+        stretch = 0
+        for first in range(0, count, limits.BATCH_ROWS):
+            records, sound, _ = piece(first, limits.BATCH_ROWS + 1)
+            sound[:-1] &= records["time"][1:] != 0  # zeros that reach the next record may have begun in this one
+            records, sound = records.where(np.arange(min(len(records), limits.BATCH_ROWS))), sound[: limits.BATCH_ROWS]
+            stretch = yield from self._sound_part(file, records, sound, np.zeros_like(sound), stretch)
+        self.report_damage(file, "bytes hold no whole record", rest)
+
+    def lines(self, name: str, line: str, heading: str = "^$") -> Iterator[tuple[InputFile, pa.StructArray]]:
+        """The groups of a pattern in the lines of a text file. A line that does not match, or has no end, is damage."""
+        if not (file := self.take(name)):
+            return
+        with self.inputs.path(file).open(encoding="utf-8-sig", errors="replace") as text:
+            while piece := text.readlines(limits.CHUNK_BYTES):
+                is_cut = not piece[-1].endswith("\n")
+                lines = pc.utf8_trim_whitespace(pa.array(piece[: len(piece) - is_cut], pa.string()))
+                fields = pc.extract_regex(
+                    lines.filter(pc.invert(pc.match_substring_regex(lines, f"^$|{heading}"))), line
+                )
+                self.report_damage(file, "lines cannot be read", fields.null_count + is_cut)
+                yield file, fields.drop_null()
+
+    def json(self, name: str, shape: type[_T]) -> _T | None:
+        if not (file := self.take(name)):
+            return None
+        try:
+            return msgspec.json.decode(self.inputs.text(file), type=shape)
+        except msgspec.ValidationError as error:
+            self._cards.report(UNKNOWN_LAYOUT(f"its content fits no known release: {error}", file=file.path))
+        except (msgspec.DecodeError, InputError, RecursionError):
+            self.report_damage(file, "it is not whole JSON", 1)
+        return None
+
+    def _sound_part(
+        self, file: InputFile, records: Records, sound: Mask, gaps: Mask, stretch: int
+    ) -> Generator[Records, None, int]:
+        stretches = stretch + np.cumsum(gaps | ~sound, dtype=np.int32)
+        records = Records(records.numbers, records.texts, stretches)
+        self.report_damage(file, "records hold impossible values, and were left out", int((~sound).sum()))
+        if sound.any():
+            yield records if sound.all() else records.where(sound)
+        return int(stretches[-1])

@@ -1,0 +1,81 @@
+"""The little that linking needs of rows already written, and the flows between them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl import limits
+from profetl.columns.arrays import Ints, Mask, ints, labels, mask
+from profetl.columns.joins import gather, lookup
+from profetl.columns.nesting import innermost
+from profetl.diagnostics import Code
+from profetl.intake.cards import Card, Cards
+from profetl.readers.framework.clock import Clock
+from profetl.readers.framework.files import joined_texts
+
+UNFINISHED = Code(
+    "framework.unfinished",
+    "warning",
+    "A framework range lacks its start or its end, as happens at the edges of the profiling window.",
+    "Nothing is needed unless there are many. An operator is kept with no duration; half a queue operation is not.",
+)
+
+
+class Ranges(NamedTuple):
+    id: Ints
+    start: Ints
+    end: Ints  # before the start, if unknown
+    tid: Ints
+    name: pa.DictionaryArray
+
+    def holding(self, times: Ints, tid: Ints, among: Mask | None = None) -> Ints:
+        """For each moment of a thread, the position of the innermost range that holds it."""
+        at = np.arange(len(self.id)) if among is None else np.flatnonzero(among)
+        return gather(at, innermost(times, self.start[at], self.end[at], tid, self.tid[at]))
+
+    def named(self, pattern: str) -> Mask:
+        return mask(pc.match_substring_regex(self.name.dictionary, pattern).take(self.name.indices))
+
+    def names_at(self, positions: Ints) -> pa.DictionaryArray:
+        return labels(gather(ints(self.name.indices), positions), self.name.dictionary)
+
+
+def joined_ranges(parts: Sequence[Ranges]) -> Ranges:
+    numbers = (np.concatenate([np.empty(0, np.int64), *(part[at] for part in parts)]) for at in range(4))
+    return Ranges(next(numbers), next(numbers), next(numbers), next(numbers), joined_texts([p.name for p in parts]))
+
+
+def add_ranges(
+    cards: Cards, clock: Clock, start: Ints, end: Ints, tid: Ints, name: pa.DictionaryArray, **columns: Any
+) -> Ranges:
+    """Write rows of `framework_ops`."""
+    if isinstance(columns["category"], str):
+        columns["category"] = labels(np.zeros(len(start), np.int32), [columns["category"]])
+    columns |= {"start_ns": clock.published(start), "dur_ns": pa.array(end - start, mask=end < start)}
+    return Ranges(append(cards.host, "framework_ops", columns | {"tid": tid, "name": name}), start, end, tid, name)
+
+
+def append(card: Card, table: str, columns: dict[str, Any]) -> Ints:
+    """Add whole columns in pieces, so that no later stage meets a long one."""
+    rows, step = len(next(iter(columns.values()))), limits.BATCH_ROWS
+    pieces = ({name: values[at : at + step] for name, values in columns.items()} for at in range(0, rows, step))
+    return np.concatenate([np.empty(0, np.int64), *(card.append(table, piece) for piece in pieces)])
+
+
+def add_flows(cards: Cards, kind: str, from_id: Ints, to_id: Ints) -> None:
+    """Pairs with -1 at either end are left out."""
+    both = (from_id >= 0) & (to_id >= 0)
+    kinds = labels(np.zeros(int(both.sum()), np.int32), [kind])
+    append(cards.host, "flows", {"kind": kinds, "from_id": from_id[both], "to_id": to_id[both]})
+
+
+def launches(cards: Cards) -> tuple[Ints, Ints, Ints]:
+    """The time and thread of each CANN call that started device work, and the id of that work."""
+    flows = cards.host.read("flows", ["kind", "from_id", "to_id"])
+    flows = flows.filter(pc.equal(flows["kind"], "HostToDevice"))
+    calls = cards.host.read("api_calls", ["id", "start_ns", "tid"])
+    call = lookup(ints(flows["from_id"]), ints(calls["id"]))
+    return gather(ints(calls["start_ns"]), call), gather(ints(calls["tid"]), call), ints(flows["to_id"])
