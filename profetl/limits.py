@@ -15,6 +15,7 @@ MAX_NESTING = 200
 MAX_EVENT_BYTES = 64 << 20
 MAX_FIELD_BYTES = 16 << 20
 MAX_SMALL_FILE_BYTES = 64 << 20
+MAX_SUMMARY_BYTES = 2 << 30
 MAX_FOLDER_DEPTH = 64
 MAX_EXPANSION = 300  # times an archive's own size
 FREE_EXPANSION_BYTES = 256 << 20  # any archive may expand to this

@@ -49,11 +49,21 @@ class Layout:
         self.header = [name.strip() for name in header]
         self.keys = [header_key(name) for name in header]
         self.positions = {key: at for at, (key, _) in reversed(list(enumerate(self.keys))) if key}
+        self._exact = {key: at for at, key in reversed(list(enumerate(self.keys))) if key[0]}
         self.rounded_instant: str | None = None  # the first time that a spreadsheet had rounded away
         numeric = [at for at, (key, _) in enumerate(self.keys) if not _NOT_NUMERIC.search(key)]
         cells = "\n".join(row[at] for row in sample[:200] for at in numeric if at < len(row))
         commas, points = (len(re.findall(_decimal_mark(*marks), cells)) for marks in ((",", r"\."), (r"\.", ",")))
         self.has_decimal_commas = commas > points or (commas == points and delimiter == ";" and "." not in cells)
+
+    def find(self, name: str) -> int | None:
+        """A unit in `name` matters only where a file has both, as it has `Time(%)` and `Time(us)`."""
+        key = header_key(name)
+        return self._exact.get(key, self.positions.get(key[0]))
+
+    @property
+    def named(self) -> list[int]:
+        return sorted(self._exact.values())
 
 
 class Rows:
@@ -67,11 +77,11 @@ class Rows:
         return len(self._table)
 
     def has(self, *names: str) -> bool:
-        return any(header_key(name)[0] in self.layout.positions for name in names)
+        return any(self.layout.find(name) is not None for name in names)
 
     def skip(self, *names: str) -> None:
         """Keep these columns out of `rest`."""
-        self._used |= {self.layout.positions.get(header_key(name)[0], -1) for name in names}
+        self._used |= {at for name in names if (at := self.layout.find(name)) is not None}
 
     def text(self, *names: str) -> pa.Array:
         """Null for `N/A`. An apostrophe that kept a spreadsheet from running the text as a formula is removed."""
@@ -113,7 +123,7 @@ class Rows:
 
     def unused(self) -> list[str]:
         """The headers of the columns that nothing has asked for."""
-        return [self.layout.header[at] for at in sorted(self.layout.positions.values()) if at not in self._used]
+        return [self.layout.header[at] for at in self.layout.named if at not in self._used]
 
     def rest(self, only: Collection[str] | None = None) -> pa.Array:
         """The unused columns as a JSON object a row, or null where they are all empty."""
@@ -133,8 +143,7 @@ class Rows:
         return json.dumps(text, ensure_ascii=False)
 
     def _position(self, names: Sequence[str]) -> int | None:
-        positions = self.layout.positions
-        at = next((positions[key] for name in names if (key := header_key(name)[0]) in positions), None)
+        at = next((found for found in map(self.layout.find, names) if found is not None), None)
         if at is not None:
             self._used.add(at)
         return at

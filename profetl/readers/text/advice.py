@@ -1,0 +1,114 @@
+"""The small JSON reports: msprof's tuning rules, and MindSpore's data pipeline summary and parallel strategy."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from profetl.intake import json_document
+from profetl.intake.process import InputFile
+from profetl.readers.text.run import Run, folder_device
+from profetl.readers.text.statistics import report_name
+
+
+class _Result(msgspec.Struct):
+    subtype: str | None = msgspec.field(default=None, name="Rule Subtype")
+    suggestion: str | None = msgspec.field(default=None, name="Rule Suggestion")
+    subjects: Any = msgspec.field(default=None, name="Tuning Data")
+
+
+class _Rule(msgspec.Struct):
+    rule: str | None = msgspec.field(default=None, name="Rule Type")
+    description: str | None = msgspec.field(default=None, name="Rule Description")
+    result: list[_Result] = []
+
+
+class _Rules(msgspec.Struct):
+    data: dict[str, list[_Rule]] | list[_Rule] = {}
+
+
+class _Strategy(msgspec.Struct):
+    config: dict[str, Any]
+
+
+def read_advice(run: Run) -> None:
+    for export in run.exports("prof_rule") if run.cards.wants("advice") else ():
+        with run.guarded():
+            _add_rules(run, export.parts[0])
+    for export in run.exports("other_report"):
+        file = export.parts[0]
+        with run.guarded():
+            if report_name(export) == "parallel_strategy":
+                _add_strategy(run, _document(run, file, _Strategy).config)
+            elif report_name(export) == "minddata_pipeline_summary" and file.name.endswith(".json"):
+                _add_pipeline(run, _document(run, file, dict[str, Any]))
+
+
+def _document(run: Run, file: InputFile, shape: Any) -> Any:
+    return json_document.parse(json_document.read_text(run.inputs.path(file), file.path), file.path, shape)
+
+
+def _add_rules(run: Run, file: InputFile) -> None:
+    data = _document(run, file, _Rules).data
+    rows = [
+        {
+            "section": section,
+            "rule": rule.rule,
+            "description": rule.description,
+            "subtype": result.subtype or None,
+            "suggestion": result.suggestion,
+            "subjects": _json(result.subjects if isinstance(result.subjects, list) else [result.subjects]),
+        }
+        for section, rules in (data.items() if isinstance(data, dict) else [(None, data)])
+        for rule in rules
+        for result in rule.result
+    ]
+    digits = file.name.split("_")[2:3]  # `prof_rule_<device>_<time>.json`
+    named = int(digits[0]) if digits and digits[0].isdecimal() and len(digits[0]) < 5 else -1
+    if rows:
+        run.card(named if named in run.numbers else folder_device(file.folder)).append_rows("advice", rows)
+
+
+def _add_pipeline(run: Run, summary: dict[str, Any]) -> None:
+    """Its lists have a value for each operator of the pipeline, but for the `per_*` times, which are milliseconds."""
+    names = summary.get("pipeline_ops")
+    names = names if isinstance(names, list) else []
+    lists = {key: values for key, values in summary.items() if isinstance(values, list) and key != "pipeline_ops"}
+    times = {key: values[0] for key, values in lists.items() if key.startswith("per_") and values}
+    rows: list[dict[str, Any]] = [
+        {
+            "name": str(name),
+            "extra": _json({k: v[at] for k, v in lists.items() if k not in times and _fits(k, v, names)}),
+        }
+        for at, name in enumerate(names)
+    ]
+    rows += [
+        {"name": key, "avg_ns": round(ms * 10**6)}
+        for key, ms in times.items()
+        if isinstance(ms, int | float) and 0 <= ms < 10**12
+    ]
+    if run.cards.wants("reported_statistics"):
+        run.cards.host.append_rows("reported_statistics", [row | {"kind": "minddata_pipeline_summary"} for row in rows])
+    if run.cards.wants("advice") and summary.get("bottleneck_warning"):
+        words = (summary.get(f"bottleneck_{key}") for key in ("warning", "suggestion"))
+        warning, suggestion = (
+            " ".join(map(str, text)) if isinstance(text, list) else str(text or "") for text in words
+        )
+        row = {"section": "MindData", "rule": "Bottleneck", "description": warning, "suggestion": suggestion}
+        run.cards.host.append_rows("advice", [row])
+
+
+def _fits(key: str, values: list[Any], names: list[Any]) -> bool:
+    return len(values) == len(names) and not key.startswith("bottleneck")
+
+
+def _add_strategy(run: Run, config: dict[str, Any]) -> None:
+    """The file also holds the compiled graph, which is not profiling data."""
+    run.cards.facts["extra"] = _json({"parallel_strategy": config})
+    stages = config.get("stage_devices")
+    if stages and isinstance(stages, list) and all(isinstance(ranks, list) for ranks in stages):
+        run.cards.facts |= {"pp_size": len(stages), "world_size": sum(map(len, stages))}
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,124 @@
+"""The first pass over a process's traces: their events, by kind, each once however many files repeat it."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Collection
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl.columns.arrays import Ints, ints, mask
+from profetl.diagnostics import Code, Diagnostic
+from profetl.intake.json_stream import read_events
+from profetl.readers.text.events import Sorted, sort_events
+from profetl.readers.text.exports import Export
+from profetl.readers.text.lanes import Lanes, number
+from profetl.readers.text.matching import mixed
+from profetl.readers.text.run import Run, folder_device
+from profetl.readers.text.shelf import Shelf
+from profetl.vendor import traces
+
+UNKNOWN_EVENTS = Code(
+    "trace.unknown_events",
+    "warning",
+    "Events of a trace have no phase that draws a slice, counter or flow, or have no readable time.",
+    "Slices are kept with a null start, and the others are skipped. Check the file against the original.",
+)
+
+_DEVICE_KINDS = ("tasks", "collectives", "comm_tasks", "overlap")
+_HOST_KINDS = ("framework_ops", "api_calls", "markers")
+
+
+class Gathered:
+    def __init__(self, run: Run, wanted: Collection[str]) -> None:
+        self.lanes = Lanes()
+        self.shelves: dict[str, Shelf] = defaultdict(lambda: Shelf(run.cards.scratch))
+        self.file: str | None = None
+        self._run, self._wanted = run, wanted
+        self._count = self._latest = 0
+        self._seen: dict[str, Ints] = {}  # by kind, the sorted fingerprints of the earlier exports' events
+        self._remembered: dict[str, int] = defaultdict(int)
+
+    def read(self, exports: list[Export]) -> None:
+        """`trace_view.json` holds all of msprof's timeline, unless it is damaged or pruned, as it is at level 0."""
+        # The step trace goes first, as the other files repeat only a part of it.
+        ranks = {"trace_view": 0, "step_trace": 1, "msprof": 2}
+        exports = sorted(exports, key=lambda export: ranks.get(export.stem.rstrip("_0123456789"), 3))
+        for export in exports:
+            if export.stem.startswith("msprof") and self._is_complete(exports[0]):
+                continue
+            self.file = self.file or export.path
+            self._remember()
+            self._read(export)
+        self._run.clock.observe(self._latest)
+
+    def _is_complete(self, first: Export) -> bool:
+        has_all = all(self.shelves[kind].rows for kind in ("api_calls", "tasks") if kind in self._wanted)
+        is_damaged = any(finding.severity == "error" and finding.file == first.path for finding in self._findings)
+        return first.stem == "trace_view" and has_all and not is_damaged and self._count > 0
+
+    @property
+    def _findings(self) -> list[Diagnostic]:
+        return list(self._run.cards.diagnostics)
+
+    def _read(self, export: Export) -> None:
+        run = self._run
+        for file in export.parts:
+            with run.guarded():
+                convert = partial(sort_events, wanted=self._wanted)
+                for batch in read_events(run.inputs.path(file), file.path, run.cards.report, convert):
+                    self._add(batch, folder_device(file.folder))
+                    run.cards.report(
+                        UNKNOWN_EVENTS("events have an unknown phase", file=file.path, count=batch.unknown)
+                    )
+                    run.cards.report(UNKNOWN_EVENTS("events have no time", file=file.path, count=batch.untimed))
+
+    def _add(self, events: Sorted, device: int) -> None:
+        numbers = self.lanes.numbers(device, events.lanes)
+        for lane, name, value in events.metadata:
+            self.lanes.describe(numbers[lane], name, value)
+        for kind, batch in events.batches.items():
+            local = ints(batch["lane"])
+            for lane in numbers[np.flatnonzero(np.bincount(local))]:
+                layer = self.lanes.all[lane].layer
+                layer.is_on_device |= kind in _DEVICE_KINDS
+                layer.is_on_host |= kind in _HOST_KINDS
+            batch = batch.set_column(0, "order", pa.array(ints(batch["order"]) + self._count))
+            batch = batch.set_column(1, "lane", pa.array(numbers[local].astype(np.int32)))
+            if len(seen := self._seen.get(kind, ())):
+                prints = self._fingerprints(kind, batch)
+                batch = batch.filter(np.take(seen, np.searchsorted(seen, prints), mode="clip") != prints)
+            self.shelves[kind].add(batch)
+        self._count += events.count
+        self._latest = max(self._latest, events.latest)
+
+    def _remember(self) -> None:
+        for kind, shelf in self.shelves.items():
+            if shelf.rows > self._remembered[kind]:
+                prints = [self._fingerprints(kind, batch) for batch in shelf.since(self._remembered[kind])]
+                self._seen[kind] = np.sort(
+                    np.concatenate([self._seen.get(kind, prints[0][:0]), *prints]), kind="stable"
+                )
+                self._remembered[kind] = shelf.rows
+
+    def _fingerprints(self, kind: str, batch: pa.RecordBatch) -> Ints:
+        """Equal for the same event in two files. The step trace has a layer of its own in only one of them."""
+        lanes, lane, names = self.lanes.all, ints(batch["lane"]), batch.schema.names
+        pid = np.array([number(each.layer.pid) for each in lanes], np.int64)[lane]
+        place = np.array([number(each.tid) * 1024 + each.layer.folder_device for each in lanes], np.int64)[lane]
+        start = ints(batch["start_ns"])
+        if "category" in names:
+            in_step_trace = mask(pc.is_in(batch["category"], pa.array(traces.STEP_TRACE_CATEGORIES)))
+            pid = np.where(in_step_trace, 0, pid)
+            start = np.where(in_step_trace & (kind == "flows"), 0, start)
+        texts = [_hashes(batch[name]) for name in ("name", "key", "instance", "number") if name in names]
+        numbers = [ints(batch[name]) for name in ("dur_ns", "is_start") if name in names]
+        return mixed(pid, place, start, *texts, *numbers)
+
+
+def _hashes(texts: pa.Array) -> Ints:
+    encoded = texts if pa.types.is_dictionary(texts.type) else texts.dictionary_encode()
+    codes = [zlib.crc32(text) for text in encoded.dictionary.cast(pa.binary()).to_pylist()]
+    return np.array([*codes, -1], np.int64)[ints(encoded.indices)]

@@ -1,0 +1,45 @@
+"""`memory_record`, `npu_module_mem` and `operator_memory`, as the frameworks and as msprof write them."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl.columns.arrays import ints
+from profetl.intake.csv_columns import Rows
+from profetl.readers.text.run import Run, csv_columns
+from profetl.vendor.reports import MEMORY_RECORD, NPU_MODULE_MEM, OPERATOR_MEMORY
+
+_REPORTS = (
+    ("memory_record", "memory_samples", MEMORY_RECORD, "allocator"),
+    ("npu_module_mem", "memory_samples", NPU_MODULE_MEM, "module"),
+    ("operator_memory", "allocations", OPERATOR_MEMORY, None),
+)
+
+
+def read_memory(run: Run) -> None:
+    for kind, table, headers, sample_kind in _REPORTS:
+        if not run.cards.wants(table):
+            continue
+        report = run.read_csv([kind], list(headers.values()), partial(_rows, table, headers, sample_kind))
+        named = {number for batch in report.shelf for number in batch["named_device"].unique().to_pylist()}
+        # A framework may count only the devices that it can see, and so call the profiled one 0.
+        is_renumbered = len(run.numbers) == 1 and len(named) == 1
+        for batch in report.shelf.drain():
+            given, named_device = ints(batch["device"]), ints(batch["named_device"])
+            device = given if is_renumbered else np.where(given >= 0, given, named_device)
+            run.append(table, run.clock.on_wall(table, batch.set_column(0, "device", pa.array(device))))
+        run.report_rounded(report)
+
+
+def _rows(table: str, headers: Mapping[str, str], sample_kind: str | None, rows: Rows) -> dict[str, pa.Array]:
+    columns = csv_columns(rows, table, headers)
+    number = pc.extract_regex(rows.text("Device Type", "Device"), r"(?i)^NPU:(?P<n>\d{1,4})$")
+    columns["named_device"] = pc.struct_field(number, "n").cast(pa.int64())
+    if sample_kind:
+        columns["kind"] = pa.repeat(sample_kind, len(rows))
+    elif not rows.has("Release Time"):  # msprof's own file, which is of the graph engine's allocator
+        columns["released_ns"] = pc.add(columns["allocated_ns"], columns["held_ns"])
+    return columns | {"extra": rows.rest()}

@@ -1,0 +1,71 @@
+"""`step_trace_time`, with the frameworks' figures for each step, and `step_trace`, with a graph's iterations."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl.columns.arrays import ints, mask, nullable
+from profetl.columns.joins import gather, lookup, occurrence
+from profetl.intake.cards import Card
+from profetl.intake.csv_columns import Rows
+from profetl.readers.text.matching import mixed
+from profetl.readers.text.run import Run, columns_of, csv_columns, known
+from profetl.vendor.reports import STEP_TRACE_TIME
+
+
+def read_steps(run: Run) -> None:
+    if not run.cards.wants("steps"):
+        return
+    report = run.read_csv(["step_trace"], ["Iteration ID", "Iteration End"], _iterations)
+    if report.shelf.rows:
+        rows = pa.Table.from_batches(run.clock.on_wall("steps", batch) for batch in report.shelf.drain())
+        for card, chosen in run.by_card(ints(rows["device"])):
+            _add_iterations(card, rows.take(chosen))
+        run.report_rounded(report)
+    for card in run.devices:
+        if card.has("steps", "forward_start_ns"):
+            _fill_data_waits(card)
+    for batch in run.read_csv(["step_trace_time"], ["Step", "Computing", "Free"], _figures).shelf.drain():
+        run.append("steps", batch)
+
+
+def _figures(rows: Rows) -> dict[str, pa.Array]:
+    return csv_columns(rows, "steps", STEP_TRACE_TIME) | {"extra": rows.rest()}
+
+
+def _iterations(rows: Rows) -> dict[str, pa.Array]:
+    duration = rows.ns("Iteration Time")
+
+    def instants(header: str) -> pa.Array:
+        times = rows.instants(header)
+        return pc.if_else(pc.greater(times, 0), times, None)
+
+    return {
+        "step": known(rows.integers("Iteration ID")),
+        "model": known(rows.integers("Model ID")),
+        "start_ns": pc.subtract(instants("Iteration End"), duration),
+        "dur_ns": duration,
+        "forward_start_ns": instants("FP Start"),
+        "backward_end_ns": instants("BP End"),
+        "data_wait_ns": rows.ns("Data Aug Bound"),
+    }
+
+
+def _add_iterations(card: Card, rows: pa.Table) -> None:
+    """The trace has the same iterations, and in 2023 each iteration's file lists all of them."""
+    traced = card.read("steps", ["step", "model"])
+    has_models = rows["model"].null_count < len(rows)
+    ours, theirs = (mixed(ints(side["step"]), ints(side["model"]) * has_models) for side in (rows, traced))
+    if len(traced):
+        card.fill("steps", data_wait_ns=rows["data_wait_ns"].take(nullable(lookup(theirs, ours))))
+    is_new = ~np.isin(ours, theirs) & (occurrence(mixed(ours, ints(rows["start_ns"]))) == 0)
+    card.append("steps", columns_of("steps", rows.filter(is_new)))
+
+
+def _fill_data_waits(card: Card) -> None:
+    """The trace gives this figure only as a flow, from one iteration's end to the next one's forward pass."""
+    rows = card.read("steps", ["step", "model", "start_ns", "dur_ns", "forward_start_ns"])
+    step, model = ints(rows["step"]), ints(rows["model"])
+    end = gather(ints(pc.add(rows["start_ns"], rows["dur_ns"])), lookup(mixed(step - 1, model), mixed(step, model)))
+    is_known = (end >= 0) & mask(rows["forward_start_ns"].is_valid())
+    card.fill("steps", data_wait_ns=pa.array(ints(rows["forward_start_ns"]) - end, mask=~is_known))

@@ -1,0 +1,133 @@
+"""`communication.json` and `communication_matrix.json`: step, then kind, then `<name>@<group>`, then its figures."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from profetl import limits
+from profetl.columns import decimals
+from profetl.errors import InputError
+from profetl.intake import json_document
+from profetl.intake.process import InputFile
+from profetl.readers import comm_summary
+from profetl.readers.text.run import Run, folder_device
+from profetl.vendor.groups import TIME_PARTS
+
+Place = tuple[str, str | None, str | None, str | None]  # name, group, step and kind
+
+_TABLES = ("collectives", "comm_transfers", "comm_packets", "comm_links", "comm_link_samples", "comm_groups")
+_KEY = re.compile(r'"(?:(?P<step>step\d*)|(?P<kind>p2p|collective)|(?P<op>[^"\0]+@[^"\0]+))"\s*:\s*(?=\{)|\0+')
+
+
+def read_summaries(run: Run) -> None:
+    if not run.cards.wants(*_TABLES):
+        return
+    for file in _files(run, "communication"):
+        with run.guarded():
+            times, bandwidths = _Rows(comm_summary.TIMES), _Rows(comm_summary.BANDWIDTHS)
+            for place, entry in _entries(run, file):
+                _add_collective(place, entry, times, bandwidths)
+            card = run.card(folder_device(file.folder))
+            comm_summary.add_summary(
+                run.cards, card, times=times.table(), bandwidths=bandwidths.table(), file=file.path
+            )
+    for file in _files(run, "communication_matrix"):
+        with run.guarded():
+            matrix = _Rows(comm_summary.MATRIX)
+            for place, entry in _entries(run, file):
+                for pair, link in _objects(entry):
+                    source, _, target = pair.partition("-")
+                    words = (source, target, link.get("Transport Type"), link.get("Op Name") or None)
+                    matrix.add(*place, *words, link.get("Transit Size(MB)"), link.get("Transit Time(ms)"))
+            card = run.card(folder_device(file.folder))
+            comm_summary.add_summary(run.cards, card, matrix=matrix.table(), file=file.path)
+
+
+class _Rows:
+    """Rows of a schema, from values of any JSON type."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self._schema = schema
+        self._rows: list[tuple[Any, ...]] = []
+        self._batches: list[pa.RecordBatch] = []
+
+    def add(self, *row: Any) -> None:
+        self._rows.append(row)
+        if len(self._rows) >= limits.BATCH_ROWS:
+            self._flush()
+
+    def table(self) -> pa.Table:
+        self._flush()
+        return pa.Table.from_batches(self._batches, self._schema)
+
+    def _flush(self) -> None:
+        if self._rows:
+            columns = zip(zip(*self._rows, strict=True), self._schema.types, strict=True)
+            self._batches.append(pa.record_batch([_column(values, kind) for values, kind in columns], self._schema))
+        self._rows = []
+
+
+def _files(run: Run, kind: str) -> list[InputFile]:
+    return [part for exports in run.alternatives(kind)[:1] for export in exports for part in export.parts]
+
+
+def _entries(run: Run, file: InputFile) -> Iterator[tuple[Place, Any]]:
+    text = json_document.read_text(run.inputs.path(file), file.path, limits.MAX_SUMMARY_BYTES)
+    try:
+        steps = json_document.parse(text, file.path, dict[str, dict[str, dict[str, msgspec.Raw]]])
+    except InputError:
+        if not (salvaged := list(_salvaged(text))):
+            raise
+        run.cards.report(json_document.DAMAGED("it is cut off or damaged; whole entries were kept", file=file.path))
+        yield from salvaged
+        return
+    for step, kinds in steps.items():
+        for kind, entries in kinds.items():
+            for key, entry in entries.items():
+                name, _, group = key.partition("@")
+                yield (name, group or None, step, kind), json_document.parse(bytes(entry).decode(), file.path)
+
+
+def _salvaged(text: str) -> Iterator[tuple[Place, Any]]:
+    """After a run of zeros the step and the kind are unknown, until the file names them again."""
+    step = kind = None
+    at = 0
+    while found := _KEY.search(text, at):
+        at = found.end()
+        if not found["op"]:
+            step, kind = found["step"] or (step if found["kind"] else None), found["kind"]
+        elif value := json_document.value_at(text, at):
+            name, _, group = found["op"].partition("@")
+            yield (name, group, step, kind), value[0]
+            at = value[1]
+
+
+def _add_collective(place: Place, entry: Any, times: _Rows, bandwidths: _Rows) -> None:
+    parts = dict(_objects(entry))
+    time = parts.get("Communication Time Info", {})
+    times.add(*place, time.get("Start Timestamp(us)"), *(time.get(f"{part.title()} Time(ms)") for part in TIME_PARTS))
+    for link, figures in _objects(parts.get("Communication Bandwidth Info")):
+        shared = (figures.get(key) for key in ("Transit Size(MB)", "Transit Time(ms)", "Large Packet Ratio"))
+        row, sizes = (*place[:3], link, *shared), figures.get("Size Distribution")
+        for size, packets in sizes.items() if sizes and isinstance(sizes, dict) else [(None, None)]:
+            count, duration = (*packets, None, None)[:2] if isinstance(packets, list) else (packets, None)
+            bandwidths.add(*row, size, count, duration)
+
+
+def _objects(parent: Any) -> list[tuple[str, dict[str, Any]]]:
+    return (
+        [(key, child) for key, child in parent.items() if isinstance(child, dict)] if isinstance(parent, dict) else []
+    )
+
+
+def _column(values: tuple[Any, ...], kind: pa.DataType) -> pa.Array:
+    try:
+        return pa.array(values, kind)
+    except (pa.ArrowException, OverflowError, UnicodeError):
+        texts = pa.array(
+            [None if value is None else str(value).encode(errors="replace") for value in values], pa.string()
+        )
+        return texts if pa.types.is_string(kind) else decimals.floats(texts)

@@ -1,0 +1,145 @@
+"""The second pass over a process's traces: each slice becomes a row of the table that it belongs in."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl.columns.arrays import Ints, Mask, ints, labels, mask
+from profetl.columns.joins import gather, lookup
+from profetl.readers.text.collectives import Collectives
+from profetl.readers.text.events import SLICE_KINDS, without_prefix
+from profetl.readers.text.flows import add_flows
+from profetl.readers.text.gathering import Gathered
+from profetl.readers.text.lanes import Lane
+from profetl.readers.text.matching import mixed
+from profetl.readers.text.placing import Placing
+from profetl.readers.text.run import Run
+from profetl.readers.text.tasks import runtime_types
+from profetl.vendor import counters, traces
+
+_LEVELS = {prefix: level for level, prefix in traces.LEVEL_PREFIXES.items()} | {"GE": "model"}
+
+
+def read_traces(run: Run) -> None:
+    if not (wanted := _wanted_kinds(run)) or not (exports := run.exports("trace")):
+        return
+    gathered = Gathered(run, wanted)
+    gathered.read(exports)
+    placing = Placing(run, gathered)
+    collectives = Collectives(placing)
+    for kind in ("framework_ops", "api_calls", "markers", "overlap"):
+        for batch in placing.batches(kind):
+            placing.add(kind, batch)
+    for batch in placing.batches("tasks"):
+        collectives.note_tasks(placing.add("tasks", batch, runtime_types(batch)), batch)
+    for batch in placing.batches("collectives"):
+        collectives.add(batch)
+    marked = _marked_places(placing)
+    for batch in placing.batches("events"):
+        _add_others(placing, collectives, batch, marked)
+    collectives.add_tasks()
+    for batch in placing.batches("counters"):
+        _add_counters(placing, batch)
+    flows = list(placing.batches("flows"))
+    for lane, columns in add_flows(run, flows, placing.lanes, placing.slices, placing.file):
+        for card, rows in placing.by_card(lane):
+            card.append("flows", columns.take(rows))
+
+
+def _wanted_kinds(run: Run) -> set[str]:
+    wants = run.cards.wants
+    if wants("flows"):
+        return {*SLICE_KINDS, "flows", *filter(wants, ["counters"])}
+    wanted = set(filter(wants, (*SLICE_KINDS, "counters")))
+    if wants("kernels", "kernel_metrics", "comm_tasks"):
+        wanted.add("tasks")
+    if wants("comm_tasks", "comm_groups", "comm_transfers", "comm_packets"):
+        wanted.add("collectives")
+    if wants("steps", "framework_ops", "api_calls", "collectives", "markers"):
+        wanted.add("events")
+    return wanted
+
+
+def _add_others(placing: Placing, collectives: Collectives, batch: pa.RecordBatch, marked: Ints) -> None:
+    """Slices that only their layer or lane tells apart."""
+    lanes, lane = placing.lanes.all, ints(batch["lane"])
+    category = batch["category"].cast(pa.string()).fill_null("")
+    left = np.ones(len(batch), np.bool_)
+
+    def on(test: Callable[[Lane], bool]) -> Mask:
+        return np.array([test(each) for each in lanes], np.bool_)[lane]
+
+    def taken(chosen: Mask) -> pa.RecordBatch:
+        rows = batch.filter(chosen & left)
+        left[chosen] = False
+        return rows
+
+    if len(rows := taken(mask(pc.equal(category, "Iteration Time")))):
+        model = placing.lanes.found(r"Model ID:\s*(\d+)")[ints(rows["lane"])]
+        placing.add(
+            "steps", rows, {"model": pa.array(model, mask=(model < 0) | (model == 2**32 - 1)), **_no_extra(rows)}
+        )
+    if len(rows := taken(on(lambda each: each.layer.name == "MindSpore") & mask(pc.equal(category, "")))):
+        placing.add("framework_ops", rows, {"category": pa.repeat("cpu_op", len(rows))})
+    if len(rows := taken(on(lambda each: each.layer.name == traces.CANN))):
+        names = rows["name"].dictionary
+        level = labels(ints(rows["name"].indices), [_LEVELS.get(name.partition("@")[0]) for name in names.to_pylist()])
+        placing.add("api_calls", rows, {"name": without_prefix(names).take(rows["name"].indices), "level": level})
+    if len(rows := taken(on(_holds_collectives))):
+        collectives.add(rows)
+    if len(rows := taken(np.isin(mixed(lane, ints(batch["start_ns"])), marked) & mask(batch["stream"].is_valid()))):
+        placing.add("markers", rows, _no_extra(rows))
+    if len(rows := taken(left.copy())):
+        _add_events(placing, rows)
+
+
+def _add_events(placing: Placing, rows: pa.RecordBatch) -> None:
+    lanes, lane = placing.lanes.all, ints(rows["lane"])
+    category = rows["category"].cast(pa.string())
+    names = {
+        "layer": labels(lane, [each.layer.name for each in lanes]),
+        "lane": labels(lane, [each.name for each in lanes]),
+        "category": pc.if_else(pc.equal(category, ""), None, category),
+    }
+    placing.add("events", rows, names)
+
+
+def _holds_collectives(lane: Lane) -> bool:
+    is_groups = lane.name == "Communication Kernel" or lane.name.startswith("Group ")
+    return is_groups and lane.layer.name in traces.COMMUNICATION_LAYERS
+
+
+def _no_extra(rows: pa.RecordBatch) -> dict[str, pa.Array]:
+    return {"extra": pa.nulls(len(rows), pa.string())}
+
+
+def _marked_places(placing: Placing) -> Ints:
+    """A marker on a stream looks like any slice, but a flow from the marker on the host ends at it."""
+    places = [np.empty(0, np.int64)]
+    for batch in placing.shelves["flows"] if placing.shelves["events"].rows else ():
+        ends = batch.filter(pc.and_(batch["is_end"], pc.equal(batch["category"].cast(pa.string()), "MsTx")))
+        places.append(mixed(ints(ends["lane"]), ints(placing.run.clock.wall(ends["start_ns"]))))
+    return np.concatenate(places)
+
+
+def _add_counters(placing: Placing, batch: pa.RecordBatch) -> None:
+    lane, parts = ints(batch["lane"]), [batch[name] for name in ("name", "key", "instance")]
+    codes = [ints(part.indices) for part in parts]
+    series = ints(pa.array(mixed(lane, *codes)).dictionary_encode().indices)
+    described, scales = [], []
+    for row in lookup(np.arange(series.max() + 1), series).tolist():
+        layer = placing.lanes.all[lane[row]].layer.name
+        track, key, given = (part[row].as_py() for part in parts)
+        if found := counters.in_trace(layer, track or "", key):
+            described.append((found[0].layer, found[0].name, given or found[1], found[0].unit))
+        else:
+            described.append((layer, track, key if given is None else f"{key} {given}", None))
+        scales.append(found[0].scale if found else 1.0)
+    texts = zip(("layer", "name", "instance", "unit"), zip(*described, strict=True), strict=True)
+    value = pc.multiply(batch["value"], gather(np.array(scales, np.float64), series))
+    columns = {name: labels(series, text) for name, text in texts} | {"ts_ns": batch["start_ns"], "value": value}
+    rows = pa.record_batch(columns)
+    for card, chosen in placing.by_card(lane):
+        card.append("counters", rows if len(chosen) == len(rows) else rows.take(chosen))
