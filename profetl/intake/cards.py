@@ -69,6 +69,10 @@ class Card:
     def batches(self, table: str, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         return self._spool(table).batches(columns)
 
+    def pieces(self, table: str, column: str) -> Iterator[tuple[int, pa.Array | None]]:
+        """Each batch's length, and its column as stored: text may be dictionary-encoded, and None is all null."""
+        return self._spool(table).pieces(column)
+
     def fill(self, table: str, **columns: Any) -> None:
         """Fill the nulls of columns, from one value per row in the order of `read`."""
         self._update(table, columns, only_nulls=True)

@@ -77,6 +77,9 @@ class Spool:
             ]
             yield pa.record_batch([a.cast(f.type) for a, f in zip(arrays, fields, strict=True)], schema=fields)
 
+    def pieces(self, column: str) -> Iterator[tuple[int, pa.Array | None]]:
+        return ((piece.rows, piece.column(column)) for piece in self._pieces)
+
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
         fields = pa.schema([self.schema.field(name) for name in columns]) if columns else self.schema
         return pa.Table.from_batches(self.batches(columns), fields)
