@@ -15,6 +15,7 @@ class Chip:
     has_vector_cores: bool = False  # with counters of their own, so that metrics come as `aic_` and `aiv_`
     l2_events: tuple[Events, Events, Events] = ((0xFB, 0xFC), (0x90, 0x91), (0x9C,))  # requests, hits, victims
     narrow_vector_ops: bool = False  # an int32 or misc instruction counts as 16 operations
+    logs_ai_cpu_apart: bool = False  # in ts_track, and not in the scheduler's log
 
     @property
     def is_v6(self) -> bool:
@@ -29,7 +30,7 @@ CHIPS = {
     chip.number: chip
     for chip in (
         Chip(0, "Ascend310", "ts", 1000),
-        Chip(1, "Ascend910A", "hwts", 100, l2_events=((0x59,), (0x5B,), (0x5C,))),
+        Chip(1, "Ascend910A", "hwts", 100, l2_events=((0x59,), (0x5B,), (0x5C,)), logs_ai_cpu_apart=True),
         replace(_310P, number=2, name=None),
         replace(_310P, number=3, name=None),
         _310P,

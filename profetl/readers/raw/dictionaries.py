@@ -25,7 +25,6 @@ class Texts:
         self._hash_codes = np.array([*map(self.code, hashed.values()), -1], np.int32)
         entries = _entries(type_info_dic, r"(\d{1,5})_(\d{1,10}):(.*)")
         self.type_names = {(int(level), int(number)): name for level, number, name in entries}
-        self.has_all_types = bool(type_info_dic) and not type_info_dic.is_incomplete
 
     def code(self, text: str | None) -> int:
         return -1 if text is None else self._codes.setdefault(text, len(self._codes))
@@ -39,6 +38,11 @@ class Texts:
         distinct = pa.array(np.ascontiguousarray(numbers)).dictionary_encode()
         known = [self.code(names.get(n, str(n) if or_digits else None)) for n in distinct.dictionary.to_pylist()]
         return np.array(known, np.int32)[np.asarray(distinct.indices)]
+
+    def translated(self, codes: NDArray[Any], names: dict[str, str]) -> Codes:
+        """The codes of the texts that `names` gives for these texts."""
+        by_code = {self.code(text): name for text, name in names.items()}
+        return self.of_numbers(codes, by_code, or_digits=False)
 
     def matches(self, codes: NDArray[Any], pattern: str) -> Mask:
         """Whether each text holds the regular expression."""

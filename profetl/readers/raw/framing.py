@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from profetl import limits
-from profetl.columns.arrays import Mask
+from profetl.columns.arrays import Ints, Mask
 from profetl.readers.raw.layouts import Layout, Magic
 
 Bytes = NDArray[np.uint8]
@@ -51,6 +51,21 @@ def begins_a_record(head: bytes, layout: Layout) -> bool:
         return False
     marked = _marked(np.frombuffer(head, np.uint8), layout.magic, layout.size + 1, layout.size)
     return bool(marked.all()) and layout.magic.confirms(head)
+
+
+def chained(starts: Ints, sizes: Ints, total: int) -> tuple[Ints, Ints, int]:
+    """Pick records of varying size out of the places that look like one. Also counts the places where bytes were lost.
+
+    A record counts if another, or the end, follows it. The chain from the first is followed by doubling.
+    """
+    is_followed = np.isin(starts + sizes, np.append(starts, total))
+    starts, sizes = starts[is_followed], sizes[is_followed]
+    jump, reached = np.append(np.searchsorted(starts, starts + sizes), len(starts)), np.zeros(1, np.int64)
+    while reached[-1] < len(starts):
+        reached, jump = np.concatenate([reached, jump[reached]]), jump[jump]
+    reached = reached[reached < len(starts)]
+    starts, sizes = starts[reached], sizes[reached]
+    return starts, sizes, int(np.count_nonzero(np.append(0, starts + sizes) != np.append(starts, total)))
 
 
 def _chunk_records(size: int) -> int:

@@ -50,6 +50,12 @@ class Run:
         return CHIPS.get(number, Chip(number, None, None))
 
     @cached_property
+    def is_level0(self) -> bool:
+        """Whether the profiler was told not to describe operators."""
+        levels = (folder.sample.get("prof_level") or folder.sample.get("profLevel") for folder in self.folders)
+        return next(filter(None, levels), "l0") in ("level0", "l0")
+
+    @cached_property
     def texts(self) -> Texts:
         return Texts(self.host.series("hash_dic"), self.host.series("type_info_dic"))
 

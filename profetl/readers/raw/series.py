@@ -10,12 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from profetl.diagnostics import Code, Diagnostic
+from profetl.errors import InputError
+from profetl.intake.encoding import refuse_placeholder
 from profetl.intake.inputs import Inputs
 from profetl.intake.process import InputFile
 from profetl.readers.raw.framing import Stretch, begins_a_record, whole_records
 from profetl.readers.raw.layouts import Layout, Records
 
-DAMAGED = Code(
+DAMPLACEHOLDER = Code(
+    "raw.lfs_pointer",
+    "error",
+    "A raw file is a Git LFS pointer, which a clone leaves in place of the data.",
+    "Run `git lfs pull` in its repository.",
+)
+AGED = Code(
     "raw.damaged",
     "error",
     "Part of a raw file is cut off, zeroed or overwritten. The count is of the records or lines lost there.",
@@ -32,6 +40,12 @@ SIZE_DIFFERS = Code(
     "error",
     "A raw file is not as long as its `.done` file says.",
     "The whole records were kept. Copy the file again.",
+)
+PLACEHOLDER = Code(
+    "raw.lfs_pointer",
+    "error",
+    "A raw file is a Git LFS pointer, which a clone leaves in place of the data.",
+    "Run `git lfs pull` in its repository.",
 )
 AGED = Code(
     "raw.aged",
@@ -81,6 +95,7 @@ class Series:
     def __init__(self, inputs: Inputs, slices: Sequence[Slice], report: Callable[[Diagnostic], None]) -> None:
         self.slices = sorted(slices, key=lambda piece: (not piece.is_static, piece.stem, piece.number))
         self.is_incomplete = False  # known once it has been read
+        self.losses = 0  # likewise: how many places have lost data
         self._inputs = inputs
         self._report = report
         self._reported: set[tuple[Diagnostic, int]] = set()
@@ -109,6 +124,7 @@ class Series:
             if expected < stretch.size:
                 losses += 1
                 self._lose(slices, expected, stretch.size, layout.size)
+        self.losses = losses
 
     def gather(self, layout: Layout, decode: Callable[[Chunk], Fields] | None = None) -> Fields:
         """The layout's fields, or the columns that `decode` makes of each chunk, for the whole series."""
@@ -144,6 +160,9 @@ class Series:
                 if piece.file is piece.done:
                     self._note(SLICE_MISSING("its slice is absent", file=piece.file.path))
                     is_broken = True
+                elif self._is_pointer(piece):
+                    self._check_number(piece, expected)
+                    is_broken = True
                 else:
                     self._check_number(piece, expected)
                     is_broken |= piece.number != expected
@@ -152,8 +171,18 @@ class Series:
                     groups[-1][0].append(piece)
                     is_broken = not self._has_its_size(piece)
                 expected = piece.number + 1
+            if is_broken:  # an empty stretch marks the loss at the end
+                groups.append(([], False))
             for slices, starts_whole in groups:
                 yield slices, Stretch([self._inputs.path(piece.file) for piece in slices], starts_whole)
+
+    def _is_pointer(self, piece: Slice) -> bool:
+        try:
+            refuse_placeholder(self._inputs.path(piece.file), piece.file.path)
+        except InputError as error:
+            self._note(PLACEHOLDER(f"{error.cause}. {error.remedy}", file=error.file))
+            return True
+        return False
 
     def _check_number(self, piece: Slice, expected: int) -> None:
         if piece.number > expected:
@@ -197,6 +226,13 @@ class Series:
 def joined(parts: list[Fields]) -> Fields:
     """The parts end to end. They are emptied on the way, so that only one column is ever held twice."""
     return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
+
+
+def padded(fields: Fields) -> Fields:
+    """Give each column a last row for position -1: -1 itself, or zero or false where the type has no -1."""
+    for name, column in fields.items():
+        fields[name] = np.append(column, column.dtype.type(-1 if column.dtype.kind == "i" else 0))
+    return fields
 
 
 def taken(fields: Fields, rows: NDArray[Any] | slice) -> Fields:

@@ -21,3 +21,9 @@ def unpack(first: NDArray[Any], second: NDArray[Any], chip: Chip, is_wide: bool)
     swapped = ~borrowed & (s & 0x2000 != 0)
     task = np.select([borrowed, swapped], [s & 0xE000 | t & 0x1FFF, t & 0xF000 | s & 0x0FFF], t)
     return np.where(swapped, t, s) & 0x7FF, task
+
+
+def task_key(stream: NDArray[Any], task: NDArray[Any], chip: Chip) -> NDArray[np.uint32]:
+    """One number for a stream and a task. The 950 numbers its tasks across streams."""
+    task = task.astype(np.uint32)
+    return task if chip.is_v6 else stream.astype(np.uint32) << 16 | task & 0xFFFF

@@ -1,0 +1,1 @@
+"""What a device recorded, joined to the host's launches."""

@@ -1,0 +1,1 @@
+"""What the host recorded: its calls, and what each task that it launched is."""
