@@ -1,13 +1,14 @@
 """The raw form: the binary records in `PROF_*`, decoded with no CANN."""
 
 from profetl import schema
-from profetl.diagnostics import Code
+from profetl.diagnostics import Code, Diagnostic
 from profetl.intake.cards import Card, Cards
 from profetl.intake.inputs import Inputs
 from profetl.readers.raw.facts import add_facts
 from profetl.readers.raw.folders import Folder, prof_directories
 from profetl.readers.raw.kinds import KINDS
 from profetl.readers.raw.run import Run
+from profetl.readers.raw.work import read_work
 
 UNKNOWN_KIND = Code(
     "raw.unknown_kind",
@@ -21,14 +22,18 @@ def read(inputs: Inputs, cards: Cards) -> None:
     if not inputs.of_kind("raw_slice"):
         return
     inputs.prefetch(inputs.of_kind("raw_slice", "raw_done"))
-    for folders in prof_directories(inputs, cards.report):
-        run = Run(inputs, cards, folders)
+    findings: list[Diagnostic] = []
+    for folders in prof_directories(inputs, findings.append):
+        run = Run(inputs, cards, folders, findings.append)
         add_facts(run)
+        read_work(run)
         for folder in folders:
             _read_other_kinds(run, folder)
         for folder in folders:
             if not run.clocks(folder).is_anchored:
                 _forget_instants(run.card(folder))
+    for finding in sorted(findings, key=lambda found: (found.code, str(found))):  # two threads found them
+        cards.report(finding)
 
 
 def _read_other_kinds(run: Run, folder: Folder) -> None:

@@ -1,5 +1,10 @@
 """What a `PROF_*` directory says about its cards, and whether its collection ran to the end."""
 
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
 from profetl.diagnostics import Code
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.run import Run
@@ -17,12 +22,20 @@ DEVICE_DATA_MISSING = Code(
     "The host launched tasks on a device, but that device's task log is absent.",
     "The host data was kept. Copy the `device_N/data` folder too, or profile again and let the program finish.",
 )
+HOST_DATA_MISSING = Code(
+    "raw.host_data_missing",
+    "error",
+    "A dictionary or the log of API calls is absent from `host/data`, so names are null.",
+    "Times were kept. Copy the folder again. The dictionaries are written when the profiler stops.",
+)
 UNKNOWN_CHIP = Code(
     "raw.unknown_chip",
     "warning",
     "The chip's device records are not known to profetl, so its tasks were not read.",
     "The host data was kept. Export the capture with the vendor's msprof, and convert that export.",
 )
+
+_DPU = 1 << 12  # added to the number of a device that is no NPU
 
 
 def add_facts(run: Run) -> None:
@@ -36,6 +49,21 @@ def add_facts(run: Run) -> None:
             run.report(UNFINISHED("end_info is absent or damaged: the collection was cut short", file=folder.path))
     for folder in run.devices:
         run.card(folder).facts |= _hardware(folder)
+
+
+def report_missing(run: Run, launched_on: NDArray[Any]) -> None:
+    """Name the files that the rest of the capture shows to be absent. `launched_on` is each launch's device."""
+    host = run.host
+    if host.series("api_event") or host.series("task_track"):
+        wanted = ["type_info_dic", "api_event"]
+        wanted += ["hash_dic"] * any(kind in host.kinds for kind in ("node_basic_info", "hccl_info"))
+        if absent := [kind for kind in wanted if not host.series(kind)]:
+            run.report(HOST_DATA_MISSING(f"absent: {', '.join(absent)}", file=host.path))
+    logged = {folder.device for folder in run.devices if folder.series(run.chip.log_kind)}
+    counts = np.bincount(launched_on[(launched_on >= 0) & (launched_on < _DPU)])
+    for device in set(np.flatnonzero(counts).tolist()) - logged if run.chip.scheduler else ():
+        message = f"the device data is missing: device {device} has no task log for the host's launches"
+        run.report(DEVICE_DATA_MISSING(message, count=counts[device]))
 
 
 def _hardware(folder: Folder) -> dict[str, float | int]:

@@ -130,12 +130,15 @@ class Enclosing(History):
         super().__init__(thread, begin, -end)
         self._ends = end[self._rows[:-1]]
 
-    def find(self, thread: Column, time: Column) -> Rows:
-        """The innermost call that holds each time."""
+    def find(self, thread: Column, time: Column, *, outer: bool = False) -> Rows:
+        """The innermost call that holds each time. With `outer`, the call around that one, if it has any."""
         first, at, _ = self._search(thread, time, "left")
         if not len(self._ends):
             return at - 1
         at -= 1
         ended = np.flatnonzero((at >= first) & (self._ends[at] < time))
         at[ended] = last_at_least(self._ends, at[ended].astype(np.int64), time[ended])
+        if outer:
+            around = last_at_least(self._ends, np.maximum(at, 0).astype(np.int64), time)
+            at = np.where(around >= first, around, at)
         return self._rows[np.where(at >= first, at, -1)]

@@ -1,5 +1,6 @@
 """One `PROF_*` directory while it is being read: what the function of every record kind is given."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from profetl.columns.arrays import Ints
+from profetl.diagnostics import Diagnostic
 from profetl.intake.cards import Card, Cards
 from profetl.intake.inputs import Inputs
 from profetl.readers.raw.chips import CHIPS, Chip
@@ -20,13 +22,15 @@ STREAM_SPEC = reported(64, is_wide=(24, "u1"))
 
 
 class Run:
-    def __init__(self, inputs: Inputs, cards: Cards, folders: list[Folder]) -> None:
+    def __init__(
+        self, inputs: Inputs, cards: Cards, folders: list[Folder], report: Callable[[Diagnostic], None]
+    ) -> None:
         self.cards = cards
-        self.report = cards.report
+        self.report = report
         self.folders = folders
         self.devices = [folder for folder in folders if folder.device is not None]
         # With no `host/`, an empty folder stands in, so that every host kind reads as empty.
-        self.host = folders[0] if folders[0].device is None else Folder(inputs, "host", [], cards.report)
+        self.host = folders[0] if folders[0].device is None else Folder(inputs, "host", [], report)
         self.pid = integer(self.stated("pid"))
         self._clocks: dict[str, Clocks] = {}
 

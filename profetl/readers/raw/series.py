@@ -95,6 +95,7 @@ class Series:
     def __init__(self, inputs: Inputs, slices: Sequence[Slice], report: Callable[[Diagnostic], None]) -> None:
         self.slices = sorted(slices, key=lambda piece: (not piece.is_static, piece.stem, piece.number))
         self.is_incomplete = False  # known once it has been read
+        self.is_damaged = False  # likewise: incomplete for another reason than ageing
         self.losses = 0  # likewise: how many places have lost data
         self._inputs = inputs
         self._report = report
@@ -218,6 +219,7 @@ class Series:
     def _note(self, finding: Diagnostic, place: int = 0) -> None:
         """Report a loss once, however often the series is read."""
         self.is_incomplete = True
+        self.is_damaged |= finding.severity == "error"
         if (finding, place) not in self._reported:
             self._reported.add((finding, place))
             self._report(finding)

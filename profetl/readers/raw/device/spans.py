@@ -40,7 +40,6 @@ FLIP = tagged(stream=(16, "<u2"), number=(18, "<u2"), task=(22, "<u2"))
 
 _START, _END, _OTHER = 0, 1, 2
 _PLAIN_STREAM = 0x7FF
-LOG_KINDS = {"ts": "ts_track", "hwts": "hwts", "stars": "stars_soc", "stars_v6": "stars_soc"}
 
 
 class Spans:
@@ -49,7 +48,7 @@ class Spans:
     def __init__(self, run: Run, folder: Folder) -> None:
         self._run, self._folder, self._losses = run, folder, 0
         clocks = run.clocks(folder)
-        self.series = folder.series(LOG_KINDS[run.chip.scheduler or ""])
+        self.series = folder.series(run.chip.log_kind)
         flips = with_tag(run, folder, 14, FLIP)
         stream = flips["stream"] & (0x7FFF if run.has_wide_streams else _PLAIN_STREAM)
         self.flips = Flips(stream, clocks.device.ns(flips["ticks"]), flips["task"], flips["number"])
@@ -116,7 +115,9 @@ class Spans:
         }
 
     def _hwts(self, records: Records) -> Fields:
-        return self._plain(records["stream"], records["task"], records["type"], np.minimum(records["header"] & 7, _OTHER))
+        return self._plain(
+            records["stream"], records["task"], records["type"], np.minimum(records["header"] & 7, _OTHER)
+        )
 
     def _states(self, states: Fields, *, start: int, end: int) -> Fields:
         states = taken(states, np.isin(states["state"], (start, end)))
@@ -146,7 +147,9 @@ class Spans:
         if self._losses:
             is_whole = self._is_one_task(edges, start, end, has_repeats=bool((~begins[1:] & ~begins[:-1]).any()))
             start, end = start[is_whole], end[is_whole]
-        self._run.report(UNPAIRED("tasks lack a start or an end", file=self.series.file, count=len(order) - 2 * len(end)))
+        self._run.report(
+            UNPAIRED("tasks lack a start or an end", file=self.series.file, count=len(order) - 2 * len(end))
+        )
         del order, begins, edge, places
         by_start = order_by(edges["ticks"][start], start)
         start, end = start[by_start], end[by_start]

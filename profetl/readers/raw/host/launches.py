@@ -25,7 +25,9 @@ TRACK = reported(
     blocks=(48, "<u2"),
     ratio=(52, "u1"),
 )
-CAPTURE = reported(64, has_ended=(24, "<u2"), stream=(26, "<u2"), origin=(28, "<u2"), model=(30, "<u2"), device=(32, "<u2"))
+CAPTURE = reported(
+    64, has_ended=(24, "<u2"), stream=(26, "<u2"), origin=(28, "<u2"), model=(30, "<u2"), device=(32, "<u2")
+)
 COPY = reported(64, bytes=(24, "<i8"), most=(32, "<i8"), direction=(40, "<u2"))
 _WITH_BLOCKS = 40  # the payload length of a track that states its blocks
 
@@ -59,6 +61,15 @@ class Launches:
     def flips(self, device: int) -> Flips:
         flips = taken(self._flips, self._flips["device"] == device)
         return Flips(flips["stream"], self._clock.ns(flips["time"]), flips["key"] & 0xFFFF, flips["flip"])
+
+    def may_miss_launches_before(self, rows: Column) -> Mask:
+        """Whether damage may have taken an earlier launch. Slices that aged away are no damage."""
+        time = self["time"][rows]
+        missed = self.gaps.touch(np.zeros_like(time), time) & self._series.is_damaged
+        if self.run.host.series("api_event").is_damaged:  # a lost call leaves its communication tasks with none
+            orphans = self["time"][:-1][self._is_orphan]
+            missed |= time > orphans.min(initial=2**62)
+        return missed
 
     def _decode(self, chunk: Chunk) -> Fields:
         records, texts = chunk.records, self.run.texts
@@ -111,6 +122,7 @@ class Launches:
         if self.run.chip.scheduler == "stars":
             listed = operators.node_has_subtasks[node] & on_node & ~is_a("^KERNEL_AICPU$|^STARS_COMMON$")
             table["has_subtasks"] |= listed | (table["is_bare"] & is_a("^KERNEL_MIX"))
+        self._is_orphan = (communication < 0) & ~table["computes"] & is_a("^(FFTS_PLUS|NOTIFY_)")
         self._add_copies(np.flatnonzero(is_a("^MEMCPY_ASYNC$")))
 
     def _outlives_calls(self, rows: Ints) -> Mask:

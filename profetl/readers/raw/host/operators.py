@@ -7,7 +7,7 @@ from profetl.readers.raw.framing import chained
 from profetl.readers.raw.host.calls import Calls
 from profetl.readers.raw.host.tensors import WORDS, Signatures
 from profetl.readers.raw.keys import Column, History, Index, Rows, firsts, order_by, pair
-from profetl.readers.raw.layouts import NONE32, Records, reported
+from profetl.readers.raw.layouts import Records, reported
 from profetl.readers.raw.run import Run
 from profetl.readers.raw.series import Chunk, Fields, joined, padded, taken
 from profetl.readers.raw.task_ids import task_key
@@ -59,7 +59,7 @@ class Operators:
 
     def of_contexts(self, node: Rows, context: Column) -> tuple[Column, Column]:
         """Whether each subtask is listed on its node, and under which name."""
-        found = self._by_context.find(pair(node, context & NONE32))
+        found = self._by_context.find(pair(node, context))
         return found >= 0, self._context_names[found]
 
     def of_captured(self, device: Column, key: Column, time: Column, model: Column) -> Rows:
@@ -91,7 +91,9 @@ class Operators:
     def _on_nodes(self) -> Fields:
         host, texts = self._run.host, self._run.texts
         basics = host.series("node_basic_info")
-        table = basics.gather(BASICS, lambda c: self._described(c.records, c.is_static) | {"node": self._node(c.records)})
+        table = basics.gather(
+            BASICS, lambda c: self._described(c.records, c.is_static) | {"node": self._node(c.records)}
+        )
         table = taken(table, (table["node"] >= 0) & (table["core"] != texts.code("FFTS_PLUS")))
         self._only = np.full(self._calls.nodes.size + 1, -1, np.int32)
         if not basics.is_incomplete:  # else the one that is left may be another task's

@@ -1,0 +1,142 @@
+"""A device's `kernel_metrics`."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl import schema
+from profetl.diagnostics import Code
+from profetl.readers.raw.device.formulas import Core, Floats, Metrics, events_in, share
+from profetl.readers.raw.device.frequency import Frequency
+from profetl.readers.raw.device.readings import UNMATCHED_COUNTERS, Readings, in_order
+from profetl.readers.raw.device.tasks import Tasks
+from profetl.readers.raw.keys import Column, repeats
+from profetl.readers.raw.layouts import layout
+from profetl.readers.raw.series import Fields, taken
+from profetl.readers.raw.task_ids import task_key
+
+NO_BLOCK_COUNT = Code(
+    "raw.no_block_count",
+    "info",
+    "Kernels have counters but no block count, as at profiler level 0. As in the vendor's export, their core times "
+    "read 0, and so does a mix kernel's other kind of core; what that core counted is in `extra`.",
+    "Cycles and ratios are right. For times, profile at level 1.",
+)
+
+L2_CACHE = layout(72, stream=(2, "<u2"), task=(4, "<u2"), counters=(8, ("<i8", 8)))
+
+
+class KernelMetrics:
+    def __init__(self, tasks: Tasks, frequency: Frequency) -> None:
+        self._tasks, self._run, self._folder, self._frequency = tasks, tasks.run, tasks.folder, frequency
+        self._readings = Readings(tasks)
+        cores: tuple[Core, ...] = ("aic", "aiv") if self._run.chip.has_vector_cores else ("aic",)
+        self._metrics = {core: Metrics(self._folder, self._run.chip, core) for core in cores}
+        self._columns = set(schema.table("kernel_metrics").arrow.names)
+
+    def add(self) -> None:
+        tasks, card = self._tasks, self._run.card(self._folder)
+        self._sum_blocks()
+        l2, is_due = self._l2_rates(), tasks["is_kernel"].copy()
+        for readings in self._readings.of_kernels():
+            chosen = is_due[readings["task"]] & (repeats(readings["task"])[0] == 0)
+            readings = readings if chosen.all() else taken(readings, chosen)
+            is_due[readings["task"]] = False
+            rates = {name: _known(values[readings["task"]]) for name, values in l2.items()}
+            card.append("kernel_metrics", self._rows(readings) | rates)
+        if l2:
+            rest = np.flatnonzero(is_due & ~np.isnan(l2["l2_victim_rate"]))
+            card.append("kernel_metrics", {"id": tasks["id"][rest]} | {n: _known(v[rest]) for n, v in l2.items()})
+
+    def _sum_blocks(self) -> None:
+        """For each mix kernel: how many blocks ran on its other kind of core, their cycles, and their counters."""
+        tasks, chip = self._tasks, self._run.chip
+        mixed = np.flatnonzero(tasks["is_kernel"] & ((tasks["context"] >= 0) | chip.is_v6) & chip.has_vector_cores)
+        self._place = np.full(len(tasks), -1, np.int32)
+        self._place[mixed] = np.arange(len(mixed))
+        self._sums = np.zeros((2 + self._readings.width, len(mixed) + 1), np.int64)
+        for readings in self._readings.of_blocks() if len(mixed) else ():
+            place, expected = self._place[readings["task"]], tasks["mix_blocks"][readings["task"]]
+            counts = (place >= 0) & ((expected <= 0) | (self._sums[0, place] + repeats(place)[0] < expected))
+            for sums, values in zip(self._sums, (counts, readings["cycles"], *readings["counters"].T), strict=True):
+                np.add.at(sums, place[counts], values[counts].astype(np.int64))
+
+    def _rows(self, readings: Fields) -> dict[str, Column | pa.Array]:
+        tasks, task = self._tasks, readings["task"]
+        blocks, mix_blocks, place = tasks["blocks"][task], tasks["mix_blocks"][task], self._place[task]
+        self._run.report(NO_BLOCK_COUNT("core times read 0", file=self._folder.path, count=int((blocks <= 0).sum())))
+        sums = self._sums[:, place] if (place >= 0).any() else None
+        columns: dict[str, Column | pa.Array] = {"id": tasks["id"][task]}
+        extra: dict[str, pa.Array] = {}
+        for core in self._metrics:
+            is_main = (readings["is_vector"] == (core == "aiv")) | (len(self._metrics) == 1)
+            cycles, counters, core_blocks = readings["cycles"], readings["counters"], blocks
+            if not is_main.all():
+                cycles, counters = cycles * is_main, counters * is_main[:, None]
+            is_unsure = None
+            if sums is not None:
+                is_other = ~is_main & (mix_blocks > 0)
+                cycles, counters = cycles + sums[1] * is_other, counters + (sums[2:] * is_other).T
+                core_blocks = np.where(is_main, blocks, mix_blocks)
+                if self._folder.series("ffts_profile").is_incomplete:
+                    is_unsure = is_other & (sums[0] < mix_blocks)
+                elif (is_hidden := ~is_main & (mix_blocks <= 0) & (sums[0] > 0)).any():
+                    hidden = {"total_cycles": sums[1]} | self._metrics[core].of(sums[2:].T, sums[1])
+                    extra |= {f"{core}_{name}": pa.array(values, mask=~is_hidden) for name, values in hidden.items()}
+            for name, values in self._of_core(core, task, cycles, counters, core_blocks).items():
+                column = next((c for c in (f"{core}_{name}", name) if c in self._columns), None)
+                (columns if column else extra)[column or f"{core}_{name}"] = pa.array(values, mask=is_unsure)
+        return columns | ({"extra": _as_json(extra)} if extra else {})
+
+    def _of_core(self, core: Core, task: Column, cycles: Column, counters: Column, blocks: Column) -> Fields:
+        tasks, chip, metrics = self._tasks, self._run.chip, self._metrics[core]
+        cores = int(self._folder.hardware("DeviceInfo", "ai_core_num" if core == "aic" else "aiv_num") or 0)
+        rounds = -(-blocks // cores) if cores else 0
+        mhz = self._frequency.at(tasks["end"][task]) if chip.has_vector_cores else self._frequency.nominal_mhz
+        time = share(cycles * 1000.0 * rounds, mhz * blocks)
+        if not chip.is_read_in_cpp:
+            time = np.round(time, -1)
+        values = {"total_time_ns": _whole(time), "total_cycles": cycles} | metrics.of(counters, cycles)
+        if not metrics.is_pipes:
+            return values
+        pipes = {name.removesuffix("_ratio"): ratio for name, ratio in values.items() if name.endswith("_ratio")}
+        values |= {f"{pipe}_time_ns": _whole(time * ratio) for pipe, ratio in pipes.items()}
+        if pipes.keys() >= {"mte2", "mac", "vec"}:
+            values["memory_bound"] = share(pipes["mte2"], np.maximum(pipes["mac"], pipes["vec"]))
+        if core == "aic" and "mac" in pipes and chip.scales_frequency == chip.has_vector_cores:
+            had = (tasks["end"][task] - tasks["start"][task]) * (self._frequency.nominal_mhz * cores / 1000)
+            values["cube_utilization"] = share(cycles, had)
+        return values
+
+    def _l2_rates(self) -> dict[str, Floats]:
+        """For each task; NaN where there is none."""
+        run, series = self._run, self._folder.series("l2_cache")
+        if not series:
+            return {}
+        records = series.gather(L2_CACHE)
+        task = in_order(self._tasks, task_key(*run.unpack(records["stream"], records["task"]), run.chip), series)
+        run.report(UNMATCHED_COUNTERS("readings have no task", file=series.file, count=int((task < 0).sum())))
+        events = np.array([*events_in(self._folder.sample.get("l2CacheTaskProfilingEvents")), *[0] * 8][:8])
+        requests, hits, victims = (records["counters"][:, np.isin(events, of)].sum(axis=1) for of in run.chip.l2_events)
+        rates = {name: np.full(len(self._tasks) + 1, np.nan) for name in ("l2_hit_rate", "l2_victim_rate")}
+        rates["l2_hit_rate"][task] = np.where(hits <= requests, share(hits, requests), np.nan)
+        rates["l2_victim_rate"][task] = share(victims, requests)
+        return {name: values[:-1] for name, values in rates.items()}
+
+
+def _whole(values: Floats) -> Column:
+    return np.rint(np.clip(values, -(2.0**62), 2.0**62)).astype(np.int64)
+
+
+def _known(values: Floats) -> pa.Array:
+    return pa.array(values, mask=np.isnan(values))
+
+
+def _as_json(numbers: dict[str, pa.Array]) -> pa.Array:
+    members = [
+        pc.binary_join_element_wise(f',"{name}":', values.cast(pa.string()), "") for name, values in numbers.items()
+    ]
+    text = pc.binary_join_element_wise(*members, "", null_handling="replace")
+    return pc.if_else(
+        pc.equal(text, ""), None, pc.binary_join_element_wise("{", pc.utf8_slice_codeunits(text, 1), "}", "")
+    )

@@ -1,0 +1,47 @@
+"""The work of a run: the host's calls, and each device's tasks joined to their launches."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from profetl.readers.raw.device.collectives import add_collectives, add_groups, launched_by_host, name_tasks
+from profetl.readers.raw.device.frequency import Frequency
+from profetl.readers.raw.device.metrics import KernelMetrics
+from profetl.readers.raw.device.spans import Spans
+from profetl.readers.raw.device.tasks import Tasks
+from profetl.readers.raw.facts import report_missing
+from profetl.readers.raw.host.communication import Communication
+from profetl.readers.raw.host.launches import Launches
+from profetl.readers.raw.run import Run
+
+_TABLES = ("api_calls", "tasks", "kernels", "kernel_metrics", "collectives", "comm_tasks", "comm_groups", "fusions")
+
+
+def read_work(run: Run) -> None:
+    devices = run.devices if run.chip.scheduler else []
+    frequencies = [Frequency(run, folder) for folder in devices]
+    for frequency in frequencies if run.cards.wants("counters") else ():
+        frequency.add_counters()
+    if not run.cards.wants(*_TABLES):
+        return
+
+    run.has_wide_streams  # noqa: B018  # settled before two threads ask for it
+    with ThreadPoolExecutor(1) as pool:  # a device's log is paired while the host, or the device before it, is read
+        ahead = [pool.submit(Spans, run, folder) for folder in devices[:1]]
+        launches = Launches(run)
+        communication = Communication(run, launches.calls)
+        report_missing(run, launches["device"][:-1])
+        for at, folder in enumerate(devices):
+            spans = ahead.pop().result()
+            ahead += [pool.submit(Spans, run, following) for following in devices[at + 1 : at + 2]]
+            _add_device(Tasks(launches, folder, spans), communication, frequencies[at])
+
+
+def _add_device(tasks: Tasks, communication: Communication, frequency: Frequency) -> None:
+    kinds = [launched_by_host(tasks, communication)]
+    for collectives in kinds:
+        name_tasks(tasks, collectives)
+    tasks.add()
+    for collectives in kinds:
+        add_collectives(tasks, collectives)
+    add_groups(tasks, kinds)
+    if tasks.run.cards.wants("kernel_metrics"):
+        KernelMetrics(tasks, frequency).add()
