@@ -17,13 +17,7 @@ from profetl.intake.process import InputFile
 from profetl.readers.raw.framing import Stretch, begins_a_record, whole_records
 from profetl.readers.raw.layouts import Layout, Records
 
-DAMPLACEHOLDER = Code(
-    "raw.lfs_pointer",
-    "error",
-    "A raw file is a Git LFS pointer, which a clone leaves in place of the data.",
-    "Run `git lfs pull` in its repository.",
-)
-AGED = Code(
+DAMAGED = Code(
     "raw.damaged",
     "error",
     "Part of a raw file is cut off, zeroed or overwritten. The count is of the records or lines lost there.",
