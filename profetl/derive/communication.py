@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from profetl.columns.arrays import Ints, Mask, ints, labels, mask, nullable
+from profetl.columns.arrays import Ints, Mask, ints, labels, mask
 from profetl.columns.joins import combined_key, lookup
 from profetl.derive.rows import NO_TIME, integers, like, matching, one_of, spans
 from profetl.intake.cards import Card
@@ -41,17 +41,11 @@ class _Transfers(NamedTuple):
 
 def derive_communication(card: Card) -> None:
     """Call this once the collectives have their steps."""
-    if not card.rows("comm_tasks") or not card.rows("collectives") or not len((tasks := _ordered(card)).row):
-        return
-    is_main = _main_plane(card, tasks)
-    is_master = np.full(card.rows("comm_tasks"), -1)
-    is_master[tasks.row] = is_main
-    card.fill("comm_tasks", is_master=nullable(is_master).cast(pa.bool_()))
     # A level 0 profile has the tasks' times, but not what they did.
-    if not card.has("comm_tasks", "transport"):
+    if not card.has("comm_tasks", "transport") or not len((tasks := _ordered(card)).row):
         return
     transfers = _transfers(card, tasks)
-    _fill_times(card, tasks, transfers, is_main)
+    _fill_times(card, tasks, transfers, _main_plane(card, tasks))
     if not card.rows("comm_transfers"):
         _add_traffic(card, tasks, transfers)
     if not card.rows("comm_links"):
@@ -74,12 +68,15 @@ def _main_plane(card: Card, tasks: _Tasks) -> Mask:
     op, ops = tasks.op[firsts], spans(card, "collectives")
     is_master = mask(card.read("comm_tasks", ["is_master"])["is_master"])[tasks.row]
     marked_at = np.minimum.reduceat(np.where(is_master, tasks.start, _LATEST), firsts)
-    distance = np.abs(tasks.start[firsts] - ops.start[op]) + np.abs(
-        np.maximum.reduceat(tasks.end, firsts) - ops.end[op]
-    )
+    distance = np.abs(tasks.start[firsts] - ops.start[op])
+    distance += np.abs(np.maximum.reduceat(tasks.end, firsts) - ops.end[op])
     order = np.lexsort((np.where(ops.timed[op], distance, 0), marked_at, op))
     is_main = np.zeros(len(firsts), np.bool_)
     is_main[order] = np.diff(op[order], prepend=-1) != 0
+    # The releases that mark none put the main stream's local copies on a plane of their own, before its other tasks.
+    is_local = matching(card, "comm_tasks", "link", one_of("ON_CHIP"))[tasks.row]
+    continues = is_main & (marked_at == _LATEST) & np.logical_and.reduceat(is_local, firsts)
+    is_main[1:] |= continues[:-1] & (op[1:] == op[:-1])
     return is_main[tasks.lane]
 
 

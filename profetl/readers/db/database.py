@@ -16,11 +16,11 @@ import pyarrow.compute as pc
 
 from profetl import limits
 from profetl.columns.arrays import Ints, labels
+from profetl.columns.index import Index
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError
 from profetl.intake.inputs import Inputs
 from profetl.intake.process import InputFile
-from profetl.readers.db.index import Index
 from profetl.readers.db.pages import LOST, Pages
 from profetl.readers.db.records import ROWID, Kind, decode
 from profetl.vendor import db_tables

@@ -5,11 +5,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.columns.arrays import Ints, ints, labels, mask, nullable
+from profetl.columns.index import Index
 from profetl.columns.joins import gather
 from profetl.intake.cards import Cards
 from profetl.readers.db.database import Database, Rows
 from profetl.readers.db.host import Connected
-from profetl.readers.db.index import Index
 from profetl.readers.db.placing import span, thread, where
 from profetl.vendor.db_tables import FRAME, QUEUE
 

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from profetl import limits, schema
 from profetl.columns.arrays import Ints
+from profetl.columns.index import Index
 from profetl.columns.joins import occurrence
 from profetl.intake.cards import Cards
 from profetl.readers.db.database import Database
-from profetl.readers.db.index import Index
 from profetl.readers.db.placing import ORPHANS, append, masked
 from profetl.readers.db.tasks import Tasks
 from profetl.vendor.metrics import from_db

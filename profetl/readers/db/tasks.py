@@ -6,11 +6,11 @@ import pyarrow.compute as pc
 
 from profetl import limits
 from profetl.columns.arrays import Ints, Mask, mask, nullable
+from profetl.columns.index import Index
 from profetl.columns.joins import combined_key, gather
 from profetl.intake.cards import Cards
 from profetl.readers.db.database import Database, Rows
 from profetl.readers.db.host import Connected, Markers
-from profetl.readers.db.index import Index
 from profetl.readers.db.placing import ORPHANS, append, known, masked, span, where
 from profetl.vendor.db_tables import DEVICE_MARKER, KERNEL_TEXTS, NO_ID
 

@@ -17,14 +17,15 @@ class Index:
         self.has_repeats = len(self.keys) < len(ordered)
         self._first_rows = np.append(self.order[self.starts[:-1]], -1)
         self._direct: Ints | None = None
-        if len(self.keys) and self.keys[-1] < 8 * len(self.keys) + 65536:  # the vendor numbers most things from 0
-            self._direct = np.full(self.keys[-1] + 3, -1)
-            self._direct[self.keys + 1] = np.arange(len(self.keys))
+        self._below = int(self.keys[0]) - 1 if len(self.keys) else 0
+        if len(self.keys) and (width := int(self.keys[-1]) - self._below) < 4 * len(self.keys) + 65536:
+            self._direct = np.full(width + 2, -1)  # keys that are close together need no search
+            self._direct[self.keys - self._below] = np.arange(len(self.keys))
 
     def place(self, keys: Ints) -> Ints:
         """Each key's position in `self.keys`, or -1."""
         if self._direct is not None:
-            return self._direct.take(keys + 1, mode="clip")
+            return self._direct.take(keys - self._below, mode="clip")
         found = np.searchsorted(self.keys, keys, "right") - 1
         return np.where(gather(self.keys, found) == keys, found, -1)
 

@@ -1,0 +1,49 @@
+"""A card's `analysis.db`, and the cluster's `cluster_analysis.db`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from profetl.dataset.reader import Store
+from profetl.dataset.selection import Selection
+from profetl.writers.card_folders import Placed
+from profetl.writers.cluster_analysis.cluster import FOLDER, Cluster, parallel_indexes
+from profetl.writers.cluster_analysis.figures import Figures, traffic
+from profetl.writers.vendor_db import vendor_db
+
+_MATRIX_KEYS = ("hccl_op_name", "group_name", "step", "type", "src_rank", "dst_rank", "op_name")
+
+
+def write_analysis_db(store: Store, placed: Placed, selection: Selection, folder: Path) -> None:
+    figures = Figures(store, placed.card, selection)
+    with vendor_db(folder / "analysis.db") as db:
+        db.insert_rows("StepTraceTime", [{"deviceId": placed.device} | row for row in figures.steps])
+        db.insert("CommAnalyzerTime", figures.operations.time_rows())
+        db.insert("CommAnalyzerBandwidth", figures.operations.bandwidth_rows())
+        db.insert("CommAnalyzerMatrix", {name: figures.links[name] for name in _MATRIX_KEYS} | traffic(figures.links))
+
+
+def write_cluster_db(store: Store, cards: Sequence[Placed], selection: Selection, root: Path) -> None:
+    cluster = Cluster(store, cards, selection)
+    layout = cluster.layout
+    with vendor_db(root / FOLDER / "cluster_analysis.db") as db:
+        for placed, figures in cluster.cards():
+            shared = {"type": "rank", "index": str(placed.rank)} | parallel_indexes(layout, placed.rank)
+            db.insert_rows("ClusterStepTraceTime", [row | shared for row in figures.steps])
+            for operations in (figures.operations, figures.operations.totals("step", "group_name")):
+                times, bandwidths = operations.time_rows(), operations.bandwidth_rows()
+                times |= {"rank_id": placed.rank, "elapsed_time": times["elapse_time"]}
+                db.insert("ClusterCommunicationTime", times)
+                bandwidths |= {"rank_id": placed.rank, "band_type": bandwidths["transport_type"]}
+                db.insert("ClusterCommunicationBandwidth", bandwidths)
+        matrix = cluster.matrix()
+        keys = {name: matrix[name] for name in _MATRIX_KEYS} | {"op_name": matrix["op_name"].fill_null("")}
+        db.insert("ClusterCommunicationMatrix", keys | traffic(matrix))
+        groups = [row | {"rank_set": f"({','.join(map(str, row['rank_set']))})"} for row in cluster.groups()]
+        db.insert_rows("CommunicationGroupMapping", groups)
+        db.insert_rows("ClusterBaseInfo", [{"key": "distributed_args", "value": json.dumps(layout)}] if layout else [])
+        hosts = [host for placed in cards if (host := placed.host)]
+        db.insert_rows("HostInfo", list({host["hostUid"]: host for host in hosts}.values()))
+        for placed in cards:
+            where = {"rankId": placed.rank, "deviceId": placed.device, "profilePath": placed.name}
+            db.insert("RankDeviceMap", where | {"hostUid": placed.host.get("hostUid")})
