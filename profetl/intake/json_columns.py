@@ -5,57 +5,72 @@ The text must be valid and minified, as `json_stream` yields it. Quotes and brac
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from profetl.columns import decimals
-from profetl.columns.arrays import Ints, Mask, ints, labels, mask, nullable
+from profetl.columns.arrays import Ints, Mask, ints, labels, mask
 from profetl.columns.joins import gather
+
+Spans = NDArray[np.int32]  # positions in the text
 
 _QUOTE, _COLON, _BACKSLASH, _NULL = b'":\\n'
 _WORD_MASKS = np.array([(1 << 8 * length) - 1 for length in range(9)], np.uint64)
+_PIECE_BYTES = 1 << 18
+_SCATTER = 0x9E3779B97F4A7C15
 
 
 class _Text:
     """Where the keys and brackets are."""
 
     def __init__(self, text: bytes) -> None:
-        self.text = text + bytes(8)
-        self.bytes = np.frombuffer(self.text, np.uint8)
-        self.words = np.ndarray((len(text),), "<u8", self.text, strides=(1,))  # the 8 bytes from each position
-        quotes = np.flatnonzero(self.bytes == _QUOTE)
+        self.buffer = pa.py_buffer(text + bytes(8))
+        self.bytes = np.frombuffer(self.buffer, np.uint8)
+        self.words = np.ndarray((len(self.bytes) - 7,), "<u8", self.bytes, strides=(1,))  # 8 bytes from each position
         self.has_escapes = b"\\" in text
-        if self.has_escapes and (self.bytes.take(quotes - 1) == _BACKSLASH).any():
+        quotes, brackets = self._marks()
+        if self.has_escapes and (self.bytes.take(quotes[1::2] - 1) == _BACKSLASH).any():
             plain = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-            quotes = np.flatnonzero(np.frombuffer(plain, np.uint8) == _QUOTE)
+            quotes = np.flatnonzero(np.frombuffer(plain, np.uint8) == _QUOTE).astype(np.int32)
         keys = np.flatnonzero(self.bytes[1:].take(quotes[1::2]) == _COLON)
         self.key_quotes = quotes.reshape(-1, 2).take(keys, axis=0)
-
-        folded = self.bytes | np.uint8(0x20)  # `[` and `]` become `{` and `}`, which are 2 apart
-        folded -= np.uint8(ord("{"))
-        folded &= np.uint8(0xFD)
-        brackets = np.flatnonzero(folded == 0)
         quotes_before = np.searchsorted(quotes, brackets)
         self.brackets = brackets[quotes_before & 1 == 0]
-        self.opens = self.bytes[self.brackets] & 2 != 0
+        self.opens = self.bytes.take(self.brackets) & 2 != 0
         self.depth = np.cumsum(np.where(self.opens, 1, -1))  # just after each bracket
         self.keys_after = np.diff(np.searchsorted(self.key_quotes[:, 0], self.brackets), append=len(keys))
 
-    def spans(self, start: Ints, end: Ints) -> pa.Array:
-        """The text of spans that are in order and do not overlap."""
-        offsets = np.zeros(2 * len(start) + 1, np.int32)
-        offsets[1::2], offsets[2::2] = start, end
-        pieces = pa.StringArray.from_buffers(2 * len(start), pa.py_buffer(offsets), pa.py_buffer(self.text))
-        return pc.take(pieces, np.arange(1, 2 * len(start), 2, dtype=np.int32), boundscheck=False)
+    def strings(self, spans: Spans, is_valid: Mask | None = None) -> pa.Array:
+        """The text of spans that are in order, at the even positions, and nulls between them. No text is copied."""
+        offsets = np.append(spans, spans[-1, 1] if len(spans) else np.int32(0))
+        if is_valid is None or is_valid.all():
+            validity = np.full(len(spans) // 4 + 1, 0x55, np.uint8)
+        else:
+            np.maximum.accumulate(offsets, out=offsets)
+            validity = np.packbits(is_valid.astype("<u2").view(np.uint8), bitorder="little")
+        return pa.StringArray.from_buffers(2 * len(spans), pa.py_buffer(offsets), self.buffer, pa.py_buffer(validity))
+
+    def _marks(self) -> tuple[Spans, Spans]:
+        """The positions of quotes and of brackets, found in pieces that stay in the processor's cache."""
+        quotes, brackets = [], []
+        for at in range(0, len(self.bytes), _PIECE_BYTES):
+            piece = self.bytes[at : at + _PIECE_BYTES]
+            folded = piece | np.uint8(0x20)  # `[` and `]` become `{` and `}`, which are 2 apart
+            folded -= np.uint8(ord("{"))
+            folded &= np.uint8(0xFD)
+            quotes.append(np.add((piece == _QUOTE).nonzero()[0], at, dtype=np.int32, casting="unsafe"))
+            brackets.append(np.add((folded == 0).nonzero()[0], at, dtype=np.int32, casting="unsafe"))
+        return np.concatenate(quotes), np.concatenate(brackets)
 
 
 class _Level:
-    """The objects at one depth, and their members."""
+    """The objects at one depth, and their members. Arrays of either end in one more entry, for the position -1."""
 
     def __init__(self, text: _Text, depth: int) -> None:
         self.text, self.depth = text, depth
@@ -64,11 +79,21 @@ class _Level:
         self.starts = text.brackets[opening]
         keys = text.key_quotes.take(np.flatnonzero(np.repeat(is_here, text.keys_after)), axis=0)
         self.owner = np.repeat(np.cumsum(opening[is_here]) - 1, text.keys_after[is_here])
-        self.key_start, self.key_end = keys[:, 0] + 1, keys[:, 1]
+        self.key_start, self.key_end = keys[:, 0] + 1, keys[:, 1].copy()
         self.end = np.roll(self.key_start, -1) - 2
-        last = np.flatnonzero(np.diff(self.owner, append=-1))
+        self.counts = np.bincount(self.owner, minlength=len(self.starts) + 1)
+        self.first = np.cumsum(self.counts) - self.counts
+        last = (self.first + self.counts - 1)[self.counts > 0]
         self.end[last] = text.brackets[(text.depth == depth - 1) & ~text.opens][self.owner[last]]
-        self.key_word = text.words[self.key_start] & _WORD_MASKS.take(self.key_end - self.key_start, mode="clip")
+
+        first = text.bytes[2:].take(self.key_end)
+        is_quoted = first == _QUOTE
+        self.has_value = np.append(first != _NULL, False)
+        self.values = np.zeros((len(keys) + 1, 2), np.int32)
+        self.values[:-1, 0], self.values[:-1, 1] = self.key_end + 2 + is_quoted, self.end - is_quoted
+
+        self._word = text.words[self.key_start] & _WORD_MASKS.take(self.key_end - self.key_start, mode="clip")
+        self._hash = (self._word * np.uint64(_SCATTER) >> np.uint64(56)).astype(np.uint8)
         self._found: dict[str, Ints] = {}
 
     @cached_property
@@ -76,17 +101,19 @@ class _Level:
         return _Level(self.text, self.depth + 1)
 
     def member(self, key: str) -> Ints:
-        """Each object's member of that key, or -1. One more -1 at the end serves the position -1."""
+        """Each object's member of that key, or -1."""
         if key not in self._found:
             encoded = key.encode()
-            found = np.flatnonzero(self.key_word == np.uint64(int.from_bytes(encoded[:8], "little")))
+            word = int.from_bytes(encoded[:8], "little")
+            found = (self._hash == (word * _SCATTER >> 56) & 0xFF).nonzero()[0]
+            found = found[self._word.take(found) == np.uint64(word)]
             if len(encoded) >= 8 and len(found):
-                found = found[self.key_end[found] - self.key_start[found] == len(encoded)]
+                found = found[self.key_end.take(found) - self.key_start.take(found) == len(encoded)]
                 for at in (*range(8, len(encoded) - 8, 8), len(encoded) - 8):
-                    word = np.uint64(int.from_bytes(encoded[at : at + 8], "little"))
-                    found = found[self.text.words[self.key_start[found] + at] == word]
+                    word = int.from_bytes(encoded[at : at + 8], "little")
+                    found = found[self.text.words[self.key_start.take(found) + at] == np.uint64(word)]
             self._found[key] = np.full(len(self.starts) + 1, -1, np.int64)
-            self._found[key][self.owner[found]] = found
+            self._found[key][self.owner.take(found)] = found
         return self._found[key]
 
 
@@ -123,25 +150,22 @@ class Objects:
 
     def raw(self, *keys: str) -> pa.Array:
         """The value of the first of these keys that a row has, without its quotes and with its escapes."""
-        members = self._level.member(keys[0])[self._rows]
-        for key in keys[1:]:
-            members = np.where(members < 0, self._level.member(key)[self._rows], members)
-        return self._values(members)
+        return _even(self._spaced(keys))
 
     def labels(self, *keys: str, tidy: Callable[[pa.Array], pa.Array] | None = None) -> pa.DictionaryArray:
         """Text that repeats. `tidy` is applied to the distinct values only, and may make some null."""
-        encoded = self.raw(*keys).dictionary_encode()
+        encoded = self._spaced(keys).dictionary_encode()
         texts = unescaped(encoded.dictionary) if self._level.text.has_escapes else encoded.dictionary
-        texts = tidy(texts) if tidy else texts
+        texts = tidy(texts) if tidy and len(texts) else texts
         if texts.null_count:
-            return labels(ints(encoded.indices), texts)
-        return pa.DictionaryArray.from_arrays(encoded.indices, texts, safe=False)
+            return labels(ints(_even(encoded.indices)), texts)
+        return pa.DictionaryArray.from_arrays(_even(encoded.indices), texts, safe=False)
 
     def text(self, *keys: str) -> pa.Array:
         return unescaped(self.raw(*keys))
 
     def integers(self, *keys: str) -> pa.Array:
-        return decimals.integers(self.raw(*keys))
+        return _even(decimals.integers(self._spaced(keys)))
 
     def ns(self, *keys: str) -> pa.Array:
         """Microseconds, as exact nanoseconds."""
@@ -150,8 +174,8 @@ class Objects:
     def members(self, without: Iterable[str] = ()) -> tuple[Ints, pa.Array, pa.Array]:
         """The row, key and raw value of each member."""
         level, (rows, members) = self._level, self._members(without)
-        keys = level.text.spans(level.key_start[members], level.key_end[members])
-        return rows, unescaped(keys), self._values(members)
+        keys = level.text.strings(np.stack([level.key_start[members], level.key_end[members]], axis=1))
+        return rows, unescaped(_even(keys)), _even(self._values(members))
 
     def rest(self, without: Iterable[str] = ()) -> pa.Array:
         """Each row's other members as a JSON object, or null if it has none."""
@@ -159,35 +183,34 @@ class Objects:
         if not len(rows):
             return pa.nulls(len(self), pa.string())
         offsets = np.searchsorted(rows, np.arange(len(self) + 1)).astype(np.int32)
-        texts = level.text.spans(level.key_start[members] - 1, level.end[members])
+        texts = _even(level.text.strings(np.stack([level.key_start[members] - 1, level.end[members]], axis=1)))
         lists = pa.ListArray.from_arrays(offsets, texts, mask=pa.array(np.diff(offsets) == 0))
         return pc.binary_join_element_wise("{", pc.binary_join(lists, ","), "}", "")
 
     def _members(self, without: Iterable[str]) -> tuple[Ints, Ints]:
         level = self._level
-        row_of = np.full(len(level.starts) + 1, -1, np.int64)
-        row_of[self._rows] = np.arange(len(self))
-        rows = np.append(row_of[level.owner], -1)
+        first, counts = level.first.take(self._rows), level.counts.take(self._rows)
+        is_left = np.ones(len(level.owner) + 1, np.bool_)
         for key in without:
-            rows[level.member(key)[self._rows]] = -1
-        members = np.flatnonzero(rows >= 0)
-        return rows[members], members
+            is_left[level.member(key).take(self._rows)] = False
+        rows = np.repeat(np.arange(len(self)), counts)
+        members = np.arange(len(rows)) + (first - np.cumsum(counts) + counts).take(rows)
+        kept = is_left.take(members)
+        return rows[kept], members[kept]
+
+    def _spaced(self, keys: Sequence[str]) -> pa.Array:
+        members = self._level.member(keys[0]).take(self._rows)
+        for key in keys[1:]:
+            members = np.where(members < 0, self._level.member(key).take(self._rows), members)
+        return self._values(members)
 
     def _values(self, members: Ints) -> pa.Array:
-        level, present = self._level, members >= 0
-        if not present.any():
-            return pa.nulls(len(members), pa.string())
-        is_full = present.all()
-        found = members if is_full else members[present]
-        start, end = level.key_end[found] + 2, level.end[found]
-        first = level.text.bytes[start]
-        quoted = first == _QUOTE
-        values = level.text.spans(start + quoted, end - quoted)
-        if is_full and not (first == _NULL).any():
-            return values
-        positions = np.full(len(members), -1, np.int64)
-        positions[present] = np.where(first == _NULL, -1, np.arange(len(found)))
-        return values.take(nullable(positions))
+        level = self._level
+        return level.text.strings(level.values.take(members, axis=0), level.has_value.take(members))
+
+
+def _even(spaced: pa.Array) -> pa.Array:
+    return pc.take(spaced, np.arange(0, len(spaced), 2, dtype=np.int32), boundscheck=False)
 
 
 def unescaped(texts: pa.Array) -> pa.Array:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+import pyarrow as pa
 
 from profetl import limits
 from profetl.diagnostics import Code, Diagnostic
@@ -29,7 +30,7 @@ UNCLOSED = Code(
 
 T = TypeVar("T")
 
-_THREADS = 2
+_MOST_THREADS = 4
 _CHUNKS_PER_BATCH = 4
 _CAREFUL_BYTES = 1 << 14
 _WRAPPER = re.compile(rb'"traceEvents"\s*:\s*\[')
@@ -53,10 +54,11 @@ def read_events(
 
     encoding.refuse_placeholder(path, file)
     pending: deque[Future[T]] = deque()
-    with ThreadPoolExecutor(_THREADS) as pool:
+    threads = min(pa.cpu_count(), _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
         for array in _Splitter(path, file, report).arrays():
             pending.append(pool.submit(work, array))
-            if len(pending) > _THREADS:
+            if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
