@@ -16,7 +16,7 @@ def derive(cards: Cards, step_marker: str | None = None) -> None:
     lost = checks.lost_launches(cards, launches)
     earliest = checks.earliest_plausible(cards)
     for card in cards.devices:
-        overrule = checks.forget_zero_stamps(cards, card, earliest)
+        overrule = earliest is not None and checks.forget_zero_stamps(cards, card, earliest)
         checks.report_early_starts(cards, card, launches)
         launches.fill_framework_ops(card)
         derive_gaps(card, overrule=overrule)
@@ -26,4 +26,5 @@ def derive(cards: Cards, step_marker: str | None = None) -> None:
             derive_overlap(card)
         derive_steps(cards, card, launches, lost, marker=step_marker, overrule=overrule)
         derive_communication(card)
-    checks.keep_origin(cards, earliest)
+    if earliest is not None:
+        checks.keep_origin(cards, earliest)

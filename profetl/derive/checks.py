@@ -1,12 +1,15 @@
 """Losses and wrong clocks that show in the tables, whichever form they were read from."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 
 from profetl import schema
-from profetl.columns.arrays import Ints, ints, nullable
+from profetl.columns.arrays import Ints, nullable
+from profetl.columns.joins import lookup
 from profetl.derive.launches import Launches
-from profetl.derive.rows import NO_TIME, joined, matching, one_of, spans
+from profetl.derive.rows import NO_TIME, integers, joined, matching, one_of, pieces, spans
 from profetl.diagnostics import Code
 from profetl.intake.cards import Card, Cards
 
@@ -41,21 +44,38 @@ _LONG_BEFORE_NS = 60 * 10**9
 _DEVICE_TABLES = ("tasks", "kernels", "comm_tasks", "collectives")
 
 
-def earliest_plausible(cards: Cards) -> int:
-    """No real row starts before this time."""
+def earliest_plausible(cards: Cards) -> int | None:
+    """No real row starts before this time. None if no row does."""
     if cards.facts.get("clock") == "simulated":
-        return NO_TIME + 1
+        return None
+    host = [(cards.host, table) for table in ("api_calls", "framework_ops")]
+    work = [(card, table) for card in cards.devices for table in ("tasks", "collectives")]
+    # The bulk of the rows bounds it, so that a wrong or different clock does not condemn them all.
+    bulk = min((time for tables in (host, work) if (time := _typical_start(tables))), default=0)
+    if not bulk:
+        return None
     began = cards.facts.get("session_start_ns") or cards.host.facts.get("session_start_ns")
-    host = joined(spans(cards.host, table) for table in ("api_calls", "framework_ops"))
-    ends = host.end[host.end > 0]
-    work = joined(spans(card, table) for card in cards.devices for table in ("tasks", "collectives"))
-    starts = work.start[work.start > 0]
-    if not len(ends) and not len(starts):
-        return NO_TIME + 1
-    # Bounding it by the bulk of the rows keeps a wrong or different clock from condemning them all.
-    bulk = min(int(np.partition(times, len(times) // 2)[len(times) // 2]) for times in (ends, starts) if len(times))
-    reference = began or (int(ends.min()) if len(ends) else bulk // 2)
-    return max(min(reference, bulk) - _LONG_BEFORE_NS, 1 if bulk > _LONG_BEFORE_NS else 0)
+    ends = (start + dur for card, table in host for start, dur in _timed_pieces(card, table))
+    reference = began or min((int(end[end > 0].min(initial=bulk)) for end in ends), default=bulk // 2)
+    earliest = max(min(reference, bulk) - _LONG_BEFORE_NS, 1 if bulk > _LONG_BEFORE_NS else 0)
+    tables = [(card, table) for card in cards.devices for table in card.spools if card.has(table, "start_ns")]
+    starts = (start for card, table in tables for start in pieces(card, table, "start_ns", earliest))
+    return earliest if any(start.min() < earliest for start in starts) else None
+
+
+def _timed_pieces(card: Card, table: str) -> Iterator[tuple[Ints, Ints]]:
+    return zip(pieces(card, table, "start_ns", NO_TIME), pieces(card, table, "dur_ns", 0), strict=True)
+
+
+def _typical_start(tables: list[tuple[Card, str]]) -> int:
+    """The median of about a thousand rows that start after zero, or 0."""
+    stride, seen, samples = sum(card.rows(table) for card, table in tables) // 1000 + 1, 0, [np.empty(0, np.int64)]
+    for start in (start for card, table in tables for start in pieces(card, table, "start_ns")):
+        samples.append(start[-seen % stride :: stride].copy())
+        seen += len(start)
+    sample = np.sort(np.concatenate(samples))
+    sample = sample[sample > 0]
+    return int(sample[len(sample) // 2]) if len(sample) else 0
 
 
 def forget_zero_stamps(cards: Cards, card: Card, earliest: int) -> bool:
@@ -65,7 +85,7 @@ def forget_zero_stamps(cards: Cards, card: Card, earliest: int) -> bool:
         rows = spans(card, table)
         early = rows.timed & (rows.start < earliest)
         if early.any():
-            duration = ints(card.read(table, ["dur_ns"])["dur_ns"], NO_TIME)
+            duration = integers(card, table, "dur_ns", missing=NO_TIME)
             duration = np.where(early & (rows.end >= earliest), NO_TIME, duration)
             start = pa.array(rows.start, mask=early | ~rows.timed)
             card.replace(table, start_ns=start, dur_ns=nullable(duration, NO_TIME))
@@ -78,10 +98,10 @@ def keep_origin(cards: Cards, earliest: int) -> None:
     """Start the host's card at its first plausible row."""
     starts, count = [], 0
     for table in filter(cards.host.rows, schema.timed_tables().values()):
-        start = ints(cards.host.read(table, ["start_ns"])["start_ns"], NO_TIME)
-        count += int(((start != NO_TIME) & (start < earliest)).sum())
-        if len(plausible := start[start >= earliest]):
-            starts.append(int(plausible.min()))
+        for start in pieces(cards.host, table, "start_ns", NO_TIME):
+            count += int(((start != NO_TIME) & (start < earliest)).sum())
+            if len(plausible := start[start >= earliest]):
+                starts.append(int(plausible.min()))
     if count and starts:
         cards.host.facts["start_ns"] = min(starts)
         cards.report(EARLY_HOST_ROW("rows start long before the profiler; the timeline begins after them", count=count))
@@ -89,15 +109,15 @@ def keep_origin(cards: Cards, earliest: int) -> None:
 
 def lost_launches(cards: Cards, launches: Launches) -> Ints:
     """The times of the operator launches that lead to no device work."""
-    calls, host = launches.calls, cards.host
-    if not len(calls.source):
+    linked, host = launches.calls.source_id, cards.host
+    if not len(linked):
         return np.empty(0, np.int64)  # the input has no links, or no device data, and its reader has said so
     lost = matching(host, "api_calls", "name", one_of("launch"))
-    lost[calls.source[calls.source >= 0]] = False
+    lost[np.flatnonzero(lost)] = lookup(integers(host, "api_calls", "id", lost), linked) < 0
     if lost.any():
         lost &= matching(host, "api_calls", "level", one_of("node"))
     cards.report(LAUNCH_WITHOUT_TASK("launches have no device task", count=int(lost.sum())))
-    return calls.sources.start[lost]
+    return integers(host, "api_calls", "start_ns", lost, NO_TIME)
 
 
 def report_early_starts(cards: Cards, card: Card, launches: Launches) -> None:

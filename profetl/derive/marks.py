@@ -33,10 +33,12 @@ def find_marks(cards: Cards, card: Card, pattern: str) -> list[Mark]:
         for table in filter(owner.rows, ("framework_ops", "markers", "events")):
             chosen = matching(owner, table, "name", test)
             if chosen.any():
-                rows = spans(owner, table)
-                chosen &= rows.timed & (_is_on_device(owner, table) == on_device)
+                chosen &= _is_on_device(owner, table) == on_device
+                chosen[np.flatnonzero(chosen)] = spans(owner, table, chosen).timed
             if chosen.any():
-                return _as_marks(rows.where(chosen), texts_where(owner, table, "name", chosen), regex, on_device)
+                return _as_marks(
+                    spans(owner, table, chosen), texts_where(owner, table, "name", chosen), regex, on_device
+                )
     return []
 
 

@@ -25,14 +25,16 @@ def derive_overlap(card: Card) -> None:
     # Collectives alone, as in a communication summary, say nothing of when the device computed.
     if not card.rows("kernels") and not (card.rows("tasks") and card.rows("collectives")):
         return
-    kernels, collectives = spans(card, "kernels"), spans(card, "collectives")
-    kernels = kernels.where(~matching(card, "kernels", "name", _COMMUNICATING))
+    kernels = spans(card, "kernels", ~matching(card, "kernels", "name", _COMMUNICATING))
+    collectives = spans(card, "collectives")
     computing, communication = union(kernels.start, kernels.end), union(collectives.start, collectives.end)
-    busy = union(*(np.concatenate(edges) for edges in zip(computing, communication, strict=True)))
+    busy = computing
+    if len(communication.start):
+        busy = union(*(np.concatenate(edges) for edges in zip(computing, communication, strict=True)))
     if not len(busy.start):
         return
-    tasks = spans(card, "tasks")
-    tasks = tasks.where(tasks.timed & ((tasks.start < busy.start[0]) | (tasks.end > busy.end[-1])) & _widens(card))
+    tasks = spans(card, "tasks", _widens(card))
+    tasks = tasks.where(tasks.timed)
     first, last = tasks.start.min(initial=busy.start[0]), tasks.end.max(initial=busy.end[-1])
     free = union(np.append(first, busy.end), np.append(busy.start, last))
     exposed = subtract(communication, computing) if len(communication.start) else communication

@@ -1,6 +1,6 @@
 """Narrow views of a card's tables."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -29,34 +29,53 @@ class Spans(NamedTuple):
         return Spans(self.id[chosen], self.start[chosen], self.end[chosen])
 
 
-def spans(card: Card, table: str) -> Spans:
-    rows = card.read(table, ["id", "start_ns", "dur_ns"])
-    start = ints(rows["start_ns"], NO_TIME)
-    return Spans(ints(rows["id"]), start, start + np.where(start == NO_TIME, 0, ints(rows["dur_ns"], 0)))
+def spans(card: Card, table: str, chosen: Mask | None = None) -> Spans:
+    start, end = integers(card, table, "start_ns", chosen, NO_TIME), integers(card, table, "dur_ns", chosen, 0)
+    end[start == NO_TIME] = 0
+    end += start
+    return Spans(integers(card, table, "id", chosen), start, end)
 
 
 def joined(parts: Iterable[Spans]) -> Spans:
     return Spans(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
 
 
-def integers(card: Card, table: str, column: str) -> Ints:
-    return ints(card.read(table, [column])[column])
+def pieces(card: Card, table: str, column: str, missing: int = -1) -> Iterator[Ints]:
+    """An integer column, a batch at a time."""
+    for rows, stored in card.pieces(table, column):
+        yield np.full(rows, missing, np.int64) if stored is None else ints(stored, missing)
+
+
+def integers(card: Card, table: str, column: str, chosen: Mask | None = None, missing: int = -1) -> Ints:
+    """An integer column, or the chosen rows of it."""
+    values, read, kept = np.empty(card.rows(table) if chosen is None else np.count_nonzero(chosen), np.int64), 0, 0
+    for piece in pieces(card, table, column, missing) if len(values) else ():
+        part = piece if chosen is None else piece[chosen[read : read + len(piece)]]
+        values[kept : kept + len(part)] = part
+        read, kept = read + len(piece), kept + len(part)
+    return values
 
 
 def matching(card: Card, table: str, column: str, test: TextTest) -> Mask:
-    """Which rows' text passes the test."""
-    found = [np.zeros(0, np.bool_)]
-    for batch in card.batches(table, [column]):
-        texts = pc.dictionary_encode(batch[column])
-        found.append(mask(test(texts.dictionary).take(texts.indices)))
-    return np.concatenate(found)
+    """Which rows' text passes the test. Each distinct text is tested once."""
+    found, at = np.zeros(card.rows(table), np.bool_), 0
+    for rows, stored in card.pieces(table, column):
+        if stored is not None:
+            texts = pc.dictionary_encode(stored)
+            passes = mask(test(texts.dictionary.cast(pa.string())))
+            if passes.any():
+                found[at : at + rows] = np.append(passes, False)[ints(texts.indices)]
+        at += rows
+    return found
 
 
 def texts_where(card: Card, table: str, column: str, chosen: Mask) -> list[str]:
+    """The chosen rows must have a text."""
     texts, at = [], 0
-    for batch in card.batches(table, [column]):
-        texts += batch[column].filter(chosen[at : at + len(batch)]).to_pylist()
-        at += len(batch)
+    for rows, stored in card.pieces(table, column):
+        if stored is not None and (here := chosen[at : at + rows]).any():
+            texts += stored.filter(here).to_pylist()
+        at += rows
     return texts
 
 

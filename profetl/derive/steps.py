@@ -10,7 +10,7 @@ from profetl.columns.joins import gather, lookup
 from profetl.columns.nesting import innermost
 from profetl.derive.launches import Launches
 from profetl.derive.marks import PROFILER_STEP, Mark, find_marks
-from profetl.derive.rows import NO_TIME, Spans, integers, joined, spans
+from profetl.derive.rows import NO_TIME, Spans, integers, joined, matching, one_of, spans
 from profetl.derive.step_figures import FIGURES, extremes, step_at, step_figures
 from profetl.diagnostics import Code
 from profetl.intake.cards import Card, Cards
@@ -55,10 +55,14 @@ def derive_steps(
     if not steps:
         return
     start, end = _device_ranges(card, counted, work, given_numbers, launches)
-    _fill_figures(cards, card, counted, start, end, lost)
+    # Work with no start belongs to the step that launched it, whose free time it overstates as lost work does.
+    asked = launches.time_of(work.id[~work.timed])
+    _fill_figures(cards, card, counted, start, end, np.concatenate([lost, asked[asked != NO_TIME]]))
 
     numbers = np.array([step.row.get("step", -1) for step in counted], np.int64)
-    derived = gather(numbers, step_at(work.start, start, end))
+    position = step_at(work.start, start, end)
+    position[~work.timed] = np.where(asked == NO_TIME, -1, innermost(asked, *_host_spans(counted)))
+    derived = gather(numbers, position)
     update = card.replace if marks else card.fill
     update("kernels", step=nullable(derived[: card.rows("kernels")]))
     update("collectives", step=nullable(derived[card.rows("kernels") :]))
@@ -103,11 +107,16 @@ def _counted(steps: dict[tuple[Any, ...], _Step], given_numbers: Ints, *, has_wo
     return [step for step in steps.values() if not step.on_device] or list(steps.values())
 
 
+def _host_spans(steps: list[_Step]) -> tuple[Ints, Ints]:
+    start, end = np.array([step.span or (NO_TIME, NO_TIME) for step in steps], np.int64).T
+    return start, end
+
+
 def _device_ranges(
     card: Card, steps: list[_Step], work: Spans, given_numbers: Ints, launches: Launches
 ) -> tuple[Ints, Ints]:
     """From the first work that a step launched to the end of its last, or to its end on the host if that is later."""
-    span_start, span_end = np.array([step.span or (NO_TIME, NO_TIME) for step in steps], np.int64).T
+    span_start, span_end = _host_spans(steps)
     numbers = np.array([step.row.get("step", -2) for step in steps], np.int64)
     as_measured = np.array([step.on_device for step in steps]) & (span_start != NO_TIME)
     if len(steps) == 1 and not steps[0].span and (numbers[0] < 0 or (given_numbers < 0).all()):
@@ -128,14 +137,14 @@ def _device_ranges(
 def _fill_figures(cards: Cards, card: Card, steps: list[_Step], start: Ints, end: Ints, lost: Ints) -> None:
     columns = step_figures(card, start, end)
     first_work = columns.pop("first_work_ns")
-    spanned = np.array([step.span or (NO_TIME, NO_TIME) for step in steps], np.int64).T
-    lost_in = innermost(lost, *spanned)
+    lost_in = np.bincount(innermost(lost, *_host_spans(steps)) + 1, minlength=len(steps) + 1)[1:]
     for at, step in enumerate(steps):
         began = None if step.on_device else step.row.get("start_ns")
-        figures = {"lost_launches": int((lost_in == at).sum()) if len(lost) else 0}
+        figures = {"lost_launches": int(lost_in[at])}
         if "step" not in step.row:
-            ops = spans(cards.host, "framework_ops")
-            began = int(ops.start[ops.timed].min()) if ops.timed.any() else None
+            is_op = matching(cards.host, "framework_ops", "category", one_of("cpu_op"))
+            starts = integers(cards.host, "framework_ops", "start_ns", is_op, NO_TIME)
+            began = int(starts[starts != NO_TIME].min()) if (starts != NO_TIME).any() else None
             figures["lost_launches"] = len(lost)
         if start[at] != NO_TIME:
             figures |= {"device_start_ns": int(start[at]), "device_end_ns": int(end[at])}

@@ -25,7 +25,7 @@ def by_card(cards: Cards, events: Records) -> Iterator[tuple[Card, Records]]:
 
 
 def next_at_address(events: Records) -> Ints:
-    """For each event, the next one at the same address, unless events were lost between them. They are in time order."""
+    """For each event, in time order, the next one at its address, unless events were lost between them."""
     order = np.argsort(events["address"], kind="stable")
     same = np.ones(max(0, len(order) - 1), np.bool_)
     for column in (events["address"], events["pid"], events.stretch):

@@ -53,8 +53,10 @@ class Records:
     def __getitem__(self, name: str) -> Ints:
         return self.numbers[name].astype(np.int64, copy=False)
 
-    def where(self, chosen: Mask | Ints) -> "Records":
-        at = np.flatnonzero(chosen) if chosen.dtype == np.bool_ else chosen
+    def where(self, chosen: Mask | Ints | slice) -> "Records":
+        at = np.arange(len(self))[chosen]
+        if len(at) == len(self) and (at[1:] > at[:-1]).all():
+            return self
         numbers = {name: values[at] for name, values in self.numbers.items()}
         return Records(numbers, {name: texts.take(at) for name, texts in self.texts.items()}, self.stretch[at])
 
@@ -144,9 +146,13 @@ class Files:
             return
         stretch = 0
         for first in range(0, count, limits.BATCH_ROWS):
-            records, sound, _ = piece(first, limits.BATCH_ROWS + 1)
-            sound[:-1] &= records["time"][1:] != 0  # zeros that reach the next record may have begun in this one
-            records, sound = records.where(np.arange(min(len(records), limits.BATCH_ROWS))), sound[: limits.BATCH_ROWS]
+            before = min(first, 1)
+            records, sound, _ = piece(first - before, before + limits.BATCH_ROWS + 1)
+            # Zeros in a neighbour may reach into this record.
+            sound[:-1] &= records["time"][1:] != 0
+            sound[1:] &= records["pid"][:-1] != 0
+            own = slice(before, before + limits.BATCH_ROWS)
+            records, sound = records.where(own), sound[own]
             stretch = yield from self._sound_part(file, records, sound, np.zeros_like(sound), stretch)
         self.report_damage(file, "bytes hold no whole record", rest)
 
@@ -182,5 +188,5 @@ class Files:
         records = Records(records.numbers, records.texts, stretches)
         self.report_damage(file, "records hold impossible values, and were left out", int((~sound).sum()))
         if sound.any():
-            yield records if sound.all() else records.where(sound)
+            yield records.where(sound)
         return int(stretches[-1])

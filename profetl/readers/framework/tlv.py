@@ -30,7 +30,12 @@ class Layout:
     texts: Mapping[str, int] = field(default_factory=dict)  # field ids; every record begins with the first
 
     def read_numbers(self, data: Bytes, at: Ints) -> dict[str, NDArray[Any]]:
-        return {name: values_at(data, at + offset, kind) for name, (offset, kind) in self.numbers.items()}
+        if not self.numbers:
+            return {}
+        offsets, formats = zip(*self.numbers.values(), strict=True)
+        kind = np.dtype({"names": list(self.numbers), "formats": formats, "offsets": offsets, "itemsize": self.size})
+        fixed = values_at(data, at, f"V{self.size}").view(kind)
+        return {name: fixed[name].copy() for name in self.numbers}
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,8 @@ def our_flows(store, kind):
     tables = ("framework_ops", "tasks", "collectives", "markers")
     start = {row_id: time for table in tables for row_id, time in rows(store, table, "id", "start_ns")}
     flows = rows(store, "flows", "kind", "from_id", "to_id")
-    return Counter((start[source], start[target]) for found, source, target in flows if found == kind)
+    wrappers = {row_id for row_id, is_wrapper in rows(store, "tasks", "id", "is_wrapper") if is_wrapper}
+    return Counter((start[source], start[to]) for found, source, to in flows if found == kind and to not in wrappers)
 
 
 def optional(text, convert=ns):
