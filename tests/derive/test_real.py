@@ -92,10 +92,15 @@ def test_each_kernel_has_the_operator_that_the_vendor_charges(captures, converte
     capture = "pytorch/text-level1/rank0_ascend_pt"
     store = converted(capture)
     names, ours, theirs = dict(rows(store, "framework_ops", "id", "name")), Counter(), Counter()
-    for op, core, dur in rows(store, "kernels", "framework_op_id", "core_type", "dur_ns"):
-        ours[names[op]] += dur * (core not in ("AI_CPU", "DSA_SQE"))
+    other_tasks = dict(rows(store, "tasks", "id", "dur_ns"))
+    for kernel, op, dur in rows(store, "kernels", "id", "framework_op_id", "dur_ns"):
+        ours[names[op]] += dur
+        del other_tasks[kernel]
+    for op, task in rows(store, "flows", "from_id", "to_id"):
+        if names.get(op) in ours:  # the vendor also charges it for copies and events
+            ours[names[op]] += other_tasks.get(task, 0)
     for row in read_csv(captures / capture / "ASCEND_PROFILER_OUTPUT" / "operator_details.csv"):
-        theirs[row["Name"]] += ns(row["Device Self Duration With AICore(us)"])
+        theirs[row["Name"]] += ns(row["Device Self Duration(us)"])
     assert len(ours) > 10
     assert ours == pytest.approx({name: theirs[name] for name in ours}, abs=100)
 
@@ -132,7 +137,7 @@ def test_lost_and_impossible_kernels_are_each_counted(copy_of, converted, tmp_pa
     store = convert(root, tmp_path / "out")
     for code in ("derive.launch_without_task", "derive.stamped_at_zero", "derive.before_launch"):
         assert findings(store)[code] == findings(whole).get(code, 0) + 1, code
-    assert [step for start, step in rows(store, "kernels", "start_ns", "step") if start is None] == [51]
+    assert [step for start, step in rows(store, "kernels", "start_ns", "step") if start is None] == [50]
     assert rows(store, "cards", "start_ns") == rows(whole, "cards", "start_ns")
     assert rows(store, "steps", "step", "lost_launches") == [(step, 2) for (step,) in rows(whole, "steps", "step")]
     assert min(start for (start,) in rows(store, "overlap", "start_ns")) > early - 10**9

@@ -38,7 +38,9 @@ class _Matching:
         host_keys, _ = self._keys(self._flips, launches["key"][rows], launches["time"][rows])
         history = History(host_keys, launches["time"][rows])
         del host_keys
-        time = np.where(spans.is_unstamped, spans["end"], spans["start"]) if spans.is_unstamped.any() else spans["start"]
+        time = (
+            np.where(spans.is_unstamped, spans["end"], spans["start"]) if spans.is_unstamped.any() else spans["start"]
+        )
         keys, batch = self._keys(spans.flips, spans["key"], time)
         rows = np.append(rows, np.int32(-1))
         before, after = (rows[found] for found in history.around(keys, time))
@@ -56,7 +58,9 @@ class _Matching:
 
         if not self._is_timed or spans.is_unstamped.any():
             timeless = np.flatnonzero(spans.is_unstamped & (spans["end"] == spans["start"]) | (not self._is_timed))
-            found[timeless] = np.where(self._is_sole(timeless, keys, rows[:-1]), np.maximum(before, after)[timeless], -1)
+            found[timeless] = np.where(
+                self._is_sole(timeless, keys, rows[:-1]), np.maximum(before, after)[timeless], -1
+            )
         doubtful = np.flatnonzero(~self._trusted[spans["key"] >> 16] & (found >= 0) & self._is_timed)
         found[doubtful[~self._is_certain(doubtful, found[doubtful], time[doubtful])]] = -1
         return found, batch
@@ -79,7 +83,9 @@ class _Matching:
         if self._is_timed:
             sent, done = (np.lexsort((flips.time_ns, flips.stream)) for flips in (host, device))
             sent, done = sent[trusted[host.stream[sent]]], done[trusted[device.stream[done]]]
-            trusted[host.stream[sent][host.time_ns[sent] > device.time_ns[done] + self._slack(device.time_ns[done])]] = False
+            trusted[
+                host.stream[sent][host.time_ns[sent] > device.time_ns[done] + self._slack(device.time_ns[done])]
+            ] = False
         return np.asarray(trusted | (not self._has_batches))
 
     def _is_sole(self, tasks: Ints, keys: Ints, rows: Rows) -> Mask:
@@ -88,8 +94,14 @@ class _Matching:
         is_once = Index(launches["key"][rows]).count(spans["key"][tasks]) == 1
         ran_once = repeats(spans["key"], spans["context"])[1][tasks] == 1
         is_whole = self._trusted[spans["key"][tasks] >> 16]
-        by_batch = Index(self._keys(self._flips, launches["key"][rows], launches["time"][rows])[0]).count(keys[tasks]) == 1
-        return np.asarray(np.where(is_whole & ~spans.is_unstamped[tasks], by_batch, is_once & (is_whole | ran_once & (not spans.gaps))))
+        by_batch = (
+            Index(self._keys(self._flips, launches["key"][rows], launches["time"][rows])[0]).count(keys[tasks]) == 1
+        )
+        return np.asarray(
+            np.where(
+                is_whole & ~spans.is_unstamped[tasks], by_batch, is_once & (is_whole | ran_once & (not spans.gaps))
+            )
+        )
 
     def _is_certain(self, tasks: Ints, launch: Rows, start_ns: Ints) -> Mask:
         """Whether the id cannot have been launched again between the launch and the task.

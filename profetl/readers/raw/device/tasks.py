@@ -28,7 +28,10 @@ UNDESCRIBED = Code(
 BLOCKS = tagged(first=(16, "<u2"), second=(18, "<u2"), blocks=(20, "<u2"), ratio=(22, "<u2"))
 _CORE_OF_HARDWARE = CORE_OF_TASK | {
     **{name: name for name in ("AI_CORE", "AI_CPU", "MIX_AIC", "MIX_AIV")},
-    **{"AIC": "AI_CORE", "AIV": "AI_VECTOR_CORE", "AIV_SQE": "AI_VECTOR_CORE", "AICPU_D": "AI_CPU"},
+    "AIC": "AI_CORE",
+    "AIV": "AI_VECTOR_CORE",
+    "AIV_SQE": "AI_VECTOR_CORE",
+    "AICPU_D": "AI_CPU",
 }
 
 
@@ -79,7 +82,9 @@ class Tasks:
         is_wrapper = self.launches["has_subtasks"][self["launch"]] & is_outer
         if not is_outer.all():
             outer, inner = np.flatnonzero(is_outer), np.flatnonzero(~is_outer)
-            found, _ = History(self["key"][outer], self["start"][outer]).around(self["key"][inner], self["start"][inner])
+            found, _ = History(self["key"][outer], self["start"][outer]).around(
+                self["key"][inner], self["start"][inner]
+            )
             outer, inner = outer[found[found >= 0]], inner[found >= 0]
             is_wrapper[outer[self["end"][outer] >= self["start"][inner]]] = True
         return is_wrapper
@@ -112,7 +117,9 @@ class Tasks:
             core[unknown] = texts.translated(task_type[unknown], _CORE_OF_HARDWARE)
             count = int((task_type[unknown] != texts.code("PLACE_HOLDER_SQE")).sum())
             run.report(UNDESCRIBED("tasks have no host record", file=self.spans.series.file, count=count))
-        run.report(UNNAMED("kernels have no name", file=self.spans.series.file, count=int((computes & (name < 0)).sum())))
+        run.report(
+            UNNAMED("kernels have no name", file=self.spans.series.file, count=int((computes & (name < 0)).sum()))
+        )
         computes |= core >= 0
 
         self["name"][rows] = np.where(computes, name, tasks["name"])
@@ -188,7 +195,9 @@ class Tasks:
         is_helper = in_collective & texts.matches(task_type, "^KERNEL_AIC(PU|ORE)$")
         core[(core == texts.code("COMMUNICATION")) & (task_type == texts.code("KERNEL_AICPU"))] = texts.code("AI_CPU")
         core[is_helper] = texts.code("COMMUNICATION")
-        is_left_out = texts.matches(core, "^(WRITE_BACK|INVALID|COMMUNICATION)$") & ~texts.matches(tasks["name"], "AivKernel$")
+        is_left_out = texts.matches(core, "^(WRITE_BACK|INVALID|COMMUNICATION)$") & ~texts.matches(
+            tasks["name"], "AivKernel$"
+        )
         is_kernel = self["is_kernel"][rows] = computes & ~is_left_out
 
         is_stated = launches["blocks"][launch] > 0
