@@ -6,8 +6,9 @@ from profetl.intake.cards import Card, Cards
 from profetl.intake.inputs import Inputs
 from profetl.readers.raw.facts import add_facts
 from profetl.readers.raw.folders import Folder, prof_directories
-from profetl.readers.raw.kinds import KINDS
+from profetl.readers.raw.kinds import KINDS, Kind
 from profetl.readers.raw.run import Run
+from profetl.readers.raw.support import report_unconfirmed
 from profetl.readers.raw.work import read_work
 
 UNKNOWN_KIND = Code(
@@ -27,8 +28,7 @@ def read(inputs: Inputs, cards: Cards) -> None:
         run = Run(inputs, cards, folders, findings.append)
         add_facts(run)
         read_work(run)
-        for folder in folders:
-            _read_other_kinds(run, folder)
+        report_unconfirmed(run, [kind for folder in folders for kind in _read_other_kinds(run, folder)])
         for folder in folders:
             if not run.clocks(folder).is_anchored:
                 _forget_instants(run.card(folder))
@@ -36,13 +36,19 @@ def read(inputs: Inputs, cards: Cards) -> None:
         cards.report(finding)
 
 
-def _read_other_kinds(run: Run, folder: Folder) -> None:
+def _read_other_kinds(run: Run, folder: Folder) -> list[Kind]:
+    """Returns the kinds that the folder's data went through."""
     for name, series in folder.kinds.items():
         if not any(kind.is_named(name, folder) for kind in KINDS):
             run.report(UNKNOWN_KIND(f"{name} records are not read", file=series.file, count=len(series.slices)))
-    for kind in KINDS:
-        if kind.read and any(kind.is_named(name, folder) for name in folder.kinds):
+    used = []
+    for kind in (kind for kind in KINDS if any(kind.is_named(name, folder) for name in folder.kinds)):
+        rows_before = sum(map(run.cards.rows, schema.TABLES))
+        if kind.read:
             kind.read(run, folder)
+        if not kind.part or sum(map(run.cards.rows, schema.TABLES)) > rows_before:
+            used.append(kind)
+    return used
 
 
 def _forget_instants(card: Card) -> None:

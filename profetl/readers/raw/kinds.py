@@ -7,7 +7,19 @@ from typing import Literal
 
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.run import Run
-from profetl.readers.raw.samples import ai_cpu, bandwidth, cores, links, marks, memory, os_calls, soc, system, usage
+from profetl.readers.raw.samples import (
+    ai_cpu,
+    bandwidth,
+    cores,
+    links,
+    marks,
+    memory,
+    os_calls,
+    soc,
+    soc_pmu,
+    system,
+    usage,
+)
 
 Check = Literal["real", "vendor", "unchecked"]
 
@@ -20,11 +32,15 @@ class Kind:
     read: Callable[[Run, Folder], None] | None = None
     real: tuple[int, ...] = ()  # the chips on which it is checked on a real capture
     vendor: tuple[int, ...] = ()  # those on which it is checked against the vendor's parser, on synthetic data
+    part: str = ""  # which of the file's records, where another entry has the rest
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.part})" if self.part else self.name
 
     def is_named(self, name: str, folder: Folder) -> bool:
-        return self.side == ("host" if folder.device is None else "device") and self.name == re.sub(
-            r"^\d+-", "*-", name
-        )
+        side = "host" if folder.device is None else "device"
+        return (self.side, self.name) == (side, re.sub(r"^\d+-", "*-", name))
 
     def check(self, chip: int) -> Check:
         return "real" if chip in self.real else "vendor" if chip in self.vendor else "unchecked"
@@ -66,7 +82,7 @@ _EVERY = (0, 1, 4, *_STARS)
 
 _SAMPLED = (
     Kind("msproftx", "host", marks.read_marks, vendor=_EVERY),
-    Kind("ts_track", "device", marks.read_unnamed_stamps),
+    Kind("ts_track", "device", marks.read_unnamed_stamps, vendor=(1, 4, *_STARS), part="marks"),
     Kind("task_memory_info", "host", memory.read_allocations, vendor=_EVERY),
     Kind("static_op_mem", "host", memory.read_static, vendor=_EVERY),
     Kind("npu_mem", "device", memory.read_device_usage, vendor=_EVERY),
@@ -84,12 +100,13 @@ _SAMPLED = (
     Kind("qos", "device", soc.read_qos, vendor=(5,)),
     Kind("stars_soc_profile", "device", soc.read_soc, vendor=_STARS),
     Kind("dvpp", "device", soc.read_dvpp, vendor=(0, 1, *_STARS)),
-    Kind("aicore", "device", cores.read_cube_cores),
-    Kind("aiVectorCore", "device", cores.read_vector_cores),
-    Kind("ffts_profile", "device", cores.read_all_cores),
-    Kind("aicpu", "device", ai_cpu.read_details),
-    Kind("DATA_PREPROCESS.AICPU", "device", ai_cpu.read_old_operators),
-    Kind("DATA_PREPROCESS.DP", "device", ai_cpu.read_old_dequeues),
+    Kind("aicore", "device", cores.read_cube_cores, vendor=(0, 1, 4), part="sample-based"),
+    Kind("aiVectorCore", "device", cores.read_vector_cores, vendor=(4,), part="sample-based"),
+    Kind("ffts_profile", "device", cores.read_all_cores, vendor=_STARS, part="sample-based"),
+    Kind("aicpu", "device", ai_cpu.read_details, vendor=(4, *_STARS), part="operators and queues"),
+    Kind("DATA_PREPROCESS.AICPU", "device", ai_cpu.read_old_operators, vendor=(0, 1)),
+    Kind("DATA_PREPROCESS.DP", "device", ai_cpu.read_old_dequeues, vendor=(0, 1)),
+    Kind("socpmu", "device", soc_pmu.read_soc_pmu, vendor=(5, 15)),
     Kind("host_cpu", "host", usage.read_cpu, vendor=_EVERY),
     Kind("host_mem", "host", usage.read_memory, vendor=_EVERY),
     Kind("host_disk", "host", usage.read_disk, vendor=_EVERY),

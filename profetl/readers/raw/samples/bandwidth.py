@@ -41,9 +41,7 @@ def read_ddr(run: Run, folder: Folder) -> None:
     sampler = Sampler(run, folder, "ddr")
     records = sampler.records(DDR, sampler.relative_us)
     samples, sample = _grouped(records)
-    seconds = seconds_counted(samples)
-    if len(seconds) and not samples["losses"][0]:
-        seconds[0] = (samples["time"][0] - sampler.since_start(np.zeros(1))[0]) / 1e9
+    seconds = _seconds_from_start(sampler, samples)
     count_bytes = 32.0 if run.chip.scheduler == "hwts" else 16.0
     values = {}
     for prefix, of_master in (("", records["master"] == NONE32), ("master_", records["master"] != NONE32)):
@@ -82,14 +80,24 @@ def _read_perf_stat(sampler: Sampler) -> None:
     for name, lines in totals.items():
         if name.startswith("dsid"):
             sampler.add("LLC", samples["time"], name[4:], {"occupancy": lines * LINE_BYTES}, {"occupancy": "bytes"})
+    seconds = _seconds_from_start(sampler, samples)
     for way in ("read", "write"):
         if {f"{way}_allocate", f"{way}_noallocate", f"{way}_hit"} <= totals.keys():
             lines = totals[f"{way}_allocate"] + totals[f"{way}_noallocate"]
             values = {
-                f"{way}_throughput": ratio(lines * LINE_BYTES, seconds_counted(samples)),
+                f"{way}_throughput": ratio(lines * LINE_BYTES, seconds),
+                f"{way}_hit_throughput": ratio(totals[f"{way}_hit"] * LINE_BYTES, seconds),
                 f"{way}_hit_rate": ratio(totals[f"{way}_hit"], lines, if_none=0),
             }
-            sampler.add("LLC", samples["time"], "0", values)
+            sampler.add("LLC Bandwidth", samples["time"], None, values)
+
+
+def _seconds_from_start(sampler: Sampler, samples: Fields) -> Floats:
+    """As `seconds_counted`, for counters that began with the collection."""
+    seconds = seconds_counted(samples)
+    if len(seconds) and not samples["losses"][0]:
+        seconds[0] = (samples["time"][0] - sampler.since_start(np.zeros(1))[0]) / 1e9
+    return seconds
 
 
 def _grouped(records: Fields, *keys: str) -> tuple[Fields, Ints]:

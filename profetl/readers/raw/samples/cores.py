@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from profetl.columns.arrays import Mask
+from profetl.readers.raw.device.formulas import Core, Metrics
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import layout
 from profetl.readers.raw.run import Run
@@ -12,6 +14,7 @@ SAMPLE = layout(96, counters=(8, ("<u8", 8)), cycles=(72, "<u8"), time=(80, "<u8
 SAMPLE_V6 = layout(112, counters=(8, ("<u8", 10)), cycles=(88, "<u8"), time=(96, "<u8"), core=(105, "u1"))
 LAST_CUBE_CORE = {5: 24, 15: 35, 16: 35}  # in `ffts_profile` the vector cores are numbered after it; elsewhere it is 0
 LAYER = "AI Core Utilization"
+UNITS = {"_ratio": "fraction", "_rate": "fraction", "_bytes_per_s": "bytes/s", "_bytes": "bytes", "": "count"}
 
 
 def read_cube_cores(run: Run, folder: Folder) -> None:
@@ -45,11 +48,15 @@ def _read(run: Run, folder: Folder, kind: str, last_cube_core: int) -> None:
 
 
 def _add(run: Run, folder: Folder, sampler: Sampler, samples: Fields, last_cube_core: int) -> None:
+    """Utilization, and the metrics of each period under their `kernel_metrics` names."""
     is_vector = samples["core"].astype(np.int64) > last_cube_core
+    counters, cycles = samples["counters"].astype(np.float64), samples["cycles"].astype(np.float64)
     values, units = {}, {}
-    for core, prefix, chosen in (("aic", "", ~is_vector), ("aiv", "vector_", is_vector)):
-        mhz = folder.hardware("DeviceInfo", f"{core}_frequency") or folder.hardware("DeviceInfo", "aic_frequency") or 0
-        cycles = np.where(chosen, samples["cycles"], np.nan)
-        values[f"{prefix}cycles"] = cycles
-        values[f"{prefix}utilization"] = ratio(cycles, samples["seconds"] * mhz * 1e6)
+    cores: tuple[tuple[Core, str, Mask], ...] = (("aic", "", ~is_vector), ("aiv", "vector_", is_vector))
+    for core, prefix, chosen in cores:
+        mhz = folder.hardware("DeviceInfo", "aic_frequency") or 0
+        metrics = {f"{core}_{name}": of for name, of in Metrics(folder, run.chip, core).of(counters, cycles).items()}
+        units |= {name: next(unit for end, unit in UNITS.items() if name.endswith(end)) for name in metrics}
+        usage = {f"{prefix}cycles": cycles, f"{prefix}utilization": ratio(cycles, samples["seconds"] * mhz * 1e6)}
+        values |= {name: np.where(chosen, value, np.nan) for name, value in (usage | metrics).items()}
     sampler.add(LAYER, samples["time"], samples["core"], values, units)

@@ -9,12 +9,13 @@ import pyarrow.compute as pc
 from profetl.columns.arrays import Ints, Mask, labels
 from profetl.columns.joins import combined_key, gather, lookup, occurrence
 from profetl.diagnostics import Code
+from profetl.readers.raw.device.ts_track import tagged, with_tag
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import HOST_MAGIC, layout
 from profetl.readers.raw.run import Run
-from profetl.readers.raw.samples.sampler import Sampler, fields_of
+from profetl.readers.raw.samples.sampler import Sampler
 from profetl.readers.raw.samples.texts import lengths, objects, strings
-from profetl.readers.raw.series import Chunk, Fields, taken
+from profetl.readers.raw.series import Fields, taken
 
 RANGE_CUT = Code(
     "raw.range_cut",
@@ -29,8 +30,8 @@ MARK = layout(
     kind=(48, "<u4"), payload_type=(52, "<i4"), payload=(56, "<u8"), time=(64, "<i8"), end=(72, "<i8"),
     mark=(80, "<i8"), domain=(88, "<u8"), message=(100, ("u1", MESSAGE_BYTES)),
 )  # fmt: skip
-STAMP = layout(40, tag=(1, "u1"), time=(8, "<i8"), mark=(16, "<i8"), stream=(32, "<u2"), point=(36, "<u2"))
-STAMP_V6 = layout(40, tag=(1, "u1"), time=(8, "<i8"), mark=(16, "<i8"), point=(32, "<u2"), stream=(34, "<u2"))
+STAMP = tagged(mark=(16, "<i8"), stream=(32, "<u2"), point=(36, "<u2"))
+STAMP_V6 = tagged(mark=(16, "<i8"), point=(32, "<u2"), stream=(34, "<u2"))
 KINDS = ("marker", "push/pop", "start/end", "marker_ex")
 STEP_TRACE, POINT, RANGE_END = 10, 11, 12
 
@@ -79,8 +80,9 @@ def _add_stamps(run: Run, folder: Folder, described: pa.Table, mark_ids: Ints, r
     if run.chip.scheduler in (None, "ts"):
         return
     sampler = Sampler(run, folder, "ts_track")
-    stamps = sampler.series.gather(STAMP_V6 if run.chip.is_v6 else STAMP, _stamps_of)
-    stamps = sampler.stamped(stamps, sampler.device_ticks)
+    stamps = with_tag(run, folder, STEP_TRACE, STAMP_V6 if run.chip.is_v6 else STAMP)
+    stamps = taken(stamps, np.isin(stamps["point"], (POINT, RANGE_END)))
+    stamps = sampler.stamped(stamps | {"time": stamps["ticks"]}, sampler.device_ticks)
     stamps = taken(stamps, np.lexsort((stamps["time"], stamps["point"], stamps["mark"])))
     host = lookup(stamps["mark"], mark_ids)
     kinds = described["kind"].cast(pa.string()).take(pa.array(host, mask=host < 0))
@@ -102,12 +104,6 @@ def _add_stamps(run: Run, folder: Folder, described: pa.Table, mark_ids: Ints, r
     ids = sampler.card.append("markers", columns | {"stream": streams})
     links = {"from_id": gather(row_ids, host)[host >= 0], "to_id": ids[host >= 0], "kind": "MsTx"}
     run.cards.host.append("flows", links)
-
-
-def _stamps_of(chunk: Chunk) -> Fields:
-    records = chunk.records
-    is_stamp = (records["tag"] == STEP_TRACE) & np.isin(records["point"], (POINT, RANGE_END))
-    return fields_of(chunk._replace(records=records[is_stamp]))
 
 
 def _tells_ranges_apart(cann_version: str) -> bool:

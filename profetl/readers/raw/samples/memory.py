@@ -12,6 +12,7 @@ from profetl.readers.raw.run import Run
 from profetl.readers.raw.samples.sampler import Sampler, previous
 from profetl.readers.raw.samples.texts import objects
 from profetl.readers.raw.series import Fields, taken
+from profetl.vendor.db_tables import ENUMS
 
 USAGE = layout(32, time=(0, "<u4"), holder=(4, "<u4"), ddr=(16, "<i8"), hbm=(24, "<i8"))
 USAGE_2 = layout(32, holder=(4, "<u4"), time=(8, "<u8"), ddr=(16, "<i8"), hbm=(24, "<i8"))
@@ -25,17 +26,6 @@ PLANNED = reported(
 )
 STATIC = "static graph"
 NEVER_FREED = 2**32 - 1
-
-# CANN's modules, in runs of consecutive ids.
-_MODULE_RUNS = {
-    0: "SLOG IDEDD SCC HCCL FMK CCU DVPP RUNTIME CCE HDC DRV NET",
-    22: "DEVMM KERNEL LIBMEDIA CCECPU",
-    27: "ROS HCCP ROCE TEFUSION PROFILING DP APP TS TSDUMP AICPU LP TDT FE MD MB ME IMU IMP GE",
-    47: "CAMERA ASCENDCL TEEOS ISP SIS HSM DSS PROCMGR BBOX AIVECTOR TBE FV",
-    60: "TUNE HSS FFTS OP UDF HICAID TSYNC AUDIO TPRT ASCENDCKERNEL ASYS ATRACE RTC SYSMONITOR AMP ADETECT",
-    76: "MBUFF CUSTOM",
-}
-MODULES = {number: name for first, names in _MODULE_RUNS.items() for number, name in enumerate(names.split(), first)}
 
 
 def read_device_usage(run: Run, folder: Folder) -> None:
@@ -62,7 +52,7 @@ def read_modules(run: Run, folder: Folder) -> None:
     columns = {
         "ts_ns": samples["time"],
         "kind": "module",
-        "component": run.texts.column(run.texts.of_numbers(samples["module"], MODULES)),
+        "component": run.texts.column(run.texts.of_numbers(samples["module"], ENUMS["ENUM_MODULE"])),
         "reserved_bytes": pa.array(samples["bytes"], mask=samples["bytes"] < 0),
     }
     sampler.card.append("memory_samples", columns)

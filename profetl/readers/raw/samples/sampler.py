@@ -83,7 +83,7 @@ class Sampler:
         end = self._clocks.end_ns or start + _LONGEST_COLLECTION_NS
         is_wild = (fields["time"] < start - _HOUR_NS) | (fields["time"] > end + _HOUR_NS)
         self.series.report_damage(int(is_wild.sum()), "samples are stamped far outside the collection")
-        return taken(fields | {"losses": fields["losses"] + is_wild.cumsum()}, ~is_wild)
+        return taken(fields | {"losses": fields.get("losses", 0) + is_wild.cumsum()}, ~is_wild)
 
     def skip(self, count: int, what: str) -> None:
         self._run.report(UNKNOWN_SAMPLE(what, file=self.series.file, count=count))
