@@ -11,7 +11,7 @@ from profetl.columns.arrays import Ints
 from profetl.intake.cards import Cards
 from profetl.readers.db.database import Database
 from profetl.readers.db.placing import append, known, span, thread
-from profetl.vendor.db_tables import NO_ID
+from profetl.vendor.db_tables import NO_ID, OS_RUNTIME
 
 
 class Connected(NamedTuple):
@@ -46,7 +46,7 @@ def read_calls(db: Database, cards: Cards) -> Connected:
 
 def read_markers(db: Database, cards: Cards) -> Markers:
     rows = db.read("MSTX_EVENTS", "startNs endNs eventType category message globalTid domainId connectionId")
-    category = known(np.where(rows["category"] == 0, -1, rows["category"])).cast(pa.string())
+    category = known(rows["category"]).cast(pa.string())
     columns = span(rows["startNs"], np.maximum(rows["endNs"], rows["startNs"])) | thread(rows["globalTid"])
     columns |= {
         "name": db.text(rows["message"]),
@@ -61,7 +61,7 @@ def read_markers(db: Database, cards: Cards) -> Markers:
 def read_events(db: Database, cards: Cards) -> None:
     for rows in db.batches("OSRT_API", "name globalTid startNs endNs"):
         lane = _lane("Thread ", rows["globalTid"] & NO_ID)
-        columns = {"layer": "OS Runtime API", "lane": lane, "name": db.text(rows["name"])}
+        columns = {"layer": OS_RUNTIME, "lane": lane, "name": db.text(rows["name"])}
         cards.host.append("events", span(rows["startNs"], rows["endNs"]) | columns)
     for table, layer in (("CCU", "CCU"), ("DPU_TASK", "DPU")):
         for rows in db.batches(table, "deviceId streamId name|opName startNs endNs args"):
