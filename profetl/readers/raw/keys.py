@@ -107,6 +107,15 @@ class History:
         first, at, end = self._search(keys, times, "right")
         return self._rows[np.where(at > first, at - 1, -1)], self._rows[np.where(at < end, at, -1)]
 
+    def nearest(self, keys: Column, times: Column) -> Rows:
+        """The key's row that is nearest to each time."""
+        first, at, end = self._search(keys, times, "right")
+        if not len(self._times):
+            return at - 1
+        before, after = (self._times[self._places.take(place, mode="clip") & 0xFFFFFFFF] for place in (at - 1, at))
+        at -= (at == end) | ((at > first) & (times - before <= after - times))
+        return self._rows[np.where(first < end, at, -1)]
+
     def count_before(self, keys: Column, times: Column) -> Rows:
         first, at, _ = self._search(keys, times, "left")
         return at - first

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from profetl.readers.raw.device.iterations import read_iterations
+from profetl.readers.raw.device.turns import read_turns
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.run import Run
 from profetl.readers.raw.samples import (
@@ -64,9 +66,10 @@ _CORE = (
     Kind("capture_op_info", "host"),
     Kind("fusion_op_info", "host"),
     Kind("graph_id_map", "host"),
+    Kind("logic_stream_info", "host"),
     Kind("stars_soc", "device", real=(5, 7)),
     Kind("ffts_profile", "device", real=(5, 7)),
-    Kind("ts_track", "device", real=(5,)),
+    Kind("ts_track", "device", read_iterations, real=(5,)),
     Kind("l2_cache", "device", real=(5,)),
     Kind("lpmFreqConv", "device", real=(5,)),
     Kind("lpmInfoConv", "device", real=(5,)),
@@ -74,7 +77,7 @@ _CORE = (
     Kind("hwts.aiv_data", "device"),
     Kind("aicore", "device"),
     Kind("aiVectorCore", "device"),
-    Kind("aicpu", "device"),
+    Kind("aicpu", "device", read_turns),
 )
 
 _STARS = (5, 7, 15)

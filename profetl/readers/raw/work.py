@@ -2,13 +2,15 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from profetl.readers.raw.device.collectives import add_collectives, add_groups, launched_by_host, name_tasks
+from profetl.readers.raw.device.collectives import add_collectives, launched_by_host, name_tasks
+from profetl.readers.raw.device.expanded import with_expanded
 from profetl.readers.raw.device.frequency import Frequency
 from profetl.readers.raw.device.metrics import KernelMetrics
 from profetl.readers.raw.device.spans import Spans
 from profetl.readers.raw.device.tasks import Tasks
 from profetl.readers.raw.facts import report_missing
 from profetl.readers.raw.host.communication import Communication
+from profetl.readers.raw.host.fusions import add_fusions
 from profetl.readers.raw.host.launches import Launches
 from profetl.readers.raw.run import Run
 
@@ -28,6 +30,7 @@ def read_work(run: Run) -> None:
         ahead = [pool.submit(Spans, run, folder) for folder in devices[:1]]
         launches = Launches(run)
         communication = Communication(run, launches.calls)
+        add_fusions(run, launches.calls)
         report_missing(run, launches["device"][:-1])
         for at, folder in enumerate(devices):
             spans = ahead.pop().result()
@@ -36,12 +39,9 @@ def read_work(run: Run) -> None:
 
 
 def _add_device(tasks: Tasks, communication: Communication, frequency: Frequency) -> None:
-    kinds = [launched_by_host(tasks, communication)]
-    for collectives in kinds:
-        name_tasks(tasks, collectives)
+    collectives = with_expanded(tasks, launched_by_host(tasks, communication))
+    name_tasks(tasks, collectives)
     tasks.add()
-    for collectives in kinds:
-        add_collectives(tasks, collectives)
-    add_groups(tasks, kinds)
+    add_collectives(tasks, collectives)
     if tasks.run.cards.wants("kernel_metrics"):
         KernelMetrics(tasks, frequency).add()

@@ -85,6 +85,7 @@ def name_tasks(tasks: Tasks, collectives: Collectives) -> None:
 def add_collectives(tasks: Tasks, collectives: Collectives) -> None:
     run, launches, card = tasks.run, tasks.launches, tasks.run.card(tasks.folder)
     runs, members = collectives
+    _add_groups(tasks, runs, members)
     clocks = run.clocks(tasks.folder)
     order = order_by(runs["start"])
     order = order[(runs["end"][order] >= (clocks.start_ns or 0)) | (not clocks.is_anchored)]
@@ -103,16 +104,14 @@ def add_collectives(tasks: Tasks, collectives: Collectives) -> None:
         card.append("comm_tasks", _task_columns(tasks, rows) | {"collective_id": nullable(ids[rows["run"]])})
 
 
-def add_groups(tasks: Tasks, parts: list[Collectives]) -> None:
-    groups = {}
-    for runs, members in parts:
-        groups |= {group: {} for group in np.unique(runs["group"]).tolist() if group not in groups}
-        placed = np.flatnonzero((members["rank"] >= 0) & (members["size"] > 0))
-        for row in placed[np.unique(members["group"][placed], return_index=True)[1]]:
-            groups[int(members["group"][row])] = {
-                "group_rank": int(members["rank"][row]),
-                "size": int(members["size"][row]),
-            }
+def _add_groups(tasks: Tasks, runs: Fields, members: Fields) -> None:
+    groups: dict[int, dict[str, int]] = {group: {} for group in np.unique(runs["group"]).tolist()}
+    placed = np.flatnonzero((members["rank"] >= 0) & (members["size"] > 0))
+    for row in placed[np.unique(members["group"][placed], return_index=True)[1]]:
+        groups[int(members["group"][row])] = {
+            "group_rank": int(members["rank"][row]),
+            "size": int(members["size"][row]),
+        }
     groups.pop(0, None)
     names = tasks.run.texts.named(np.array(list(groups), np.uint64)).to_pylist()
     rows = [{"comm_group": str(group), "name": name} | groups[group] for group, name in zip(groups, names, strict=True)]

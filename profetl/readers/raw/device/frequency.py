@@ -22,7 +22,10 @@ def _changes(run: Run, folder: Folder, kind: str, quantity: int | None) -> tuple
     entries = records["entries"][np.arange(55) < (records["count"] * chosen)[:, None]]
     entries = entries[clock.is_plausible(entries["ticks"])]
     entries = entries[np.argsort(entries["ticks"], kind="stable")]
-    return clock.ns(entries["ticks"]), entries["value"].astype(np.float64)
+    times, values = clock.ns(entries["ticks"]), entries["value"].astype(np.float64)
+    if quantity is not None and (early := int(np.searchsorted(times, clock.anchor_ns))):  # only the last of these holds
+        times, values = np.maximum(times[early - 1 :], clock.anchor_ns), values[early - 1 :]
+    return times, values
 
 
 class Frequency:

@@ -102,7 +102,7 @@ class KernelMetrics:
         pipes = {name.removesuffix("_ratio"): ratio for name, ratio in values.items() if name.endswith("_ratio")}
         values |= {f"{pipe}_time_ns": _whole(time * ratio) for pipe, ratio in pipes.items()}
         if pipes.keys() >= {"mte2", "mac", "vec"}:
-            values["memory_bound"] = share(pipes["mte2"], np.maximum(pipes["mac"], pipes["vec"]))
+            values["memory_bound"] = share(pipes["mte2"].round(6), np.maximum(pipes["mac"], pipes["vec"]).round(6))
         if core == "aic" and "mac" in pipes and chip.scales_frequency == chip.has_vector_cores:
             had = (tasks["end"][task] - tasks["start"][task]) * (self._frequency.nominal_mhz * cores / 1000)
             values["cube_utilization"] = share(cycles, had)
@@ -119,7 +119,8 @@ class KernelMetrics:
         events = np.array([*events_in(self._folder.sample.get("l2CacheTaskProfilingEvents")), *[0] * 8][:8])
         requests, hits, victims = (records["counters"][:, np.isin(events, of)].sum(axis=1) for of in run.chip.l2_events)
         rates = {name: np.full(len(self._tasks) + 1, np.nan) for name in ("l2_hit_rate", "l2_victim_rate")}
-        rates["l2_hit_rate"][task] = np.where(hits <= requests, share(hits, requests), np.nan)
+        if run.chip.scheduler == "hwts":  # on later chips the vendor withholds it too
+            rates["l2_hit_rate"][task] = share(hits, requests)
         rates["l2_victim_rate"][task] = share(victims, requests)
         return {name: values[:-1] for name, values in rates.items()}
 

@@ -70,6 +70,9 @@ class Tasks:
         launch = self["launch"][rows]
         return np.where(launch >= 0, self.launches["stream"][launch], np.int32(-1))
 
+    def operator_names(self, rows: Column) -> Column:
+        return self._described(taken(self.table, rows))[2]
+
     def add(self) -> None:
         """Add the rows. A name that is already in `table` stands, and so does `communicates`."""
         for part in batches(len(self)):
@@ -95,7 +98,7 @@ class Tasks:
         if len(counts["ticks"]) and len(self):
             key = task_key(*run.unpack(counts["first"], counts["second"]), run.chip)
             time = run.clocks(self.folder).device.ns(counts["ticks"])
-            before, after = History(key, time).around(self["key"], self["end"])
+            before, _ = History(key, time).around(self["key"], self["end"])
             # The record precedes its task, so it must follow the id's previous run.
             previous, _ = History(pair(self["context"], self["key"]), self["end"]).around(
                 pair(self["context"], self["key"]), self["start"] - 1
@@ -149,6 +152,9 @@ class Tasks:
         if "bytes" in launches.table:
             columns |= {"bytes": nullable(launches["bytes"][launch])}
             columns |= {"direction": texts.column(launches["direction"][launch])}
+        if "logical" in launches.table:
+            extras = [f'{{"logical_stream":{number}}}' for number in launches.logical_streams]
+            columns |= {"extra": labels(launches["logical"][launch], extras)}
         run.card(self.folder).append("tasks", shared | columns)
 
         call = launches["call"][launch]
@@ -202,7 +208,7 @@ class Tasks:
 
         is_stated = launches["blocks"][launch] > 0
         blocks = np.where(is_stated, launches["blocks"][launch], op["blocks"])
-        mix_blocks = blocks * np.where(is_stated, launches["ratio"][launch], op["ratio"])
+        mix_blocks = np.maximum(blocks, 0) * np.where(is_stated, launches["ratio"][launch], op["ratio"])
         is_chosen = self["blocks"][rows] >= 0
         blocks = self["blocks"][rows] = np.where(is_chosen, self["blocks"][rows], blocks)
         mix_blocks = self["mix_blocks"][rows] = np.where(is_chosen, self["mix_blocks"][rows], mix_blocks)

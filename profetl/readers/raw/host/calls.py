@@ -95,13 +95,26 @@ class Calls:
         def keep(calls: Fields) -> None:
             holds = times[np.searchsorted(times[:-1], calls["begin"], "right")] <= calls["end"]
             rows = np.flatnonzero(holds & (calls["level"] >= COMMUNICATION) & (calls["level"] <= ACL))
-            parts.append({name: calls[name][rows] for name in ("thread", "begin", "end", "row")})
+            parts.append({name: calls[name][rows] for name in ("thread", "begin", "end", "row", "level", "type")})
 
         for calls in self._ordinary([]):
             keep(calls)
         keep(self._late)
-        level = Level(joined(parts))
+        calls = joined(parts)
+        # An ACL call made inside another is that call's own business, unless it records or awaits an event.
+        acl = taken(calls, calls["level"] == ACL)
+        is_inner = Enclosing(acl["thread"], acl["begin"], acl["end"]).find(calls["thread"], calls["begin"]) >= 0
+        is_event = np.isin(calls["type"], self._types(ACL, "aclrtRecordEvent", "aclrtStreamWaitEvent"))
+        level = Level(taken(calls, (calls["level"] != ACL) | ~is_inner | is_event))
         return level["row"][level.find(thread, time)]
+
+    def outer_nodes(self, nodes: Column) -> Column:
+        """The node around each node, or else the node itself."""
+        around = self.nodes.find(self.nodes["thread"][nodes], self.nodes["begin"][nodes])
+        return np.where(around >= 0, around, nodes)
+
+    def _types(self, level: int, *names: str) -> list[int]:
+        return [number for (of, number), name in self._run.texts.type_names.items() if of == level and name in names]
 
     def _ns(self, tick: int) -> int:
         return int(self._clock.ns(np.array([tick]))[0])
@@ -125,8 +138,7 @@ class Calls:
         is_reversed = calls["end"] < calls["begin"]
         self._series.report_damage(int(is_reversed.sum()), "calls end before they begin")
         is_timed = (calls["begin"] > 0) & ~is_reversed
-        load_types = [number for (_, number), name in self._run.texts.type_names.items() if name == "ModelLoad"]
-        loads = taken(calls, (calls["level"] == MODEL) & np.isin(calls["type"], load_types))
+        loads = taken(calls, (calls["level"] == MODEL) & np.isin(calls["type"], self._types(MODEL, "ModelLoad")))
         in_load = Enclosing(loads["thread"], loads["begin"], loads["end"]).find(calls["thread"], calls["end"]) >= 0
         is_kept = is_timed & ((calls["end"] >= self._first_tick) | in_load)
         early = int((~is_kept & ~is_reversed).sum())

@@ -29,6 +29,7 @@ CAPTURE = reported(
     64, has_ended=(24, "<u2"), stream=(26, "<u2"), origin=(28, "<u2"), model=(30, "<u2"), device=(32, "<u2")
 )
 COPY = reported(64, bytes=(24, "<i8"), most=(32, "<i8"), direction=(40, "<u2"))
+LOGICAL = reported(256, logical=(24, "<u4"), count=(28, "<u4"), real=(32, ("<u4", 56)))
 _WITH_BLOCKS = 40  # the payload length of a track that states its blocks
 
 
@@ -85,6 +86,7 @@ class Launches:
             "flip": (records["task"] >> 16).astype(np.uint16),
             "type": kind,
             "binary": texts.of_hashes(records["binary"]),
+            "has_binary": records["binary"] != 0,
             "blocks": np.where(has_blocks, records["blocks"], np.int32(-1)),
             "ratio": (records["ratio"] & 7).astype(np.int8),
             "is_static": np.full(len(records), chunk.is_static),
@@ -113,8 +115,9 @@ class Launches:
         bare = loose[is_a("^KERNEL_(AICORE|AIVEC|AICPU|SIMT|MIX_AI[CV])$")[loose]]
         table["op"][bare] = operators.of_captured(*(table[name][bare] for name in ("device", "key", "time", "model")))
         # Its node may be among the lost calls, and would have given it another name.
-        if not calls.is_incomplete:
-            table["name"][bare] = np.where(self._outlives_calls(bare), -1, table["binary"][bare])
+        may_have_node = self._outlives_calls(bare) | calls.is_incomplete
+        table["name"][bare] = np.where(may_have_node, -1, table["binary"][bare])
+        bare = bare[table.pop("has_binary")[bare] | (table["op"][bare] >= 0) | may_have_node]
         table["is_bare"] = np.zeros(len(node), np.bool_)
         table["is_bare"][bare] = True
         table["computes"] = on_node | table["is_bare"]
@@ -122,6 +125,7 @@ class Launches:
         if self.run.chip.scheduler == "stars":
             listed = operators.node_has_subtasks[node] & on_node & ~is_a("^KERNEL_AICPU$|^STARS_COMMON$")
             table["has_subtasks"] |= listed | (table["is_bare"] & is_a("^KERNEL_MIX"))
+        self._add_logical_streams()
         self._is_orphan = (communication < 0) & ~table["computes"] & is_a("^(FFTS_PLUS|NOTIFY_)")
         self._add_copies(np.flatnonzero(is_a("^MEMCPY_ASYNC$")))
 
@@ -141,6 +145,17 @@ class Launches:
             captured = np.append(np.where(marks["has_ended"], -1, marks["model"].astype(np.int64)), -1)
             model = np.where(model < 0, captured[latest], model)
         return model if model.max(initial=0) >= 2**31 else model.astype(np.int32)
+
+    def _add_logical_streams(self) -> None:
+        """A graph's logical stream can be split over several real ones."""
+        self.logical_streams: list[int] = []
+        if series := self.run.host.series("logic_stream_info"):
+            splits = series.gather(LOGICAL)
+            counts = np.minimum(splits["count"], 56)
+            self.logical_streams = np.repeat(splits["logical"], counts).tolist()
+            history = History(splits["real"][np.arange(56) < counts[:, None]], np.repeat(splits["time"], counts))
+            found = history.nearest(self.table["stream"], self.table["time"])
+            self.table["logical"] = np.where(self.table["model"] >= 0, found, -1)
 
     def _add_copies(self, rows: Ints) -> None:
         """A copy's record has the time of its tasks. A large copy is split among several."""

@@ -64,10 +64,10 @@ class Operators:
 
     def of_captured(self, device: Column, key: Column, time: Column, model: Column) -> Rows:
         """A captured graph describes its tasks by id. Ids are reused, so the description nearest in time holds."""
-        times, models = self._captures["time"], self._captures["model"]
-        before, after = self._capture_history.around(pair(device, key), time)
-        found = np.where((before < 0) | ((after >= 0) & (times[after] - time < time - times[before])), after, before)
-        fits = (models[found] == model) | (model < 0) & (not self._run.host.series("capture_stream_info"))
+        found = self._capture_history.nearest(pair(device, key), time)
+        fits = (self._captured_models[found] == model) | (model < 0) & (
+            not self._run.host.series("capture_stream_info")
+        )
         return np.where((found >= 0) & fits, found + self._first_captured, -1)
 
     def _described(self, records: Records, is_static: Column | bool) -> Fields:
@@ -149,7 +149,7 @@ class Operators:
         records = np.concatenate(heads).view(CAPTURED.dtype)[:, 0]
         keys = pair(records["device"], task_key(records["stream"], records["task"], self._run.chip))
         self._capture_history = History(keys, records["time"])
-        self._captures = padded({"time": records["time"], "model": records["model"].astype(np.int64)})
+        self._captured_models = np.append(records["model"].astype(np.int64), -1)
         attributes = self._run.texts.of_hashes(records["attributes"])
         is_static = all(piece.is_static for piece in series.slices)
         return self._described(records, is_static) | {"attributes": attributes, "tensors": np.concatenate(numbers)}

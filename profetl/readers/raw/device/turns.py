@@ -1,0 +1,38 @@
+"""The phases of each turn of an MC2 operator, which takes turns at computing and communicating."""
+
+import numpy as np
+
+from profetl.columns.arrays import labels
+from profetl.readers.raw.device.expanded import of_type
+from profetl.readers.raw.folders import Folder
+from profetl.readers.raw.layouts import reported
+from profetl.readers.raw.run import Run
+
+COMMUNICATING = reported(256, type=(4, "<u4"), edges=(24, ("<i8", 7)), ids=(92, ("<u2", 2)), turn=(98, "u1"))
+COMPUTING = reported(256, type=(4, "<u4"), edges=(24, ("<i8", 3)), ids=(60, ("<u2", 2)), turn=(66, "u1"))
+_PHASES = (
+    (
+        4,
+        COMMUNICATING,
+        ("StartServer", "TaskWaitRequest", "TaskOrchestration", "TaskLaunch", "TaskExecute", "Finalize"),
+    ),
+    (5, COMPUTING, ("WaitCompute", "Compute")),
+)
+
+
+def read_turns(run: Run, folder: Folder) -> None:
+    clock = run.clocks(folder).device
+    for number, form, phases in _PHASES if run.cards.wants("events") else ():
+        records = of_type(folder, form, number)
+        edges, is_timed = clock.ns(records["edges"]), clock.is_plausible(records["edges"])
+        row, phase = np.nonzero(is_timed[:, :-1] & is_timed[:, 1:])
+        streams, lane = np.unique(run.unpack(*records["ids"].T)[0][row], return_inverse=True)
+        names = [f"{name} {turn}" for turn in range(256) for name in phases]
+        columns = {
+            "start_ns": edges[row, phase],
+            "dur_ns": np.maximum(edges[row, phase + 1] - edges[row, phase], 0),
+            "layer": "Ascend Hardware",
+            "lane": labels(lane, ["MC2" if run.chip.is_v6 else f"Stream {stream}" for stream in streams]),
+            "name": labels(records["turn"][row].astype(np.int32) * len(phases) + phase, names),
+        }
+        run.card(folder).append("events", columns)

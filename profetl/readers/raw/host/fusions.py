@@ -1,0 +1,36 @@
+"""The operators that the graph compiler fused, as it reports them while a model is loaded."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl.columns.arrays import nullable
+from profetl.readers.raw.host.calls import Calls
+from profetl.readers.raw.keys import Index
+from profetl.readers.raw.layouts import reported
+from profetl.readers.raw.run import Run
+
+FUSION = reported(256, name=(24, "<u8"), count=(32, "<u4"), sizes=(36, ("<i8", 5)), parts=(76, ("<u8", 8)))
+MODEL_NAME = reported(256, name=(24, "<u8"), model=(36, "<u4"))
+_SIZES = ("input_bytes", "output_bytes", "weight_bytes", "workspace_bytes", "total_bytes")
+
+
+def add_fusions(run: Run, calls: Calls) -> None:
+    fusions, names = (
+        run.host.series("fusion_op_info").gather(FUSION),
+        run.host.series("graph_id_map").gather(MODEL_NAME),
+    )
+    if not len(fusions["name"]):
+        return
+    model = calls.models["model"][calls.models.find(fusions["thread"], fusions["time"])]
+    counts = np.minimum(fusions["count"], 8)
+    parts = run.texts.named(fusions["parts"][np.arange(8) < counts[:, None]]).cast(pa.string())
+    columns = {
+        "name": run.texts.named(fusions["name"]),
+        "original_ops": pc.binary_join(
+            pa.ListArray.from_arrays(np.append(0, counts.cumsum()).astype(np.int32), parts), ";"
+        ),
+        "model": nullable(model),
+        "model_name": run.texts.named(np.append(names["name"], np.uint64(0))[Index(names["model"]).find(model)]),
+    }
+    run.cards.host.append("fusions", columns | dict(zip(_SIZES, fusions["sizes"].T, strict=True)))
