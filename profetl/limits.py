@@ -9,6 +9,10 @@ CHUNK_BYTES = 1 << 20
 SPOOL_BYTES = 96 << 20
 FILE_BYTES = 128 << 20
 POOL_BYTES = 32 << 20  # less work than this is done before worker processes could start
+SQL_BYTES = 384 << 20  # past this, profetl's own queries spill to disk
+
+# Past this many rows, the summary and the report say that they leave out what takes a sweep over all of them.
+SUMMARY_SWEEP_ROWS = 2_000_000
 
 # Refusals, set far above real data.
 MAX_NESTING = 200

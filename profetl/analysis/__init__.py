@@ -1,1 +1,1 @@
-"""Answers from a published dataset: summary and diff."""
+"""Answers from a dataset alone. `summary` and `diff` are lists of sections; the report is the summary in full."""

@@ -10,6 +10,7 @@ import pyarrow as pa
 from profetl import schema
 from profetl.dataset import views
 from profetl.dataset.reader import Store
+from profetl.dataset.selection import Selection
 from profetl.errors import UsageError
 
 _OPERATORS = ("=", "==", "!=", "<", "<=", ">", ">=", "in", "not in")
@@ -68,6 +69,38 @@ class Dataset:
 
         with Session(self._store) as session, session.ask(query, parameters) as result:
             return _exact(result.read_all())
+
+    def summary(
+        self,
+        *,
+        capture: str | None = None,
+        ranks: str | None = None,
+        steps: str | None = None,
+        time: str | None = None,
+        find: str | None = None,
+        top: int | None = None,
+    ) -> dict[str, Any]:
+        """What `profetl summary --json` prints. The selection is written as on the command line: `ranks="0-7"`."""
+        from profetl.analysis.summary import summarise
+
+        selection = Selection.parse(capture, *(None if part is None else str(part) for part in (ranks, steps, time)))
+        return summarise(self._store, selection, int(top or (8 if find is None else 30)), find)
+
+    def diff(
+        self,
+        after: "Dataset",
+        *,
+        fail_above: str | None = None,
+        capture_a: str | None = None,
+        capture_b: str | None = None,
+        ranks: str | None = None,
+        top: int = 10,
+    ) -> dict[str, Any]:
+        """What `profetl diff --json` prints, with this dataset as the baseline. `failed` is the gate's outcome."""
+        from profetl.analysis.diff import compare
+
+        old, new = (Selection.parse(name, None if ranks is None else str(ranks)) for name in (capture_a, capture_b))
+        return compare((self._store, old), (after._store, new), int(top), fail_above)
 
 
 def store_of(dataset: Dataset) -> Store:

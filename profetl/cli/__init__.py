@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from profetl import __version__
-from profetl.cli import convert, export, inspect, schema, trigger, watch
+from profetl.cli import convert, diff, export, inspect, query, schema, summary, trigger, watch
 from profetl.cli.terminal import fail
 from profetl.errors import ProfetlError
 
@@ -55,6 +55,9 @@ for _command in (
     convert.run,
     inspect.inspect,
     export.export,
+    query.query,
+    summary.summary,
+    diff.diff,
     trigger.trigger,
     watch.watch,
     schema.schema,

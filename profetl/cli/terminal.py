@@ -19,10 +19,10 @@ def printable(value: object) -> str:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], right: Iterable[str] = ()) -> None:
     """Plain columns that stay whole in a pipe or a log. `right` names those that hold numbers."""
     lines = [["" if cell is None else printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(text_width, column)) for column in zip(*lines, strict=True)]
     is_number = [name in set(right) for name in header]
     for number, line in enumerate(lines):
-        pads = [" " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True)]
+        pads = [" " * (width - text_width(cell)) for cell, width in zip(line, widths, strict=True)]
         cells = [pad + cell if flag else cell + pad for cell, pad, flag in zip(line, pads, is_number, strict=True)]
         click.secho("  ".join(cells).rstrip(), bold=number == 0)
 
@@ -50,5 +50,5 @@ def log_json(level: str, event: str, message: str, fields: dict[str, Any]) -> No
     click.echo(json.dumps({"time": now, "level": level, "event": event, "message": message} | fields), err=True)
 
 
-def _width(text: str) -> int:
+def text_width(text: str) -> int:
     return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)

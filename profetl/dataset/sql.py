@@ -28,7 +28,14 @@ _MISTAKES = (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError
 class Session:
     """The tables and views of a dataset, or of a selection of it, under their own names."""
 
-    def __init__(self, store: Store, selection: Selection | None = None, scratch: str | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        selection: Selection | None = None,
+        scratch: str | None = None,
+        *,
+        memory_bytes: int | None = None,
+    ) -> None:
         self.store = store
         self.selection = selection or Selection()
         self._conditions = sql_selection.Conditions(store, self.selection)
@@ -40,7 +47,9 @@ class Session:
                 "autoload_known_extensions": False,
                 "python_enable_replacements": False,
                 "temp_directory": self._spill.name,
+                "threads": pa.cpu_count(),
             }
+            | ({"memory_limit": f"{memory_bytes * max(1, pa.cpu_count() // 2)}B"} if memory_bytes else {})
         )
         self._paths = self._mount()
         allowed = ", ".join(literal(path) for paths in self._paths.values() for path in paths)
@@ -63,6 +72,13 @@ class Session:
             result = self._query(sql, parameters)
             return [dict(zip(result.columns, row, strict=True)) for row in result.fetchall()]
 
+    def keep(self, name: str, sql: str, *parameters: Any) -> str:
+        """Run one of our own queries once, and return the name under which later ones read its result."""
+        with self._file_errors():
+            self._define(views.named_in(sql))
+            self._connection.execute(f"CREATE TABLE IF NOT EXISTS selection.{name} AS {sql}", list(parameters))
+        return f"selection.{name}"
+
     def batches(self, sql: str, *parameters: Any) -> Iterator[pa.RecordBatch]:
         """The result of one of our own queries, in pieces. Read it to its end before the next query."""
         with self._file_errors():
@@ -72,10 +88,13 @@ class Session:
     def ask(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[pa.RecordBatchReader]:
         """The result of a user's query. A mistake in it, whenever it shows, is a `UsageError`."""
         with self._file_errors():
-            self._define(RELATIONS)
+            words = set(re.findall(r"\w+", sql.lower()))
+            lists_them = re.search(r"\b(show|describe\W*$|information_schema|duckdb_|pragma|sqlite_)", sql.lower())
+            self._define([name for name in RELATIONS if lists_them or name in words])
             try:
-                statements = self._connection.extract_statements(sql)
-                if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+                kinds = [statement.type for statement in self._connection.extract_statements(sql)]
+                is_pivot = "pivot" in words and ";" not in sql.rstrip("; \r\n")  # it becomes several statements
+                if (kinds[-1:] if is_pivot else kinds) != [duckdb.StatementType.SELECT]:
                     raise UsageError("expected one query that only reads, such as SELECT, DESCRIBE or SHOW TABLES.")
                 yield _reader(self._connection.sql(sql, params=list(parameters)))
             except duckdb.PermissionException:

@@ -1,0 +1,91 @@
+"""What a section shows. The terminal prints texts and tables; the report draws the charts too. Neither reads markup."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from profetl.analysis.units import Unit, written
+
+# What a section measured, in types that JSON has.
+Facts: TypeAlias = dict[str, Any]
+Values: TypeAlias = Sequence[float | None]
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    tone: Literal["plain", "verdict", "warning", "note"] = "plain"
+
+
+class Column(NamedTuple):
+    key: str
+    title: str
+    unit: Unit = "text"
+    signed: bool = False
+
+    def cell(self, row: Mapping[str, Any]) -> str:
+        return written(row.get(self.key), self.unit, signed=self.signed)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns without any value are left out. Only the report shows `title`."""
+
+    columns: Sequence[Column]
+    rows: Sequence[Mapping[str, Any]]
+    title: str = ""
+
+    @property
+    def filled(self) -> list[Column]:
+        return [column for column in self.columns if any(row.get(column.key) is not None for row in self.rows)]
+
+
+@dataclass(frozen=True)
+class Bars:
+    """One bar per label, stacked from the series. Long labels need `horizontal`."""
+
+    title: str
+    labels: Sequence[str]
+    series: Mapping[str, Values]
+    unit: Unit
+    label_title: str = ""
+    horizontal: bool = False
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Each series is its x and its y values. With `stepped`, a value holds until the next."""
+
+    title: str
+    series: Mapping[str, tuple[Values, Values]]
+    unit: Unit
+    x_title: str
+    x_unit: Unit = "count"
+    stepped: bool = False
+
+
+@dataclass(frozen=True)
+class Points:
+    """One value per label, with the bound on its error."""
+
+    title: str
+    labels: Sequence[str]
+    values: Values
+    errors: Values
+    unit: Unit
+    label_title: str = ""
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    title: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    values: Sequence[Values]  # by row
+    unit: Unit
+    row_title: str
+    column_title: str
+
+
+Chart: TypeAlias = Bars | Lines | Points | HeatMap
+Block: TypeAlias = Text | Table | Chart

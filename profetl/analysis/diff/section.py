@@ -1,0 +1,39 @@
+"""One topic of a comparison."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from profetl.analysis.blocks import Block, Column, Facts
+from profetl.analysis.scope import Scope
+from profetl.analysis.units import Unit, ratio
+
+
+class Gate(NamedTuple):
+    """A time that `--fail-above` keeps from growing."""
+
+    name: str
+    before_ns: int
+    after_ns: int
+
+
+@dataclass(frozen=True)
+class Section:
+    key: str  # of its facts in `diff --json`
+    title: str
+    compare: Callable[[Scope, Scope], Facts | None]  # None where nothing differs
+    show: Callable[[Facts], list[Block]]
+    gates: Callable[[Scope, Scope], list[Gate]] = lambda before, after: []
+
+
+def change(before: float, after: float, suffix: str = "_ns") -> Facts:
+    """One figure on both sides. `suffix` is the unit that ends the keys."""
+    figures = {"before": before, "after": after, "change": after - before}
+    return {key + suffix: value for key, value in figures.items()} | {"change_ratio": ratio(after - before, before)}
+
+
+def change_columns(unit: Unit = "ns", suffix: str = "_ns") -> list[Column]:
+    return [
+        *(Column(word + suffix, word, unit, signed=word == "change") for word in ("before", "after", "change")),
+        Column("change_ratio", "", "fraction", signed=True),
+    ]

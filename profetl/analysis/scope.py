@@ -1,0 +1,128 @@
+"""The cards and the time that an analysis looks at."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from profetl import limits
+from profetl.dataset.reader import Store
+from profetl.dataset.selection import Selection
+from profetl.dataset.sql import Session
+
+_FROM_STEPS = """
+    SELECT card, step, sum(computing_ns) AS computing_ns, sum(coalesce(exposed_communication_ns, 0)) AS exposed_ns,
+           sum(coalesce(free_ns, 0)) AS free_ns, sum(coalesce(lost_launches, 0)) AS lost_launches
+    FROM step_breakdown WHERE device_ns > 0 GROUP BY card, step
+    QUALIFY step NOTNULL OR count(step) OVER () = 0"""
+
+_FROM_INTERVALS = """
+    SELECT card, NULL::BIGINT AS step, sum(ns * (name = 'Computing')::INT) AS computing_ns,
+           sum(ns * (name = 'Communication(Not Overlapped)')::INT) AS exposed_ns,
+           sum(ns * (name = 'Free')::INT) AS free_ns, 0 AS lost_launches
+    FROM (
+        SELECT o.card, o.name, least(o.start_ns + o.dur_ns, w.end_ns) - greatest(o.start_ns, w.start_ns) AS ns
+        FROM overlap AS o JOIN selection.windows AS w USING (card)
+    ) WHERE ns > 0 GROUP BY card"""
+
+
+class Scope:
+    """SQL here sees only the selected rows. `top` is how many rows a ranking should hold."""
+
+    def __init__(self, session: Session, top: int) -> None:
+        self.session = session
+        self.selection = session.selection
+        self.top = top
+        self.cards = self.selection.cards(session.store)
+        self._has: dict[tuple[str, str], bool] = {}
+
+    @property
+    def is_timeline(self) -> bool:
+        """False for operator profiles and Horizon runs, which have no steps, kernels or host."""
+        return any(card["form"] not in ("operator", "horizon") for card in self.cards)
+
+    @property
+    def narrows_time(self) -> bool:
+        return bool(self.selection.steps or self.selection.time_ns)
+
+    def rows(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
+        return self.session.rows(sql, *parameters)
+
+    def row(self, sql: str, *parameters: Any) -> dict[str, Any]:
+        """The first row, or an empty dict."""
+        return next(iter(self.rows(sql, *parameters)), {})
+
+    def has(self, table: str, condition: str = "true") -> bool:
+        if (table, condition) not in self._has:
+            query = f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1"
+            self._has[table, condition] = bool(self.session.store.rows(table) and self.rows(query))
+        return self._has[table, condition]
+
+    def size(self, *tables: str) -> int:
+        """Selected rows."""
+        return sum(self.row(f"SELECT count(*) AS n FROM {table}")["n"] for table in tables if self.has(table))
+
+    def called(self, card: int) -> str:
+        """`rank 3`, or the card's name where a rank does not tell it from the others."""
+        return self._names.get(card, str(card))
+
+    def identity(self, card: int) -> dict[str, Any]:
+        """The keys by which JSON names a card."""
+        return {"card": card, "rank": self._by_id.get(card, {}).get("rank"), "called": self.called(card)}
+
+    def per_card(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Rows that have a `card`, with its identity and in the order of the cards."""
+        order = {card: at for at, card in enumerate(self._by_id)}
+        return [self.identity(row["card"]) | row for row in sorted(rows, key=lambda row: order[row["card"]])]
+
+    @cached_property
+    def periods(self) -> str:
+        """Names a table of where each card's time went: a row per step, or one for the window or the selected time.
+
+        A step that lost device tasks would pass for a short or idle one, so it `is_counted` only if all steps did.
+        """
+        source = _FROM_INTERVALS if self.selection.time_ns and self.has("overlap") else _FROM_STEPS
+        return self.session.keep(
+            "periods",
+            f"""SELECT card, step, computing_ns::BIGINT AS computing_ns, exposed_ns::BIGINT AS exposed_communication_ns,
+                       free_ns::BIGINT AS free_ns, (computing_ns + exposed_ns + free_ns)::BIGINT AS device_ns,
+                       lost_launches::BIGINT AS lost_launches,
+                       lost_launches = 0 OR min(lost_launches) OVER (PARTITION BY card) > 0 AS is_counted
+                FROM ({source})""",
+        )
+
+    @cached_property
+    def has_steps(self) -> bool:
+        return bool(self.rows(f"SELECT 1 FROM {self.periods} WHERE step NOTNULL LIMIT 1"))
+
+    @cached_property
+    def _by_id(self) -> dict[int, dict[str, Any]]:
+        return {card["card"]: card for card in self.session.store.cards}
+
+    @cached_property
+    def _names(self) -> dict[int, str]:
+        captures = {card["capture"] for card in self.cards}
+        cards = [card for card in self._by_id.values() if card["capture"] in captures]
+        uses = Counter(card["rank"] for card in cards)
+        return {
+            card["card"]: f"rank {card['rank']}"
+            if card["rank"] is not None and uses[card["rank"]] == 1
+            else card["name"]
+            for card in cards
+        }
+
+
+@contextmanager
+def opened(store: Store, selection: Selection, top: int, scratch: str | None = None) -> Iterator[Scope]:
+    with Session(store, selection, scratch, memory_bytes=limits.SQL_BYTES) as session:
+        yield Scope(session, top)
+
+
+def by_capture(store: Store, selection: Selection) -> dict[str | None, Selection]:
+    """The selection within each capture that it touches. Cards are compared only within a capture."""
+    names = list(dict.fromkeys(card["capture"] for card in selection.cards(store)))
+    if len(names) < 2:
+        return dict.fromkeys(names, selection)
+    return {name: replace(selection, captures=(name,)) for name in names if name}

@@ -1,0 +1,46 @@
+"""The first questions about a capture. A new topic is one module with a `SECTION`, and one line here."""
+
+from collections.abc import Iterator
+
+from profetl.analysis.blocks import Block, Facts
+from profetl.analysis.scope import Scope, by_capture, opened
+from profetl.analysis.summary import alignment, communication, data, host, memory, ops, overview, search, time_split
+from profetl.dataset.reader import Store
+from profetl.dataset.selection import Selection
+
+SECTIONS = (
+    overview.SECTION,
+    time_split.SECTION,
+    ops.SECTION,
+    host.SECTION,
+    communication.SECTION,
+    memory.SECTION,
+    alignment.SECTION,
+    data.SECTION,
+)
+
+
+def summarise(store: Store, selection: Selection, top: int, find: str | None = None) -> Facts:
+    """Each capture's facts by section. With `find`, only the rows that are named like it."""
+    captures = []
+    for capture, part in by_capture(store, selection).items():
+        with opened(store, part, top) as scope:
+            facts = {s.key: s.measure(scope) for s in SECTIONS} if find is None else {"found": search.find(scope, find)}
+            captures.append({"capture": capture} | facts)
+    return {"captures": captures}
+
+
+def brief(capture: Facts) -> Iterator[tuple[str, list[Block]]]:
+    """The title and the blocks of each section, for one screen."""
+    if "found" in capture:
+        yield "", search.show(capture["found"])
+    for section in SECTIONS:
+        if (facts := capture.get(section.key)) is not None and (blocks := section.show(facts)):
+            yield section.title, blocks
+
+
+def detailed(scope: Scope) -> Iterator[tuple[str, list[Block]]]:
+    """The same for the report."""
+    for section in SECTIONS:
+        if (facts := section.measure(scope)) is not None:
+            yield section.title, section.detail(scope, facts) if section.detail else section.show(facts)

@@ -1,0 +1,111 @@
+"""What is missing from the data, and how to collect it."""
+
+import json
+from collections.abc import Iterator
+
+from profetl.analysis.blocks import Block, Column, Facts, Table, Text
+from profetl.analysis.scope import Scope
+from profetl.analysis.summary.section import Section
+from profetl.analysis.units import counted, listed, spans
+
+_FINDINGS_ON_SCREEN = 3
+_REMEDIES = {
+    "kernels": "ProfilerActivity.NPU, or msprof --task-time=on",
+    "steps": "a schedule with prof.step(), or convert with --step-marker REGEX",
+    "op types and shapes": "profiler_level=Level1, or msprof --task-time=l1",
+    "pipe utilisation": "aic_metrics=PipeUtilization at Level1, or msprof --aic-metrics=PipeUtilization",
+    "framework ops": "ProfilerActivity.CPU",
+    "CANN calls": "profiler_level=Level1, or msprof --ascendcl=on",
+    "collectives": "profiler_level=Level1 on all ranks, or msprof --hccl=on",
+    "links": "profiler_level=Level1",
+    "memory": "profile_memory=True, or msprof --sys-hardware-mem=on",
+}
+_FINDINGS = """
+    SELECT severity, code, count(DISTINCT card) AS cards, sum(count) AS count,
+           first(message ORDER BY rank, card, message) AS message, first(file ORDER BY rank, card, message) AS file
+    FROM diagnostics GROUP BY severity, code
+    ORDER BY list_position(['error', 'warning', 'info'], severity), cards DESC, code"""
+
+
+def measure(scope: Scope) -> Facts:
+    missing = [json.loads(row["missing_ranks"] or "[]") for row in scope.rows("SELECT missing_ranks FROM captures")]
+    whole = [card["card"] for card in scope.cards if card["status"] != "failed" and card["device"] is not None]
+    with_kernels = {card for card in whole if scope.session.store.rows("kernels", card)} if scope.has("kernels") else ()
+    return {
+        "incomplete_cards": [
+            scope.identity(card["card"]) | {key: card[key] for key in ("name", "status", "failure")}
+            for card in scope.cards
+            if card["status"] != "ok"
+        ],
+        "missing_ranks": sorted({rank for ranks in missing for rank in ranks}),
+        "cards_without_kernels": [scope.identity(card) for card in whole if with_kernels and card not in with_kernels],
+        "not_collected": [{"what": what, "collect_with": _REMEDIES[what]} for what in _not_collected(scope)],
+        "diagnostics": scope.rows(_FINDINGS),
+    }
+
+
+def _not_collected(scope: Scope) -> Iterator[str]:
+    """Of the cards' whole window, as a selection that holds no kernel needs no other profiler option."""
+    cards = [card["card"] for card in scope.cards if card["status"] != "failed"]
+    if not cards or not scope.is_timeline:
+        return
+    store = scope.session.store
+
+    def has(table: str) -> bool:
+        return scope.has(table) or (scope.narrows_time and any(store.rows(table, card) for card in cards))
+
+    kernels = scope.has("kernels")
+    lacks = {
+        "kernels": not has("kernels"),
+        "steps": kernels and not scope.narrows_time and not scope.has("steps", "step NOTNULL"),
+        "op types and shapes": kernels and not scope.has("kernels", "input_shapes NOTNULL"),
+        "pipe utilisation": kernels and not has("kernel_metrics"),
+        "framework ops": any(card["framework"] for card in scope.cards) and not has("framework_ops"),
+        "CANN calls": not has("api_calls") and not has("framework_ops"),
+        "collectives": len(cards) > 1 and not has("collectives"),
+        "links": len(cards) > 1 and scope.has("collectives") and not has("comm_links"),
+        "memory": not has("memory_samples") and not has("allocations"),
+    }
+    yield from (what for what, is_lacking in lacks.items() if is_lacking)
+
+
+def show(facts: Facts) -> list[Block]:
+    findings = [row for row in facts["diagnostics"] if row["severity"] != "info"]
+    blocks = _gaps(facts)
+    for row in findings[:_FINDINGS_ON_SCREEN]:
+        cards = f" ({counted(row['cards'], 'card')})" * (row["cards"] > 1)
+        blocks.append(Text(f"{row['severity']} {row['code']}{cards}: {row['message']}", "warning"))
+    if more := [row["code"] for row in findings[_FINDINGS_ON_SCREEN:]]:
+        blocks.append(Text(f"The diagnostics table also has {listed(more)}.", "warning"))
+    return [*blocks, *_remedies(facts)] or [Text("Nothing.")]
+
+
+def detail(scope: Scope, facts: Facts) -> list[Block]:
+    columns = [Column("severity", "severity"), Column("code", "code"), Column("cards", "cards", "count")]
+    columns += [Column("count", "count", "count"), Column("message", "first message"), Column("file", "its file")]
+    incomplete = [Column("name", "card"), Column("rank", "rank", "id"), Column("status", "status")]
+    return [
+        *([*_gaps(facts), *_remedies(facts)] or [Text("No card or table is missing.")]),
+        Table([*incomplete, Column("failure", "cause")], facts["incomplete_cards"], "Incomplete cards"),
+        Table(columns, facts["diagnostics"], "Diagnostics"),
+    ]
+
+
+def _gaps(facts: Facts) -> list[Block]:
+    texts = [
+        f"{words}: {listed(cards)}."
+        for status, words in (("failed", "Failed, and in no figure"), ("partial", "Partly lost"))
+        if (cards := [card["called"] for card in facts["incomplete_cards"] if card["status"] == status])
+    ]
+    if facts["missing_ranks"]:
+        texts.append(f"Ranks of the job that are not in the input: {spans(facts['missing_ranks'])}.")
+    if cards := [card["called"] for card in facts["cards_without_kernels"]]:
+        texts.append(f"No kernels, so not in the ops' figures: {listed(cards)}.")
+    return [Text(text, "warning") for text in texts]
+
+
+def _remedies(facts: Facts) -> list[Block]:
+    return [Text(f"No {row['what']}: use {row['collect_with']}.", "note") for row in facts["not_collected"]]
+
+
+SECTION = Section("data", "Missing from the data", measure, show, detail)

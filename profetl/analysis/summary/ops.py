@@ -1,0 +1,114 @@
+"""Which operators cost most."""
+
+from profetl.analysis.blocks import Bars, Block, Column, Facts, Table, Text
+from profetl.analysis.scope import Scope
+from profetl.analysis.summary.section import Section
+from profetl.analysis.units import counted, duration, ratio
+
+STATISTICS = [
+    Column("count", "count", "count"),
+    Column("total_ns", "total", "ns"),
+    Column("share", "share", "fraction"),
+    Column("mean_ns", "mean", "ns"),
+    Column("min_ns", "min", "ns"),
+    Column("max_ns", "max", "ns"),
+]
+
+_PIPES = {
+    "aic_mac_ratio": "cube",
+    "aic_vec_ratio": "vector",
+    "aic_scalar_ratio": "scalar",
+    "aic_mte1_ratio": "MTE1",
+    "aic_mte2_ratio": "MTE2",
+    "aic_mte3_ratio": "MTE3",
+    "aic_fixpipe_ratio": "fixpipe",
+    "aiv_vec_ratio": "AIV vector",
+    "aiv_scalar_ratio": "AIV scalar",
+    "aiv_mte2_ratio": "AIV MTE2",
+    "aiv_mte3_ratio": "AIV MTE3",
+}
+_BARS = 12
+
+# Profiler level 0 records no types, so there the name stands in.
+_TYPES = """
+    SELECT op_type, string_agg(DISTINCT core_type, ', ' ORDER BY core_type) AS core_type, sum(count) AS count,
+           sum(total_ns) AS total_ns, min(min_ns) AS min_ns, max(max_ns) AS max_ns, bool_or(is_reported) AS is_reported
+    FROM (
+        SELECT coalesce(op_type, name, 'unnamed') AS op_type, core_type, count(*) AS count, sum(dur_ns) AS total_ns,
+               min(dur_ns) AS min_ns, max(dur_ns) AS max_ns, false AS is_reported
+        FROM kernels GROUP BY ALL
+        {reported}
+    ) GROUP BY op_type ORDER BY total_ns DESC NULLS LAST, op_type"""
+_REPORTED = """UNION ALL SELECT op_type, core_type, count, total_ns, min_ns, max_ns, true
+               FROM op_type_statistics WHERE is_reported"""
+
+
+def measure(scope: Scope) -> Facts | None:
+    is_reported = scope.has("reported_statistics", "kind = 'op_statistic'")
+    if not scope.has("kernels") and not is_reported:
+        return None
+    types = scope.rows(_TYPES.format(reported=_REPORTED if is_reported else ""))
+    total = sum(row["total_ns"] or 0 for row in types)
+    top = [
+        row | {"share": ratio(row["total_ns"], total), "mean_ns": ratio(row["total_ns"], row["count"])}
+        for row in types[: scope.top]
+    ]
+    return {"total_ns": total, "op_types": len(types), "top": top}
+
+
+def show(facts: Facts) -> list[Block]:
+    return [Table([Column("op_type", "op type"), *STATISTICS], facts["top"]), _extent(facts)]
+
+
+def detail(scope: Scope, facts: Facts) -> list[Block]:
+    top = facts["top"]
+    names, totals = ([row[key] for row in top[:_BARS]] for key in ("op_type", "total_ns"))
+    blocks: list[Block] = [
+        Bars("Kernel time by op type", names, {"total": totals}, "ns", horizontal=True),
+        Table([Column("op_type", "op type"), Column("core_type", "core"), *STATISTICS], top, "Op types"),
+        _extent(facts),
+    ]
+    if scope.has("kernels"):
+        blocks += [*_by_shape(scope, facts["total_ns"]), _products(scope)]
+    return blocks
+
+
+def _extent(facts: Facts) -> Text:
+    shown, types = len(facts["top"]), counted(facts["op_types"], "op type")
+    text = (
+        f"{f'{shown:,} of ' * (shown < facts['op_types'])}{types}; {duration(facts['total_ns'])} of kernel time in all."
+    )
+    if any(row["is_reported"] for row in facts["top"]):
+        text += " Where a card has no kernels, the vendor's op_statistic stands in."
+    return Text(text, "note")
+
+
+def _by_shape(scope: Scope, total_ns: int) -> list[Block]:
+    """A pipe's utilisation is weighted by the kernels' durations. The vendor writes 0 for a core that did not run."""
+    pipes = [pipe for pipe in _PIPES if scope.has("kernel_metrics", f"{pipe} > 0")]
+    means = "".join(f", nullif(weighted_avg(m.{pipe}, k.dur_ns), 0) AS {pipe}" for pipe in pipes)
+    rows = scope.rows(f"""
+        SELECT *, total_ns / nullif({total_ns}, 0) AS share, count(*) OVER () AS groups FROM (
+            SELECT k.name, k.op_type, k.input_shapes, count(*) AS count, sum(k.dur_ns) AS total_ns,
+                   avg(k.dur_ns) AS mean_ns, max(k.dur_ns) AS max_ns {means}
+            FROM kernels AS k {"LEFT JOIN kernel_metrics AS m USING (card, id)" if pipes else ""} GROUP BY ALL
+        ) ORDER BY total_ns DESC NULLS LAST, name, op_type, input_shapes LIMIT {scope.top}""")
+    columns = [Column("name", "op"), Column("op_type", "type"), Column("input_shapes", "input shapes"), *STATISTICS]
+    columns += [Column(pipe, _PIPES[pipe], "fraction") for pipe in pipes]
+    blocks: list[Block] = [Table(columns, rows, "Ops by shape" + ", with pipe utilisation" * bool(pipes))]
+    if rows[0]["groups"] > len(rows):
+        blocks.append(Text(f"The costliest {len(rows):,} of {rows[0]['groups']:,}.", "note"))
+    return blocks
+
+
+def _products(scope: Scope) -> Table:
+    rows = scope.rows(f"""
+        SELECT op_type, input_shapes, input_dtypes, sum(count) AS count, sum(total_ns) AS total_ns,
+               sum(total_ns) / sum(count) AS mean_ns, sum(flops * count) * 1e9 / nullif(sum(total_ns), 0) AS flops_per_s
+        FROM matmul_rates WHERE flops NOTNULL GROUP BY ALL
+        ORDER BY total_ns DESC, op_type, input_shapes, input_dtypes LIMIT {scope.top}""")
+    columns = [Column("op_type", "type"), Column("input_shapes", "input shapes"), Column("input_dtypes", "data types")]
+    return Table([*columns, *STATISTICS, Column("flops_per_s", "achieved", "flop/s")], rows, "Matrix products")
+
+
+SECTION = Section("ops", "Top ops", measure, show, detail)

@@ -1,0 +1,71 @@
+"""Where the device's time went: computing, exposed communication and free, by step and by card."""
+
+from collections.abc import Sequence
+
+from profetl.analysis.blocks import Bars, Block, Column, Facts, Table, Text
+from profetl.analysis.scope import Scope
+from profetl.analysis.summary.cards import axis
+from profetl.analysis.summary.section import Section
+from profetl.analysis.units import counted, duration, spans
+
+PARTS = {"computing_ns": "computing", "exposed_communication_ns": "exposed communication", "free_ns": "free"}
+MEANS = ", ".join(f"round(sum({key}) / count(*))::BIGINT AS {key}" for key in ("device_ns", *PARTS))
+
+_FIGURES = [Column("device_ns", "device time", "ns"), *(Column(key, title, "ns") for key, title in PARTS.items())]
+_STEPS_ON_SCREEN = 5
+
+
+def measure(scope: Scope) -> Facts | None:
+    counted_periods = f"{scope.periods} WHERE is_counted"
+    if not (cards := scope.per_card(scope.rows(f"SELECT card, {MEANS} FROM {counted_periods} GROUP BY card"))):
+        return None
+    steps = (
+        f"SELECT step, count(*) AS cards, {MEANS} FROM {counted_periods} AND step NOTNULL GROUP BY step ORDER BY step"
+    )
+    left_out = scope.rows(f"SELECT DISTINCT step FROM {scope.periods} WHERE NOT is_counted ORDER BY step")
+    return {
+        "per": "step" if scope.has_steps else "selection" if scope.selection.time_ns else "window",
+        "mean": scope.row(f"SELECT {MEANS} FROM {counted_periods}"),
+        "steps": scope.rows(steps),
+        "cards": cards,
+        "steps_left_out": [row["step"] for row in left_out],
+    }
+
+
+def show(facts: Facts) -> list[Block]:
+    steps = facts["steps"]
+    if len(steps) > _STEPS_ON_SCREEN:
+        ordered = sorted(steps, key=lambda row: row["device_ns"])
+        picked = {"fastest": ordered[0], "median": ordered[len(ordered) // 2], "slowest": ordered[-1]}
+        steps = [row | {"step": f"{row['step']} ({word})"} for word, row in picked.items()]
+    if len(steps) != 1:
+        steps = [*steps, facts["mean"] | {"step": f"mean of {len(facts['steps']):,}" if steps else facts["per"]}]
+    return [Table([Column("step", "step" if facts["steps"] else ""), *_FIGURES], steps), *_notes(facts)]
+
+
+def detail(scope: Scope, facts: Facts) -> list[Block]:
+    cards, steps = facts["cards"], facts["steps"]
+    title, labels = axis(cards)
+    per = "Mean step" if steps else f"The {facts['per']}"
+    blocks: list[Block] = [Bars(f"{per}, by {title}", labels, _series(cards), "ns", title, horizontal=len(cards) < 3)]
+    if len(steps) > 1:
+        blocks.append(Bars("Mean card, by step", [str(row["step"]) for row in steps], _series(steps), "ns", "step"))
+    return [*blocks, Table([Column("called", "card"), *_FIGURES], cards, per), *_notes(facts)]
+
+
+def _series(rows: Sequence[Facts]) -> dict[str, list[float | None]]:
+    return {title: [row[key] for row in rows] for key, title in PARTS.items()}
+
+
+def _notes(facts: Facts) -> list[Block]:
+    notes: list[Block] = []
+    if len(cards := facts["cards"]) > 1:
+        ordered = sorted(cards, key=lambda row: row["computing_ns"])
+        least, most = (f"{duration(row['computing_ns'])} on {row['called']}" for row in (ordered[0], ordered[-1]))
+        notes.append(Text(f"Mean of {counted(len(cards), 'card')}. Computing ranges from {least} to {most}.", "note"))
+    if left_out := facts["steps_left_out"]:
+        notes.append(Text(f"Left out on the cards where it lost device tasks: step {spans(left_out)}.", "warning"))
+    return notes
+
+
+SECTION = Section("time", "Time on the device", measure, show, detail)

@@ -1,0 +1,61 @@
+"""Figures as people read them. JSON output keeps the exact values."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any, Literal
+
+Unit = Literal["text", "id", "count", "number", "ns", "bytes", "bytes/s", "flop/s", "fraction"]
+
+_SCALES: dict[str, tuple[tuple[float, str], ...]] = {
+    "ns": ((1e9, "s"), (1e6, "ms"), (1e3, "us"), (1, "ns")),
+    "bytes": ((2**40, "TiB"), (2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"), (1, "B")),
+    "bytes/s": ((1e12, "TB/s"), (1e9, "GB/s"), (1e6, "MB/s"), (1e3, "kB/s"), (1, "B/s")),
+    "flop/s": ((1e12, "TFLOP/s"), (1e9, "GFLOP/s"), (1e6, "MFLOP/s"), (1, "FLOP/s")),
+    "fraction": ((0.01, "%"),),
+}
+
+
+def scale(value: float, unit: Unit) -> tuple[float, str]:
+    """The divisor that suits a value, and its symbol."""
+    scales = _SCALES.get(unit, ((1, ""),))
+    return next((step for step in scales if abs(value) >= step[0]), scales[-1])
+
+
+def written(value: Any, unit: Unit, *, signed: bool = False) -> str:
+    if value is None:
+        return ""
+    if unit in ("text", "id"):
+        return str(value)
+    divisor, symbol = scale(value, unit)
+    size, sign = value / divisor, "+" if signed and value else ""
+    if unit == "fraction":
+        return f"{size:{sign},.1f}%"
+    is_whole = divisor == 1 and (size == int(size) or bool(symbol)) and unit != "number"
+    digits = 0 if is_whole else 1 if abs(size) >= 100 else 2
+    return f"{size:{sign},.{digits}f} {symbol}".rstrip() if value or not symbol else "0"
+
+
+def duration(ns: float | None) -> str:
+    return written(ns, "ns")
+
+
+def percent(share: float | None) -> str:
+    return written(share, "fraction")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def ratio(part: float | None, whole: float | None) -> float | None:
+    return part / whole if part is not None and whole else None
+
+
+def listed(items: Sequence[str], most: int = 4) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def spans(numbers: Iterable[int]) -> str:
+    """Such as `0-7, 12`."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])]
+    return listed([f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs], 8)
