@@ -68,7 +68,7 @@ _BYTES_UNIT, _UNIT_NAME = number(3, 3), 6
 
 
 class PerfettoEncoder:
-    """A slice's end follows its beginning in the file. Perfetto sorts packets by time, and keeps equal ones in order."""
+    """A slice's end follows its beginning in the file: Perfetto sorts by time, and keeps equal times in order."""
 
     def __init__(self, cards: int, first_ns: int) -> None:
         self._cards = cards

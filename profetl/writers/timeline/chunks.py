@@ -3,6 +3,7 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +84,7 @@ def _split(batch: pa.RecordBatch, place: NDArray[Any]) -> Iterator[tuple[int, pa
         order = np.argsort(chunk, kind="stable")
         batch, chunk = batch.take(wanted[order]), chunk[order]
     edges = [0, *(np.flatnonzero(np.diff(chunk)) + 1).tolist(), len(chunk)]
-    for first, end in zip(edges, edges[1:], strict=False):
+    for first, end in pairwise(edges):
         columns = [_trimmed(column) for column in batch.slice(first, end - first).columns]
         yield int(chunk[first]), pa.record_batch(columns, batch.schema.names)
 

@@ -25,6 +25,7 @@ class Ends(NamedTuple):
     kind: pa.Array
     is_source: Mask
     is_first: Mask  # in time, and in the file where the times are equal
+    source_number: Ints  # the low bits of the id of the slice where the flow starts
 
 
 class Flows:
@@ -34,12 +35,14 @@ class Flows:
         self._first_id = space << _NUMBER_BITS | 1
         self._kinds: dict[str, int] = {}
         kinds: list[np.ndarray] = [np.empty(0, np.int16)]
+        sources = [np.empty(0, np.uint32)]
         by_card: dict[int, list[tuple[Ints, np.ndarray]]] = {}
         count = 0
         for batch in batches:
             coded = pc.dictionary_encode(batch["kind"].cast(pa.string()).fill_null("flow"))
             codes = [self._kinds.setdefault(kind, len(self._kinds)) for kind in coded.dictionary.to_pylist()]
             kinds.append(np.array(codes, np.int32)[np.asarray(coded.indices)])
+            sources.append(ints(batch["from_id"]).astype(np.uint32))
             owners = ints(batch["card"]), ints(pc.coalesce(batch["to_card"], batch["card"]))
             for side, (cards, ids) in enumerate(zip(owners, (batch["from_id"], batch["to_id"]), strict=True)):
                 for card in pc.unique(pa.array(cards)).to_pylist():
@@ -48,7 +51,7 @@ class Flows:
                         (ints(ids)[rows], (2 * (count + rows) + side).astype(np.uint32))
                     )
             count += len(batch)
-        self._kind = np.concatenate(kinds)
+        self._kind, self._source_number = np.concatenate(kinds), np.concatenate(sources)
         self._ends: dict[int, tuple[Ints, np.ndarray]] = {}
         while by_card:
             card, pieces = by_card.popitem()
@@ -125,7 +128,8 @@ class Flows:
             self._is_backward[flow[written_first]] = ~is_source[written_first]
             self._is_tied[flow[written_first]] = False
         kind = labels(self._kind[flow], list(self._kinds))
-        return Ends(row, flow + self._first_id, kind, is_source, is_source != self._is_backward[flow])
+        is_first, source_number = is_source != self._is_backward[flow], self._source_number[flow].astype(np.int64)
+        return Ends(row, flow + self._first_id, kind, is_source, is_first, source_number)
 
     def _find(self, card: int, ids: Ints) -> tuple[Ints, Ints]:
         """For each end on these rows, the row's position and the end."""
@@ -144,6 +148,6 @@ class Flows:
 
 def joined(first: Ends, second: Ends) -> Ends:
     order = np.argsort(np.concatenate([first.row, second.row]), kind="stable")
-    row, number, is_source, is_first = (np.concatenate([first[at], second[at]])[order] for at in (0, 1, 3, 4))
+    row, number, *rest = (np.concatenate([first[at], second[at]])[order] for at in (0, 1, 3, 4, 5))
     kind = pa.concat_arrays([first.kind.cast(pa.string()), second.kind.cast(pa.string())]).take(order)
-    return Ends(row, number, kind, is_source, is_first)
+    return Ends(row, number, kind, *rest)

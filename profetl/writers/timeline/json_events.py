@@ -32,10 +32,9 @@ def slices(
     codes, values = distinct(names)
     opening = pa.DictionaryArray.from_arrays(codes, join(',\n{"name":', quoted(values)))
     head = [opening, where, ',"ts":', *ts, ',"dur":', dur, *more]
-    always = next((column for column in args if not column.null_count and not column.dictionary.null_count), None)
+    always = args[0] if args and _is_never_empty(args[0]) else None
     if always is not None or not args:
-        rest = [column for column in args if column is not always]
-        inner = [',"args":{', _without_comma(always), *rest, "}"] if args else []
+        inner = [',"args":{', _without_comma(always), *args[1:], "}"] if args else []
         yield from printing.lines([*head, *inner, ',"ph":"X"}'], len(names))
         return
     for first, count in printing.runs([*head, *args], len(names)):
@@ -52,6 +51,11 @@ def flows(ends: Ends, names: pa.Array, opens: Mask, where: pa.Array, ts: Sequenc
         number = pa.array(ends.id[at]).cast(pa.string())
         parts = [',\n{"id":', number, name.take(at), kind.take(at), where.take(ends.row[at]), ',"ts":', *times, phase]
         yield from printing.lines(parts, len(at))
+
+
+def _is_never_empty(members: pa.Array) -> bool:
+    texts = members.dictionary if pa.types.is_dictionary(members.type) else members
+    return not members.null_count and pc.min(pc.binary_length(texts)).as_py() > 0
 
 
 def _without_comma(members: pa.Array) -> pa.Array:

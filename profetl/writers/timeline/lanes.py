@@ -3,26 +3,28 @@
 import re
 from dataclasses import dataclass
 
+from profetl.vendor import traces
+
 STEPS = "Steps"
 PYTHON = "Python"
-CANN = "CANN"
+CANN = traces.CANN
 MARKERS = "Markers"
-HARDWARE = "Ascend Hardware"
+HARDWARE = traces.HARDWARE
 COMMUNICATION = "Communication"
-OVERLAP = "Overlap Analysis"
+OVERLAP = traces.OVERLAP
 MEMORY = "Memory"
 
 _HOST_USAGE = ("CPU Usage", "Memory Usage", "Disk Usage", "Network Usage", "OS Runtime API")
 _OTHERS = "*"
 _ORDER = (
-    *(STEPS, PYTHON, "Python GC", MARKERS, CANN, HARDWARE, "Step Trace", "AI CPU", "AI Core Freq"),
+    *(STEPS, *traces.FRAMEWORK_LAYERS, "CPU OP", MARKERS, CANN, HARDWARE, "Step Trace", "AI CPU", "AI Core Freq"),
     *("AI Core Utilization", COMMUNICATION, "HCCL", OVERLAP),
     *(MEMORY, "NPU MEM", "HBM", "DDR", "LLC", "QoS", "Acc PMU", "Stars Soc Info"),
-    *("HCCS", "PCIe", "NIC", "RoCE", "SIO", "Stars Chip Trans", "UB"),
+    *("HCCS", "PCIe", "NIC", "RoCE", "SIO", "Stars Chip Trans", "Ub", "Netdev"),
     _OTHERS,
     *_HOST_USAGE,
 )
-HOST_LAYERS = frozenset((PYTHON, "Python GC", MARKERS, CANN, *_HOST_USAGE))
+HOST_LAYERS = frozenset((*traces.FRAMEWORK_LAYERS, "CPU OP", MARKERS, CANN, *_HOST_USAGE))
 
 SortKey = tuple[tuple[int, str], ...]
 
@@ -33,7 +35,6 @@ class Lane:
     name: str  # as the vendor's traces have it; for a counter, its series
     note: str | None = None  # what tells it from other lanes of that name
     section: str = ""  # lanes sort by this first
-    number: int | None = None  # the thread or stream
     unit: str | None = None
     is_counter: bool = False
 

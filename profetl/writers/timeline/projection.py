@@ -31,7 +31,7 @@ class Style:
 
     extra_lanes: bool  # its viewer draws only slices that nest
     binds_by_time: bool = False  # a flow's end finds its slice by time alone
-    draws: Callable[[Source], bool] | None = None  # all, unless given
+    redraw: Callable[[list[Source]], list[Source]] = list  # leaves tables out, or draws them differently
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Chunk:
 
     @property
     def details(self) -> Rows:
-        hidden = (*self.source.times, *self.source.implied, "name")
+        hidden = (*self.source.times, *self.source.implied, *schema.table(self.source.table).instants, "name")
         return {
             name: column
             for name, column in self.rows.items()
@@ -88,7 +88,7 @@ class Projection:
         self._scans = [
             Scan(store, scope, group, card, source)
             for group, card in owners
-            for source in filter(style.draws, sources(store, card))
+            for source in style.redraw(sources(store, card))
         ]
         self.flows = Flows.of_cards(store, scope.groups[0].number + 1, (card for _, card in owners))
         self._used: list[set[int]] = [set() for _ in self._scans]
@@ -207,7 +207,7 @@ class Projection:
         required = [*source.times, *filter(None, [source.value])]
         if not source.value and "name" in schema.table(source.table).arrow.names:
             required.append("name")
-        taken = {"card", "rank", *required, *schema.table(source.table).instants}
+        taken = {"card", "rank", *required}
         streams = []
         for table in (source.table, *source.joined):
             offered = [] if source.value else [name for name in schema.table(table).arrow.names if name not in taken]

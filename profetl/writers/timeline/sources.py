@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.dataset.reader import Store
+from profetl.vendor.traces import OVERLAP_NAMES
 from profetl.writers.timeline import lanes
 from profetl.writers.timeline.chunks import Rows, plain
 from profetl.writers.timeline.lanes import Lane
 
 UNNAMED = "(unnamed)"
-_OVERLAP_LANES = ("Computing", "Communication", "Communication(Not Overlapped)", "Free")
 
 
 def _name_column(rows: Rows) -> pa.Array:
@@ -76,11 +76,11 @@ def sources(store: Store, card: int) -> list[Source]:
 
 
 def _thread(layer: str, tid: int | None, note: str | None = None) -> Lane:
-    return Lane(layer, f"Thread {tid or 0}", note, number=tid)
+    return Lane(layer, f"Thread {tid or 0}", note)
 
 
 def _stream(stream: int | None, note: str | None = None) -> Lane:
-    return Lane(lanes.HARDWARE, "Stream N/A" if stream is None else f"Stream {stream}", note, number=stream)
+    return Lane(lanes.HARDWARE, "Stream N/A" if stream is None else f"Stream {stream}", note)
 
 
 def _framework_lane(category: str | None, tid: int | None) -> Lane:
@@ -96,7 +96,7 @@ def _marker_lane(stream: int | None, tid: int | None, domain: str | None) -> Lan
 
 
 def _step_lane(model: int | None) -> Lane:
-    return Lane(lanes.STEPS, "Steps", None if model is None else f"model {model}", number=model)
+    return Lane(lanes.STEPS, "Steps", None if model is None else f"model {model}")
 
 
 def _step_names(rows: Rows) -> pa.Array:
@@ -105,7 +105,7 @@ def _step_names(rows: Rows) -> pa.Array:
 
 
 def _overlap_lane(name: str | None) -> Lane:
-    place = _OVERLAP_LANES.index(name) if name in _OVERLAP_LANES else len(_OVERLAP_LANES)
+    place = OVERLAP_NAMES.index(name) if name in OVERLAP_NAMES else len(OVERLAP_NAMES)
     return Lane(lanes.OVERLAP, name or UNNAMED, section=str(place))
 
 
