@@ -9,7 +9,7 @@ from profetl.readers.raw.series import Chunk, Series
 
 RECORDS_DROPPED = Code(
     "raw.records_dropped",
-    "error",
+    "warning",
     "The device's record counter skips, so it dropped records, as when its buffer overflows. The count is a lower "
     "bound: the counter wraps at 16.",
     "The tasks of those records are missing, and their time shows as free. Collect fewer metrics or a shorter window.",

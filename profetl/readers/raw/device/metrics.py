@@ -102,7 +102,8 @@ class KernelMetrics:
         pipes = {name.removesuffix("_ratio"): ratio for name, ratio in values.items() if name.endswith("_ratio")}
         values |= {f"{pipe}_time_ns": _whole(time * ratio) for pipe, ratio in pipes.items()}
         if pipes.keys() >= {"mte2", "mac", "vec"}:
-            values["memory_bound"] = share(pipes["mte2"].round(6), np.maximum(pipes["mac"], pipes["vec"]).round(6))
+            # The vendor divides the ratios as it prints them.
+            values["memory_bound"] = share(pipes["mte2"].round(3), np.maximum(pipes["mac"], pipes["vec"]).round(3))
         if core == "aic" and "mac" in pipes and chip.scales_frequency == chip.has_vector_cores:
             had = (tasks["end"][task] - tasks["start"][task]) * (self._frequency.nominal_mhz * cores / 1000)
             values["cube_utilization"] = share(cycles, had)
