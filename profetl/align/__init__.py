@@ -1,11 +1,52 @@
-"""The stage across cards: captures, clock offsets and the cluster tables."""
+"""The stage across cards: captures, clock offsets and the cluster tables. `docs/alignment.md` explains the method.
 
+captures -> groups -> pairing (search, lines) -> clocks (graph) -> offsets
+                                                                -> arrivals -> stragglers
+"""
+
+import json
+from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from profetl import schema
-from profetl.diagnostics import Diagnostics
+from profetl.align.arrivals import arrivals_table, find_arrivals
+from profetl.align.captures import CardRow, find_captures, span_of
+from profetl.align.clocks import estimate
+from profetl.align.groups import Groups, as_ranges
+from profetl.align.names import name_captures
+from profetl.align.offsets import Offsets, given_offsets
+from profetl.align.ops import Ops, read_ops
+from profetl.align.pairing import Pairing
+from profetl.align.stragglers import Waiting, find_peers, step_totals, stragglers_table
+from profetl.columns.arrays import Ints, ints
+from profetl.columns.joins import combined_key
+from profetl.diagnostics import Code, Diagnostics
+
+RANKS_MISSING = Code(
+    "capture.ranks_missing",
+    "warning",
+    "The world size or the communication groups imply ranks that the input lacks.",
+    "Add their folders to the inputs. Until then, offsets and verdicts hold among the cards present.",
+)
+RANK_REPEATED = Code(
+    "capture.rank_repeated",
+    "warning",
+    "Two processes of one capture claim the same rank. Both were kept.",
+    "Remove the copy, or give each its `rank` or `capture` in the pipeline file.",
+)
+NO_RANK = Code(
+    "capture.no_rank",
+    "info",
+    "A card that ran with others has no rank in any file or folder name. It was kept, with a null rank.",
+    "Give `rank` for this input in the pipeline file.",
+)
+
+_BULKY = ("settings", "metadata", "extra")
+_CHOSEN = ("capture", "offset_ns", "align_method", "align_anchors", "align_error_ns", "drift_ppm")
 
 
 def align(
@@ -15,12 +56,94 @@ def align(
 
     Instants are in recorded time, in and out: publishing subtracts `cards.offset_ns`. Only `captures` is aligned.
     """
-    cards = tables["cards"].to_pylist()
-    for card in cards:
-        card |= {"capture": card["capture"] or "capture", "offset_ns": offsets_ns.get(str(card["rank"]), 0)}
-    captures = [{"capture": name} for name in dict.fromkeys(card["capture"] for card in cards)]
+    table = tables["cards"].sort_by([(name, "ascending") for name in ("rank", "host", "device", "name")])
+    cards: list[CardRow] = table.drop_columns(list(_BULKY)).to_pylist()
+    ids = table["card"].combine_chunks()
+    ops = read_ops(tables["collectives"], ids)
+    captures = _named_captures(cards, ops, diagnostics)
+    given = given_offsets(cards, offsets_ns)
+    capture = np.empty(len(cards), np.int64)
+    for number, members in enumerate(captures):
+        capture[members] = number
+
+    groups = Groups(cards, ops, tables["comm_groups"], tables["comm_links"])
+    circle = _circles(ops, capture, groups)
+    pairing = Pairing(ops, circle, len(cards))
+    clocks = estimate(ops, pairing.measurements, len(cards))
+    offsets = Offsets(cards, ops, pairing, clocks, diagnostics)
+    offsets.report_shifts()
+    rows = []
+    for members in captures:
+        reference = offsets.choose(members, method, given)
+        rows.append(_capture_row([cards[at] for at in members], groups, diagnostics))
+        rows[-1]["reference_card"] = None if reference is None else cards[reference]["card"]
+
+    arrivals = find_arrivals(ops, circle, clocks)
+    transit = ints(tables["collectives"]["transit_ns"], 0)[ops.row]
+    peers = find_peers(cards, ops, circle, groups)
+    waiting = Waiting(ops, arrivals, clocks, peers, transit, step_totals(tables["steps"], ids))
+
+    for name in _CHOSEN:
+        column = pa.array([card[name] for card in cards], table.schema.field(name).type)
+        table = table.set_column(table.schema.get_field_index(name), name, column)
     return {
-        **{name: tables[name] for name in ("comm_groups", "comm_links", "comm_link_samples")},
-        "cards": pa.Table.from_pylist(cards, schema.table("cards").arrow),
-        "captures": pa.Table.from_pylist(captures, schema.table("captures").arrow),
+        "captures": pa.Table.from_pylist(rows, schema.table("captures").arrow),
+        "cards": table.take(np.argsort(capture, kind="stable")),
+        "collective_arrivals": arrivals_table(arrivals, ops, tables["collectives"], table, capture),
+        "comm_groups": groups.table(),
+        "comm_links": groups.with_global_ranks(tables["comm_links"]),
+        "comm_link_samples": groups.with_global_ranks(tables["comm_link_samples"]),
+        "stragglers": stragglers_table(cards, waiting, groups.expected),
     }
+
+
+def _named_captures(cards: list[CardRow], ops: Ops, diagnostics: Diagnostics) -> list[list[int]]:
+    """In order of time. Sets each card's `capture`."""
+
+    def start(members: list[int]) -> tuple[bool, int, str]:
+        span = next(filter(None, (span_of(cards[at]) for at in members)), None)
+        return span is None, span[0] if span else 0, cards[members[0]]["name"]
+
+    captures = sorted(find_captures(cards, ops), key=start)
+    names = name_captures([[cards[at] for at in members] for members in captures], diagnostics)
+    for name, members in zip(names, captures, strict=True):
+        for at in members:
+            cards[at]["capture"] = name
+    return captures
+
+
+def _circles(ops: Ops, capture: Ints, groups: Groups) -> Ints:
+    """Equal for the lanes of one capture, group and style. -1 in a group of one rank, which says nothing."""
+    card, group = ops.card[ops.lane_first], ops.group[ops.lane_first]
+    known = (groups.find(at, ops.group_names[code]) for at, code in zip(card.tolist(), group.tolist(), strict=True))
+    is_alone = np.array([bool(found and found.size == 1) for found in known], np.bool_)
+    return np.where(is_alone, -1, combined_key(capture[card], group, ops.style[ops.lane_first]))
+
+
+def _capture_row(cards: list[CardRow], groups: Groups, diagnostics: Diagnostics) -> dict[str, Any]:
+    name = cards[0]["capture"]
+    holders = defaultdict(list)
+    for card in cards:
+        holders[card["rank"]].append(card)
+    unranked = [card for card in holders.pop(None, []) if card["device"] is not None]
+    for card in unranked if len({card["host_card"] for card in cards}) > 1 else ():
+        diagnostics.add(NO_RANK("no file or folder name gives its rank", card=card["card"]))
+    for rank, (first, *others) in holders.items():
+        for card in others:
+            if card["host_card"] != first["host_card"]:
+                diagnostics.add(RANK_REPEATED(f"{first['name']} has rank {rank} too", card=card["card"]))
+
+    expected = groups.expected[name]
+    missing = [rank for rank in range(expected or 0) if rank not in holders]
+    if len(missing) > len(unranked):
+        absent = f"{len(missing) - len(unranked)} of {expected} ranks"
+        which = "" if unranked else f": {as_ranges(missing)}"
+        diagnostics.add(RANKS_MISSING(f"capture {name} lacks {absent}{which}"))
+    row = {"capture": name, "cards_present": len(cards), "cards_expected": expected}
+    row["missing_ranks"] = json.dumps([] if unranked else missing, separators=(",", ":"))
+    if timed := [card for card in cards if card["start_ns"] is not None]:
+        row["start_ns"] = min(card["start_ns"] - card["offset_ns"] for card in timed)
+        row["dur_ns"] = (
+            max((card["end_ns"] or card["start_ns"]) - card["offset_ns"] for card in timed) - row["start_ns"]
+        )
+    return row

@@ -1,0 +1,70 @@
+"""Each card's clock against the lowest card that collectives connect it to."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from profetl.align.graph import solve
+from profetl.align.lines import Floats
+from profetl.align.ops import Ops
+from profetl.align.pairing import Measurements
+from profetl.align.segments import greatest, least, sums
+from profetl.columns.arrays import Ints, Mask
+
+_DEVIATIONS = 3  # in the stated error
+_PER_RATE = 1e12  # rates are solved as whole parts of this
+_SHARP_DRIFT = 2e-6  # a drift is reported if known this well, or if it clearly is not zero
+
+
+@dataclass(frozen=True)
+class Clocks:
+    """One value per card."""
+
+    root: Ints
+    middle: Ints  # of the root's collectives, on its clock; `offset` holds for this moment
+    offset: Ints
+    error: Ints  # holds from the card's first collective to its last
+    drift: Floats  # NaN if the anchors do not show it
+    clear_drift: Floats  # 0 unless it clearly is not
+    anchors: Ints
+    is_weak: Mask  # reached through collectives that do not end together
+    contradictions: Ints
+
+    def on_root(self, card: Ints, time: Ints) -> Ints:
+        """Recorded instants as time since `middle` on the root's clock, with the drift taken out."""
+        since = time - self.offset[card] - self.middle[card]
+        return since - (self.clear_drift[card] * since).astype(np.int64)
+
+
+def estimate(ops: Ops, found: Measurements, cards: int) -> Clocks:
+    ends, bias = (found.card, found.partner), found.bias.astype(np.float64)
+    slopes = np.rint(found.slope * _PER_RATE).astype(np.int64)
+    rates = solve(cards, *ends, slopes, found.slope_deviation * _PER_RATE, np.zeros(len(slopes)))
+    rate, rate_deviation = rates.value / _PER_RATE, rates.deviation / _PER_RATE
+
+    # Groups are busy at different times, so each measurement is first carried along the drift to one moment.
+    rough = solve(cards, *ends, found.value, found.deviation, bias)
+    first, last = least(ops.end, ops.card, cards), greatest(ops.end, ops.card, cards)
+    middle = (first + (last - first) // 2)[rough.root]
+    since = found.time - rough.value[found.card] - middle[found.card]
+    value = found.value - ((rate[found.card] - rate[found.partner]) * since).astype(np.int64)
+    offsets = solve(cards, *ends, value, np.hypot(found.deviation, found.slope_deviation * since), bias)
+
+    reach = np.maximum(np.abs(first - offsets.value - middle), np.abs(last - offsets.value - middle))
+    error = _DEVIATIONS * np.hypot(offsets.deviation, rate_deviation * reach) + offsets.bias + np.abs(rate) * reach
+    is_clear = np.abs(rate) > _DEVIATIONS * rate_deviation
+
+    def per_card(values: Ints) -> Ints:
+        return sums(values, found.card, cards) + sums(values, found.partner, cards)
+
+    return Clocks(
+        root=offsets.root,
+        middle=middle,
+        offset=offsets.value,
+        error=np.ceil(error).astype(np.int64),
+        drift=np.where(is_clear | (rate_deviation <= _SHARP_DRIFT), rate, np.nan),
+        clear_drift=np.where(is_clear, rate, 0),
+        anchors=per_card(np.where(offsets.contradicted, 0, found.anchors)),
+        is_weak=offsets.bias > 0,
+        contradictions=sums(offsets.contradicted.astype(np.int64), found.card, cards),
+    )

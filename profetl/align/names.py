@@ -1,0 +1,56 @@
+"""Names for captures. They become file and folder names, and are typed after `--capture`."""
+
+import re
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+from profetl.align.captures import CardRow, span_of
+from profetl.diagnostics import Code, Diagnostics
+
+RENAMED = Code(
+    "capture.renamed",
+    "info",
+    "The name that the pipeline file gives a capture is no safe file name, or differs from another only in case.",
+    "Use the new name, or choose one of letters, digits, `.`, `_` and `-`.",
+)
+
+_MAX_BYTES = 100
+_RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)  # on Windows
+
+
+def name_captures(captures: list[list[CardRow]], diagnostics: Diagnostics) -> list[str]:
+    """One name each, different even where case is ignored. Given names come first, and a label settles a clash."""
+    wishes = [safe_name(_wish(cards)) for cards in captures]
+    repeats = Counter(wish.casefold() for wish in wishes)
+    names, taken, tries = list(wishes), set(), Counter[str]()
+    for at in sorted(range(len(captures)), key=lambda at: captures[at][0]["capture"] != wishes[at]):
+        given, label, stem = captures[at][0]["capture"], captures[at][0]["label"], wishes[at]
+        if label and not given and repeats[stem.casefold()] > 1:
+            stem = safe_name(f"{stem}-{label}")
+        names[at] = stem
+        while names[at].casefold() in taken:
+            tries[stem] += 1
+            names[at] = f"{stem}-{tries[stem] + 1}"
+        taken.add(names[at].casefold())
+        if given and given != names[at]:
+            diagnostics.add(RENAMED(f"the capture {given!r} is named {names[at]}"))
+    return names
+
+
+def safe_name(text: str) -> str:
+    name = re.sub(r"[^\w.-]+", "_", text).encode()[:_MAX_BYTES].decode(errors="ignore").strip("._-")
+    return f"_{name}" if _RESERVED.fullmatch(name) else name or "capture"
+
+
+def _wish(cards: list[CardRow]) -> str:
+    first = cards[0]
+    if named := first["capture"] or first["profile_window"]:
+        return str(named)
+    if first["form"] == "horizon":
+        return "horizon"
+    # The lowest rank's own start, so that no offset and no further card renames the capture.
+    for card in cards:
+        if card["clock"] in ("unix", None) and (span := span_of(card)):
+            start = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=span[0] // 10**9)
+            return start.strftime("%Y%m%dT%H%M%SZ")
+    return re.sub(r"#\d+$", "", first["name"]).rpartition("/")[2]

@@ -1,0 +1,130 @@
+"""Choose each card's offset: given by hand, estimated, from its start, or none."""
+
+import difflib
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+from profetl.align.captures import CardRow
+from profetl.align.clocks import Clocks
+from profetl.align.ops import Ops
+from profetl.align.pairing import Pairing
+from profetl.diagnostics import Code, Diagnostics
+from profetl.errors import UsageError
+
+UNLINKED = Code(
+    "align.unlinked",
+    "warning",
+    "No matched collective connects a card to its capture's reference, so the two clocks cannot be compared.",
+    "Profile the same steps on all cards, with communication. Or give `--offset CARD=NS`, or use `--align start`.",
+)
+WEAK = Code(
+    "align.weak",
+    "info",
+    "Only sends and receives, or collectives with a root, connect a card to the reference. These do not end together.",
+    "Nothing: `cards.align_error_ns` is wider for it. One all-reduce over all ranks in the window would tighten it.",
+)
+SHIFTED = Code(
+    "align.shifted",
+    "info",
+    "A card numbers a group's collectives unlike its partner: it started profiling at another moment, or lost some.",
+    "Nothing. They were matched by their times; join on `collective_arrivals.match`, not on the name or `seq`.",
+)
+CONTRADICTED = Code(
+    "align.contradicted",
+    "warning",
+    "A group's collectives give an offset that better measurements contradict, so that group was left out.",
+    "Check in a trace that the card's collectives end with its partners'. If not, give `--offset CARD=NS`.",
+)
+
+
+def given_offsets(cards: list[CardRow], offsets_ns: Mapping[str, int]) -> dict[int, int]:
+    """By the card's position. A key is `RANK`, `CAPTURE:RANK` or a card's name."""
+    known: dict[str, list[int]] = defaultdict(list)
+    for at, card in enumerate(cards if offsets_ns else ()):
+        ranked = () if card["rank"] is None else (str(card["rank"]), f"{card['capture']}:{card['rank']}")
+        for key in {card["name"], *ranked}:
+            known[key].append(at)
+    keys: dict[int, str] = {}
+    for key in offsets_ns:
+        text = str(key)
+        found = known.get(text) or known.get(re.sub(r"(^|:)0+(?=\d+$)", r"\1", text.strip().rstrip("/")), [])
+        if not found:
+            close = difflib.get_close_matches(text, known, n=1) if not text.isdigit() else []
+            hint = f"Did you mean {close[0]}?" if close else f"The cards are {_listed(cards)}."
+            raise UsageError(f"the offset for {key} matches no card. Give RANK, CAPTURE:RANK or a card's name. {hint}")
+        if len(found) > 1:
+            matches = _listed([cards[at] for at in found])
+            raise UsageError(f"the offset for {key} matches {len(found)} cards: {matches}. Name one of them.")
+        if keys.setdefault(found[0], key) != key:
+            raise UsageError(f"the offsets for {keys[found[0]]} and {key} are for the same card. Keep one.")
+    return {at: offsets_ns[key] for at, key in keys.items()}
+
+
+def _listed(cards: list[CardRow], most: int = 4) -> str:
+    def described(card: CardRow) -> str:
+        return str(card["name"]) + ("" if card["rank"] is None else f" ({card['capture']}:{card['rank']})")
+
+    return ", ".join(map(described, cards[:most])) + (f" and {len(cards) - most} more" if len(cards) > most else "")
+
+
+def called(card: CardRow) -> str:
+    return str(card["name"]) if card["rank"] is None else f"rank {card['rank']}"
+
+
+class Offsets:
+    """Fills the alignment columns of `cards`, one capture at a time."""
+
+    def __init__(
+        self, cards: list[CardRow], ops: Ops, pairing: Pairing, clocks: Clocks, diagnostics: Diagnostics
+    ) -> None:
+        self._cards, self._ops, self._pairing, self._clocks = cards, ops, pairing, clocks
+        self._report = diagnostics.add
+
+    def choose(self, members: list[int], method: str, given: Mapping[int, int]) -> int | None:
+        """Returns the reference's position."""
+        timed = [at for at in members if self._cards[at]["start_ns"] is not None]
+        reference = timed[0] if timed else None
+        for at in members:
+            card = self._cards[at]
+            card |= {"offset_ns": 0, "align_method": "none"}
+            if at in given:
+                card |= {"offset_ns": given[at], "align_method": "given"}
+            elif reference is None or method == "none" or card["start_ns"] is None:
+                pass
+            elif at == reference:
+                card["align_method"] = "reference"
+            elif method == "start":
+                card |= {"offset_ns": card["start_ns"] - self._cards[reference]["start_ns"], "align_method": "start"}
+            elif card["form"] != "operator":
+                self._estimated(at, reference)
+        return reference
+
+    def _estimated(self, at: int, reference: int) -> None:
+        card, clocks = self._cards[at], self._clocks
+        root, number = int(clocks.root[at]), card["card"]
+        card |= {"offset_ns": int(clocks.offset[at]), "align_anchors": int(clocks.anchors[at])}
+        if root == reference:
+            drift = float(clocks.drift[at])
+            card["align_method"] = "weak_collectives" if clocks.is_weak[at] else "collectives"
+            card["align_error_ns"] = int(clocks.error[at])
+            card["drift_ppm"] = None if math.isnan(drift) else round(drift * 1e6, 3) + 0.0
+            if clocks.is_weak[at]:
+                self._report(WEAK("it is aligned through collectives that do not end together", card=number))
+        else:
+            card["align_method"] = "unlinked" if root == at else "island"
+            outcome = "it keeps offset 0" if root == at else f"it is aligned to {called(self._cards[root])} only"
+            cause = f"no matched collective connects it to {called(self._cards[reference])}"
+            if refusal := self._pairing.refused.get(at) or self._pairing.refused.get(reference):
+                cause += f" (in group {self._ops.group_names[refusal[0]] or 'without a name'}, {refusal[1]})"
+            self._report(UNLINKED(f"{cause}, so {outcome}", card=number))
+        contradictions = int(clocks.contradictions[at])
+        self._report(
+            CONTRADICTED("a group disagrees with the others about its clock", count=contradictions, card=number)
+        )
+
+    def report_shifts(self) -> None:
+        for at, groups in self._pairing.shifted.items():
+            message = "its n-th collective of a group is not its partner's n-th, so they were matched by time"
+            self._report(SHIFTED(message, count=len(groups), card=self._cards[at]["card"]))

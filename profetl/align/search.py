@@ -1,0 +1,130 @@
+"""Match two lanes whose n-th ops are not the same collective: one started later, lost ops, or has other peers too.
+
+Every op of one lane is tried as the partner of a few probes in the other. The right offset makes the ops around the
+probe end together as well.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from profetl.align.lines import fit
+from profetl.align.ops import P2P, Ops
+from profetl.align.segments import nearest
+from profetl.columns.arrays import Ints
+
+_PROBES = 6
+_WINDOW = 24  # ops around a probe that vote
+_FINALISTS = 6
+_LIKELY_DRIFT = 30e-6
+_EXACT_NS = 2_000  # closer than this is no better
+_BLOCK = 4096  # candidates weighed at once
+
+
+@dataclass(frozen=True)
+class Anchors:
+    """Ops that are the same collective, in two lanes."""
+
+    ours: Ints
+    theirs: Ints
+    score: float
+    chances: int  # ops that ran while both lanes were recorded
+
+    @property
+    def quality(self) -> float:
+        return self.score / self.chances
+
+
+def search(ops: Ops, lane: int, partner: int) -> Anchors | str:
+    """The anchors, or why there are none."""
+    ours, theirs = (np.arange(ops.lane_edges[at], ops.lane_edges[at + 1]) for at in (lane, partner))
+    # A middle stage of a pipeline spends half of its sends and receives on its other neighbour.
+    share = 0.3 if ops.style[ours[0]] == P2P else 0.6
+    found: list[Anchors] = []
+    for probe, candidate in _finalists(ops, ours, theirs):
+        if any(((known.ours == probe) & (known.theirs == candidate)).any() for known in found):
+            continue
+        found.append(_follow(ops, ours, theirs, probe, candidate))
+    shorter = min(len(ours), len(theirs))
+
+    def is_numbered_alike(anchors: Anchors) -> bool:
+        seq = ops.seq[anchors.ours]
+        return bool((seq >= 0).all() and (seq == ops.seq[anchors.theirs]).all())
+
+    def is_supported(anchors: Anchors) -> bool:
+        fewest = 2 if is_numbered_alike(anchors) else 3
+        return len(anchors.ours) >= max(fewest, share * anchors.chances, shorter / 5)
+
+    if not (found := sorted(filter(is_supported, found), key=lambda anchors: -anchors.score)):
+        return "no pairing makes their ends agree"
+    best = max((anchors for anchors in found if anchors.score >= found[0].score / 2), key=lambda a: a.quality)
+    contenders = [
+        anchors
+        for anchors in found
+        if anchors.score >= best.score / 2 and anchors.quality >= 0.85 * best.quality
+        if anchors is best or not _overlap(anchors, best)
+    ]
+    if len(contenders) == 1:
+        return best
+    same_range = all(ops.seq[ours[edge]] == ops.seq[theirs[edge]] for edge in (0, -1))
+    numbered = [anchors for anchors in contenders if same_range and is_numbered_alike(anchors)]
+    return numbered[0] if numbered else "they repeat so evenly that several pairings fit"
+
+
+def _overlap(one: Anchors, other: Anchors) -> bool:
+    """Whether the two are much the same pairing."""
+    shared = np.isin(one.ours << 31 | one.theirs, other.ours << 31 | other.theirs)
+    return bool(shared.sum() * 2 > min(len(one.ours), len(other.ours)))
+
+
+def _finalists(ops: Ops, ours: Ints, theirs: Ints) -> list[tuple[int, int]]:
+    """The pairs that their neighbours support best, and the two that the order suggests."""
+    pairs, scores = [], []
+    for at in np.unique(np.linspace(0, len(ours) - 1, 2 * _PROBES + 1).astype(np.int64)[1::2]).tolist():
+        probe, window = ours[at], ours[max(at - _WINDOW // 2, 0) : at + _WINDOW // 2 + 1]
+        since = ops.end[window] - ops.end[probe]
+        alike = theirs[ops.alike(probe, theirs)]
+        for candidates in np.array_split(alike, len(alike) // _BLOCK + 1):
+            expected = ops.end[candidates, None] + since
+            found = theirs[nearest(expected, ops.end[theirs])]
+            scores.append(_scores(ops, window, found, ops.end[found] - expected, since).sum(axis=1))
+            pairs.append(np.column_stack([np.full(len(candidates), probe), candidates]))
+    best = np.concatenate(pairs)[np.argsort(-np.concatenate(scores), kind="stable")[: _FINALISTS * _PROBES]]
+    # Several probes find the same offset. One of each will do.
+    offsets = ops.end[best[:, 0]] - ops.end[best[:, 1]]
+    is_repeat = np.tril(np.abs(offsets[:, None] - offsets) < 10 * _EXACT_NS, -1).any(axis=1)
+    chosen = [*best[~is_repeat][:_FINALISTS].tolist(), (ours[0], theirs[0]), (ours[-1], theirs[-1])]
+    return [(int(probe), int(candidate)) for probe, candidate in chosen]
+
+
+def _scores(ops: Ops, ours: Ints, theirs: Ints, miss: Ints, since: Ints) -> np.ndarray:
+    """0 for ends too far apart, else more the closer they are."""
+    allowed = ops.tolerance(ours, theirs) + _LIKELY_DRIFT * np.abs(since)
+    closeness = 1 + np.log(np.maximum(100_000 / np.maximum(np.abs(miss), _EXACT_NS), 1))
+    return np.where(ops.alike(ours, theirs) & (np.abs(miss) <= allowed), closeness, 0)
+
+
+def _follow(ops: Ops, ours: Ints, theirs: Ints, probe: int, candidate: int) -> Anchors:
+    """Pair by time, outwards from the probe, and learn the drift on the way."""
+    our_end, their_end = ops.end[ours], ops.end[theirs]
+    time, value, slope, reach = ops.end[probe], ops.end[probe] - ops.end[candidate], 0.0, _WINDOW
+    is_settled = False
+    while True:
+        expected = our_end - value - (slope * (our_end - time)).astype(np.int64)
+        found = theirs[nearest(expected, their_end)]
+        miss = ops.end[found] - expected
+        scores = _scores(ops, ours, found, miss, (our_end - time) * (not is_settled))
+        kept = np.flatnonzero((scores > 0) & (np.abs(ours - probe) <= reach))
+        kept = kept[np.argsort(np.abs(miss[kept]), kind="stable")]
+        kept = np.sort(kept[np.unique(found[kept], return_index=True)[1]])  # the closest of those with one partner
+        if is_settled or not len(kept):
+            break
+        line = fit(our_end[kept], our_end[kept] - ops.end[found[kept]], np.array([len(kept)]))
+        time, value, slope = line.time[0], line.value[0], line.slope[0]
+        is_settled, reach = reach >= len(ours), reach * 8
+    chances = min(_within(expected, their_end), _within(their_end, expected))
+    return Anchors(ours[kept], found[kept], float(scores[kept].sum()), max(chances, len(kept), 1))
+
+
+def _within(times: Ints, span: Ints) -> int:
+    return int(((times >= span[0]) & (times <= span[-1])).sum())

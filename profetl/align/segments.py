@@ -1,0 +1,64 @@
+"""Figures per segment of a column, without a loop over the segments."""
+
+import numpy as np
+
+from profetl.columns.arrays import Ints
+
+_VALUE_BITS = 40  # medians are exact within nine minutes of zero
+
+
+def edges(segment: Ints) -> Ints:
+    """Where each run of equal values starts, and then the length."""
+    return np.flatnonzero(np.diff(segment, prepend=-1, append=-1)) if len(segment) else np.zeros(1, np.int64)
+
+
+def spread_out(counts: Ints) -> tuple[Ints, Ints]:
+    """For segments of these lengths: each row's segment, and its position there."""
+    segment = np.repeat(np.arange(len(counts)), counts)
+    return segment, np.arange(len(segment)) - (np.cumsum(counts) - counts)[segment]
+
+
+def sums(values: Ints, segment: Ints, segments: int) -> Ints:
+    totals = np.zeros(segments, np.int64)
+    np.add.at(totals, segment, values.astype(np.int64))
+    return totals
+
+
+def least(values: Ints, segment: Ints, segments: int) -> Ints:
+    """0 for an empty segment."""
+    found = np.zeros(segments, np.int64)
+    found[segment] = values
+    np.minimum.at(found, segment, values)
+    return found
+
+
+def greatest(values: Ints, segment: Ints, segments: int) -> Ints:
+    return -least(-values, segment, segments)
+
+
+def medians(values: Ints, segment: Ints, segments: int) -> Ints:
+    """0 for an empty segment. One plain sort of segment and value together does it."""
+    half = 1 << _VALUE_BITS - 1
+    keys = np.sort(segment << _VALUE_BITS | np.clip(values, -half, half - 1) + half)
+    ordered = np.append((keys & 2 * half - 1) - half, 0)
+    counts = np.bincount(segment, minlength=segments)
+    first = np.cumsum(counts) - counts
+    return np.where(counts > 0, (ordered[first + (counts - 1) // 2] + ordered[first + counts // 2]) // 2, 0)
+
+
+def nearest(values: Ints, among: Ints) -> Ints:
+    """For each value, the position of the closest in `among`, which is sorted and not empty."""
+    after = np.minimum(np.searchsorted(among, values), len(among) - 1)
+    before = np.maximum(after - 1, 0)
+    return np.where(np.abs(among[before] - values) <= np.abs(among[after] - values), before, after)
+
+
+def components(nodes: int, one: Ints, other: Ints) -> Ints:
+    """For each node of a graph with these edges, the lowest node that it is connected to."""
+    label = np.arange(nodes)
+    while (label[one] != label[other]).any():
+        ends = label[one], label[other]
+        np.minimum.at(label, np.maximum(*ends), np.minimum(*ends))
+        while (label[label] != label).any():
+            label = label[label]
+    return label
