@@ -26,8 +26,5 @@ FREE_EXPANSION_BYTES = 256 << 20  # any archive may expand to this
 MAX_ARCHIVE_NESTING = 3
 MAX_ARCHIVE_MEMBERS = 5_000_000
 MAX_YAML_NODES = 200_000
-<<<<<<< Updated upstream
 MAX_PIPELINE_BYTES = 4 << 20
-=======
 MAX_RANKS = 1 << 20
->>>>>>> Stashed changes
