@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.converting import ROOT, convert
+from profetl.pipeline.reading import ReadTask
+from tests.support.converting import DEMO, ROOT, contents, convert
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)
@@ -49,6 +50,20 @@ def copy_of(captures, tmp_path):
         return target
 
     return copy
+
+
+@pytest.fixture(scope="session")
+def demo_rows(tmp_path_factory):
+    """The `contents` of the demo cluster after an undisturbed local run."""
+    return contents(convert(DEMO, tmp_path_factory.mktemp("demo")))
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The names of the processes that get parsed in this process, in order."""
+    names, read = [], ReadTask.__call__
+    monkeypatch.setattr(ReadTask, "__call__", lambda task: names.append(task.process.name) or read(task))
+    return names
 
 
 @pytest.hookimpl(wrapper=True)

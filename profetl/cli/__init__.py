@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from profetl import __version__
+from profetl import __version__, startup
 from profetl.cli import convert, diff, export, inspect, query, schema, summary, trigger, watch
 from profetl.cli.terminal import fail
 from profetl.errors import ProfetlError
@@ -20,6 +20,7 @@ class _Commands(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
+        startup.keep_lean()
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is as clean as Ctrl-C
         try:
             return super().invoke(ctx)

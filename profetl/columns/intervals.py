@@ -24,7 +24,7 @@ def union(start: Ints, end: Ints) -> Intervals:
 
 def subtract(kept: Intervals, removed: Intervals) -> Intervals:
     """The time in `kept` and not in `removed`. Both must be unions."""
-    edges = np.unique(np.concatenate([*kept, *removed]))
+    edges = np.sort(np.concatenate([*kept, *removed]), kind="stable")
 
     def covers(intervals: Intervals) -> np.ndarray[tuple[int, ...], np.dtype[np.bool_]]:
         opened = np.searchsorted(intervals.start, edges[:-1], "right")

@@ -46,6 +46,14 @@ class Store:
         """The rows of `cards`, by capture and rank."""
         return list(self.read("cards").to_pylist())
 
+    @cached_property
+    def capture_starts(self) -> dict[str, int | None]:
+        return {row["capture"]: row["start_ns"] for row in self.read("captures").to_pylist()}
+
+    @cached_property
+    def step_numbers(self) -> list[int]:
+        return sorted(self.read("steps", ["step"])["step"].drop_null().unique().to_pylist())
+
     def files(self, table: str) -> list[Location]:
         return [self.location / file.path for file in self.manifest.tables[schema.table(table).name]]
 

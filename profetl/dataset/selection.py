@@ -56,8 +56,7 @@ class Selection:
         """The selected time on one card, sorted and disjoint. A step lasts until its last kernel or collective ends."""
         spans = self._step_spans(store, card["card"]) if self.steps else [Window(EARLIEST, LATEST)]
         if self.time_ns:
-            starts = {row["capture"]: row["start_ns"] for row in store.read("captures").to_pylist()}
-            origin, (first, last) = starts.get(card["capture"]) or 0, self.time_ns
+            origin, (first, last) = store.capture_starts.get(card["capture"]) or 0, self.time_ns
             low, high = (EARLIEST if first is None else origin + first), (LATEST if last is None else origin + last)
             spans = [Window(max(start, low), min(end, high)) for start, end in spans]
         merged: list[Window] = []
@@ -69,7 +68,7 @@ class Selection:
         return merged
 
     def _step_spans(self, store: Store, card: int) -> list[Window]:
-        present = sorted(set(store.read("steps", ["step"])["step"].drop_null().to_pylist()))
+        present = store.step_numbers
         if not any(map(self.has_step, present)):
             listed = ", ".join(map(str, present)) or "none (convert with --step-marker to mark some)"
             raise UsageError(f"--steps matches no step. The steps present are: {listed}.")

@@ -25,6 +25,12 @@ FULLER = Code(
     "Another form of a card holds device tasks that the base form lacks.",
     "To have them, convert with the `--from` that the message names.",
 )
+ADDED = Code(
+    "form.added",
+    "info",
+    "Another form of a card gave tables, series or columns that the base form lacks.",
+    "Nothing. `--from` reads one form alone.",
+)
 UNUSABLE = Code(
     "form.unusable",
     "error",
@@ -33,6 +39,8 @@ UNUSABLE = Code(
 )
 
 _MAIN_TABLES = ("tasks", "api_calls", "framework_ops")
+# The other findings of a form that only adds are about rows that the base gave.
+_ABOUT_ANY_ROWS = ("raw.unchecked", "raw.unknown_kind")
 
 
 @dataclass
@@ -111,9 +119,9 @@ def _add(other: _Reading, base: _Reading, *, is_preferred: bool) -> None:
     if cards.rows("tasks") and (more := other.cards.rows("tasks") - cards.rows("tasks")) > 0:
         message = f"the {other.form} form has more tasks than the {base.form} form. --from {other.form} reads them."
         cards.report(FULLER(message, count=more))
-    if merge.add_missing(cards, other.cards):
-        known = {finding.code for finding in cards.diagnostics}
-        cards.diagnostics.extend(f for f in other.cards.diagnostics if f.severity != "error" and f.code not in known)
+    if added := merge.add_missing(cards, other.cards):
+        cards.report(ADDED(f"the {other.form} form added: {', '.join(added)}"))
+        cards.diagnostics.extend(finding for finding in other.cards.diagnostics if finding.code in _ABOUT_ANY_ROWS)
 
 
 def _nothing_to_read(process: Process, only: Form | None) -> InputError:

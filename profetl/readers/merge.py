@@ -48,8 +48,8 @@ def wanted_beside(base: Cards) -> list[str]:
     return [table for table in schema.TABLES if table not in full]
 
 
-def add_missing(base: Cards, other: Cards) -> bool:
-    """Both are settled. Returns whether anything was added."""
+def add_missing(base: Cards, other: Cards) -> list[str]:
+    """Both are settled. Returns the tables that gained rows, and the columns that were filled."""
     return _Merge(base, other).run()
 
 
@@ -59,9 +59,9 @@ class _Merge:
         self._pairs = [(twin, card) for card in other.devices if (twin := _twin(card, base, other))]
         self._matches: dict[tuple[Card, str], Ints] = {}
         self._moved: dict[int, int] = {}  # by id space: what is added to the id of a row that is copied
-        self._has_added = False
+        self._added: dict[str, None] = {}
 
-    def run(self) -> bool:
+    def run(self) -> list[str]:
         absent = [t for t in schema.TABLES if self._other.rows(t) and not self._base.rows(t) and t not in _SERIES]
         for table, space in ((t, schema.table(t).id_space) for t in (*absent, "events")):
             if space and (count := self._other.issued(table)):
@@ -75,7 +75,7 @@ class _Merge:
             for table in [*absent, *_SERIES]:
                 self._copy(card, twin, table)
         self._base.facts = self._other.facts | self._base.facts
-        return self._has_added
+        return list(self._added)
 
     def _match(self, card: Card, twin: Card, table: str) -> Ints:
         """For each of the base's rows, its position in the other form. A key that repeats must repeat alike in both."""
@@ -111,7 +111,8 @@ class _Merge:
 
     def _fill(self, card: Card, twin: Card, table: str, name: str, positions: Ints) -> None:
         card.fill(table, **{name: twin.read(table, [name])[name].take(nullable(positions))})
-        self._has_added |= card.has(table, name)
+        if card.has(table, name):
+            self._added[f"{table}.{name}"] = None
 
     def _copy(self, card: Card, twin: Card, table: str) -> None:
         if not twin.rows(table):
@@ -141,7 +142,8 @@ class _Merge:
                 np.all([np.ones(len(batch), bool), *(mask(columns[n].is_valid()) for n in needed)], axis=0)
             )
             card.append(table, rows)
-            self._has_added |= len(rows) > 0
+            if len(rows):
+                self._added[table] = None
 
     def _translate(self, ids: Ints) -> Ints:
         """The base's id for each of the other form's, or -1."""
@@ -184,7 +186,8 @@ def _twin(card: Card, base: Cards, other: Cards) -> Card | None:
 
 def _fillable(card: Card, twin: Card, table: str) -> list[str]:
     spec = schema.table(table)
-    values = [name for name in spec.arrow.names if name not in spec.instants and not name.endswith("_id")]
+    of_the_base = {*spec.instants, "is_start_rounded"}
+    values = [name for name in spec.arrow.names if name not in of_the_base and not name.endswith("_id")]
     return [name for name in values if card.rows(table) and twin.has(table, name) and not card.has(table, name)]
 
 

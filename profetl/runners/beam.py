@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from profetl import startup
 from profetl.errors import ProfetlError, UsageError
 from profetl.runners import Died, Result
 from profetl.storage.failures import redacted
@@ -26,6 +27,7 @@ class BeamRunner:
         self._options = ({"dask_partition_size": 1} if self._runner == _DASK else {}) | dict(options)
         self._exchange = exchange
         self._key = os.urandom(32)  # signs the results, so that nothing else in the bucket is ever unpickled
+        startup.allow_pandas()
         try:
             from apache_beam.runners import create_runner
 

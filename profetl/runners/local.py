@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from profetl import limits
+from profetl import limits, startup
 from profetl.runners import Died, Result
 from profetl.runners.resources import default_workers
 
@@ -85,6 +85,7 @@ def _prepare_worker(parent: int, sizes: dict[str, int]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent ends its workers
     threading.Thread(target=follow_parent, daemon=True).start()
     vars(limits).update(sizes)
+    startup.keep_lean()
 
 
 def _call(task: Callable[[], Result], threads: int) -> Result:

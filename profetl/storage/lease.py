@@ -16,6 +16,7 @@ from profetl.storage.location import Location
 
 NAME = ".lock"
 LEASE_S = 60
+_HELD: set[str] = set()  # this process outlives a lease that it could not release while storage was down
 
 
 class _Owner(msgspec.Struct):
@@ -30,6 +31,8 @@ class _Owner(msgspec.Struct):
             return True
         if os.name != "posix" or (self.host, self.pid_space) != (socket.gethostname(), _pid_space()):
             return False
+        if self.pid == os.getpid():
+            return self.token not in _HELD
         try:
             os.kill(self.pid, 0)
         except OSError as error:
@@ -54,6 +57,7 @@ class Lease:
                 time.sleep(0.5)
                 owner = self._owner()
             if owner and owner.token == self._token:
+                _HELD.add(self._token)
                 self._renewer.start()
                 return self
             if owner and not owner.is_gone():
@@ -67,6 +71,7 @@ class Lease:
     def __exit__(self, *_: object) -> None:
         self._released.set()
         self._renewer.join()
+        _HELD.discard(self._token)
         with suppress(ProfetlError, OSError):  # if storage is down, the lease expires by itself
             self.confirm()
             self._file.unlink()

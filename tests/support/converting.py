@@ -11,19 +11,43 @@ from profetl.pipeline.job import Job
 from profetl.storage.location import Location
 
 ROOT = Path(__file__).parents[2]
+DEMO = ROOT / "fixtures" / "cluster"
 
 
 def convert(inputs, output, to=("parquet",), **settings):
     """Convert in this process. Returns the `Store`; `settings` are fields of `Job`."""
     inputs = inputs if isinstance(inputs, (list, tuple)) else [inputs]
-    sources = tuple(item if isinstance(item, Source) else Source(Location.of(item)) for item in inputs)
-    return run_job(Job(sources, Location.of(output), tuple(to), **{"workers": 1} | settings))
+    sources = tuple(item if isinstance(item, Source) else Source(_location(item)) for item in inputs)
+    return run_job(Job(sources, _location(output), tuple(to), **{"workers": 1} | settings))
+
+
+def _location(where):
+    return where if isinstance(where, Location) else Location.of(where)
 
 
 def rows(store, table, *columns):
     """A table as dicts, or as tuples of the named columns."""
     found = store.read(table, columns or None).to_pylist()
     return [tuple(row.values()) for row in found] if columns else found
+
+
+def contents(store, *without):
+    """Every row of every table, less the columns that say where the input lay, to compare two datasets."""
+    without = {"source", "file", *without}
+    tables = {table: store.read(table) for table in store.manifest.tables}
+    return {name: rows.drop_columns(sorted(without & set(rows.column_names))) for name, rows in tables.items()}
+
+
+def tree(folder):
+    """Every file's content and time, to show that a folder was left alone."""
+    return {path: path.is_file() and (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*")}
+
+
+def leftovers(store):
+    """The files in a dataset's folder that its manifest does not account for."""
+    listing = store.manifest
+    listed = {"manifest.json", listing.summaries, *(file.path for files in listing.tables.values() for file in files)}
+    return [path for path in store.location.files() if path not in listed and path.split("/")[0] not in listing.outputs]
 
 
 def findings(store, severity=None):

@@ -1,0 +1,135 @@
+import errno
+import json
+import os
+import resource
+import signal
+import subprocess
+import time
+from dataclasses import dataclass
+
+import pytest
+
+import profetl as api
+from profetl import ProfetlError, limits
+from profetl.pipeline import convert as converting
+from profetl.pipeline import reading
+from profetl.pipeline.reading import ReadTask
+from profetl.runners.resources import default_workers
+from profetl.storage.lease import Lease
+from profetl.storage.location import Location
+from tests.support.converting import DEMO, command, contents, convert, environment, leftovers, profetl, rows
+
+VICTIM = min(path.name for path in DEMO.iterdir() if path.is_dir())
+
+
+@dataclass(frozen=True)
+class Hungry(ReadTask):
+    def __call__(self):
+        if self.process.name == VICTIM:
+            os.kill(os.getpid(), signal.SIGKILL)  # as the kernel does when memory runs out
+        return super().__call__()
+
+
+def test_a_killed_worker_fails_its_card_alone_and_the_next_run_tries_it_again(demo_rows, tmp_path, monkeypatch, reads):
+    with monkeypatch.context() as patch:
+        patch.setattr(limits, "POOL_BYTES", 1 << 20)
+        patch.setattr(converting, "ReadTask", Hungry)
+        store = convert(DEMO, tmp_path, workers=2)
+    cards = {name: (status, failure) for name, status, failure in rows(store, "cards", "name", "status", "failure")}
+    status, failure = cards.pop(VICTIM)
+    assert status == "failed"
+    assert "lack of memory" in failure
+    assert list(cards.values()) == [("ok", None)] * 3
+    assert contents(convert(DEMO, tmp_path)) == demo_rows
+    assert reads == [VICTIM]
+
+
+def test_any_number_of_workers_and_any_batch_size_give_the_same_rows(demo_rows, tmp_path, monkeypatch):
+    for name, size in {"POOL_BYTES": 0, "BATCH_ROWS": 97, "CHUNK_BYTES": 1500, "SPOOL_BYTES": 20_000}.items():
+        monkeypatch.setattr(limits, name, size)
+    assert contents(convert(DEMO, tmp_path, workers=3)) == demo_rows
+
+
+def test_a_damaged_card_gives_status_3_and_strict_publishes_nothing(tmp_path):
+    (broken := tmp_path / "rank9_ascend_pt/ASCEND_PROFILER_OUTPUT").mkdir(parents=True)
+    (broken / "ascend_pytorch_profiler_9.db").write_bytes(b"not a database")
+    done = profetl("convert", DEMO, broken.parent, "-o", tmp_path / "out", "--to", "parquet")
+    assert done.returncode == 3
+    assert "error: rank9_ascend_pt: ASCEND_PROFILER_OUTPUT/ascend_pytorch_profiler_9.db: " in done.stderr
+    assert "1 failed" in done.stdout
+    done = profetl("convert", DEMO, broken.parent, "-o", tmp_path / "strict", "--strict")
+    assert done.returncode == 1
+    assert "--strict" in done.stderr
+    assert [path.name for path in (tmp_path / "strict").iterdir()] == [".work"]
+    done = profetl("convert", broken.parent, "-o", tmp_path / "nothing")
+    assert done.returncode == 1
+    assert not (tmp_path / "nothing").exists()
+
+
+def test_a_full_disk_stops_the_run_and_keeps_the_dataset(tmp_path, monkeypatch):
+    before = contents(store := convert(DEMO, tmp_path, form="db"))
+
+    def fill_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(reading, "send_folder", fill_disk)
+    with pytest.raises(ProfetlError, match="the disk is full"):
+        api.convert(DEMO, tmp_path)
+    assert contents(store) == before
+    assert not leftovers(store)
+
+
+@pytest.mark.parametrize("kilobytes", [2, 100])  # the first stops a part, the second profile.sqlite
+def test_a_real_limit_on_writing_ends_with_one_message(kilobytes, demo_rows, tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (kilobytes << 10, kilobytes << 10))
+
+    arguments = command("convert", DEMO, "-o", tmp_path, "--quiet")
+    done = subprocess.run(arguments, env=environment(), preexec_fn=limit, capture_output=True, text=True)
+    assert done.returncode == 1
+    (line,) = done.stderr.splitlines()
+    assert "disk" in line
+    assert "bug" not in line
+    assert contents(store := convert(DEMO, tmp_path)) == demo_rows
+    assert not leftovers(store)
+
+
+def test_a_busy_output_is_refused(s3, tmp_path):
+    for output in (Location.of(tmp_path), s3.bucket() / "out"):
+        with Lease(output), pytest.raises(ProfetlError, match=f"another run .process {os.getpid()} "):
+            convert(DEMO, output)
+        assert not output.files()
+
+
+@pytest.mark.parametrize(("seconds_left", "is_taken_over"), [(-1, True), (60, False)])
+def test_the_lease_of_another_machine_holds_until_it_expires(seconds_left, is_taken_over, tmp_path):
+    owner = {"token": "t", "host": "elsewhere", "pid_space": "", "pid": 1, "expires": time.time() + seconds_left}
+    (tmp_path / ".lock").write_text(json.dumps(owner))
+    assert profetl("convert", DEMO, "-o", tmp_path, "--to", "parquet").returncode == (0 if is_taken_over else 1)
+    assert (tmp_path / "manifest.json").exists() == is_taken_over
+
+
+def test_a_run_that_lost_its_lease_publishes_nothing(tmp_path, monkeypatch):
+    align = converting.align
+    monkeypatch.setattr(converting, "align", lambda *given: (tmp_path / ".lock").write_text("{}") and align(*given))
+    with pytest.raises(ProfetlError, match="taken over"):
+        convert(DEMO, tmp_path)
+    assert not (tmp_path / "manifest.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("files", "workers"),
+    [
+        ({"cpu.max": "max 100000", "memory.max": "max"}, 64),
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"cpu.max": "800000 100000", "memory.max": str(4 << 30)}, 2),
+        ({"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, 4),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000", "memory/memory.limit_in_bytes": "1000"}, 1),
+    ],
+)
+def test_the_default_worker_count_follows_the_container(files, workers, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    monkeypatch.setattr(os, "sysconf", lambda _: 1 << 20)
+    for name, text in files.items():
+        (Location.of(tmp_path) / name).write(text.encode())
+    assert default_workers(tmp_path) == workers

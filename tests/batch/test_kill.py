@@ -1,0 +1,91 @@
+"""A run is stopped at every kind of moment. The dataset stays whole, and the next run finishes the work."""
+
+import random
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from profetl.dataset import manifest
+from profetl.dataset.reader import Store
+from profetl.storage.location import Location
+from tests.support.converting import DEMO, ROOT, contents, convert, environment, leftovers
+from tests.support.servers import wait_until
+
+TO = ("sqlite", "perfetto")
+BOUNDARIES = [
+    ("profetl.pipeline.convert:discover", 1),
+    ("profetl.pipeline.reading:ReadTask.__call__", 2),
+    ("profetl.pipeline.convert:align", 1),
+    ("profetl.dataset.packing:pack", 3),
+    ("profetl.pipeline.convert:publish", 1),
+    ("profetl.dataset.manifest:Manifest.save", 1),
+    ("profetl.pipeline.convert:stage_outputs", 1),
+    ("profetl.pipeline.convert:put_in_place", 1),
+    ("profetl.dataset.manifest:Manifest.save", 2),
+]
+ANY_CHANGE = ",".join(f"profetl.storage.location:Location.{verb}" for verb in ("create", "write", "receive", "unlink"))
+MOMENTS = [(ANY_CHANGE, number) for number in random.Random(6).sample(range(1, 90), 5)]
+
+
+def stopped(signal_name, moment, output, scratch, **env):
+    arguments = [signal_name, *moment, "convert", DEMO, "-o", output, "--scratch", scratch, "--workers", 1]
+    command = [sys.executable, "-m", "tests.batch.killed", *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT, env=environment(**env), capture_output=True, text=True, timeout=300)
+
+
+def check_recovery(output, moment, demo_rows, scratch, *, is_update, **env):
+    before = contents(convert(DEMO, output, ("chrome",), form="text", align="none")) if is_update else None
+    assert stopped("SIGKILL", moment, output, scratch, **env).returncode == -signal.SIGKILL
+    assert (manifest.load(output) and contents(Store(output))) in (before, demo_rows)
+    store = convert(DEMO, output, TO, scratch=str(scratch))
+    assert contents(store) == demo_rows
+    assert store.manifest.outputs == ["profile.sqlite", "trace.pftrace"]
+    assert not leftovers(store)
+    assert not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize("moment", BOUNDARIES + MOMENTS, ids=lambda moment: f"{moment[0][-16:]}-{moment[1]}")
+def test_a_kill_on_disk(moment, demo_rows, tmp_path):
+    check_recovery(Location.of(tmp_path / "out"), moment, demo_rows, tmp_path / "scratch", is_update=True)
+
+
+@pytest.mark.parametrize("moment", [BOUNDARIES[1], BOUNDARIES[4], MOMENTS[0]], ids=["reading", "publishing", "random"])
+def test_a_kill_of_the_first_run(moment, demo_rows, tmp_path):
+    check_recovery(Location.of(tmp_path / "out"), moment, demo_rows, tmp_path / "scratch", is_update=False)
+
+
+@pytest.mark.parametrize(
+    ("moment", "is_update"),
+    [(BOUNDARIES[3], False), (BOUNDARIES[5], True), (BOUNDARIES[7], True), (MOMENTS[1], True)],
+    ids=["packing", "manifest", "outputs", "random"],
+)
+def test_a_kill_in_a_bucket(moment, is_update, s3, demo_rows, tmp_path):
+    output = s3.bucket() / "out"
+    check_recovery(output, moment, demo_rows, tmp_path / "scratch", is_update=is_update, AWS_ENDPOINT_URL=s3.endpoint)
+
+
+@pytest.mark.parametrize("signal_name", ["SIGINT", "SIGTERM"])
+def test_an_interruption_ends_cleanly_and_its_work_is_kept(signal_name, demo_rows, tmp_path, reads):
+    done = stopped(signal_name, BOUNDARIES[1], tmp_path / "out", tmp_path / "scratch")
+    assert done.returncode == 130
+    assert done.stderr.splitlines()[-1].startswith("error: interrupted")
+    assert not (tmp_path / "out/.lock").exists()
+    assert not list((tmp_path / "scratch").iterdir())
+    assert contents(convert(DEMO, tmp_path / "out")) == demo_rows
+    assert len(reads) == 2
+
+
+def test_workers_do_not_outlive_a_killed_run():
+    script = (
+        "import functools, time; from profetl.runners.local import LocalRunner\n"
+        "for _ in LocalRunner(2).run([int, *[functools.partial(time.sleep, 600)] * 2], 1 << 40): print(flush=True)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], env=environment(), stdout=subprocess.PIPE) as run:
+        run.stdout.readline()
+        workers = psutil.Process(run.pid).children()
+        run.kill()
+    assert len(workers) >= 2
+    wait_until(lambda: not any(w.is_running() and w.status() != psutil.STATUS_ZOMBIE for w in workers))

@@ -1,0 +1,99 @@
+"""One run in several forms: they agree, and `auto` takes the best of each, once."""
+
+import csv
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from profetl import ProfetlError
+from profetl.derive import derive
+from profetl.diagnostics import Diagnostics
+from profetl.discover import Source, discover
+from profetl.intake.inputs import Inputs
+from profetl.readers import merge
+from profetl.readers.forms import read_process
+from profetl.storage.location import Location
+from tests.support.converting import convert, findings, rows
+
+TIMED = ("tasks", "kernels", "kernel_metrics", "api_calls", "framework_ops", "flows", "overlap", "steps", "events")
+KERNEL = ("stream", "task_number", "name", "op_type", "core_type", "input_shapes", "input_dtypes", "output_formats")
+
+
+@pytest.mark.parametrize("capture", ["910b-add-pmu", "910b-mix-contexts", "910b-qwen", "910b-spmm-l2"])
+def test_three_forms_give_the_same_kernels(capture, converted):
+    raw, db, text = (
+        sorted(rows(converted(f"raw/{capture}", form), "kernels", "start_ns", "dur_ns", *KERNEL))
+        for form in ("raw", "db", "text")
+    )
+    assert raw == db
+    assert [kernel[2:] for kernel in text] == [kernel[2:] for kernel in db]
+    assert max(abs(a[at] - b[at]) for a, b in zip(text, db, strict=True) for at in (0, 1)) <= 1
+
+
+@pytest.mark.parametrize(
+    ("capture", "base"),
+    [("910b-add-pmu", "db"), ("910b-mix-contexts", "db"), ("910b-qwen", "db"), ("910b-spmm-l2", "db"), ("310b-addcmul", "text")],
+)
+def test_auto_counts_nothing_twice(capture, base, converted):
+    auto, alone = converted(f"raw/{capture}"), converted(f"raw/{capture}", base)
+    assert rows(auto, "cards", "form", "status") == [(base, "ok")]
+    assert {table: auto.rows(table) for table in TIMED} == {table: alone.rows(table) for table in TIMED}
+    assert rows(auto, "tasks", "start_ns", "dur_ns") == rows(alone, "tasks", "start_ns", "dur_ns")
+    series = set(rows(alone, "counters", "layer", "name"))
+    samples = rows(auto, "counters", "layer", "name", "ts_ns")
+    assert [sample for sample in samples if sample[:2] in series] == rows(alone, "counters", "layer", "name", "ts_ns")
+
+
+def test_the_db_gains_the_l2_figures_that_only_the_csv_holds(converted, captures):
+    store = converted("raw/910b-spmm-l2")
+    with next((captures / "raw/910b-spmm-l2").rglob("l2_cache*.csv")).open() as file:
+        listed = {(int(row["Stream Id"]), int(row["Task Id"])): row["Hit Rate"] for row in csv.DictReader(file)}
+    expected = {key: None if rate == "N/A" else float(rate) for key, rate in listed.items()}
+    assert any(expected.values())
+    keys = {number: (stream, task) for number, stream, task in rows(store, "kernels", "id", "stream", "task_number")}
+    assert store.rows("tasks") == 45
+    assert {keys[number]: rate for number, rate in rows(store, "kernel_metrics", "id", "l2_hit_rate")} == expected
+    assert not any(rate for (rate,) in rows(converted("raw/910b-spmm-l2", "db"), "kernel_metrics", "l2_hit_rate"))
+
+
+def test_a_fuller_form_is_named(copy_of, tmp_path):
+    store = convert(copy_of("raw/910b-mix-contexts", "*.db"), tmp_path / "out")
+    assert (store.cards[0]["form"], store.rows("tasks")) == ("text", 1795)
+    assert findings(store)["form.fuller"] == 300
+
+
+@pytest.mark.parametrize("harm", ["cut", "emptied", "pruned"])
+def test_a_harmed_db_gives_way_to_the_next_form(harm, copy_of, converted, tmp_path):
+    root = copy_of("raw/910b-div-level1")
+    database = next(root.rglob("msprof_*.db"))
+    if harm == "pruned":
+        with closing(sqlite3.connect(database)) as connection:
+            connection.execute("DROP TABLE TASK")
+    else:
+        database.write_bytes(database.read_bytes()[: 100_000 if harm == "cut" else 0])
+    store = convert(root, tmp_path / "out")
+    assert rows(store, "cards", "form", "status") == [("raw", "ok")]
+    assert "form.passed_over" in findings(store, "warning")
+    assert store.read("tasks")["start_ns"] == converted("raw/910b-div-level1", "raw").read("tasks")["start_ns"]
+
+
+def test_copied_framework_ops_keep_their_links_to_the_bases_kernels(captures, converted, tmp_path):
+    def launchers(store):
+        ops = dict(rows(store, "framework_ops", "id", "name"))
+        return [ops.get(op) for _, op in sorted(rows(store, "kernels", "start_ns", "framework_op_id"))]
+
+    card = "pytorch/text-level1/rank0_ascend_pt"
+    sources = [Source(Location.of(path)) for path in (next((captures / card).rglob("kernel_details.csv")), captures / card)]
+    base, other = (read_process(Inputs(process, tmp_path), tmp_path) for process in discover(sources, Diagnostics(), tmp_path))
+    assert not base.rows("framework_ops")
+    assert {"framework_ops", "flows"} <= set(merge.add_missing(base, other))
+    derive(base)
+    expected = launchers(converted(card))
+    assert any(expected)
+    assert launchers(base.host) == expected
+
+
+def test_a_form_that_is_absent_is_named(captures, tmp_path):
+    with pytest.raises(ProfetlError, match=r"it has no raw form, only text\. Leave out --from"):
+        convert(captures / "pytorch/text-level0", tmp_path, form="raw")
