@@ -1,0 +1,147 @@
+"""Charts as plotly.js figures. It reads a little HTML in every text, so all that comes from the data is escaped."""
+
+import html
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from profetl.analysis.blocks import Bars, Chart, HeatMap, Lines, Points, Values
+from profetl.analysis.units import Unit, scale
+
+Figure = dict[str, Any]
+
+_COLOURS = ("#2f6db5", "#e8842c", "#b9c0ca", "#3c9a68", "#8d5fc0", "#c94a55", "#3aa6b5", "#8a6a4a")
+_LINE_COLOURS = tuple(colour for colour in _COLOURS if colour != "#b9c0ca")
+_HEAT = ("#fdf0dc", "#f5b469", "#dd6330", "#8c1d24")
+_LONGEST_LABEL = 44
+_MOST_TICKS = 32
+
+
+def figure(chart: Chart) -> Figure:
+    match chart:
+        case Bars():
+            return _bars(chart)
+        case Lines():
+            return _lines(chart)
+        case Points():
+            return _points(chart)
+        case HeatMap():
+            return _heat_map(chart)
+
+
+class _Scale:
+    """One unit for all of a chart's values."""
+
+    def __init__(self, series: Iterable[Values], unit: Unit) -> None:
+        largest = max((abs(v) for values in series for v in values if v is not None and math.isfinite(v)), default=0)
+        self.divisor, self.symbol = scale(largest, unit)
+
+    def __call__(self, values: Values, digits: int = 5) -> list[float | None]:
+        return [None if v is None or not math.isfinite(v) else float(f"{v / self.divisor:.{digits}g}") for v in values]
+
+    def axis(self, title: str = "") -> Figure:
+        text = f"{title} ({self.symbol})" if title and self.symbol else title or self.symbol
+        return {"title": {"text": _plain(text)}, "gridcolor": "#e8ebef", "automargin": True, "exponentformat": "none"}
+
+
+def _bars(chart: Bars) -> Figure:
+    values, labels = _Scale(chart.series.values(), chart.unit), _labels(chart.labels)
+    along, across = ("y", "x") if chart.horizontal else ("x", "y")
+    data = [
+        {"type": "bar", "name": _plain(name), along: labels, across: values(series)}
+        | {"orientation": "h" if chart.horizontal else "v", "marker": {"line": {"width": 0}}}
+        | {"hovertemplate": f"%{{{across}}} {values.symbol}"}
+        for name, series in chart.series.items()
+    ]
+    categories = _categories(chart.label_title, labels)
+    if chart.horizontal:
+        categories |= {"autorange": "reversed", "dtick": 1}
+    layout = {f"{along}axis": categories, f"{across}axis": values.axis(), "hovermode": f"{along} unified"}
+    layout |= {"barmode": "stack", "bargap": 0 if len(labels) > 128 else 0.3}
+    return _figure(data, layout, 70 + 40 * (len(data) > 1) + 26 * len(labels) if chart.horizontal else 320)
+
+
+def _lines(chart: Lines) -> Figure:
+    xs = _Scale((x for x, _ in chart.series.values()), chart.x_unit)
+    ys = _Scale((y for _, y in chart.series.values()), chart.unit)
+    # Series whose names differ in their last word share a colour.
+    subjects = list(dict.fromkeys(name.rpartition(" ")[0] or name for name in chart.series))
+    data: list[Figure] = []
+    for name, (x, y) in chart.series.items():
+        colour = _LINE_COLOURS[subjects.index(name.rpartition(" ")[0] or name) % len(_LINE_COLOURS)]
+        is_first = all(trace["line"]["color"] != colour for trace in data)
+        line = {"color": colour, "width": 1.5, "dash": "solid" if is_first else "dot"}
+        data.append(
+            {"type": "scatter", "name": _plain(name), "x": xs(x, 7), "y": ys(y)}
+            | {"mode": "lines+markers" if len(x) < 20 else "lines", "hovertemplate": f"%{{y}} {ys.symbol}"}
+            | {"line": line | {"shape": "hv" if chart.stepped else "linear"}}
+        )
+    return _figure(data, {"xaxis": xs.axis(chart.x_title), "yaxis": ys.axis() | {"rangemode": "tozero"}}, 340)
+
+
+def _points(chart: Points) -> Figure:
+    values, labels = _Scale([chart.values], chart.unit), _labels(chart.labels)
+    errors = values([error or 0 for error in chart.errors])
+    is_dense = len(labels) > 128
+    trace = {"type": "scatter", "mode": "markers", "x": labels, "y": values(chart.values, 9), "customdata": errors}
+    marks = {"marker": {"size": 3 if is_dense else 8}, "error_y": {"array": errors, "width": 0 if is_dense else 6}}
+    hover = {"hovertemplate": f"%{{x}}: %{{y}} ± %{{customdata}} {values.symbol}<extra></extra>"}
+    return _figure(
+        [trace | marks | hover], {"xaxis": _categories(chart.label_title, labels), "yaxis": values.axis()}, 280
+    )
+
+
+def _heat_map(chart: HeatMap) -> Figure:
+    values, rows, columns = _Scale(chart.values, chart.unit), _labels(chart.rows), _labels(chart.columns)
+    heat = _HEAT[::-1] if chart.unit == "bytes/s" else _HEAT  # trouble is dark: a long wait, or a slow link
+    trace = {"type": "heatmap", "x": columns, "y": rows, "z": [values(row, 3) for row in chart.values]} | {
+        "zmin": 0,
+        "zmax": max((value for row in chart.values for value in row if value), default=1) / values.divisor,
+        "colorscale": [[at / (len(heat) - 1), colour] for at, colour in enumerate(heat)],
+        "colorbar": {"title": {"text": values.symbol}, "thickness": 12, "outlinewidth": 0},
+        "xgap": 1,
+        "ygap": 1,
+        "hoverongaps": False,
+        "hovertemplate": f"%{{y}} → %{{x}}: %{{z}} {values.symbol}<extra></extra>",
+        "texttemplate": "%{z}" if len(rows) <= 16 and len(columns) <= 8 else "",
+    }
+    layout = {
+        "xaxis": _categories(chart.column_title, columns),
+        "yaxis": _categories(chart.row_title, rows) | {"autorange": "reversed"},
+        "plot_bgcolor": "#f4f5f7",
+    }
+    return _figure([trace], layout, min(520, 150 + 36 * len(rows))) | {"is_half": True}
+
+
+def _figure(data: list[Figure], layout: Figure, height: int) -> Figure:
+    common = {
+        "colorway": _COLOURS,
+        "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#39424e"},
+        "margin": {"l": 50, "r": 20, "t": 30 if len(data) > 1 else 10, "b": 40},
+        "showlegend": len(data) > 1,
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
+    }
+    return {"data": data, "layout": common | layout, "height": height}
+
+
+def _categories(title: str, labels: list[str]) -> Figure:
+    every = 1
+    while len(labels) > every * _MOST_TICKS:
+        every *= 2
+    axis = {"type": "category", "dtick": every, "showgrid": False, "automargin": True}
+    return axis | {"title": {"text": _plain(title), "standoff": 8}, "ticklabelstandoff": 4}
+
+
+def _labels(labels: Iterable[str]) -> list[str]:
+    """Short enough for an axis, and distinct, since plotly.js would merge equal ones."""
+    distinct: dict[str, None] = {}
+    for label in labels:
+        text = _plain(label if len(label) <= _LONGEST_LABEL else f"{label[:24]}…{label[25 - _LONGEST_LABEL :]}")
+        while text in distinct:
+            text += "\u200b"
+        distinct[text] = None
+    return list(distinct)
+
+
+def _plain(text: str) -> str:
+    return html.escape(text, quote=False)

@@ -1,0 +1,108 @@
+// Draws the blocks in #data. Every text is set as a text node, never as markup.
+"use strict";
+
+const FIRST_ROWS = 12;
+const MORE_ROWS = 100;
+const LONG_TEXT = 28;
+const byId = (id) => document.getElementById(id);
+const captures = JSON.parse(byId("data").textContent);
+const collator = new Intl.Collator("en", { numeric: true });
+
+function add(parent, tag, properties = {}) {
+  return parent.appendChild(Object.assign(document.createElement(tag), properties));
+}
+
+function addText(parent, block) {
+  add(parent, "p", { className: block.tone, textContent: block.text });
+}
+
+// Returns the function that draws it, which must wait until its neighbours have taken their room.
+function addChart(parent, block) {
+  const frame = add(parent, "div", { className: block.is_half ? "chart half" : "chart" });
+  add(frame, "h3", { textContent: block.title });
+  const plot = add(frame, "div");
+  plot.style.height = `${block.height}px`;
+  const config = { responsive: true, displaylogo: false, modeBarButtons: [["toImage", "resetScale2d"]] };
+  return () => Plotly.newPlot(plot, block.data, block.layout, config);
+}
+
+function comparator({ places, cells }, sign) {
+  if (!places) return (a, b) => sign * collator.compare(cells[a], cells[b]);
+  return (a, b) => (places[a] === null) - (places[b] === null) || sign * (places[a] - places[b]);
+}
+
+function addTable(parent, { title, columns }) {
+  const frame = add(parent, "div", { className: "table" });
+  const top = add(frame, "div", { className: "bar" });
+  add(top, "h3", { textContent: title });
+  const order = columns[0].cells.map((_, row) => row);
+  const texts = order.map((row) => columns.map((c) => (c.places ? "" : c.cells[row])).join("\n").toLowerCase());
+  const isLong = order.length > FIRST_ROWS;
+  const search = add(top, "input", { type: "search", placeholder: "Search", ariaLabel: `Search ${title}` });
+  search.hidden = order.length < 3;
+  const table = add(add(frame, "div", { className: "scroller" }), "table");
+  const head = add(add(table, "thead"), "tr");
+  const body = add(table, "tbody");
+  const bottom = add(frame, "div", { className: "bar" });
+  const extent = add(bottom, "span", { className: "extent" });
+  const more = add(bottom, "button", { textContent: "Show more" });
+  let shown = FIRST_ROWS;
+
+  function fill() {
+    const words = search.value.toLowerCase().split(/\s+/);
+    const rows = order.filter((row) => words.every((word) => texts[row].includes(word)));
+    body.replaceChildren();
+    for (const row of rows.slice(0, shown)) {
+      const line = add(body, "tr");
+      for (const { places, cells } of columns) {
+        const className = places ? "figure" : cells[row].length > LONG_TEXT ? "long" : "";
+        add(line, "td", { className, textContent: cells[row] });
+      }
+    }
+    const count = `${Math.min(shown, rows.length)} of ${rows.length.toLocaleString("en")}`;
+    extent.textContent = !rows.length ? "No row matches." : isLong ? `${count} rows` : "";
+    more.hidden = rows.length <= shown;
+  }
+
+  for (const column of columns) {
+    const cell = add(head, "th", { className: column.places ? "figure" : "" });
+    add(cell, "button", { textContent: column.title });
+    cell.onclick = () => {
+      const descending = cell.ariaSort ? cell.ariaSort === "ascending" : Boolean(column.places);
+      for (const other of head.children) other.ariaSort = null;
+      cell.ariaSort = descending ? "descending" : "ascending";
+      order.sort(comparator(column, descending ? -1 : 1));
+      fill();
+    };
+  }
+  search.oninput = fill;
+  more.onclick = () => {
+    shown += MORE_ROWS;
+    fill();
+  };
+  fill();
+}
+
+async function showCapture({ sections }) {
+  document.body.ariaBusy = "true";
+  for (const plot of document.querySelectorAll(".js-plotly-plot")) Plotly.purge(plot);
+  byId("sections").replaceChildren();
+  byId("contents").replaceChildren();
+  const adders = { text: addText, chart: addChart, table: addTable };
+  const drawings = sections.flatMap(({ title, blocks }, number) => {
+    const section = add(byId("sections"), "section", { id: `section-${number}` });
+    if (title) {
+      add(section, "h2", { textContent: title });
+      add(byId("contents"), "a", { href: `#${section.id}`, textContent: title });
+    }
+    return blocks.map((block) => adders[block.kind](section, block));
+  });
+  await Promise.all(drawings.filter(Boolean).map((draw) => draw()));
+  document.body.ariaBusy = "false";
+}
+
+const chooser = byId("capture");
+for (const { name } of captures) add(chooser, "option", { textContent: name });
+chooser.disabled = captures.length < 2;
+chooser.onchange = () => showCapture(captures[chooser.selectedIndex]);
+showCapture(captures[chooser.selectedIndex] ?? { sections: [] });
