@@ -33,7 +33,13 @@ def test_three_forms_give_the_same_kernels(capture, converted):
 
 @pytest.mark.parametrize(
     ("capture", "base"),
-    [("910b-add-pmu", "db"), ("910b-mix-contexts", "db"), ("910b-qwen", "db"), ("910b-spmm-l2", "db"), ("310b-addcmul", "text")],
+    [
+        ("910b-add-pmu", "db"),
+        ("910b-mix-contexts", "db"),
+        ("910b-qwen", "db"),
+        ("910b-spmm-l2", "db"),
+        ("310b-addcmul", "text"),
+    ],
 )
 def test_auto_counts_nothing_twice(capture, base, converted):
     auto, alone = converted(f"raw/{capture}"), converted(f"raw/{capture}", base)
@@ -48,13 +54,15 @@ def test_auto_counts_nothing_twice(capture, base, converted):
 def test_the_db_gains_the_l2_figures_that_only_the_csv_holds(converted, captures):
     store = converted("raw/910b-spmm-l2")
     with next((captures / "raw/910b-spmm-l2").rglob("l2_cache*.csv")).open() as file:
-        listed = {(int(row["Stream Id"]), int(row["Task Id"])): row["Hit Rate"] for row in csv.DictReader(file)}
-    expected = {key: None if rate == "N/A" else float(rate) for key, rate in listed.items()}
-    assert any(expected.values())
+        expected = {
+            (int(row["Stream Id"]), int(row["Task Id"])): float(row["Victim Rate"]) for row in csv.DictReader(file)
+        }
     keys = {number: (stream, task) for number, stream, task in rows(store, "kernels", "id", "stream", "task_number")}
+    rates = {keys[number]: rate for number, rate in rows(store, "kernel_metrics", "id", "l2_victim_rate")}
     assert store.rows("tasks") == 45
-    assert {keys[number]: rate for number, rate in rows(store, "kernel_metrics", "id", "l2_hit_rate")} == expected
-    assert not any(rate for (rate,) in rows(converted("raw/910b-spmm-l2", "db"), "kernel_metrics", "l2_hit_rate"))
+    assert len(expected) == 20
+    assert rates.items() >= expected.items()
+    assert set(rows(converted("raw/910b-spmm-l2", "db"), "kernel_metrics", "l2_victim_rate")) == {(None,)}
 
 
 def test_a_fuller_form_is_named(copy_of, tmp_path):
@@ -84,8 +92,12 @@ def test_copied_framework_ops_keep_their_links_to_the_bases_kernels(captures, co
         return [ops.get(op) for _, op in sorted(rows(store, "kernels", "start_ns", "framework_op_id"))]
 
     card = "pytorch/text-level1/rank0_ascend_pt"
-    sources = [Source(Location.of(path)) for path in (next((captures / card).rglob("kernel_details.csv")), captures / card)]
-    base, other = (read_process(Inputs(process, tmp_path), tmp_path) for process in discover(sources, Diagnostics(), tmp_path))
+    sources = [
+        Source(Location.of(path)) for path in (next((captures / card).rglob("kernel_details.csv")), captures / card)
+    ]
+    base, other = (
+        read_process(Inputs(process, tmp_path), tmp_path) for process in discover(sources, Diagnostics(), tmp_path)
+    )
     assert not base.rows("framework_ops")
     assert {"framework_ops", "flows"} <= set(merge.add_missing(base, other))
     derive(base)

@@ -1,0 +1,80 @@
+"""Raw data against the vendor's parser, whose command `PROFETL_MSPROF` holds, and against the floor."""
+
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+from benchmarks import inputs
+from benchmarks.measure import Cost, convert, python, report, rows, timed
+from fixtures.generator.training import write_training
+
+# Read the same files, and write as many rows and columns to Parquet, with no joins.
+FLOOR = """
+import sys, pathlib, numpy as np, pyarrow as pa, pyarrow.parquet as pq
+source, dataset, target = map(pathlib.Path, sys.argv[1:])
+words = np.concatenate([np.fromfile(path, "<u4") for path in source.rglob("*.slice_*")])
+for path in dataset.glob("parquet/*/*.parquet"):
+    if rows := (facts := pq.read_metadata(path)).num_rows:
+        columns = (words[at::16][:rows] for at in range(facts.num_columns))
+        arrays = {str(n): pa.Array.from_buffers(pa.uint32(), rows, [None, pa.py_buffer(np.resize(c, rows))])
+                  for n, c in enumerate(columns)}
+        pq.write_table(pa.table(arrays), target / path.name, compression="zstd", use_dictionary=False)
+"""
+FETCH_ALL = """
+import sys, sqlite3
+database = sqlite3.connect(f"file:{sys.argv[1]}?immutable=1", uri=True)
+tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+rows = [database.execute(f'SELECT * FROM "{table}"').fetchall() for (table,) in tables]
+"""
+
+
+def run(folder: Path) -> None:
+    source, out = inputs.raw(folder / "in", 100), folder / "out"
+    to_db, to_all = (
+        _vendor(source.path, folder / "db", "db"),
+        _vendor(source.path, folder / "all", "timeline summary db"),
+    )
+    jobs = [
+        ("the default outputs", "parquet,sqlite,perfetto", to_all, "timeline + summary + db", 8),
+        ("`insight,insight-db`", "insight,insight-db", to_all, "timeline + summary + db", 6),
+        ("Parquet", "parquet", to_db, "`export db`", 20),
+    ]
+    for name, to, theirs, their_job, target in jobs:
+        ours = convert(source.path, out, "--to", to, kernels=source.kernels)
+        against = f"msprof {their_job}: {theirs}" if theirs else "msprof was not run"
+        ratio = f"{theirs.seconds / ours.seconds:.1f}x faster" if theirs else "none"
+        report(f"{source.name} to {name}", ours, against, ratio, f"{target}x")
+    floor = python(FLOOR, source.path, out, folder)
+    report(f"{source.name} to Parquet", ours, f"the floor: {floor}", f"{ours.seconds / floor.seconds:.1f}x the time")
+    _training(folder, rows(out) / ours.seconds, source.name)
+    if to_db:
+        _database(next((folder / "db").rglob("msprof_*.db")), f"msprof's db of {source.name}", out, source.kernels)
+    else:
+        convert(source.path, folder / "own", "--to", "insight-db", repeats=1)
+        database = max((folder / "own/insight-db").rglob("*.db"), key=lambda path: path.stat().st_size)
+        _database(database, f"our own db of {source.name}", out, source.kernels)
+
+
+def _vendor(source: Path, folder: Path, exports: str) -> Cost | None:
+    """One run, on a copy, as it writes into its input and reuses what it finds there."""
+    if not (command := shlex.split(os.environ.get("PROFETL_MSPROF", ""))):
+        return None
+    copy = shutil.copytree(source, folder / source.name)
+    costs = [timed(*command, "export", export, "-dir", copy, repeats=1) for export in exports.split()]
+    if not list(copy.glob("msprof_*.db")):
+        raise SystemExit("msprof wrote no db: PROFETL_MSPROF must name a build with its C++ part.")
+    return Cost(sum(cost.seconds for cost in costs), max(cost.peak_mb for cost in costs))
+
+
+def _training(folder: Path, tiled_rate: float, tiled_name: str) -> None:
+    ours = convert(write_training(folder / "job", steps=70), folder / "job-out", "--to", "parquet", kernels=210_000)
+    rate = rows(folder / "job-out") / ours.seconds
+    against = f"{tiled_name}: {tiled_rate / 1e6:.2f} M rows/s"
+    job = "a generated training job with `FRAMEWORK` data to Parquet"
+    report(job, f"{ours}, {rate / 1e6:.2f} M rows/s", against, f"{tiled_rate / rate:.1f}x the time a row", "3x at most")
+
+
+def _database(database: Path, name: str, out: Path, kernels: int) -> None:
+    ours, theirs = convert(database, out, "--to", "parquet", kernels=kernels), python(FETCH_ALL, database)
+    report(f"{name} to Parquet", ours, f"`fetchall`: {theirs}", f"{theirs.seconds / ours.seconds:.1f}x faster", "2x")

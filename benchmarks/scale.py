@@ -1,0 +1,30 @@
+"""Ten times the input in bounded memory and linear time, and a second core's worth."""
+
+import shutil
+from pathlib import Path
+
+from benchmarks import inputs
+from benchmarks.measure import convert, report
+
+ALL_OUTPUTS = "parquet,sqlite,perfetto,chrome,insight,insight-db,report"
+
+
+def run(folder: Path) -> None:
+    work, out = folder / "in", folder / "out"
+    for make, memory in ((inputs.raw, "1.5 GB"), (inputs.text, "1 GB")):
+        costs = {}
+        for copies in (100, 1000):
+            source = make(work, copies)
+            for name, to in (("Parquet", "parquet"), ("all outputs", ALL_OUTPUTS)):
+                costs[name, copies] = convert(source.path, out, "--to", to, repeats=1, kernels=source.kernels)
+            shutil.rmtree(work)
+        for name in ("Parquet", "all outputs"):
+            small, large = costs[name, 100], costs[name, 1000]
+            ratio = f"{large.seconds / small.seconds:.1f}x the time"
+            report(f"{source.name} to {name}", large, f"x100: {small}", ratio, f"12x, {memory}")
+    source = inputs.raw(folder / "card", 50)
+    for number in range(16):
+        shutil.copytree(source.path, work / f"rank{number}" / source.path.name)
+    one, two = (convert(work, out, "--to", "parquet", "--workers", n, kernels=16 * source.kernels) for n in (1, 2))
+    ratio = f"{one.seconds / two.seconds:.2f}x faster"
+    report(f"16 cards of {source.name} to Parquet, two workers", two, f"one worker: {one}", ratio, "1.7x")
