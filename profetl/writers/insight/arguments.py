@@ -90,7 +90,7 @@ def _framework_op(chunk: Chunk) -> list[pa.Array]:
         },
     }
     for name, default in (("sequence_number", -1), ("forward_tid", 0)):
-        changed[name] = pc.coalesce(rows.get(name), pc.if_else(is_op, default, None))
+        changed[name] = pc.coalesce(rows.get(name, pa.nulls(len(chunk), pa.int64())), pc.if_else(is_op, default, None))
     found = [
         *_keyed(chunk, traces.FRAMEWORK_ARGS, changed),
         _number("correlation_id", _link(chunk, "async_task_queue")),

@@ -109,7 +109,11 @@ def first_of(rows: Rows, *names: str) -> pa.Array | None:
 
 def _kernel_cell(name: str, header: str, rows: Rows) -> Part:
     if name.endswith("_shapes"):
-        return cells.printed(rows.get(name), lambda shapes: cells.field(join('"', shapes, '"')))
+        shapes, types = rows.get(name), rows.get(name.replace("shapes", "dtypes"))
+        if types is not None and (shapes is None or shapes.null_count > types.null_count):  # a scalar has a type only
+            scalar = pc.if_else(types.is_valid(), "", None)
+            shapes = scalar if shapes is None else pc.coalesce(plain(shapes), scalar)
+        return cells.printed(shapes, lambda texts: cells.field(join('"', texts, '"')))
     if name == "dur_ns":  # always a column, so that a batch has a length
         return micros(rows.get(name, pa.nulls(len(rows["id"]), pa.int64()))).fill_null(cells.ABSENT)
     return cells.by_header(
@@ -122,7 +126,7 @@ def _metrics(export: Export) -> dict[str, Callable[[Rows], Part]]:
     offered = [name for name in schema.table("kernel_metrics").arrow.names if name not in _NOT_METRICS]
     names = export.store.filled_columns("kernel_metrics", export.id, offered)
     has_two_kinds = any(name.startswith("aiv_") for name in names)
-    counts_execution = export.card["metric_group"] == "PipelineExecuteUtilization"
+    counts_execution = {"aic_vec_ratio", "aic_fixpipe_ratio"} <= set(names)  # only the 310B has both pipes in one core
     found: dict[str, Callable[[Rows], Part]] = {}
     for name in names:
         header, scale = _metric_header(name)

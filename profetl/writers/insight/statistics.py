@@ -1,13 +1,15 @@
 """Totals by name: `op_statistic`, `api_statistic` and `communication_statistic`."""
 
+import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.columns.arrays import ints
+from profetl.columns.decimals import floats
 from profetl.writers.insight import cells
 from profetl.writers.insight.cells import Cells, write_csv
 from profetl.writers.insight.export import Export
@@ -24,19 +26,8 @@ class _Totals:
     total: int
     least: int | None
     most: int | None
-    squares: int | None
-
-    @property
-    def mean(self) -> int | None:
-        return (2 * self.total + self.count) // (2 * self.count) if self.count else None
-
-    @property
-    def variance_us2(self) -> float | None:
-        return (
-            None
-            if self.squares is None
-            else float(Fraction(self.squares * self.count - self.total**2, self.count**2) / 10**6)
-        )
+    mean: int | None = None
+    variance_us2: float | None = None
 
 
 def write_statistics(export: Export) -> None:
@@ -94,6 +85,7 @@ def _times(totals: dict[Key, _Totals], names: dict[str, str]) -> dict[str, Part]
 
 def _totals(export: Export, table: str, keys: Sequence[str], card: int) -> dict[Key, _Totals]:
     found: dict[Key, _Totals] = {}
+    squares: Counter[Key] = Counter()
     for batch in export.store.batches(table, [*keys, "start_ns", "dur_ns"], card, coded=True):
         rows = batch.filter(pc.and_(pa.array(export.selects(batch)), batch["dur_ns"].is_valid()))
         high, low = divmod(ints(rows["dur_ns"]), 1 << _HALF_BITS)
@@ -101,21 +93,23 @@ def _totals(export: Export, table: str, keys: Sequence[str], card: int) -> dict[
         columns = pa.table({name: rows[name] for name in (*keys, "dur_ns")} | products)
         wanted = [*(("dur_ns", how) for how in ("count", "sum", "min", "max")), *((name, "sum") for name in products)]
         for row in columns.group_by(keys, use_threads=False).aggregate(wanted).to_pylist():
-            least, most = row["dur_ns_min"], row["dur_ns_max"]
-            squares = (((row["high_sum"] << _HALF_BITS) + 2 * row["mixed_sum"]) << _HALF_BITS) + row["low_sum"]
-            known = found.get(key := tuple(row[name] for name in keys), _Totals(0, 0, least, most, 0))
+            least, most, key = row["dur_ns_min"], row["dur_ns_max"], tuple(row[name] for name in keys)
+            squares[key] += (((row["high_sum"] << _HALF_BITS) + 2 * row["mixed_sum"]) << _HALF_BITS) + row["low_sum"]
+            known = found.get(key, _Totals(0, 0, least, most))
             count, total = known.count + row["dur_ns_count"], known.total + row["dur_ns_sum"]
-            found[key] = _Totals(count, total, min(least, known.least), max(most, known.most), squares + known.squares)
+            found[key] = _Totals(count, total, min(least, known.least), max(most, known.most))
+    for key, totals in found.items():
+        totals.mean = (2 * totals.total + totals.count) // (2 * totals.count)
+        totals.variance_us2 = (squares[key] * totals.count - totals.total**2) / (totals.count**2 * 10**6)
     return found
 
 
 def _reported(export: Export, kind: str) -> dict[Key, _Totals]:
     """The vendor's own rows, where the input had no others. They cover all of the card's time."""
-    rows = export.store.read("reported_statistics", card=export.id).to_pylist() if export.has_all_time else []
-    return {
-        (row["name"], row["category"]): _Totals(
-            row["count"] or 0, row["total_ns"] or 0, row["min_ns"], row["max_ns"], None
-        )
-        for row in rows
-        if row["kind"] == kind
-    }
+    found: dict[Key, _Totals] = {}
+    for batch in export.store.batches("reported_statistics", card=export.id) if export.has_all_time else ():
+        for row in batch.filter(pc.equal(batch["kind"], kind)).to_pylist():
+            variance = floats(pa.array([str(json.loads(row["extra"] or "{}").get("Variance"))]))[0].as_py()
+            times = row["total_ns"] or 0, row["min_ns"], row["max_ns"], row["avg_ns"]
+            found[row["name"], row["category"]] = _Totals(row["count"] or 0, *times, variance)
+    return found
