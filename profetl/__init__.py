@@ -3,11 +3,11 @@
 from importlib import import_module
 
 __version__ = "0.1.0"
-__all__ = ["Dataset", "ProfetlError", "UsageError", "convert", "export", "inspect", "open", "run"]
+__all__ = ["Dataset", "ProfetlError", "UsageError", "convert", "export", "inspect", "open", "run", "verify"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from profetl.api import Dataset, ProfetlError, UsageError, convert, export, inspect, open, run
+    from profetl.api import Dataset, ProfetlError, UsageError, convert, export, inspect, open, run, verify
 
 
 def __getattr__(name: str) -> object:

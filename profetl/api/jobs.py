@@ -75,6 +75,23 @@ def inspect(
         return inspecting.inspect(_sources(inputs, storage_options))
 
 
+def verify(
+    inputs: Where | Iterable[Where],
+    *,
+    workers: int | None = None,
+    scratch: Where | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> list[dict[str, Any]]:
+    """Compare the raw data with the vendor's export beside it. Each `result` is `same`, `differs` or `not compared`."""
+    from profetl.pipeline import verify as verifying
+
+    if workers is not None and workers < 1:
+        raise UsageError(f"--workers {workers}: expected 1 or more.")
+    with explained():
+        comparisons = verifying.verify(_sources(inputs, storage_options), workers, _text(scratch))
+    return [comparison.as_dict() for comparison in comparisons]
+
+
 def export(
     dataset: Where,
     destination: Where,

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from profetl import __version__, startup
-from profetl.cli import convert, diff, export, inspect, query, schema, summary, trigger, watch
+from profetl.cli import convert, diff, export, inspect, query, schema, summary, trigger, verify, watch
 from profetl.cli.terminal import fail
 from profetl.errors import ProfetlError
 
@@ -59,6 +59,7 @@ for _command in (
     query.query,
     summary.summary,
     diff.diff,
+    verify.verify,
     trigger.trigger,
     watch.watch,
     schema.schema,

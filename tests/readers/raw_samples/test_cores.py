@@ -37,11 +37,12 @@ def test_metrics_weighted_by_cycles_are_the_vendors_summary(core_case, chip):
         for row in export.csv(file)[:-1]:  # the last is their average
             core = row["Core ID"].removeprefix("Core")
             cycles = ours[LAYER, weight, core]
-            for name in (name for name in row if (LAYER, f"{prefix}_{name}", core) in ours and name.endswith("ratio")):
+            ratios = [name for name in row if name.endswith("_ratio") and row[name] != "N/A"]
+            for name in (name for name in ratios if (LAYER, f"{prefix}_{name}", core) in ours):
                 mean = sum(ours[LAYER, f"{prefix}_{name}", core][t] * cycles[t] for t in cycles) / sum(cycles.values())
                 assert mean == pytest.approx(float(row[name]), abs=6e-4), (name, core)
                 compared.add(name)
-    assert compared >= {"mac_ratio", "vec_ratio", "scalar_ratio", "mte2_ratio", "mte3_ratio"}
+    assert compared >= {"mac_ratio", "scalar_ratio", "mte2_ratio", "mte3_ratio"}
 
 
 @pytest.mark.parametrize("chip", [5, 15])
@@ -49,14 +50,16 @@ def test_counters_outside_the_cores(tmp_path, chip):
     prof = soc_counted(chip)
     root = prof.write(tmp_path)
     export = vendor.export(
-        f"soc-pmu-chip{chip}", root, "soc_pmu.csv", "page_fault.csv", *["l2_cache.csv"] * (chip == 15)
+        f"soc-pmu-chip{chip}", root, "soc_pmu.csv", "page_fault.csv", *["l2_cache.csv", "l2cache.db"] * (chip == 15)
     )
     ours = series_of(convert(root, tmp_path / "out"))
     starts = {"Add_1": prof.start_ns + 20_000, "Mul_2": prof.start_ns + 40_000}
     columns = {"tlb_hit_rate": ("soc_pmu", "TLB Hit Rate"), "tlb_miss_rate": ("soc_pmu", "TLB Miss Rate")}
     columns |= {"page_faults": ("page_fault", "Page Fault Num")}
     if chip == 15:
-        columns |= {"l2_hit_rate": ("l2_cache", "Hit Rate"), "l2_victim_rate": ("l2_cache", "Victim Rate")}
+        columns |= {"l2_victim_rate": ("l2_cache", "Victim Rate")}
+        hits = [row["hit_rate"] for row in export.table("L2CacheSummary", "l2cache.db")]  # its CSV hides them
+        assert list(ours["SoC PMU", "l2_hit_rate", "2"].values()) == pytest.approx(hits)
     for name, (file, column) in columns.items():
         theirs = {starts[row["Op Name"]]: float(row[column]) for row in export.csv(f"{file}.csv")}
         assert_same(ours["SoC PMU", name, "2"], theirs, name, precision=6e-4)

@@ -32,6 +32,8 @@ def test_every_counter_of_the_vendors_trace(sampled_case, chip, version):
         if key[0] == "Acc PMU" and key[2] is None:  # the trace has the busiest accelerator's level
             first, second = (ours[*key[:2], accelerator] for accelerator in "03")
             ours[key] = {time: max(first[time], second[time]) for time in first}
+        if key[0] == "SIO" and chip == 7:  # here the vendor takes microseconds for nanoseconds
+            samples = {time: value / 1000 for time, value in samples.items()}
         series = named(*key[:2])
         assert_same(ours.get(key, {}), samples, key, precision=series.scale * 6e-4)
     assert findings(store, "error") == {}

@@ -35,7 +35,8 @@ OLD_DEQUEUE = layout(
 def read_details(run: Run, folder: Folder) -> None:
     sampler = Sampler(run, folder, "aicpu")
     operators = _of_type(sampler, OPERATOR, 0)
-    operators["stream"], operators["task"] = run.unpack(operators["stream"], operators["task"])
+    if not run.chip.is_v6:  # there the record has only the low half of the task id
+        operators["stream"], operators["task"] = run.unpack(operators["stream"], operators["task"])
     _add_operators(run, sampler, operators)
     _add_dequeues(sampler, _of_type(sampler, DEQUEUE, 1))
 
@@ -71,7 +72,7 @@ def _add_operators(run: Run, sampler: Sampler, operators: Fields) -> None:
     end = sampler.device_ticks(operators["end"])
     task = _running_task(sampler.card, operators, end, by_stream=not run.chip.is_v6)
     described = sampler.card.read("tasks", ["name", "stream"]).take(nullable(task))
-    stream = described["stream"].combine_chunks() if run.chip.is_v6 else operators["stream"]
+    stream = np.where(task >= 0, ints(described["stream"]), operators["stream"])
     extra = objects(
         task_number=operators["task"],
         compute_ns=(operators["copying"] - operators["computing"]) * 1000,
@@ -80,7 +81,7 @@ def _add_operators(run: Run, sampler: Sampler, operators: Fields) -> None:
         total_ns=sampler.device_ticks(operators["finished"]) - sampler.device_ticks(operators["submitted"]),
     )
     columns = {"start_ns": operators["time"], "dur_ns": end - operators["time"], "layer": "AI CPU", "extra": extra}
-    lane = prefixed("Stream ", stream).fill_null("Stream")
+    lane = prefixed("Stream ", stream)
     sampler.card.append("events", columns | {"lane": lane, "name": described["name"].cast(pa.string())})
 
 
@@ -89,7 +90,7 @@ def _running_task(card: Card, operators: Fields, end: Ints, by_stream: bool) -> 
     tasks = card.read("tasks", ["stream", "task_number", "start_ns", "dur_ns"])
     start, middle = ints(tasks["start_ns"]), operators["time"] + (end - operators["time"]) // 2
     stream = np.concatenate([ints(tasks["stream"]), operators["stream"]]) * by_stream
-    key = combined_key(stream, np.concatenate([ints(tasks["task_number"]), operators["task"]]))
+    key = combined_key(stream, np.concatenate([ints(tasks["task_number"]) & 0xFFFF, operators["task"]]))
     order = np.argsort(np.concatenate([start, middle]), kind="stable")
     before = np.empty(len(order), np.int64)
     before[order] = gather(order, previous(key[order]))

@@ -92,8 +92,8 @@ def _transfers(sampler: Sampler, samples: Fields, run: Run, folder: Folder) -> N
 
 
 def _bandwidth_levels(sampler: Sampler, samples: Fields, run: Run, folder: Folder) -> None:
-    levels = samples["words"][:, 8]
-    values = {"l2_buffer_bandwidth": levels >> 3 & 0xFF, "memory_bandwidth": levels & 7}
+    levels = samples["words"][:, 8]  # named as in the vendor's exports; its decoder calls them the other way round
+    values = {"l2_buffer_bandwidth": levels & 7, "memory_bandwidth": levels >> 3 & 0xFF}
     sampler.add("Stars Soc Info", samples["time"], None, values)
 
 

@@ -1,0 +1,127 @@
+import json
+import re
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import profetl
+from fixtures.generator.raw import Prof, kernel
+from tests.readers.raw_samples.conftest import sampled_export
+from tests.support.converting import profetl as run
+
+WITH_EXPORTS = ("310b-addcmul", "910b-add-pmu", "910b-div-level1", "910b-mix-contexts", "910b-qwen", "910b-spmm-l2")
+
+
+def differences(results):
+    return {(result["export"], result["table"]): result["differences"] for result in results if result["differences"]}
+
+
+def change_db(root, sql):
+    with closing(sqlite3.connect(next(root.rglob("msprof_*.db")))) as db, db:
+        assert db.execute(sql).rowcount
+
+
+@pytest.mark.parametrize("capture", WITH_EXPORTS)
+def test_every_real_capture_passes(captures, capture):
+    results = profetl.verify(captures / "raw" / capture)
+    assert differences(results) == {}
+    for result in (result for result in results if result["table"] in ("tasks", "kernels", "api_calls")):
+        assert result["compared_rows"] == result["export_rows"] > 0
+    assert {"tasks", "kernels", "api_calls"} <= {result["table"] for result in results}
+
+
+def test_a_constant_shift_is_reported(captures):
+    done = run("verify", captures / "raw/310b-addcmul")
+    assert done.returncode == 0
+    assert "note: text kernels: the export's times have a constant shift of -2,454 ns" in done.stdout
+
+
+def test_one_changed_duration_in_the_database_fails(copy_of):
+    root = copy_of("raw/910b-div-level1")
+    change_db(root, "UPDATE TASK SET endNs = endNs + 20 WHERE rowid = 200")
+    done = run("verify", root, "--json")
+    assert done.returncode == 1
+    found = differences(json.loads(done.stdout))
+    assert found.keys() == {("db", "tasks"), ("db", "kernels")}
+    ours, theirs = re.fullmatch(
+        r"dur_ns differs in 1 row: .*\(raw (\d+), export (\d+)\)", *found["db", "tasks"]
+    ).groups()
+    assert int(theirs) - int(ours) == 20
+
+
+@pytest.mark.parametrize("pattern", ["op_summary_*.csv", "msprof_*.json"])
+def test_one_changed_duration_in_a_text_export_fails(copy_of, pattern):
+    root = copy_of("raw/910b-spmm-l2", "*.db")
+    file = next(root.rglob(pattern))
+    if file.suffix == ".csv":
+        header, first, *rest = file.read_text().splitlines()
+        cells, column = first.split(","), header.split(",").index("Task Duration(us)")
+        cells[column] = str(float(cells[column]) + 0.5)
+        file.write_text("\n".join([header, ",".join(cells), *rest, ""]))
+    else:
+        events = json.loads(file.read_text())
+        next(event for event in events if event.get("args", {}).get("Subtask Id") == 0)["dur"] += 0.5
+        file.write_text(json.dumps(events))
+    export = "op_summary.csv" if file.suffix == ".csv" else "text"
+    assert differences(profetl.verify(root))[export, "kernels"][0].startswith("dur_ns differs in 1 row")
+
+
+@pytest.mark.parametrize(
+    ("sql", "table", "says"),
+    [
+        ("UPDATE TASK SET startNs = startNs + 50000, endNs = endNs + 50000", "tasks", "constant shift of +50,000 ns"),
+        ("UPDATE CANN_API SET startNs = startNs - 9 WHERE rowid = (SELECT max(rowid) FROM CANN_API)", "api_calls", "start_ns differs in 1 row"),
+        ("UPDATE TASK SET taskId = 9999 WHERE rowid = 200", "tasks", "the raw data lacks what the export has in 1 row"),
+        ("DELETE FROM COMPUTE_TASK_INFO WHERE rowid = (SELECT globalTaskId FROM TASK WHERE rowid = 200)", "kernels", "the export lacks what the raw data has in 1 row"),
+        ("UPDATE COMPUTE_TASK_INFO SET name = opType WHERE rowid % 2", "kernels", "name differs"),
+        ("UPDATE TASK_PMU_INFO SET value = value * 2 + 99 WHERE rowid = 1", "kernel_metrics", "differs in 1 row"),
+        ("UPDATE TASK SET connectionId = (SELECT connectionId FROM TASK WHERE rowid = 201) WHERE rowid = 200", "flows", "link"),
+        ("UPDATE AICORE_FREQ SET freq = 5", "counters", "value differs"),
+    ],
+)  # fmt: skip
+def test_other_changes_fail(copy_of, sql, table, says):
+    root = copy_of("raw/910b-div-level1")
+    change_db(root, sql)
+    assert any(says in line for line in differences(profetl.verify(root))["db", table])
+
+
+@pytest.mark.parametrize("chip", [0, 5, 15])
+def test_the_vendors_exports_of_every_sampled_kind_pass(tmp_path, chip):
+    _, root, export = sampled_export(chip, "1.0", tmp_path)
+    results = profetl.verify(export.restore(root))
+    assert differences(results) == {}
+    compared = {result["table"] for result in results if result["result"] == "same"}
+    assert compared >= {"markers", "events", "memory_samples", "allocations", "counters"}
+
+
+def test_a_changed_sample_fails(tmp_path):
+    _, root, export = sampled_export(5, "1.0", tmp_path)
+    change_db(export.restore(root), "UPDATE HBM SET bandwidth = bandwidth * 1.01 WHERE rowid = 12")
+    assert differences(profetl.verify(root))["db", "counters"][0].startswith("value differs in 1 row: HBM/")
+
+
+def test_lost_raw_data_fails_and_names_the_damage(copy_of):
+    root = copy_of("raw/910b-div-level1")
+    file = next(root.rglob("stars_soc.data.0.slice_0"))
+    file.write_bytes(file.read_bytes()[:-1000])
+    results = profetl.verify(root)
+    assert ("db", "tasks") in differences(results)
+    assert any("the raw form is damaged" in note for result in results for note in result["notes"])
+
+
+def test_an_unreadable_export_fails(copy_of):
+    root = copy_of("raw/910b-div-level1")
+    next(root.rglob("msprof_*.db")).write_bytes(b"not a database, though it has the name of one" * 9)
+    done = run("verify", root)
+    assert done.returncode == 1
+    assert "the db form is unreadable" in done.stdout
+
+
+def test_nothing_to_compare(tmp_path, captures):
+    prof = Prof()
+    kernel(prof.device(0), "Add", 1_000, 20_000, 5_000)
+    for folder, says in ((prof.write(tmp_path), "no export beside"), (captures / "pytorch/db-level0", "no raw data")):
+        done = run("verify", folder)
+        assert done.returncode == 1
+        assert says in done.stdout and "there is nothing to compare" in done.stderr
