@@ -62,6 +62,7 @@ _NAMES: tuple[tuple[str, str | None], ...] = (
     (rf"communication{_SUFFIX}\.json", "communication"),
     (rf"communication_matrix{_SUFFIX}\.json", "communication_matrix"),
     (rf"prof_rule{_SUFFIX}\.json", "prof_rule"),
+    (r"[^/]*_ascend_ms/parallel_strategy_\d+\.json", "other_report"),
     *((rf"{kind}{_SUFFIX}\.csv", kind) for kind in _REPORTS),
     (rf"({_OPERATOR_REPORTS})(_\d+)?\.csv", "operator_csv"),
     (r"[^/]*_instr_exe[^/]*\.csv", "instr_exe"),

@@ -3,6 +3,7 @@
 Arrow parses a block of well-formed rows at once. Only a block with a fault is taken row by row.
 """
 
+import functools
 import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -26,11 +27,13 @@ DAMAGED = Code(
 IRREGULAR = Code(
     "csv.irregular",
     "warning",
-    "A CSV file has short rows, notes among its rows, or no line end after its last value, which may so be cut.",
-    "Check the file against the original. Notes are skipped, and absent cells are null.",
+    "A CSV file has short rows, notes or totals among its rows, or no line end after its last value, which may so be cut.",
+    "Check the file against the original. Notes and totals are skipped, and absent cells are null.",
 )
 
 _DELIMITERS = (b",", b";", b"\t", b"|")
+_NO_DATA = ("", "-", "%", "us", "ns", "ms", "KB", "MB", "GB/s")  # a row of units holds nothing else
+_TOTALS = ("Total", "TOTAL", "total", "Grand Total", "合计", "总计")
 _HEAD_BYTES = 1 << 16
 _CHUNKS_PER_BATCH = 4
 
@@ -51,7 +54,7 @@ def read_rows(path: Path, file: str, report: Callable[[Diagnostic], None], known
     while True:
         block = next(blocks, None)
         table, used = records.take(data, is_last=block is None)
-        if table is not None and len(table := _without_padding(table, records.header)):
+        if table is not None and len(table := _without_totals(_without_padding(table, records.header), file, report)):
             yield Rows(layout, table)
         if block is None:
             return
@@ -165,10 +168,20 @@ def _find_header(head: bytes, file: str, known: set[str], report: Callable[[Diag
 
 def _without_padding(table: pa.Table, header: list[str]) -> pa.Table:
     """Spreadsheets save an empty row as bare delimiters, and files that were joined repeat the header."""
-    candidates = None
+    is_padding = pa.repeat(True, len(table))
     for column, name in zip(table.columns, header, strict=True):
-        is_padding = pc.is_in(pc.utf8_trim(column, " \t\ufeff"), pa.array(["", name.strip()]))
-        candidates = is_padding if candidates is None else pc.and_(candidates, is_padding)
-        if not pc.any(candidates).as_py():
+        texts = pc.utf8_trim(column, " \t\ufeff()[]")
+        is_padding = pc.and_(is_padding, pc.is_in(texts, pa.array([name.strip(" ()[]"), *_NO_DATA])))
+        if not pc.any(is_padding).as_py():
             return table
-    return table.filter(pc.invert(candidates))
+    return table.filter(pc.invert(is_padding))
+
+
+def _without_totals(table: pa.Table, file: str, report: Callable[[Diagnostic], None]) -> pa.Table:
+    """A sum that someone added below the rows has a label, and gaps where there is nothing to add."""
+    is_total = pc.is_in(table.column(0), pa.array(_TOTALS))
+    if not pc.any(is_total).as_py():
+        return table
+    is_total = pc.and_(is_total, functools.reduce(pc.or_, (pc.equal(column, "") for column in table.columns)))
+    report(IRREGULAR("rows of totals were skipped", file=file, count=pc.sum(is_total).as_py()))
+    return table.filter(pc.invert(is_total))

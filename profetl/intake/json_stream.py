@@ -170,10 +170,11 @@ class _Splitter:
         """Returns how much of the text is done with, and whether the wrapper's array ended there."""
         at = 0
         while at < len(text):
+            searched = max(at - 1, 0)  # the next search looks back at this character
             if self._adrift:
                 if not (found := _NEXT_EVENT.search(text, at)):
                     return (len(text) if is_last else max(at, len(text) - 256)), False
-                at, self._adrift = found.end() - 1, False
+                at = found.end() - 1
             if self._wrapped and (found := _WRAPPER_END.match(text, at)):
                 return found.end() - 1, True
             filler = _FILLER.match(text, at)
@@ -184,13 +185,14 @@ class _Splitter:
             try:
                 if text[start] != "{":
                     raise json.JSONDecodeError("no event", "", 0)
-                at = _DECODER.raw_decode(text, start)[1]
-                events.append(text[start:at])
+                event, at = _DECODER.raw_decode(text, start)
+                self._adrift &= "ph" not in event  # it may be a part of a damaged event
+                events += [] if self._adrift else [text[start:at]]
             except json.JSONDecodeError as error:
                 is_unfinished = error.msg.startswith("Unterminated") or error.pos > len(text) - 16
                 if is_unfinished and not is_last:
-                    return at, False
-                self._faults += 1
+                    return (searched if self._adrift else at), False
+                self._faults += not self._adrift
                 at, self._adrift = start + 1, True
         return at, False
 

@@ -1,14 +1,15 @@
 """The small JSON reports: msprof's tuning rules, and MindSpore's data pipeline summary and parallel strategy."""
 
 import json
+import re
 from typing import Any
 
 import msgspec
 
+from profetl import limits
 from profetl.intake import json_document
 from profetl.intake.process import InputFile
 from profetl.readers.text.run import Run, folder_device
-from profetl.readers.text.statistics import report_name
 
 
 class _Result(msgspec.Struct):
@@ -27,25 +28,39 @@ class _Rules(msgspec.Struct):
     data: dict[str, list[_Rule]] | list[_Rule] = {}
 
 
+class _Member(msgspec.Struct):
+    size: int = 0  # its rank: MindSpore stores a stage as if it were a tensor's shape
+
+
+class _Stage(msgspec.Struct):
+    dim: list[_Member] = []
+
+
+class _Config(msgspec.Struct, rename="camel"):
+    parallel_type: str | None = None
+    stage_id: int = 0
+    stage_devices: list[_Stage] = []
+
+
 class _Strategy(msgspec.Struct):
-    config: dict[str, Any]
+    config: _Config
 
 
 def read_advice(run: Run) -> None:
     for export in run.exports("prof_rule") if run.cards.wants("advice") else ():
         with run.guarded():
             _add_rules(run, export.parts[0])
-    for export in run.exports("other_report"):
-        file = export.parts[0]
+    for file in run.inputs.of_kind("other_report", "framework"):
         with run.guarded():
-            if report_name(export) == "parallel_strategy":
+            if re.fullmatch(r"parallel_strategy_\d+\.json", file.name):
                 _add_strategy(run, _document(run, file, _Strategy).config)
-            elif report_name(export) == "minddata_pipeline_summary" and file.name.endswith(".json"):
+            elif re.fullmatch(r"minddata_pipeline_summary_\d+\.json", file.name):
                 _add_pipeline(run, _document(run, file, dict[str, Any]))
 
 
 def _document(run: Run, file: InputFile, shape: Any) -> Any:
-    return json_document.parse(json_document.read_text(run.inputs.path(file), file.path), file.path, shape)
+    text = json_document.read_text(run.inputs.path(file), file.path, limits.MAX_SUMMARY_BYTES)
+    return json_document.parse(text, file.path, shape)
 
 
 def _add_rules(run: Run, file: InputFile) -> None:
@@ -102,11 +117,12 @@ def _fits(key: str, values: list[Any], names: list[Any]) -> bool:
     return len(values) == len(names) and not key.startswith("bottleneck")
 
 
-def _add_strategy(run: Run, config: dict[str, Any]) -> None:
+def _add_strategy(run: Run, config: _Config) -> None:
     """The file also holds the compiled graph, which is not profiling data."""
-    run.cards.facts["extra"] = _json({"parallel_strategy": config})
-    stages = config.get("stage_devices")
-    if stages and isinstance(stages, list) and all(isinstance(ranks, list) for ranks in stages):
+    stages = [[member.size for member in stage.dim] for stage in config.stage_devices]
+    strategy = {"parallel_type": config.parallel_type, "stage": config.stage_id, "stage_ranks": stages}
+    run.cards.facts["extra"] = _json({"parallel_strategy": strategy})
+    if stages:
         run.cards.facts |= {"pp_size": len(stages), "world_size": sum(map(len, stages))}
 
 

@@ -80,7 +80,8 @@ def sort_events(objects: Objects, wanted: Collection[str]) -> Sorted:
         result.metadata = list(zip(events.lane[is_metadata].tolist(), names.to_pylist(), texts, strict=True))
     if "counters" in wanted and (is_counter := is_counter & timed).any():
         result.batches["counters"] = pa.record_batch(_counters(events, is_counter))
-    if "flows" in wanted and (is_flow := is_flow & timed).any():
+    is_flow &= timed & ~_among(events.category, [traces.DATA_WAIT])
+    if "flows" in wanted and is_flow.any():
         result.batches["flows"] = pa.record_batch(_flows(events, is_flow))
     if (is_edge := is_end | _among(events.phase, "Bb")).any():
         result.batches["edges"] = pa.record_batch(_edges(events, is_edge & timed))

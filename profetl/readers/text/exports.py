@@ -30,6 +30,7 @@ class Export(NamedTuple):
 
     stem: str
     parts: list[InputFile]
+    absent: int  # slices
 
     @property
     def path(self) -> str:
@@ -47,7 +48,7 @@ def newest(files: list[InputFile], report: Callable[[Diagnostic], None]) -> list
         if name := _NAME.fullmatch(file.name):
             key = (file.folder, name["stem"], name["end"] or "")
             reports[key].append((name["stamp"] or "", int(name["slice"] or 0), file))
-    return [Export(stem, _newest_parts(parts, report)) for (_, stem, _), parts in reports.items()]
+    return [_newest(stem, parts, report) for (_, stem, _), parts in reports.items()]
 
 
 def alternatives(exports: list[Export], kind: str, report: Callable[[Diagnostic], None]) -> list[list[Export]]:
@@ -65,7 +66,7 @@ def alternatives(exports: list[Export], kind: str, report: Callable[[Diagnostic]
     return [found for found in sets if found]
 
 
-def _newest_parts(parts: list[tuple[str, int, InputFile]], report: Callable[[Diagnostic], None]) -> list[InputFile]:
+def _newest(stem: str, parts: list[tuple[str, int, InputFile]], report: Callable[[Diagnostic], None]) -> Export:
     """Slices are written in order and stamped as they are, so a later export starts at a later first slice."""
     first = min(number for _, number, _ in parts)
     beginnings = sorted({stamp for stamp, number, _ in parts if number == first})
@@ -75,5 +76,6 @@ def _newest_parts(parts: list[tuple[str, int, InputFile]], report: Callable[[Dia
     for _, _, file in parts:
         if file not in kept:
             report(SUPERSEDED(f"an older export; {kept[0].name} was read instead", file=file.path))
-    report(MISSING_SLICE("slices of this export are absent", file=kept[0].path, count=max(chosen) + 1 - len(chosen)))
-    return kept
+    absent = max(chosen) + 1 - len(chosen)
+    report(MISSING_SLICE("slices of this export are absent", file=kept[0].path, count=absent))
+    return Export(stem, kept, absent)

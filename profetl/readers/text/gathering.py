@@ -112,7 +112,6 @@ class Gathered:
         if "category" in names:
             in_step_trace = mask(pc.is_in(batch["category"], pa.array(traces.STEP_TRACE_CATEGORIES)))
             pid = np.where(in_step_trace, 0, pid)
-            start = np.where(in_step_trace & (kind == "flows"), 0, start)
         texts = [_hashes(batch[name]) for name in ("name", "key", "instance", "number") if name in names]
         numbers = [ints(batch[name]) for name in ("dur_ns", "is_start") if name in names]
         return mixed(pid, place, start, *texts, *numbers)

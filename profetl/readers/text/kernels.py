@@ -1,6 +1,7 @@
 """`kernel_details` and `op_summary`, which list kernels and collectives with their PMU metrics, and `l2_cache`."""
 
 import re
+import unicodedata
 
 import numpy as np
 import pyarrow as pa
@@ -90,6 +91,8 @@ def read_l2_cache(run: Run) -> None:
 
 def _kernel_rows(rows: Rows) -> dict[str, pa.Array]:
     columns = csv_columns(rows, "kernels", KERNEL_DETAILS)
+    has_blocks = pc.greater(columns["block_num"], 0)  # the vendor writes 0 where the level records none
+    columns |= {name: pc.if_else(has_blocks, columns[name], None) for name in ("block_num", "mix_block_num")}
     for side in ("input", "output"):
         shapes = pc.utf8_trim(columns[f"{side}_shapes"], '"')
         columns[f"{side}_shapes"] = pc.if_else(pc.equal(shapes, ""), None, shapes)
@@ -100,7 +103,7 @@ def _kernel_rows(rows: Rows) -> dict[str, pa.Array]:
     columns["core_type"] = pc.replace_substring_regex(columns["core_type"], "^HCCL$", "COMMUNICATION")
     values = dict.fromkeys(_METRICS)
     for header in rows.unused():
-        if metric := metrics.from_csv(header):
+        if metric := metrics.from_csv(re.sub(r"\s+(?=\w)", "_", unicodedata.normalize("NFKC", header))):
             values[metric.column] = _metric(rows, header, metric)
     kinds = schema.table("kernel_metrics").arrow
     columns |= {name: pa.nulls(len(rows), kinds.field(name).type) if v is None else v for name, v in values.items()}

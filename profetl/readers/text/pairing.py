@@ -30,9 +30,11 @@ class Durations:
         pid = np.array([number(each.layer.pid) for each in lanes.all], np.int64)[lane]
         given = ints(whole(rows["number"]).dictionary_encode().indices)
         stack = mixed(given, np.where(given < 0, lane, pid))
-        # Most writers list a lane's events as they happened. For the others, time gives the order.
-        orders = (np.argsort(stack, kind="stable"), np.lexsort((time, stack)))
-        duration = max((_paired(order, stack, time, begins) for order in orders), key=lambda found: (found >= 0).sum())
+        # Time gives the order, unless each begin is followed by its end: then slices may overlap without nesting.
+        listed = np.argsort(stack, kind="stable")
+        repeats = (np.diff(stack[listed]) == 0) & (begins[listed[1:]] == begins[listed[:-1]])
+        order = np.lexsort((time * np.isin(stack, stack[listed[1:][repeats]]), stack))
+        duration = _paired(order, stack, time, begins)
         self._order, self._duration = ints(rows["order"])[begins], duration[begins]
         self._unpaired = len(rows) - 2 * int((duration >= 0).sum())
 

@@ -51,12 +51,13 @@ class Report:
 
     shelf: Shelf
     file: str = ""
+    absent_slices: int = 0
     rounded: str | None = None  # an example of a time that a spreadsheet rounded away
     findings: list[Diagnostic] = field(default_factory=list)
 
     @property
     def is_whole(self) -> bool:
-        return all(finding.severity != "error" for finding in self.findings)
+        return not self.absent_slices and all(finding.severity != "error" for finding in self.findings)
 
 
 class Run:
@@ -134,7 +135,7 @@ class Run:
         return best
 
     def read_exports(self, candidate: list[Export], known: Collection[str], convert: Convert) -> Report:
-        report = Report(Shelf(self.cards.scratch), candidate[0].path)
+        report = Report(Shelf(self.cards.scratch), candidate[0].path, sum(export.absent for export in candidate))
 
         def note(finding: Diagnostic) -> None:
             report.findings += [finding] if finding.count else []

@@ -60,9 +60,9 @@ def read_statistics(run: Run) -> None:
         if _is_needed(run, statistic) and (alternatives := run.alternatives(kind)):
             _add(run, kind, statistic, alternatives[0])
     others = run.exports("other_report")
-    copied = {report_name(export).replace("data_preprocess", "aicpu") for export in others if export.is_frameworks}
+    copied = {_report_name(export).replace("data_preprocess", "aicpu") for export in others if export.is_frameworks}
     for export in others:
-        kind = report_name(export)
+        kind = _report_name(export)
         if kind in _READ_ELSEWHERE or (kind in copied and not export.is_frameworks):
             continue
         if kind not in _OTHER_KINDS or not export.parts[0].name.endswith(".csv"):
@@ -71,7 +71,7 @@ def read_statistics(run: Run) -> None:
             _add(run, kind, _OTHER_KINDS[kind], [export])
 
 
-def report_name(export: Export) -> str:
+def _report_name(export: Export) -> str:
     """Without the device, rank or iteration."""
     return re.sub(r"(_\d+)+$", "", export.stem)
 

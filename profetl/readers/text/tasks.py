@@ -100,5 +100,6 @@ def _join(card: Card, rows: pa.Table) -> None:
     is_wrapper, is_new = np.zeros(len(rows) + 1, np.bool_), np.ones(len(rows) + 1, np.bool_)
     is_wrapper[found[is_inner]], is_new[found[~is_inner]] = True, False
     added, is_wrapper = rows.filter(is_new[:-1]), is_wrapper[is_new][: int(is_new[:-1].sum())]
-    name = pc.if_else(pa.array(is_wrapper), added["task_type"], added["name"])
+    # This file names the binary, not the operator. That name must not pass for one beside real ones.
+    name = added["task_type" if len(tasks) else "name"]
     card.append("tasks", columns_of("tasks", added) | {"name": name, "is_wrapper": is_wrapper})

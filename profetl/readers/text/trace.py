@@ -76,7 +76,7 @@ def _add_others(placing: Placing, collectives: Collectives, batch: pa.RecordBatc
         left[chosen] = False
         return rows
 
-    if len(rows := taken(mask(pc.equal(category, "Iteration Time")))):
+    if len(rows := taken(mask(pc.equal(category, traces.ITERATION)))):
         model = placing.lanes.found(r"Model ID:\s*(\d+)")[ints(rows["lane"])]
         placing.add(
             "steps", rows, {"model": pa.array(model, mask=(model < 0) | (model == 2**32 - 1)), **_no_extra(rows)}

@@ -1,0 +1,262 @@
+"""Real exports, against their own files read with the standard library, and against the other forms."""
+
+import json
+from collections import Counter
+from decimal import Decimal
+
+import pytest
+
+from profetl import limits
+from tests.readers.text.reading import LEVEL1, OUTPUT, Read, events_of, lines_of, ns
+from tests.support.converting import convert, findings, rows
+
+SLICE_TABLES = ("framework_ops", "api_calls", "tasks", "comm_tasks", "collectives", "overlap", "events", "markers")
+
+
+@pytest.fixture(scope="module")
+def level1(captures):
+    return Read(captures / LEVEL1)
+
+
+@pytest.fixture(scope="module")
+def events(captures):
+    return events_of(captures / LEVEL1 / OUTPUT / "trace_view.json")
+
+
+def spans(read):
+    return sum((read.counted(table, "start_ns", "dur_ns") for table in SLICE_TABLES), Counter())
+
+
+def test_every_slice_is_a_row(level1, events):
+    slices = [event for event in events if event["ph"] == "X"]
+    assert spans(level1) == Counter((ns(event["ts"]), ns(event["dur"])) for event in slices)
+    assert spans(level1).total() == 4384
+    assert level1.counted("framework_ops", "name", "category", "tid", "start_ns") == Counter(
+        (event["name"], event["cat"], event["tid"], ns(event["ts"])) for event in slices if "cat" in event
+    )
+    assert not level1.findings
+
+
+def test_every_counter_value_is_a_row(level1, events):
+    scales = {"KB": 1024, "Read(MB/s)": 2**20, "Write(MB/s)": 2**20, "Throughput(MB/s)": 2**20}
+    expected = Counter(
+        (ns(event["ts"]), float(value) * (2**20 if event["name"].startswith("QoS") else scales.get(key, 1)))
+        for event in events
+        if event["ph"] == "C"
+        for key, value in event["args"].items()
+        if key != "acc_id"
+    )
+    assert level1.counted("counters", "ts_ns", "value") == expected
+    series = level1.counted("counters", "layer", "name", "instance", "unit")
+    assert series["HBM", "read_bandwidth", "2", "bytes/s"] == 13
+    assert series["Acc PMU", "write_bandwidth", "0", "level"] > 0
+
+
+def test_every_flow_links_the_slices_at_its_ends(level1, events):
+    row = {r["id"]: r for table in SLICE_TABLES if table != "comm_tasks" for r in level1[table]}
+    starts = {(event["cat"], event["id"]): event for event in events if event["ph"] == "s"}
+    ends = [event for event in events if event["ph"] == "f"]
+    connections = {
+        key: event["args"]["connection_id"]
+        for event in events
+        if "connection_id" in event.get("args", ())
+        for start in [ns(event["ts"])]
+        for key in [("CANN", event["name"].partition("@")[2], start), ("device", event["pid"], event["tid"], start)]
+    }
+    assert len(level1["flows"]) == len(ends) == 611
+    for flow, end in zip(level1["flows"], ends, strict=True):
+        start, source = starts[end["cat"], end["id"]], row[flow["from_id"]]
+        assert (flow["kind"], row[flow["to_id"]]["start_ns"]) == (end["cat"], ns(end["ts"]))
+        assert source["tid"] == start["tid"]
+        if flow["kind"] != "HostToDevice":
+            assert source["start_ns"] == ns(start["ts"])
+            continue
+        assert source["start_ns"] <= ns(start["ts"]) <= source["start_ns"] + source["dur_ns"]
+        call = ("CANN", source["name"], source["start_ns"])
+        assert connections[call] == connections["device", end["pid"], end["tid"], ns(end["ts"])]
+
+
+def test_communication_is_joined_up(level1):
+    collective = {row["id"]: row for row in level1["collectives"]}
+    first = level1["collectives"][0]
+    assert (first["name"], first["comm_group"]) == ("hcom_allReduce__586_0_1", "17522688603477080586")
+    assert (first["step"], first["gap_ns"], first["wait_ns"], first["transit_ns"]) == (50, 590331, 5646633, 239185)
+    assert first["bytes"] == first["element_count"] * 4
+    tasks = {row["id"]: row for row in level1["tasks"]}
+    for row in level1["comm_tasks"]:
+        owner = collective[row["collective_id"]]
+        assert owner["start_ns"] - 10**6 <= row["start_ns"] <= owner["start_ns"] + owner["dur_ns"]
+        assert (tasks[row["id"]]["start_ns"], row["comm_group"]) == (row["start_ns"], first["comm_group"])
+    assert level1.counted("comm_tasks", "collective_id") == {(number,): 74 for number in collective}
+    assert ("HCCS", 28647232, 1816836) in level1.columns("comm_transfers", "link", "bytes", "transit_ns")
+
+
+def test_memory_steps_and_cache_equal_their_files(level1, captures):
+    folder = captures / LEVEL1 / OUTPUT
+    assert level1.columns("allocations", "name", "bytes", "allocated_ns", "held_ns") == [
+        (line["Name"] or None, float(line["Size(KB)"]) * 1024, *(ns(time) if time.strip() else None for time in times))
+        for line in lines_of(folder / "operator_memory.csv")
+        for times in [(line["Allocation Time(us)"], line["Duration(us)"])]
+    ]
+    assert level1.columns("memory_samples", "kind", "component", "ts_ns", "reserved_bytes") == [
+        (kind, line["Component"], ns(line["Timestamp(us)"]), round(float(line["Total Reserved(MB)"]) * 2**20))
+        for kind, file in (("allocator", "memory_record.csv"), ("module", "npu_module_mem.csv"))
+        for line in lines_of(folder / file)
+    ]
+    assert level1.columns("steps", "step", "computing_ns", "overlapped_ns") == [(50, 8873756, 4028675)]
+    kernel = {row["id"]: row for row in level1["kernels"]}
+    rates = level1.columns("kernel_metrics", "id", "l2_victim_rate")
+    assert Counter(
+        (kernel[id]["name"], kernel[id]["task_number"], rate) for id, rate in rates if rate is not None
+    ) == Counter(
+        (line["Op Name"], int(line["Task Id"]), float(line["Victim Rate"]))
+        for line in lines_of(folder / "l2_cache.csv")
+    )
+    assert not level1["reported_statistics"]
+
+
+@pytest.mark.parametrize(
+    "folder",
+    [
+        "exports/arithmetic-pmu",
+        "exports/cann91_ascend_pt",
+        "exports/spreadsheet-damaged",
+        "exports/unprefixed-pmu",
+        "pytorch/text-level0/rank1_ascend_pt",
+        LEVEL1,
+    ],
+)
+def test_kernels_equal_their_file(captures, folder):
+    read, lines = Read(captures / folder), lines_of(next((captures / folder).rglob("kernel_details.csv")))
+    lines = [{key: None if value == "N/A" else value for key, value in line.items()} for line in lines]
+    collectives = [line for line in lines if line["Accelerator Core"] == "HCCL"]
+    for collective, line in zip(read["collectives"], collectives, strict=True):
+        assert collective["name"] == line["Name"]
+        assert abs(collective["dur_ns"] - ns(line["Duration(us)"])) <= 1  # the CSV cuts what the trace rounds
+    metrics, compared = {row["id"]: row for row in read["kernel_metrics"]}, 0
+    for kernel, line in zip(read["kernels"], (line for line in lines if line not in collectives), strict=True):
+        assert [kernel[key] for key in ("name", "op_type", "core_type")] == [
+            line[key] for key in ("Name", "Type", "Accelerator Core")
+        ]
+        assert kernel["start_ns"] == (None if "E+" in line["Start Time(us)"] else ns(line["Start Time(us)"]))
+        assert abs(kernel["dur_ns"] - ns(line["Duration(us)"])) <= 1
+        assert (kernel["gap_ns"], kernel["step"]) == (ns(line["Wait Time(us)"]), int(line["Step Id"]))
+        assert kernel["block_num"] == (int(line.get("Block Dim") or line["Block Num"]) or None)
+        assert kernel["input_shapes"] == ((line.get("Input Shapes") or "").strip('"') or None)
+        assert kernel["extra"] is None
+        if line.get("aicore_time(us)"):
+            measured = metrics[kernel["id"]]
+            assert measured["aic_total_time_ns"] == ns(line["aicore_time(us)"])
+            assert measured["aic_total_cycles"] == int(line.get("total_cycles") or line["aic_total_cycles"])
+            if ratio := line.get("mac_ratio") or line.get("aic_mac_ratio"):
+                assert measured["aic_mac_ratio"] == float(ratio)
+            assert measured["extra"] is None
+            compared += 1
+    assert bool(compared) == ("level0" not in folder)
+
+
+def test_a_spreadsheet_costs_only_the_start_times(captures, tmp_path):
+    store = convert(captures / "exports/spreadsheet-damaged", tmp_path)
+    assert rows(store, "kernels", "start_ns", "dur_ns")[0] == (None, 496851)
+    assert set(rows(store, "allocations", "allocated_ns")) == {(None,)}
+    assert rows(store, "cards", "status") == [("partial",)]
+    assert dict(rows(store, "diagnostics", "file", "message"))["kernel_details.csv"] == (
+        "start times read 1.69512E+15, so a spreadsheet has rounded them. Durations were kept. "
+        "For start times, supply trace_view.json or the original file."
+    )
+
+
+def test_the_trace_restores_what_a_spreadsheet_rounded(level1, copy_of):
+    folder = copy_of(LEVEL1)
+    path = folder / OUTPUT / "kernel_details.csv"
+    text = path.read_text()
+    for line in lines_of(path):
+        text = text.replace(line["Start Time(us)"], "1.73641E+15")
+    path.write_text(text)
+    read = Read(folder)
+    assert read["kernels"] == level1["kernels"]
+    assert read["collectives"] == level1["collectives"]
+    assert not read.findings
+
+
+@pytest.mark.parametrize(
+    ("capture", "other"),
+    [
+        ("raw/910b-add-pmu", "db"),
+        ("raw/910b-mix-contexts", "db"),
+        ("raw/910b-spmm-l2", "db"),
+        ("raw/910b-qwen", "db"),
+        ("raw/910b-spmm-l2", "raw"),
+        ("raw/310b-addcmul", "raw"),
+    ],
+)
+def test_kernels_equal_those_of_another_form(converted, capture, other):
+    words = ("name", "op_type", "core_type", "stream", "task_number", "context", "model", "block_num", "mix_block_num")
+    words += ("op_state", "hf32_eligible")
+    words += tuple(f"{side}_{part}" for side in ("input", "output") for part in ("shapes", "dtypes", "formats"))
+    ours, theirs = (
+        sorted(rows(converted(capture, form), "kernels", "start_ns", "dur_ns", *words)) for form in ("text", other)
+    )
+    assert [row[2:] for row in ours] == [row[2:] for row in theirs]
+    assert max(abs(a[1] - b[1]) for a, b in zip(ours, theirs, strict=True)) <= 1
+    shifts = [a[0] - b[0] for a, b in zip(ours, theirs, strict=True)]
+    assert max(shifts) - min(shifts) <= 1 if other == "raw" else set(shifts) == {0}
+
+
+def test_task_time_gives_the_outer_span_of_mix_kernels(converted):
+    ours, theirs = (
+        rows(converted("raw/910b-spmm-l2", form), "tasks", "start_ns", "is_wrapper") for form in ("text", "raw")
+    )
+    assert sorted(ours) == sorted(theirs)
+    assert len(ours) == 45
+
+
+def test_2023_gives_two_cards_with_each_slice_once(captures, converted):
+    store = converted("mindspore/910a-2023")
+    cards = dict(rows(store, "cards", "device", "card"))
+    assert set(rows(store, "cards", "clock", "status")) == {("unix", "ok")}
+    for device, card in cards.items():
+        (folder,) = (captures / "mindspore/910a-2023").glob(f"*/device_{device}")
+        end = json.loads((folder / f"end_info.{device}").read_text())
+        boot = int(end["collectionTimeEnd"]) * 1000 - int(end["clockMonotonicRaw"])
+        events = [event for path in folder.glob("timeline/*") for event in events_of(path)]
+        slices = {(event["name"], event["tid"], event["ts"], event["dur"]) for event in events if event["ph"] == "X"}
+        found = [row for table in (*SLICE_TABLES, "steps") for row in rows(store, table, "card", "start_ns", "dur_ns")]
+        assert Counter(row[1:] for row in found if row[0] == card) == Counter(
+            (boot + ns(start), ns(duration)) for _, _, start, duration in slices
+        )
+        waits = {row[1]: row[2] for row in rows(store, "steps", "card", "step", "data_wait_ns") if row[0] == card}
+        for event in events:
+            if event["ph"] == "t" and Decimal(given := event["args"]["Data_aug Bound(us)"]):
+                assert waits[int(event["name"].split()[-1])] == ns(given)
+        assert {step for owner, step in rows(store, "kernels", "card", "step") if owner == card} == {1, 2}
+    assert sorted(cards) == [0, 1]
+    assert (None,) not in rows(store, "comm_tasks", "collective_id")
+    assert not findings(store, "warning")
+
+
+def test_advice_and_statistics_without_their_rows(captures):
+    assert Read(captures / "raw/310b-addcmul").columns("advice", "section", "rule", "suggestion", "subjects") == [
+        ("Op Summary", "Memory", "Low data memory handling efficiency", '["Addcmul"]')
+    ]
+    folder = captures / "pytorch/qwen3-4ranks/rank_0_ascend_pt"
+    assert Read(folder).columns("reported_statistics", "kind", "name", "count", "total_ns") == [
+        ("api_statistic", line["API Name"], int(line["Count"]), ns(line["Time(us)"]))
+        for line in lines_of(folder / OUTPUT / "api_statistic.csv")
+    ]
+
+
+@pytest.mark.parametrize("capture", ["exports/cann91_ascend_pt", "mindspore/910a-2023/*COJ*", LEVEL1])
+def test_tiny_chunks_give_the_same_tables(captures, monkeypatch, capture):
+    (folder,) = captures.glob(capture)
+    expected = Read(folder)
+    for name, size in {"CHUNK_BYTES": 6000, "BATCH_ROWS": 50, "SPOOL_BYTES": 300_000}.items():
+        monkeypatch.setattr(limits, name, size)
+    read = Read(folder)
+    assert read.tables == expected.tables
+    assert read.findings == expected.findings
+
+
+def test_only_what_is_wanted_is_read(level1, captures):
+    read = Read(captures / LEVEL1, ["counters"])
+    assert read.tables == {(0, "counters"): level1.tables[0, "counters"]}

@@ -1,0 +1,194 @@
+"""Exports with files missing, repeated, sliced or damaged."""
+
+import json
+import random
+import shutil
+from collections import Counter
+
+import pytest
+
+from profetl.errors import InputError
+from tests.readers.text.reading import LEVEL1, OUTPUT, Read, events_of, lines_of
+
+SPMM = "raw/910b-spmm-l2"
+POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 12\n"
+
+
+@pytest.fixture
+def export(captures, tmp_path):
+    """A writable copy of one small `mindstudio_profiler_output`."""
+    (source,) = (captures / SPMM).glob("*/mindstudio_profiler_output")
+    folder = shutil.copytree(source, tmp_path / "PROF" / source.name, copy_function=shutil.copyfile)
+    folder.chmod(0o755)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("file", "counts"),
+    [
+        ("trace_view.json", {"tasks": 535, "kernels": 187, "collectives": 4, "comm_tasks": 296}),
+        ("kernel_details.csv", {"tasks": 187, "kernels": 187, "collectives": 4, "kernel_metrics": 185}),
+        ("communication.json", {"collectives": 4, "comm_transfers": 8}),
+        ("communication_matrix.json", {"comm_links": 8}),
+        ("step_trace_time.csv", {"steps": 1}),
+        ("operator_memory.csv", {"allocations": 184}),
+        ("op_statistic.csv", "reported_statistics"),
+        ("api_statistic.csv", "reported_statistics"),
+        ("operator_details.csv", "reported_statistics"),
+        ("l2_cache.csv", "kernel_metrics"),
+    ],
+)
+def test_a_file_alone_gives_its_rows(captures, tmp_path, file, counts):
+    path = shutil.copyfile(captures / LEVEL1 / OUTPUT / file, tmp_path / file)
+    counts = counts if isinstance(counts, dict) else {counts: len(lines_of(path))}
+    read = Read(tmp_path)
+    assert {table: len(read[table]) for table in counts} == counts
+    assert not read.is_damaged
+
+
+def test_without_the_trace_the_reports_give_the_same_tasks(export):
+    names = ("stream", "task_number", "context", "start_ns", "is_wrapper", "kernel_name")
+    expected = Read(export)
+    next(export.glob("msprof_*")).unlink()
+    read = Read(export)
+    assert read.counted("tasks", *names) == expected.counted("tasks", *names)
+    assert read.counted("kernels", "name", "start_ns") == expected.counted("kernels", "name", "start_ns")
+
+
+def test_of_two_exports_the_newer_is_read(export):
+    expected = Read(export)
+    for path in list(export.iterdir()):
+        older = path.with_name(path.name.replace("_20260621", "_20260620"))
+        older.write_text(path.read_text().replace("spmm", "stale"))
+    shutil.copy(next(export.glob("op_summary_20260620*")), export / "op_summary - Copy.csv")
+    read = Read(export.parent)
+    assert read.tables == expected.tables
+    assert {f.file.split("/")[-1][:-12] for f in read.findings if f.code == "text.superseded"} >= {
+        "op_summary_202606",
+        "msprof_2026062",
+    }
+
+
+def slice_up(export):
+    """As msprof does: the first part of a CSV may lack its number, and each part has its own stamp."""
+    (path,) = export.glob("op_summary_*")
+    header, *lines = path.read_text().splitlines(keepends=True)
+    path.write_text(header + "".join(lines[:8]))
+    (export / "op_summary_slice_1_20260621183051.csv").write_text(header + "".join(lines[8:16]))
+    (export / "op_summary_slice_2_20260621183053.csv").write_text(header + "".join(lines[16:]))
+    (path,) = export.glob("msprof_*")
+    events = events_of(path)
+    path.unlink()
+    for number in range(11):
+        (export / f"msprof_slice_{number}_20260621183049.json").write_text(json.dumps(events[number * 15 :][:15]))
+
+
+def test_a_sliced_export_is_read_as_one(export):
+    expected = Read(export)
+    slice_up(export)
+    assert Read(export).tables == expected.tables
+    (export / "op_summary_slice_1_20260621183051.csv").unlink()
+    read = Read(export)
+    assert "text.missing_slice" in read.codes
+    assert read.counted("kernels", "name", "start_ns") == expected.counted("kernels", "name", "start_ns")
+
+
+def test_the_slices_of_an_older_export_are_left(export):
+    expected, whole = Read(export), next(export.glob("op_summary_*")).read_text()
+    slice_up(export)
+    (export / "op_summary_20260622000000.csv").write_text(whole)
+    assert Read(export).tables == expected.tables
+
+
+def test_msprofs_files_stand_in_for_the_frameworks(copy_of):
+    folder = copy_of("exports/cann91_ascend_pt")
+    expected = Read(folder)
+    (folder / OUTPUT / "kernel_details.csv").write_text(POINTER)
+    path = folder / OUTPUT / "trace_view.json"
+    events = events_of(path)
+    last_task = max(at for at, event in enumerate(events) if "Task Id" in event.get("args", ()))
+    path.write_text(json.dumps(events[: last_task - 10])[:-20])
+    read = Read(folder)
+    for table in ("tasks", "kernels", "api_calls", "overlap"):
+        assert read.counted(table, "name", "start_ns") == expected.counted(table, "name", "start_ns")
+    assert {"text.replaced", "json.damaged"} <= read.codes
+
+
+def test_a_pointer_costs_its_file_and_is_named(export):
+    next(export.glob("msprof_*")).write_text(POINTER)
+    read = Read(export)
+    assert len(read["kernels"]) == 21
+    assert ["Git LFS pointer" in f.message for f in read.findings if f.severity == "error"] == [True]
+    for path in export.iterdir():
+        path.write_text(POINTER)
+    with pytest.raises(InputError, match="Git LFS pointer"):
+        Read(export)
+
+
+def damaged(data, rng):
+    at = rng.randrange(len(data) - 1)
+    size = min(rng.choice([1, 30, 512, 4096]), len(data) - at)
+    return rng.choice([data[:at], data[:at] + bytes(size) + data[at + size :]])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_damage_leaves_true_rows_and_a_finding(export, undamaged, seed):
+    rng = random.Random(seed)
+    files = sorted(path for path in export.iterdir() if path.name.startswith(("msprof", "op_summary", "task_time")))
+    chosen = rng.sample(files, rng.choice([1, 2]))
+    for path in chosen:
+        path.write_bytes(damaged(path.read_bytes(), rng))
+    read = Read(export)
+    types = {name for (name,) in read.columns("tasks", "task_type")}
+    for table in ("tasks", "kernels", "api_calls", "overlap"):
+        true = {}
+        for name, *span in undamaged.columns(table, "name", "start_ns", "dur_ns"):
+            true.setdefault(tuple(span), set()).add(name)
+        for name, *span in read.columns(table, "name", "start_ns", "dur_ns"):
+            assert name in true[tuple(span)] or (table == "tasks" and name in types)
+    assert max(Counter(read.columns("tasks", "start_ns", "dur_ns")).values()) == 1
+    for path in chosen:
+        is_cut_between_rows = (
+            path.suffix == ".csv" and path.read_bytes().endswith(b"\n") and b"\0" not in path.read_bytes()
+        )
+        assert is_cut_between_rows or any(
+            f.file.endswith(path.name) and f.code != "trace.cut_flow" for f in read.findings if f.file
+        )
+
+
+@pytest.fixture(scope="module")
+def undamaged(captures):
+    return Read(captures / SPMM)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_damage_to_a_frameworks_export_never_misnames_or_mislinks(copy_of, level1, seed):
+    rng, folder = random.Random(seed), copy_of(LEVEL1, "operator_details.csv")
+    for path in sorted((folder / OUTPUT).iterdir()):
+        path.write_bytes(damaged(path.read_bytes(), rng))
+    read = Read(folder)
+    assert read.is_damaged
+    for table in ("kernels", "api_calls", "framework_ops", "comm_tasks"):
+        assert read.counted(table, "name", "start_ns") <= level1.counted(table, "name", "start_ns")
+    assert links(read) <= links(level1)
+    assert max(read.counted("collectives", "name").values(), default=1) == 1
+
+
+@pytest.fixture(scope="module")
+def level1(captures):
+    return Read(captures / LEVEL1)
+
+
+def links(read):
+    tables = ("tasks", "api_calls", "framework_ops", "collectives")
+    start = {number: time for table in tables for number, time in read.columns(table, "id", "start_ns")}
+    return {(flow["kind"], start[flow["from_id"]], start[flow["to_id"]]) for flow in read["flows"]}
+
+
+def test_zeros_in_a_summary_cost_one_collective(copy_of, level1):
+    folder = copy_of(LEVEL1, "*.csv", "trace_view.json")
+    data = (path := folder / OUTPUT / "communication.json").read_bytes()
+    path.write_bytes(data[:1500] + bytes(100) + data[1600:])
+    read = Read(folder)
+    assert read.counted("collectives", "name", "wait_ns") < level1.counted("collectives", "name", "wait_ns")
+    assert (len(read["collectives"]), read.codes) == (3, {"json.damaged"})
