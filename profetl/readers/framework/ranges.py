@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import limits
-from profetl.columns.arrays import Ints, Mask, ints, labels, mask
+from profetl.columns.arrays import Ints, Mask, ints, labels, mask, nullable
 from profetl.columns.joins import gather, lookup
 from profetl.columns.nesting import innermost
 from profetl.diagnostics import Code
@@ -23,6 +23,8 @@ UNFINISHED = Code(
     "Nothing is needed unless there are many. An operator is kept with no duration; half a queue operation is not.",
 )
 
+_LAUNCH = "HostToDevice"
+
 
 class Ranges(NamedTuple):
     id: Ints
@@ -33,14 +35,20 @@ class Ranges(NamedTuple):
 
     def holding(self, times: Ints, tid: Ints, among: Mask | None = None) -> Ints:
         """For each moment of a thread, the position of the innermost range that holds it."""
-        at = np.arange(len(self.id)) if among is None else np.flatnonzero(among)
-        return gather(at, innermost(times, self.start[at], self.end[at], tid, self.tid[at]))
+        found = np.full(len(times), -1, np.int64)
+        for first in range(0, len(times), limits.BATCH_ROWS):
+            part = slice(first, first + limits.BATCH_ROWS)
+            known = times[part][tid[part] >= 0]
+            is_near = (self.start <= known.max(initial=0)) & (self.end >= known.min(initial=np.iinfo(np.int64).max))
+            at = np.flatnonzero(is_near if among is None else is_near & among)
+            found[part] = gather(at, innermost(times[part], self.start[at], self.end[at], tid[part], self.tid[at]))
+        return found
 
     def named(self, pattern: str) -> Mask:
         return mask(pc.match_substring_regex(self.name.dictionary, pattern).take(self.name.indices))
 
     def names_at(self, positions: Ints) -> pa.DictionaryArray:
-        return labels(gather(ints(self.name.indices), positions), self.name.dictionary)
+        return labels(ints(self.name.indices.take(nullable(positions))), self.name.dictionary)
 
 
 def joined_ranges(parts: Sequence[Ranges]) -> Ranges:
@@ -74,8 +82,19 @@ def add_flows(cards: Cards, kind: str, from_id: Ints, to_id: Ints) -> None:
 
 def launches(cards: Cards) -> tuple[Ints, Ints, Ints]:
     """The time and thread of each CANN call that started device work, and the id of that work."""
-    flows = cards.host.read("flows", ["kind", "from_id", "to_id"])
-    flows = flows.filter(pc.equal(flows["kind"], "HostToDevice"))
-    calls = cards.host.read("api_calls", ["id", "start_ns", "tid"])
-    call = lookup(ints(flows["from_id"]), ints(calls["id"]))
-    return gather(ints(calls["start_ns"]), call), gather(ints(calls["tid"]), call), ints(flows["to_id"])
+    links = [np.empty((2, 0), np.int64)]
+    for flows in cards.host.batches("flows", ["kind", "from_id", "to_id"]):
+        links.append(
+            np.stack([ints(flows["from_id"]), ints(flows["to_id"])])[:, mask(pc.equal(flows["kind"], _LAUNCH))]
+        )
+    source, work = np.concatenate(links, axis=1)
+    order = np.argsort(source, kind="stable")
+    source, work = source[order], work[order]
+    time, tid = np.full(len(source), -1), np.full(len(source), -1)
+    for calls in cards.host.batches("api_calls", ["id", "start_ns", "tid"]):
+        ids = ints(calls["id"])
+        near = np.arange(*np.searchsorted(source, [ids.min(), ids.max() + 1]))
+        call = lookup(source[near], ids)
+        near, call = near[call >= 0], call[call >= 0]
+        time[near], tid[near] = ints(calls["start_ns"])[call], ints(calls["tid"])[call]
+    return time, tid, work

@@ -34,7 +34,7 @@ def vendor_flows(trace, kind):
     for event in trace:
         if event.get("cat") == kind:
             ends[event["id"]][event["ph"]] = ns(event["ts"])
-    return Counter((pair["s"], pair["f"]) for pair in ends.values())
+    return Counter((pair["s"], pair["f"]) for pair in ends.values() if len(pair) == 2)
 
 
 def our_flows(store, kind):
@@ -66,16 +66,16 @@ def vendor_allocations(export):
         "Duration(us)",
         "Active Duration(us)",
     )
-    return [
+    return Counter(
         (
-            row["Name"] or None,
+            row["Name"].removeprefix("cann::") or None,
             size(1 << 10)(row["Size(KB)"]),
             *(optional(row[name]) for name in times),
             *(optional(row[name], size(1 << 20)) for name in totals),
-            int(row["Stream Ptr"]),
+            optional(row["Stream Ptr"], int),
         )
         for row in export.csv("operator_memory.csv")
-    ]
+    )
 
 
 def our_allocations(store):
@@ -85,13 +85,13 @@ def our_allocations(store):
         for total in ("allocated", "reserved", "active")
     ]
     times = ("allocated_ns", "released_ns", "active_released_ns", "held_ns", "active_ns")
-    return rows(store, "allocations", "name", "bytes", *times, *totals, "stream_pointer")
+    return Counter(rows(store, "allocations", "name", "bytes", *times, *totals, "stream_pointer"))
 
 
 def vendor_memory(export, megabyte):
     totals = [f"Total {total}(MB)" for total in ("Allocated", "Reserved", "Active")]
     return Counter(
-        (row["Component"], ns(row["Timestamp(us)"]), *(size(megabyte)(row[name]) for name in totals))
+        (row["Component"], ns(row["Timestamp(us)"]), *(optional(row[name], size(megabyte)) for name in totals))
         for row in export.csv("memory_record.csv")
     )
 

@@ -46,10 +46,8 @@ def undamaged(scene):
 
 def is_part_of(row, whole):
     """A name may lack what a lost record would have added to it."""
-    return all(
-        ours in (None, true) or (isinstance(ours, str) and true and true.startswith(ours))
-        for ours, true in zip(row, whole, strict=True)
-    )
+    pairs = zip(row, whole, strict=True)
+    return all(ours in (None, true) or (isinstance(ours, str) and str(true).startswith(ours)) for ours, true in pairs)
 
 
 @pytest.mark.parametrize("scene", SCENES)
@@ -98,7 +96,7 @@ def test_results_do_not_depend_on_the_chunk_size(scene, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "BATCH_ROWS", 3)
     small = convert(root, tmp_path / "small")
     for table in tables:
-        assert sorted(map(str, rows(small, table))) == sorted(map(str, rows(usual, table))), table
+        assert rows(small, table) == rows(usual, table), table
 
 
 @pytest.mark.parametrize("chunk", [2, 3, 1 << 20])

@@ -23,7 +23,7 @@ def test_ranges_are_the_vendors(both):
     store, export = both
     events = oracle.slices(export.json("trace_view.json"), "MindSpore")
     theirs = Counter((e["name"], *oracle.span(e), e["tid"], e.get("cat") or "cpu_op") for e in events)
-    assert len(theirs) == 30
+    assert len(theirs) == 31
     assert Counter(rows(store, "framework_ops", "name", "start_ns", "dur_ns", "tid", "category")) == theirs
     custom = [json.loads(extra) for (extra,) in rows(store, "framework_ops", "extra") if extra]
     assert custom == [ast.literal_eval(row["Custom Info"]) for row in export.csv("dataset.csv")]
@@ -46,6 +46,7 @@ def test_flows_and_steps_are_the_vendors(both):
     store, export = both
     trace = export.json("trace_view.json")
     assert oracle.our_flows(store, "async_npu") == oracle.vendor_flows(trace, "async_npu")
+    assert oracle.our_flows(store, "MsTx") == oracle.vendor_flows(trace, "MsTx") != {}
     # The vendor's flow starts 1,000 ns into the range that ours names.
     between = Counter((start - 1_000, end) for start, end in oracle.vendor_flows(trace, "async_mindspore"))
     assert len(between) == 10

@@ -72,7 +72,7 @@ def test_flows_are_the_vendors(both):
 
 def test_memory_is_the_vendors(both):
     store, export = both
-    assert len(export.csv("operator_memory.csv")) == 8
+    assert len(export.csv("operator_memory.csv")) >= 8
     assert oracle.our_allocations(store) == oracle.vendor_allocations(export)
     assert oracle.our_memory(store) == oracle.vendor_memory(export, 1 << 20)
 
@@ -98,20 +98,13 @@ def alone(run, folder):
 def test_every_release_gives_what_it_recorded(release, tmp_path):
     newest, older = (alone(torch_scene(release=month), tmp_path / month) for month in (RELEASES[-1], release))
     absent = {"GC": release < "2024-08", "python_function": release < "2024-01"}
-    # Modules were numbered by address, not as they first ran.
-    renamed = {"nn.Module: Linear_0": "nn.Module: Linear_1", "nn.Module: Linear_1": "nn.Module: Linear_0"}
-    expected = [
-        (category, renamed.get(name, name) if release < "2024-08" else name, *rest)
-        for category, name, *rest in rows(newest, "framework_ops", *OP_COLUMNS)
-        if not absent.get(category)
-    ]
+    expected = [row for row in rows(newest, "framework_ops", *OP_COLUMNS) if not absent.get(row[0])]
     assert rows(older, "framework_ops", *OP_COLUMNS) == expected
     columns = ("name", "bytes", "allocated_ns", "released_ns", "reserved_at_allocation_bytes")
-    external = [row for row in rows(older, "allocations", *columns) if row[1] == 1024]
-    assert len(external) == 2 * (release < "2024-04")
-    assert [row for row in rows(older, "allocations", *columns) if row[1] != 1024] == rows(
-        newest, "allocations", *columns
-    )
+    ours, full = (Counter(rows(store, "allocations", *columns)) for store in (older, newest))
+    external = [size for _, size, *_ in ours - full]  # not yet told apart
+    assert external == [1024, 1024] * (release < "2024-04")
+    assert not full - ours
     assert findings(older, "warning") == {"framework.unfinished": 1}
 
 

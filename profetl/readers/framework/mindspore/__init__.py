@@ -5,7 +5,7 @@ from profetl.intake.cards import Cards
 from profetl.readers.framework.clock import mindspore_clock
 from profetl.readers.framework.files import Files
 from profetl.readers.framework.mindspore.cpu_ops import read_cpu_ops
-from profetl.readers.framework.mindspore.memory import read_allocations, read_totals
+from profetl.readers.framework.mindspore.memory import read_memory
 from profetl.readers.framework.mindspore.minddata import read_minddata
 from profetl.readers.framework.mindspore.ops import link_markers, read_ops, read_shapes
 from profetl.readers.framework.mindspore.scopes import add_scopes
@@ -27,8 +27,7 @@ def read(files: Files, cards: Cards) -> None:
     link_markers(cards, ops)
     add_scopes(cards, read_cpu_ops(files, cards), work, ops.names_at(launcher))
     read_shapes(files, cards)
-    read_allocations(files, cards)
-    read_totals(files, cards)
+    read_memory(files, cards)
     read_minddata(files, cards)
     if strategy := files.json(r"parallel_strategy_\d+\.json", dict):
         cards.facts["extra"] = {**cards.facts.get("extra", {}), "parallel_strategy": strategy}

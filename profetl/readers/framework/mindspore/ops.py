@@ -33,7 +33,7 @@ _CATEGORIES = ("cpu_op", "python_function")
 
 def read_ops(files: Files, cards: Cards, clock: Clock) -> Ranges:
     def is_sound(ops: Records) -> Mask:
-        return clock.is_plausible(ops["time"]) | (ops["time"] == 0)
+        return np.asarray(clock.is_plausible(ops["time"]) | (ops["time"] == 0))
 
     parts, flows, senders = [], [np.empty(0, np.int64)], [np.empty((3, 0), np.int64)]
     for found in files.records("mindspore.op_range", [_OPS], is_sound):
@@ -81,7 +81,7 @@ def _link_threads(cards: Cards, ops: Ranges, received: Ints, sent: Ints, time: I
 
     def once(flow: Ints) -> Ints:
         values, first, count = np.unique(flow, return_index=True, return_counts=True)
-        return first[(count == 1) & (values != _NO_FLOW)]
+        return np.asarray(first[(count == 1) & (values != _NO_FLOW)])
 
     senders, receivers = once(sent), once(received)
     source = gather(ops.id, ops.holding(time[senders], tid[senders]))

@@ -2,12 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from profetl.columns.arrays import Ints, Mask, ints, labels, mask
 from profetl.columns.joins import gather, lookup
@@ -27,10 +25,10 @@ def read_frames(files: Files, cards: Cards, clock: Clock) -> None:
         return clock.is_plausible(events["time"]) & (events["kind"] < 4) & (events["tid"] > 0) & (events["pid"] > 0)
 
     if events := joined(_named(files, files.flat_records(_CALLS, layouts.CALL, is_sound))):
-        _add_frames(cards, clock, events, files.damaged & {_CALLS, _FUNCTIONS})
+        _add_frames(cards, clock, events, _CALLS in files.damaged, _FUNCTIONS in files.damaged)
     if events := joined(files.records(_NAMED_CALLS, layouts.NAMED_CALLS, is_sound)):
-        events.texts["name"] = _with_modules(events, joined(files.records(_MODULE_CALLS, layouts.MODULE_CALLS)), files)
-        _add_frames(cards, clock, events, files.damaged & {_NAMED_CALLS})
+        events.texts["name"] = _with_modules(events, joined(files.records(_MODULE_CALLS, layouts.MODULE_CALLS)))
+        _add_frames(cards, clock, events, _NAMED_CALLS in files.damaged, _MODULE_CALLS in files.damaged)
 
 
 def _named(files: Files, batches: Iterator[Records]) -> Iterator[Records]:
@@ -45,39 +43,37 @@ def _named(files: Files, batches: Iterator[Records]) -> Iterator[Records]:
         yield events
 
 
-def _with_modules(events: Records, modules: Records | None, files: Files) -> pa.DictionaryArray:
-    """Until August 2024 a second file said which calls were modules, by position. These are numbered by address."""
+def _with_modules(events: Records, modules: Records | None) -> pa.DictionaryArray:
+    """Until August 2024 a second file said which calls were modules, by their position in the first."""
     names = events.texts["name"]
-    if not modules or _MODULE_CALLS in files.damaged:
+    if not modules:
         return names
-    instances = pc.binary_join_element_wise(
-        *(modules.texts[part].cast(pa.string()) for part in ("name", "uid")), _MODULE
-    )
-    instances = pc.dictionary_encode(instances)
-    texts = instances.dictionary.to_pylist()
-    numbered = _numbered(sorted(texts, key=lambda text: (len(text), text)))
+    kind, address = (modules.texts[part].cast(pa.string()) for part in ("name", "uid"))
+    instances = pc.dictionary_encode(pc.binary_join_element_wise(kind, address, _MODULE))
     module = gather(ints(instances.indices), lookup(np.arange(len(events)), modules["call"]))
     codes = np.where((module >= 0) & (events.stretch == 0), len(names.dictionary) + module, ints(names.indices))
-    return labels(codes, pa.concat_arrays([names.dictionary, pa.array([numbered[t] for t in texts], pa.string())]))
+    return labels(codes, pa.concat_arrays([names.dictionary, instances.dictionary]))
 
 
-def _add_frames(cards: Cards, clock: Clock, events: Records, damaged: set[str]) -> None:
+def _add_frames(cards: Cards, clock: Clock, events: Records, lacks_calls: bool, lacks_names: bool) -> None:
     names = events.texts["name"]
     codes, tid = names.indices.fill_null(-1).to_numpy(), events.numbers["tid"]
     is_module = np.append(mask(pc.match_substring(names.dictionary, _MODULE)), False)
-    order = np.lexsort((events["time"], events.stretch, tid))
+    # The frames that were running when profiling began are written last.
+    order = np.lexsort((events["time"], tid))
     for thread in np.split(order, np.flatnonzero(np.diff(tid[order])) + 1):
         time = clock.ns(events["time"][thread])
-        calls, returns = _replay(events.numbers["kind"][thread] % 2 == 0, events.stretch[thread])
+        breaks = (np.diff(events.stretch[thread], prepend=0) != 0) | (np.diff(thread, prepend=0) < 0)
+        calls, returns = _replay(events.numbers["kind"][thread] % 2 == 0, np.cumsum(breaks & lacks_calls))
         # A frame still open ends with its thread's last event, unless its return may have been lost.
-        end = np.where(returns >= 0, time[returns], time[calls] - 1 if damaged - {_FUNCTIONS} else time[-1])
+        end = np.where(returns >= 0, time[returns], time[calls] - 1 if lacks_calls else time[-1])
         at = thread[calls]
-        name = _titled(names.dictionary, codes[at], is_module, (events.stretch[at] == 0) & (_FUNCTIONS not in damaged))
+        name = _titled(names.dictionary, codes[at], is_module, (events.stretch[at] == 0) & (not lacks_names))
         place = {column: events.numbers[column][at].astype(np.int64) for column in ("pid", "tid")}
         add_ranges(cards, clock, time[calls], end, place["tid"], name, category="python_function", pid=place["pid"])
 
 
-def _replay(is_call: Mask, stretch: NDArray[Any]) -> tuple[Ints, Ints]:
+def _replay(is_call: Mask, stretch: Ints) -> tuple[Ints, Ints]:
     """The position of each call, and of its return or -1. A return from a call before the window closes nothing."""
     # At the same height of the stack, calls and returns alternate.
     height = np.cumsum(np.where(is_call, 1, -1)) + ~is_call

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, Mask, labels
+from profetl.columns.arrays import Ints, Mask, ints, labels
 from profetl.columns.joins import gather, lookup
 from profetl.intake.cards import Cards
 from profetl.readers.framework.clock import Clock
@@ -31,45 +31,57 @@ class Queue(NamedTuple):
 
 
 def read_queue(files: Files, cards: Cards, clock: Clock) -> Queue:
-    def is_sound(marks: Records) -> Mask:
-        return clock.is_plausible(marks["time"]) & (marks["kind"] <= _DEQUEUE + 1) & (marks["tid"] > 0)
-
-    marks = joined(files.records("torch.op_mark", layouts.MARKS, is_sound))
-    if not marks:
+    sides = _paired_marks(files, cards, clock)
+    enqueued, dequeued = (joined(sides.pop(side)) for side in (_ENQUEUE, _DEQUEUE))
+    if enqueued is None or dequeued is None:
         return Queue(joined_ranges([]), joined_ranges([]), np.empty(0, np.int64))
-    names, codes = marks.texts["name"].dictionary, marks.texts["name"].indices.fill_null(-1).to_numpy()
-    (enqueue_start, enqueue), (dequeue_start, dequeue) = (_pairs(marks, codes, side) for side in (_ENQUEUE, _DEQUEUE))
-    cards.report(UNFINISHED("queue marks have no partner", count=len(marks) - 2 * (len(enqueue) + len(dequeue))))
 
-    def add(category: str, first: Ints, last: Ints, name: pa.DictionaryArray) -> Ranges:
-        start, end = clock.ns(marks["time"][first]), clock.ns(marks["time"][last])
-        pid, tid = (marks.numbers[column][last].astype(np.int64) for column in ("pid", "tid"))
-        return add_ranges(cards, clock, start, end, tid, name, category=category, pid=pid)
+    def add(word: str, pairs: Records, codes: Ints) -> Ranges:
+        titles = pc.binary_join_element_wise(word, dequeued.texts["name"].dictionary, "@")
+        name = labels(codes + 1, pa.concat_arrays([pa.array([word]), titles]))
+        columns = {"category": word.lower(), "pid": pairs.numbers["pid"]}
+        return add_ranges(cards, clock, pairs["start"], pairs["time"], pairs["tid"], name, **columns)
 
-    def titled(word: str, chosen: Ints) -> pa.DictionaryArray:
-        titles = pa.concat_arrays([pa.array([word]), pc.binary_join_element_wise(word, names, "@")])
-        return labels(chosen + 1, titles)
-
-    correlation = marks["correlation"]
-    # An enqueue's own name is often empty, so it takes that of its dequeue.
-    enqueued = gather(codes[dequeue], lookup(correlation[enqueue], correlation[dequeue]))
-    enqueues = add("enqueue", enqueue_start, enqueue, titled("Enqueue", enqueued))
-    dequeues = add("dequeue", dequeue_start, dequeue, titled("Dequeue", codes[dequeue]))
-    enqueue_of = lookup(correlation[dequeue], correlation[enqueue])
+    codes = ints(dequeued.texts["name"].indices)
+    # As in the vendor's trace, an enqueue is named after its dequeue.
+    enqueues = add("Enqueue", enqueued, gather(codes, lookup(enqueued["correlation"], dequeued["correlation"])))
+    dequeues = add("Dequeue", dequeued, codes)
+    enqueue_of = lookup(dequeued["correlation"], enqueued["correlation"])
     add_flows(cards, "async_task_queue", gather(enqueues.id, enqueue_of), dequeues.id)
     return Queue(enqueues, dequeues, enqueue_of)
 
 
-def _pairs(marks: Records, codes: Ints, side: int) -> tuple[Ints, Ints]:
-    """An end mark closes the start mark just before it among those of its thread and name."""
-    kind = marks.numbers["kind"]
-    at = np.flatnonzero((kind == side) | (kind == side + 1))
-    at = at[np.argsort(marks["time"][at], kind="stable")]
-    lane = marks.numbers["tid"][at].astype(np.int64) << 31 | (codes[at] + 1)
+def _paired_marks(files: Files, cards: Cards, clock: Clock) -> dict[int, list[Records]]:
+    """For each side, its end marks, with the time of their `start`."""
+
+    def is_sound(marks: Records) -> Mask:
+        return clock.is_plausible(marks["time"]) & (marks["kind"] <= _DEQUEUE + 1) & (marks["tid"] > 0)
+
+    sides: dict[int, list[Records]] = {_ENQUEUE: [], _DEQUEUE: []}
+    waiting: list[Records] = []
+    unpaired = 0
+    for batch in files.records("torch.op_mark", layouts.MARKS, is_sound):
+        batch.numbers["time"] = clock.ns(batch["time"])
+        if marks := joined([*waiting, batch]):
+            first, last, still_open = _pairs(marks)
+            for side, parts in sides.items():
+                chosen = marks["kind"][first] == side
+                parts.append(marks.where(last[chosen]))
+                parts[-1].numbers["start"] = marks["time"][first[chosen]]
+            waiting, unpaired = [marks.where(still_open)], unpaired + len(batch) - 2 * len(last)
+    cards.report(UNFINISHED("queue marks have no partner", count=unpaired))
+    return sides
+
+
+def _pairs(marks: Records) -> tuple[Ints, Ints, Ints]:
+    """An end closes the start just before it among the marks of its thread, side and name. Also gives open starts."""
+    is_end = marks.numbers["kind"] % 2 == 1
+    lane = marks["tid"] << 31 | (ints(marks.texts["name"].indices) + 1) << 1 | marks["kind"] >> 1
     order = np.argsort(lane, kind="stable")
-    first, last, lane = at[order[:-1]], at[order[1:]], lane[order]
-    paired = (kind[first] == side) & (kind[last] != side) & (lane[1:] == lane[:-1])
-    paired &= marks.stretch[first] == marks.stretch[last]
-    first, last = first[paired], last[paired]
-    order = np.argsort(last)
-    return first[order], last[order]
+    goes_on = np.diff(lane[order], append=-1) == 0
+    first, last = order[:-1], order[1:]
+    paired = goes_on[:-1] & ~is_end[first] & is_end[last] & (marks.stretch[first] == marks.stretch[last])
+    start_of = np.full(len(order), -1)
+    start_of[last[paired]] = first[paired]
+    ends = np.flatnonzero(start_of >= 0)
+    return start_of[ends], ends, np.sort(order[~goes_on & ~is_end[order]])
