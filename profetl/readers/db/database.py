@@ -66,7 +66,7 @@ class Database:
             raise InputError(file.path, f"it cannot be read ({error.strerror})", "Check its permissions.") from None
         self.tables = self._read_schema()
         if not self.tables:
-            cause = "its list of tables is cut off or damaged" if any(self._damaged.values()) else "it has no tables"
+            cause = "its list of tables is cut off or damaged" if self._damaged else "it has no tables"
             raise InputError(file.path, cause, "Copy or export the file again.")
 
     def has(self, table: str, column: str | None = None) -> bool:
@@ -136,7 +136,8 @@ class Database:
             if count and (count + found.rows > limits.BATCH_ROWS or at + step >= len(numbers)):
                 yield _joined(pending)
                 pending, count = [], 0
-        self._damaged[table.name] = max(damaged, self._damaged.get(table.name, 0))
+        if damaged:
+            self._damaged[table.name] = max(damaged, self._damaged.get(table.name, 0))
 
     def _read_schema(self) -> dict[str, Table]:
         columns = ("type", "name", "tbl_name", "rootpage", "sql")
@@ -155,8 +156,10 @@ class Database:
     def _committed(self, inputs: Inputs, file: InputFile) -> Path:
         """The file, or a copy of it into which SQLite has played its log or journal."""
         path = inputs.path(file)
-        logs = {"-wal": inputs.path(log) for log in inputs.of_kind("db_wal") if log.path == f"{file.path}-wal"}
-        logs = {ending: path.with_name(path.name + ending) for ending in ("-wal", "-journal")} | logs
+        logs = {ending: path.with_name(path.name + ending) for ending in ("-wal", "-journal")}
+        for log in inputs.of_kind("db_wal"):
+            if log.path == f"{file.path}-wal":
+                logs["-wal"] = inputs.path(log)
         logs = {ending: log for ending, log in logs.items() if log.is_file() and log.stat().st_size}
         if not logs:
             return path

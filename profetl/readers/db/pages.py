@@ -22,6 +22,7 @@ INTERIOR, LEAF = 5, 13
 LOST = 0  # stands for a page, or a whole branch, that cannot be found
 PADDING = 32  # after the last page of a buffer, so that a word can be read at any byte
 _MAX_DEPTH = 20
+_LOCKED_BYTE = 1 << 30
 _COPY_AGAIN = "Copy the file again from the machine that wrote it."
 
 
@@ -38,8 +39,7 @@ class Pages:
         self.count = path.stat().st_size // self.size
         count_is_current = header[24:28] == header[92:96]
         self.missing = max(int.from_bytes(header[28:32]) - self.count, 0) if count_is_current else 0
-        # From this format on, the integer 0 takes no bytes. So one that does was overwritten.
-        self.spells_no_zero = int.from_bytes(header[44:48]) >= 4
+        self._has_free_pages = any(header[36:40])
 
     def leaves(self, root: int) -> list[int]:
         """The numbers of a table's leaf pages in row order, with `LOST` for what cannot be reached."""
@@ -59,6 +59,13 @@ class Pages:
                 file.seek((numbers[first] - 1) * self.size)
                 file.readinto(data[first * self.size : last * self.size].data)
         return data
+
+    def runs_into_zeros(self, numbers: Sequence[int]) -> list[bool]:
+        """Whether the page after each was zeroed. Those zeros may have begun inside this page's last value."""
+        if self._has_free_pages:  # a free page may be all zeros, as is the one that SQLite locks
+            return [False] * len(numbers)
+        with self.path.open("rb", buffering=0) as file:
+            return [n * self.size != _LOCKED_BYTE and self._page(file, n + 1)[:8] == bytes(8) for n in numbers]
 
     def overflow(self, number: int, size: int) -> bytes | None:
         """The `size` bytes of a long row that continue on a chain of pages, or None if the chain is broken."""

@@ -55,7 +55,7 @@ def decode(pages: Pages, numbers: Sequence[int], width: int, wanted: Mapping[int
         if codes.max(initial=0) >= len(_WIDTH):
             widths = np.where(codes >= len(_WIDTH), np.minimum((codes - _TEXT) >> 1, 1 << 40), widths)
         if position in wanted:
-            columns[position] = _Values(data, codes, body, widths, is_bad, pages.spells_no_zero).read(wanted[position])
+            columns[position] = _Values(data, codes, body, widths, is_bad).read(wanted[position])
         body = body + widths
     is_bad |= (body != end) | (next_code != header_end) | (end > len(data) - PADDING)
 
@@ -76,6 +76,8 @@ def _cells(pages: Pages, data: Bytes, numbers: Ints) -> tuple[Ints, Ints, NDArra
     content = ((data[head + 5].astype(np.int64) << 8 | data[head + 6]) - 1) % 65536 + 1
     is_damaged = (data[head] != LEAF) | (content > pages.usable) | (head - base + 8 + 2 * counts > content)
     is_damaged |= (counts == 0) & (content != pages.usable)
+    if len(suspects := np.flatnonzero((data[base + pages.size - 1] == 0) & (counts > 0))):
+        is_damaged[suspects] |= pages.runs_into_zeros(numbers[suspects].tolist())
     counts[is_damaged] = 0
     slots = np.repeat((head + 8) // 2 - (np.cumsum(counts) - counts), counts)
     slots += np.arange(len(slots))
@@ -131,11 +133,8 @@ def _with_long_rows(pages: Pages, data: Bytes, at: Ints, size: Ints, is_bad: NDA
 class _Values:
     """One column. SQLite lets each row store any type, so each is converted as `CAST` would, or becomes NULL."""
 
-    def __init__(
-        self, data: Bytes, codes: Ints, at: Ints, widths: Ints, is_bad: NDArray[np.bool_], spells_no_zero: bool
-    ) -> None:
-        self.data, self.codes, self.at, self.widths = data, codes, at, widths
-        self.is_bad, self.spells_no_zero = is_bad, spells_no_zero
+    def __init__(self, data: Bytes, codes: Ints, at: Ints, widths: Ints, is_bad: NDArray[np.bool_]) -> None:
+        self.data, self.codes, self.at, self.widths, self.is_bad = data, codes, at, widths, is_bad
         self.lowest, self.highest = (int(codes.min()), int(codes.max())) if len(codes) else (0, 0)
 
     def read(self, kind: Kind) -> Any:
@@ -182,11 +181,10 @@ class _Values:
     def _integers(self, words: Ints) -> Ints:
         codes = self.codes if self.lowest < self.highest else self.codes[:1]
         values: Ints = words >> _SHIFT.take(codes, mode="clip")
+        if (is_zero := values == 0).any():  # SQLite would not spend two bytes on it, so it was overwritten
+            self.is_bad |= is_zero & (codes > 1) & (codes < _FLOAT)
         if self.lowest < 1 or self.highest >= _FLOAT:
-            kept = _KEEP.take(codes, mode="clip")
-            self.is_bad |= self.spells_no_zero & (values == 0) & (kept != 0)
-            return values & kept | _CONSTANT.take(codes, mode="clip")
-        self.is_bad |= self.spells_no_zero & (values == 0)
+            return values & _KEEP.take(codes, mode="clip") | _CONSTANT.take(codes, mode="clip")
         return values
 
     def _texts(self) -> pa.Array:

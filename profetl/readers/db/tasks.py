@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from profetl import limits
 from profetl.columns.arrays import Ints, Mask, mask, nullable
 from profetl.columns.index import Index
-from profetl.columns.joins import combined_key, gather
+from profetl.columns.joins import gather
 from profetl.intake.cards import Cards
 from profetl.readers.db.database import Database, Rows
 from profetl.readers.db.host import Connected, Markers
@@ -114,21 +114,22 @@ class Tasks:
         return {"id": self.id[task]} | span(self.start[task], self.end[task]) | columns
 
     def _wrappers(self) -> Mask:
-        """A task with no context wraps those with one that share its launch, stream and number."""
+        """A task with no context wraps those with one that share its stream and number, and run during it."""
         context = self._rows["contextId"]
         is_subtask = (context >= 0) & (context != NO_ID)
         is_wrapper = np.zeros(len(context), np.bool_)
         if not is_subtask.any():
             return is_wrapper
         task = np.flatnonzero(is_subtask | ~(self.is_kernel | self.is_communication))
-        key = combined_key(*(self._rows[name][task] for name in ("deviceId", "streamId", "taskId", "connectionId")))
-        first, last = np.full(len(key), np.iinfo(np.int64).max), np.full(len(key), -1)
-        inner = is_subtask[task]
-        np.minimum.at(first, key[inner], self.start[task[inner]])
-        np.maximum.at(last, key[inner], self.end[task[inner]])
-        # Numbers are reused, so tasks with no launch must also meet in time.
-        meets = (self.start[task] <= last[key]) & (self.end[task] >= first[key])
-        is_wrapper[task] = ~inner & np.where(self.connection[task] < 0, meets, last[key] >= 0)
+        keys = [self._rows[name] for name in ("deviceId", "streamId", "taskId")]
+        # Numbers are reused, so only the last such task to start before a subtask ends can be its wrapper.
+        moment = np.where(is_subtask, self.end, self.start)
+        task = task[np.lexsort([column[task] for column in (is_subtask, moment, *keys)])]
+        latest = np.maximum.accumulate(np.where(is_subtask[task], -1, np.arange(len(task))))
+        inner = is_subtask[task] & (latest >= 0)
+        outer, inner = task[latest[inner]], task[inner]
+        wraps = np.logical_and.reduce([self.end[outer] >= self.start[inner], *(k[outer] == k[inner] for k in keys)])
+        is_wrapper[outer[wraps]] = True
         return is_wrapper
 
 
