@@ -144,7 +144,7 @@ def _framework_op(args: Objects) -> Columns:
 
 def _api_call(args: Objects) -> Columns:
     level = args.labels("level", tidy=lambda texts: pa.array([_level(text) for text in texts.to_pylist()], pa.string()))
-    family = args.labels("Mode")
+    family = args.labels("Mode", tidy=_present)
     return {
         "level": level,
         "family": labels(np.where(_among(level, ["acl"]), ints(family.indices), -1), family.dictionary),

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from profetl.columns.arrays import ints
 from profetl.intake.csv_columns import Rows
 from profetl.readers.text.run import Run, csv_columns
-from profetl.vendor.reports import MEMORY_RECORD, NPU_MODULE_MEM, OPERATOR_MEMORY
+from profetl.vendor.reports import MEMORY_RECORD, NPU_MODULE_MEM, OPERATOR_MEMORY, PLACEHOLDER
 
 _REPORTS = (
     ("memory_record", "memory_samples", MEMORY_RECORD, "allocator"),
@@ -28,6 +28,7 @@ def read_memory(run: Run) -> None:
         # A framework may count only the devices that it can see, and so call the profiled one 0.
         is_renumbered = len(run.numbers) == 1 and len(named) == 1
         for batch in report.shelf.drain():
+            batch = batch.filter(batch["is_real"])
             given, named_device = ints(batch["device"]), ints(batch["named_device"])
             device = given if is_renumbered else np.where(given >= 0, given, named_device)
             run.append(table, run.clock.on_wall(table, batch.set_column(0, "device", pa.array(device))))
@@ -40,6 +41,16 @@ def _rows(table: str, headers: Mapping[str, str], sample_kind: str | None, rows:
     columns["named_device"] = pc.struct_field(number, "n").cast(pa.int64())
     if sample_kind:
         columns["kind"] = pa.repeat(sample_kind, len(rows))
-    elif not rows.has("Release Time"):  # msprof's own file, which is of the graph engine's allocator
-        columns["released_ns"] = pc.add(columns["allocated_ns"], columns["held_ns"])
-    return columns | {"extra": rows.rest()}
+    elif not rows.has("Release Time"):
+        columns |= _graph_engines(columns)
+    name = columns["component" if sample_kind else "name"]
+    return columns | {"extra": rows.rest(), "is_real": pc.not_equal(name, PLACEHOLDER).fill_null(True)}
+
+
+def _graph_engines(columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    """msprof's own file is of the graph engine's allocator, and has zeros for a block that was never freed."""
+    is_freed = pc.greater(columns["held_ns"], 0)
+    released = {name: column for name, column in columns.items() if name == "held_ns" or "_at_release" in name}
+    released["released_ns"] = pc.add(columns["allocated_ns"], columns["held_ns"])
+    kept = {name: pc.if_else(is_freed, column, None) for name, column in released.items()}
+    return kept | {"component": pa.repeat("GE", len(is_freed))}
