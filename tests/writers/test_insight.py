@@ -253,31 +253,31 @@ def seen_by_insight(folder):
 
 @pytest.mark.vendor
 @pytest.mark.parametrize(
-    ("capture", "form", "slices", "counter_lanes", "flow_kinds", "operators", "allocations"),
-    [
-        # What the server finds in the vendor's originals.
-        ("pytorch/text-level1", "auto", [4384, 4385], 26, 4, (187, 4), 184),
-        ("pytorch/db-level1", "auto", [4404, 4404], None, 4, (187, 4), 184),
-        ("raw/910b-add-pmu", "raw", [14_815], 1, 1, (2100, 0), None),
-    ],
+    ("capture", "form", "slices"),
+    [("pytorch/text-level1", "auto", 4384), ("pytorch/db-level1", "auto", 4404), ("raw/910b-add-pmu", "raw", 14_815)],
 )
-def test_insights_server_finds_what_the_originals_hold(
-    capture, form, slices, counter_lanes, flow_kinds, operators, allocations, converted, tmp_path
-):
-    store = converted(capture, form)
+def test_insights_server_finds_what_the_originals_hold(capture, form, slices, converted, copy_of, captures, tmp_path):
+    store, original = converted(capture, form), copy_of(capture)
+    for path in (captures / "expected/msprof-analyze-26.2" / original.name).rglob("*.*"):
+        (original / "cluster_analysis_output").mkdir(exist_ok=True)
+        shutil.copyfile(path, original / "cluster_analysis_output" / path.name)
     export(store, "insight", tmp_path / "out")
-    report = seen_by_insight(tmp_path / "out" / "insight")
+    ours, theirs = seen_by_insight(tmp_path / "out" / "insight"), seen_by_insight(original)
+    assert theirs["cards"][0]["slices"] == slices
     wrappers = Counter(card for card, is_wrapper in rows(store, "tasks", "card", "is_wrapper") if is_wrapper)
-    for rank, (seen, card, count) in enumerate(zip(report["cards"], store.cards, slices, strict=True)):
-        assert (seen["rank"], seen["device"]) == (str(rank), str(card["device"]))
-        assert seen["slices"] == count - (wrappers[card["card"]] if card["form"] == "db" else 0)
-        assert counter_lanes is None or seen["counter_lanes"] >= counter_lanes
-        assert len(seen["flow_categories"]) == flow_kinds
-        assert (seen["operator_rows"], seen["communication_operator_rows"]) == operators
-        assert (seen["memory"] or {}).get("allocations") == allocations
-    if len(slices) > 1:
-        rows_seen = {"summary_rows": 2, "groups": 1, "duration_rows": 2, "matrix_rows": 4}
-        assert report["clusters"] == [{"parsed": True, "ranks": ["0", "1"], "steps": ["50"], **rows_seen}]
+    for mine, other, card in zip(ours["cards"], theirs["cards"], store.cards, strict=True):
+        for key in ("rank", "device", "operator_rows", "communication_operator_rows", "memory"):
+            assert mine[key] == other[key]
+        assert mine["flow_categories"].keys() == other["flow_categories"].keys()
+        if card["form"] == "db":
+            # This db holds no Overlap Analysis, and Insight's own can have one Free interval fewer than msprof's.
+            free = [next(n for lane, n in side["lanes"].items() if lane.endswith("Free")) for side in (mine, other)]
+            assert free[0] - free[1] in (0, 1)
+            assert mine["slices"] - free[0] == other["slices"] - free[1] - wrappers[card["card"]]
+        else:
+            assert mine["slices"] == other["slices"]
+            assert mine["counter_lanes"] >= other["counter_lanes"]
+    assert ours["clusters"] == theirs["clusters"] or len(store.cards) == 1
 
 
 @pytest.mark.vendor
@@ -288,6 +288,7 @@ def test_insights_server_takes_awkward_names_and_lone_memory(framework, tmp_path
         tmp_path / "in",
         [{"framework": framework, "rank": 11, "device": 3}],
         tasks=work,
+        steps=[timed(0, 80_000, step=1, computing_ns=40_000)],
         kernels=[row | {"op_type": row["name"], "core_type": "AI_CORE"} for row in work],
         memory_samples=[{"kind": "allocator", "component": "APP", "ts_ns": T0, "reserved_bytes": 1 << 20}],
     )

@@ -26,7 +26,7 @@ _OP_SUMMARY = reports.KERNEL_DETAILS | {
     "dur_ns": "Task Duration(us)",
     "gap_ns": "Task Wait Time(us)",
 }
-_ABSENT = {"model": str(reports.NONE), "gap_ns": "0", "block_num": "0", "mix_block_num": "0", "step": ""}
+_ABSENT = {"model": str(reports.NONE), "gap_ns": "0", "block_num": "0", "step": ""}
 _NOT_METRICS = ("card", "rank", "id", "extra", "l2_hit_rate", "l2_victim_rate")
 _MAX_COLUMNS = 100  # Insight empties its Operator view beyond this
 _CORE_TIME = "aicore_time(us)"  # Insight takes the columns from this one on as metrics
@@ -44,6 +44,8 @@ def write_kernels(export: Export) -> None:
         if is_collective.true_count:
             cores = plain(rows["core_type"]) if "core_type" in rows else None
             rows["core_type"] = pc.if_else(is_collective, reports.COLLECTIVE_CORES[0], cores)
+        mixed = rows.get("mix_block_num", pa.nulls(len(is_collective), pa.int64()))
+        rows["mix_block_num"] = pc.if_else(is_collective, None, mixed.fill_null(0))
         found = {header: _kernel_cell(name, header, rows) for name, header in step.items()}
         found["Device_id"] = str(export.device)
         found |= {header: _kernel_cell(name, header, rows) for name, header in headers.items() if name != "step"}
