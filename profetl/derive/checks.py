@@ -1,7 +1,5 @@
 """Losses and wrong clocks that show in the tables, whichever form they were read from."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pyarrow as pa
 
@@ -9,7 +7,7 @@ from profetl import schema
 from profetl.columns.arrays import Ints, nullable
 from profetl.columns.joins import lookup
 from profetl.derive.launches import Launches
-from profetl.derive.rows import NO_TIME, integers, joined, matching, one_of, pieces, spans
+from profetl.derive.rows import NO_TIME, integers, joined, matching, one_of, pieces, spans, timed_pieces
 from profetl.diagnostics import Code
 from profetl.intake.cards import Card, Cards
 
@@ -55,16 +53,12 @@ def earliest_plausible(cards: Cards) -> int | None:
     if not bulk:
         return None
     began = cards.facts.get("session_start_ns") or cards.host.facts.get("session_start_ns")
-    ends = (start + dur for card, table in host for start, dur in _timed_pieces(card, table))
+    ends = (start + dur for card, table in host for start, dur in timed_pieces(card, table))
     reference = began or min((int(end[end > 0].min(initial=bulk)) for end in ends), default=bulk // 2)
     earliest = max(min(reference, bulk) - _LONG_BEFORE_NS, 1 if bulk > _LONG_BEFORE_NS else 0)
     tables = [(card, table) for card in cards.devices for table in card.spools if card.has(table, "start_ns")]
     starts = (start for card, table in tables for start in pieces(card, table, "start_ns", earliest))
     return earliest if any(start.min() < earliest for start in starts) else None
-
-
-def _timed_pieces(card: Card, table: str) -> Iterator[tuple[Ints, Ints]]:
-    return zip(pieces(card, table, "start_ns", NO_TIME), pieces(card, table, "dur_ns", 0), strict=True)
 
 
 def _typical_start(tables: list[tuple[Card, str]]) -> int:

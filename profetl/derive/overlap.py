@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from profetl import limits
 from profetl.columns.arrays import Mask, labels, nullable
 from profetl.columns.intervals import Intervals, subtract, union
-from profetl.derive.rows import joined, like, matching, one_of, spans
+from profetl.derive.rows import joined, like, matching, one_of, reach, spans
 from profetl.intake.cards import Card
 
 COMPUTING, COMMUNICATION, EXPOSED, FREE = TRACKS = (
@@ -25,17 +26,15 @@ def derive_overlap(card: Card) -> None:
     # Collectives alone, as in a communication summary, say nothing of when the device computed.
     if not card.rows("kernels") and not (card.rows("tasks") and card.rows("collectives")):
         return
-    kernels = spans(card, "kernels", ~matching(card, "kernels", "name", _COMMUNICATING))
-    collectives = spans(card, "collectives")
-    computing, communication = union(kernels.start, kernels.end), union(collectives.start, collectives.end)
+    computing = union(*spans(card, "kernels", ~matching(card, "kernels", "name", _COMMUNICATING))[1:])
+    communication = union(*spans(card, "collectives")[1:])
     busy = computing
     if len(communication.start):
         busy = union(*(np.concatenate(edges) for edges in zip(computing, communication, strict=True)))
     if not len(busy.start):
         return
-    tasks = spans(card, "tasks", _widens(card))
-    tasks = tasks.where(tasks.timed)
-    first, last = tasks.start.min(initial=busy.start[0]), tasks.end.max(initial=busy.end[-1])
+    tasks = reach(card, "tasks", _widens(card))
+    first, last = tasks.min(initial=busy.start[0]), tasks.max(initial=busy.end[-1])
     free = union(np.append(first, busy.end), np.append(busy.start, last))
     exposed = subtract(communication, computing) if len(communication.start) else communication
     for track, intervals in enumerate((computing, communication, exposed, free)):
@@ -48,8 +47,10 @@ def _widens(card: Card) -> Mask:
 
 
 def _append(card: Card, track: int, intervals: Intervals) -> None:
-    name = labels(np.full(len(intervals.start), track), TRACKS)
-    card.append("overlap", {"name": name, "start_ns": intervals.start, "dur_ns": intervals.end - intervals.start})
+    for at in range(0, len(intervals.start), limits.BATCH_ROWS):
+        start, end = (edges[at : at + limits.BATCH_ROWS] for edges in intervals)
+        name = labels(np.full(len(start), track), TRACKS)
+        card.append("overlap", {"name": name, "start_ns": start.copy(), "dur_ns": end - start})
 
 
 def derive_gaps(card: Card, *, overrule: bool) -> None:

@@ -46,6 +46,22 @@ def pieces(card: Card, table: str, column: str, missing: int = -1) -> Iterator[I
         yield np.full(rows, missing, np.int64) if stored is None else ints(stored, missing)
 
 
+def timed_pieces(card: Card, table: str, chosen: Mask | None = None) -> Iterator[tuple[Ints, Ints]]:
+    """The starts and durations of the chosen rows that have a start, a batch at a time. No batch is empty."""
+    at = 0
+    for start, dur in zip(pieces(card, table, "start_ns", NO_TIME), pieces(card, table, "dur_ns", 0), strict=True):
+        kept = (start != NO_TIME) & (True if chosen is None else chosen[at : at + len(start)])
+        at += len(start)
+        if kept.any():
+            yield (start, dur) if kept.all() else (start[kept], dur[kept])
+
+
+def reach(card: Card, table: str, chosen: Mask | None = None) -> Ints:
+    """The first start and the last end of the chosen rows, or nothing."""
+    edges = np.array([(start.min(), (start + dur).max()) for start, dur in timed_pieces(card, table, chosen)], np.int64)
+    return np.array([edges[:, 0].min(), edges[:, 1].max()]) if len(edges) else edges
+
+
 def integers(card: Card, table: str, column: str, chosen: Mask | None = None, missing: int = -1) -> Ints:
     """An integer column, or the chosen rows of it."""
     values, read, kept = np.empty(card.rows(table) if chosen is None else np.count_nonzero(chosen), np.int64), 0, 0

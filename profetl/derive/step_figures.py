@@ -4,9 +4,10 @@ import numpy as np
 
 from profetl.columns.arrays import Ints
 from profetl.derive.overlap import COMMUNICATION, COMPUTING, EXPOSED, FREE
-from profetl.derive.rows import NO_TIME, Spans, joined, like, matching, one_of, spans
+from profetl.derive.rows import NO_TIME, Spans, like, matching, one_of, timed_pieces
 from profetl.intake.cards import Card
 
+_NEVER = np.iinfo(np.int64).max
 _TRACK_OF = {
     "computing_ns": COMPUTING,
     "communication_ns": COMMUNICATION,
@@ -26,7 +27,7 @@ def step_at(times: Ints, start: Ints, end: Ints) -> Ints:
 
 def extremes(rows: Spans, step: Ints, steps: int) -> tuple[Ints, Ints]:
     """The first start and the last end among each step's rows."""
-    first, last = np.full(steps + 1, np.iinfo(np.int64).max), np.full(steps + 1, NO_TIME)
+    first, last = np.full(steps + 1, _NEVER), np.full(steps + 1, NO_TIME)
     np.minimum.at(first, step, rows.start)
     np.maximum.at(last, step, rows.end)
     return np.where(last == NO_TIME, NO_TIME, first)[:-1], last[:-1]
@@ -34,26 +35,23 @@ def extremes(rows: Spans, step: Ints, steps: int) -> tuple[Ints, Ints]:
 
 def step_figures(card: Card, start: Ints, end: Ints) -> dict[str, Ints]:
     """One value per step. `first_work_ns` is `NO_TIME` for a step with no computing or communication."""
-    overlap = spans(card, "overlap")
-    rows = {name: overlap.where(matching(card, "overlap", "name", one_of(track))) for name, track in _TRACK_OF.items()}
-    rows["bubble_ns"] = spans(card, "collectives").where(matching(card, "collectives", "name", like("^hcom_receive")))
-    steps = {name: step_at(found.start, start, end) for name, found in rows.items()}
-
-    def reach(*names: str) -> tuple[Ints, Ints]:
-        return extremes(joined(rows[name] for name in names), np.concatenate([steps[n] for n in names]), len(start))
-
-    figures = {name: _totals(rows[name], steps[name], len(start)) for name in rows}
-    exposed, bubble = figures["exposed_communication_ns"], figures["bubble_ns"]
-    first, last = reach(*rows)
-    return figures | {
-        "overlapped_ns": figures["communication_ns"] - exposed,
-        "stage_ns": last - first - bubble,
+    sources = {name: ("overlap", one_of(track)) for name, track in _TRACK_OF.items()}
+    sources["bubble_ns"] = ("collectives", like("^hcom_receive"))
+    # The last place takes what starts in no step.
+    totals = {name: np.zeros(len(start) + 1, np.int64) for name in sources}
+    firsts, last = {name: np.full(len(start) + 1, _NEVER) for name in sources}, np.full(len(start) + 1, NO_TIME)
+    for name, (table, test) in sources.items():
+        for began, dur in timed_pieces(card, table, matching(card, table, "name", test)):
+            step = step_at(began, start, end)
+            np.add.at(totals[name], step, dur)
+            np.minimum.at(firsts[name], step, began)
+            np.maximum.at(last, step, began + dur)
+    exposed, bubble = totals["exposed_communication_ns"], totals["bubble_ns"]
+    first_work = np.minimum(firsts["computing_ns"], firsts["communication_ns"])
+    figures = totals | {
+        "overlapped_ns": totals["communication_ns"] - exposed,
+        "stage_ns": last - np.min(list(firsts.values()), axis=0) - bubble,
         "exposed_without_receive_ns": np.maximum(exposed - bubble, 0),
-        "first_work_ns": reach("computing_ns", "communication_ns")[0],
+        "first_work_ns": np.where(first_work == _NEVER, NO_TIME, first_work),
     }
-
-
-def _totals(rows: Spans, step: Ints, steps: int) -> Ints:
-    totals = np.zeros(steps + 1, np.int64)
-    np.add.at(totals, step, rows.end - rows.start)
-    return totals[:-1]
+    return {name: values[:-1] for name, values in figures.items()}

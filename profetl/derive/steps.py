@@ -10,7 +10,7 @@ from profetl.columns.joins import gather, lookup
 from profetl.columns.nesting import innermost
 from profetl.derive.launches import Launches
 from profetl.derive.marks import PROFILER_STEP, Mark, find_marks
-from profetl.derive.rows import NO_TIME, Spans, integers, joined, matching, one_of, spans
+from profetl.derive.rows import NO_TIME, Spans, integers, joined, matching, one_of, reach, spans
 from profetl.derive.step_figures import FIGURES, extremes, step_at, step_figures
 from profetl.diagnostics import Code
 from profetl.intake.cards import Card, Cards
@@ -120,8 +120,8 @@ def _device_ranges(
     numbers = np.array([step.row.get("step", -2) for step in steps], np.int64)
     as_measured = np.array([step.on_device for step in steps]) & (span_start != NO_TIME)
     if len(steps) == 1 and not steps[0].span and (numbers[0] < 0 or (given_numbers < 0).all()):
-        window = joined([work, spans(card, "overlap")])
-        return extremes(window, np.where(window.timed, 0, -1), 1)
+        edges = np.sort(np.concatenate([reach(card, table) for table in (*_WORK, "overlap")]))
+        return (edges[:1], edges[-1:]) if len(edges) else (span_start, span_end)
 
     owner = lookup(given_numbers, numbers)
     if (span_start != NO_TIME).any():

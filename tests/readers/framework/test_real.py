@@ -47,10 +47,10 @@ def test_links_are_those_of_the_real_trace(capture, converted, copy_of, tmp_path
         return [ops[op] for _, op in sorted(rows(found, "kernels", "start_ns", "framework_op_id"))]
 
     assert owners(store) == owners(converted(capture)) != []
-    communication = {start for table in ("collectives", "comm_tasks") for (start,) in rows(store, table, "start_ns")}
+    # Where one launch starts two tasks, the vendor links its operator to the first alone.
+    phases = Counter(event["ph"] for event in trace if event.get("cat") == "HostToDevice")
     for kind in FLOWS:
         ours, theirs = set(oracle.our_flows(store, kind)), set(oracle.vendor_flows(trace, kind))
         assert ours >= theirs
-        # Where one launch has two flows, to a collective and to its task, the vendor keeps one.
-        assert {end for _, end in ours - theirs} <= communication
+        assert len(ours - theirs) == (phases["f"] - phases["s"] if kind == "async_npu" else 0)
     assert Counter(rows(store, "kernels", "step")) == Counter(rows(converted(capture), "kernels", "step"))
