@@ -27,7 +27,7 @@ DAMAGED = Code(
 IRREGULAR = Code(
     "csv.irregular",
     "warning",
-    "A CSV file has short rows, notes or totals among its rows, or no line end after its last value, which may so be cut.",
+    "A CSV file has short rows, notes or totals among its rows, or no line end after a last value that may be cut.",
     "Check the file against the original. Notes and totals are skipped, and absent cells are null.",
 )
 

@@ -1,5 +1,6 @@
 """The vendor's text form: trace JSON, CSV reports and communication summaries, in any subset."""
 
+from profetl import schema
 from profetl.intake.cards import Cards
 from profetl.intake.inputs import Inputs
 from profetl.readers.text import advice, collectives, kernels, memory, statistics, steps, summaries, tasks, trace
@@ -22,6 +23,6 @@ def read(inputs: Inputs, cards: Cards) -> None:
     collectives.add_groups(run)
     statistics.read_statistics(run)
     advice.read_advice(run)
-    if run.refusals and not any(card.rows(table) for card in (cards.host, *cards.devices) for table in card.spools):
+    if run.refusals and not any(map(cards.rows, schema.TABLES)):
         raise run.refusals[0]
     run.clock.describe()

@@ -98,8 +98,8 @@ def add_groups(run: Run) -> None:
         ops = card.read("collectives", ["id", "comm_group"])
         ids, names = ints(ops["id"]), list(run.named_groups)
         named = np.full(len(ids), -1)
-        for code, parts in enumerate(run.named_groups.values()):
-            named[np.isin(ids, np.concatenate(parts))] = code
+        for at, parts in enumerate(run.named_groups.values()):
+            named[np.isin(ids, np.concatenate(parts))] = at
         hashes = labels(named, [name if name.isdecimal() else group_hash(name) for name in names])
         card.fill("collectives", comm_group=hashes)
         group = whole(pc.coalesce(ops["comm_group"], hashes.cast(pa.string()))).dictionary_encode()

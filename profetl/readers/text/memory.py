@@ -1,4 +1,4 @@
-"""`memory_record`, `npu_module_mem` and `operator_memory`, as the frameworks and as msprof write them."""
+"""`memory_record`, `npu_module_mem`, `operator_memory` and `static_op_mem`, from the frameworks and from msprof."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from profetl.columns.arrays import ints
 from profetl.intake.csv_columns import Rows
-from profetl.readers.text.run import Run, csv_columns
-from profetl.vendor.reports import MEMORY_RECORD, NPU_MODULE_MEM, OPERATOR_MEMORY, PLACEHOLDER
+from profetl.readers.text.run import Run, columns_of, csv_columns
+from profetl.vendor.reports import MEMORY_RECORD, NPU_MODULE_MEM, OPERATOR_MEMORY, PLACEHOLDER, STATIC_GRAPH
 
 _REPORTS = (
     ("memory_record", "memory_samples", MEMORY_RECORD, "allocator"),
@@ -33,6 +33,31 @@ def read_memory(run: Run) -> None:
             device = given if is_renumbered else np.where(given >= 0, given, named_device)
             run.append(table, run.clock.on_wall(table, batch.set_column(0, "device", pa.array(device))))
         run.report_rounded(report)
+    _read_static(run)
+
+
+def _read_static(run: Run) -> None:
+    """The memory that a static graph's compiler planned. Its life is counted in nodes, not in time."""
+    exports = [export for name, export in run.other_reports() if name == "static_op_mem"]
+    if not exports or not run.cards.wants("allocations", "memory_samples"):
+        return
+    report = run.read_exports(exports, ["Op Name", "Size"], _static_rows)
+    run.cards.diagnostics.extend(report.findings)
+    for batch in report.shelf.drain():
+        is_total = pc.equal(batch["name"], "TOTAL").fill_null(False)
+        blocks, totals = batch.filter(pc.invert(is_total)), batch.filter(is_total)
+        run.cards.host.append("allocations", columns_of("allocations", blocks) | {"component": STATIC_GRAPH})
+        sample = {
+            "reserved_bytes": totals["bytes"],
+            "kind": "allocator",
+            "component": STATIC_GRAPH,
+            "extra": totals["extra"],
+        }
+        run.cards.host.append("memory_samples", sample)
+
+
+def _static_rows(rows: Rows) -> dict[str, pa.Array]:
+    return {"name": rows.text("Op Name"), "bytes": rows.bytes("Size", unit="kb"), "extra": rows.rest()}
 
 
 def _rows(table: str, headers: Mapping[str, str], sample_kind: str | None, rows: Rows) -> dict[str, pa.Array]:

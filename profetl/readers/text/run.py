@@ -77,6 +77,12 @@ class Run:
     def alternatives(self, kind: str) -> list[list[Export]]:
         return exports.alternatives(self.exports(kind), kind, self.cards.report)
 
+    def other_reports(self) -> list[tuple[str, Export]]:
+        """The reports that have no kind of their own, by name. The frameworks copy some of msprof's."""
+        named = [(re.sub(r"(_\d+)+$", "", export.stem), export) for export in self.exports("other_report")]
+        copied = {name.replace("data_preprocess", "aicpu") for name, export in named if export.is_frameworks}
+        return [(name, export) for name, export in named if export.is_frameworks or name not in copied]
+
     @contextmanager
     def guarded(self, report: Callable[[Diagnostic], None] | None = None) -> Iterator[None]:
         """A file that cannot be used costs only itself."""

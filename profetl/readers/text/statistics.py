@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.diagnostics import Code
+from profetl.intake import encoding
 from profetl.intake.csv_columns import Rows
 from profetl.readers.text.exports import Export
 from profetl.readers.text.run import Run, columns_of, csv_columns
@@ -17,7 +18,7 @@ from profetl.vendor.reports import FUSION_OP
 NOT_READ = Code(
     "text.report_not_read",
     "info",
-    "An export has a report that is not converted. Most repeat, as a table or in sums, what the trace holds.",
+    "An export has a table of samples, or another file, that is not converted. Most repeat what the trace holds.",
     "Supply `msprof_*.json` or `trace_view.json`, which have the samples.",
 )
 
@@ -26,6 +27,7 @@ class _Statistic(NamedTuple):
     headers: Mapping[str, str]  # by column of `reported_statistics`
     rows: str | None = None  # the table that it follows from
     is_hosts: bool = False
+    is_known: bool = True
 
 
 _TIMES = {"count": "Count", "total_ns": "Total Time", "min_ns": "Min Time", "avg_ns": "Avg Time", "max_ns": "Max Time"}
@@ -39,15 +41,16 @@ _KINDS = {
 _OTHER_KINDS = {
     "communication_statistic": _Statistic({"name": "OP Type", **_TIMES}, "collectives"),
     "hccl_statistic": _Statistic({"name": "OP Type", **_TIMES}, "collectives"),
-    "static_op_mem": _Statistic({"name": "Op Name", "category": "Model Name"}),
-    "aicpu": _Statistic({"name": "Node", "total_ns": "Total_time"}),
-    "data_preprocess": _Statistic({"name": "Node", "total_ns": "Total_time"}),
     "dataset": _Statistic(
         {"name": "Operation", "category": "Stage", "count": "Occurrences", "avg_ns": "Avg. time"}, is_hosts=True
     ),
     "minddata_pipeline_raw": _Statistic({"name": "op_type"}, is_hosts=True),
+    **dict.fromkeys(("aicpu", "data_preprocess"), _Statistic({"name": "Node", "total_ns": "Total_time"})),
 }
-_READ_ELSEWHERE = ("minddata_pipeline_summary", "parallel_strategy")
+_SAMPLE_MEANS = re.compile(r"hbm|ddr|llc.*|hccs|pcie|.*_usage")
+_HAS_INSTANTS = re.compile(r"timestamp|start[ _]?time|end[ _]?time|\bstart\b", re.IGNORECASE)
+_ALIASES = {"minddata_pipeline_raw": "minddata_pipeline", "data_preprocess": "aicpu"}
+_READ_ELSEWHERE = ("minddata_pipeline_summary", "parallel_strategy", "static_op_mem")
 
 
 def read_statistics(run: Run) -> None:
@@ -57,35 +60,40 @@ def read_statistics(run: Run) -> None:
     if not run.cards.wants("reported_statistics"):
         return
     for kind, statistic in _KINDS.items():
-        if _is_needed(run, statistic) and (alternatives := run.alternatives(kind)):
-            _add(run, kind, statistic, alternatives[0])
-    others = run.exports("other_report")
-    copied = {_report_name(export).replace("data_preprocess", "aicpu") for export in others if export.is_frameworks}
-    for export in others:
-        kind = _report_name(export)
-        if kind in _READ_ELSEWHERE or (kind in copied and not export.is_frameworks):
+        for exports in run.alternatives(kind)[:1]:
+            # MindSpore's `operator_details` has no times, but shapes that its trace lacks.
+            has_shapes = kind == "operator_details" and "duration" not in _head(run, exports[0]).lower()
+            if has_shapes or _is_needed(run, statistic):
+                _add(run, kind, statistic, exports)
+    for kind, export in run.other_reports():
+        if kind in _READ_ELSEWHERE:
             continue
-        if kind not in _OTHER_KINDS or not export.parts[0].name.endswith(".csv"):
+        if not (found := _OTHER_KINDS.get(kind) or _any_table(run, kind, export)):
             run.cards.report(NOT_READ("this report was not converted", file=export.path))
-        elif _is_needed(run, _OTHER_KINDS[kind]):
-            _add(run, kind, _OTHER_KINDS[kind], [export])
+        elif _is_needed(run, found):
+            _add(run, _ALIASES.get(kind, kind), found, [export])
 
 
-def _report_name(export: Export) -> str:
-    """Without the device, rank or iteration."""
-    return re.sub(r"(_\d+)+$", "", export.stem)
+def _any_table(run: Run, kind: str, export: Export) -> _Statistic | None:
+    """A report that is not known keeps its cells in `extra`, unless it has instants, which that cannot hold."""
+    header = _head(run, export).partition("\n")[0]
+    if not export.parts[0].name.endswith(".csv") or "," not in header or _HAS_INSTANTS.search(header):
+        return None
+    return _Statistic({"name": "Name"}, "counters" if _SAMPLE_MEANS.fullmatch(kind) else None, is_known=False)
+
+
+def _head(run: Run, export: Export) -> str:
+    with run.inputs.path(export.parts[0]).open("rb") as file:
+        return encoding.decode(file.read(1000))
 
 
 def _is_needed(run: Run, statistic: _Statistic) -> bool:
     """A table that is not wanted is one that another form has filled."""
-    table = statistic.rows
-    return not table or (
-        run.cards.wants(table) and not any(card.rows(table) for card in (run.cards.host, *run.devices))
-    )
+    return not statistic.rows or (run.cards.wants(statistic.rows) and not run.cards.rows(statistic.rows))
 
 
 def _add(run: Run, kind: str, statistic: _Statistic, exports: list[Export]) -> None:
-    known = [*statistic.headers.values(), "Input Shapes", "op_id"]
+    known = [*statistic.headers.values(), "Input Shapes", "op_id"] if statistic.is_known else []
     report = run.read_exports(exports, known, partial(_statistics, kind, statistic))
     run.cards.diagnostics.extend(report.findings)
     for batch in report.shelf.drain():

@@ -39,7 +39,7 @@ def read_task_time(run: Run) -> None:
         return
     rows = pa.Table.from_batches(run.clock.on_wall("tasks", batch) for batch in report.shelf.drain())
     is_statistic = mask(rows["is_statistic"])
-    if run.cards.wants("reported_statistics") and not any(card.rows("tasks") for card in run.devices):
+    if run.cards.wants("reported_statistics") and not run.cards.rows("tasks"):
         for batch in rows.filter(is_statistic).to_batches():
             run.append("reported_statistics", batch)
     rows = rows.filter(~is_statistic).drop_columns(["extra"])

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, Mask, ints, labels, mask
+from profetl.columns.arrays import Ints, Mask, ints, labels, mask, nullable
 from profetl.columns.joins import gather, lookup
 from profetl.readers.text.collectives import Collectives
 from profetl.readers.text.events import SLICE_KINDS, without_prefix
@@ -46,6 +46,8 @@ def read_traces(run: Run) -> None:
     for lane, columns in add_flows(run, flows, placing.lanes, placing.slices, placing.file):
         for card, rows in placing.by_card(lane):
             card.append("flows", columns.take(rows))
+    if len(marked):
+        _describe_device_markers(run)
 
 
 def _wanted_kinds(run: Run) -> set[str]:
@@ -124,11 +126,22 @@ def _marked_places(placing: Placing) -> Ints:
     return np.concatenate(places)
 
 
+def _describe_device_markers(run: Run) -> None:
+    """Only the marker on the host has the domain and the kind."""
+    host = run.cards.host
+    flows, sources = host.read("flows", ["from_id", "to_id"]), host.read("markers", ["id", "domain", "kind"])
+    for card in run.devices:
+        source = gather(ints(flows["from_id"]), lookup(ints(card.read("markers", ["id"])["id"]), ints(flows["to_id"])))
+        own = sources.take(nullable(lookup(source, ints(sources["id"]))))
+        card.fill("markers", domain=own["domain"], kind=own["kind"])
+
+
 def _add_counters(placing: Placing, batch: pa.RecordBatch) -> None:
     lane, parts = ints(batch["lane"]), [batch[name] for name in ("name", "key", "instance")]
     codes = [ints(part.indices) for part in parts]
     series = ints(pa.array(mixed(lane, *codes)).dictionary_encode().indices)
-    described, scales = [], []
+    described: list[tuple[str | None, ...]] = []
+    scales = []
     for row in lookup(np.arange(series.max() + 1), series).tolist():
         layer = placing.lanes.all[lane[row]].layer.name
         track, key, given = (part[row].as_py() for part in parts)

@@ -16,6 +16,7 @@ from profetl.readers import text
 from profetl.storage.location import Location
 
 OUTPUT = "ASCEND_PROFILER_OUTPUT"
+SLICE_TABLES = ("framework_ops", "api_calls", "tasks", "comm_tasks", "collectives", "overlap", "events", "markers")
 LEVEL1 = "pytorch/text-level1/rank0_ascend_pt"
 
 

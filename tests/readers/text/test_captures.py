@@ -7,10 +7,8 @@ from decimal import Decimal
 import pytest
 
 from profetl import limits
-from tests.readers.text.reading import LEVEL1, OUTPUT, Read, events_of, lines_of, ns
+from tests.readers.text.reading import LEVEL1, OUTPUT, SLICE_TABLES, Read, events_of, lines_of, ns
 from tests.support.converting import convert, findings, rows
-
-SLICE_TABLES = ("framework_ops", "api_calls", "tasks", "comm_tasks", "collectives", "overlap", "events", "markers")
 
 
 @pytest.fixture(scope="module")

@@ -115,7 +115,7 @@ def test_markers_and_named_groups(tmp_path):
         events.append(piece("Memcpy", 8, tid + 1, 31, 2, args))
     read = read_trace(tmp_path, events)
     assert read.columns("markers", "name", "domain", "pid", "stream") == [
-        ("step", None, None, 2),
+        ("step", "train", None, 2),
         ("step", "train", 77, None),
     ]
     assert read.columns("flows", "from_id", "to_id") == [tuple(row["id"] for row in read["markers"][::-1])]
@@ -161,12 +161,16 @@ def test_the_reports_of_2022_and_2023(tmp_path):
 
 def test_msprofs_own_memory_files_and_statistics(tmp_path):
     files = {
-        "memory_record": f"Device_id,Component,Timestamp(us),Total Allocated(KB),Total Reserved(KB),Device\n2,GE,{T},1,2,NPU:2\n",
-        "operator_memory": f"Name,Size(KB),Allocation Time(us),Duration(us),Allocation Total Reserved(KB),Device\nadd,1.5,{T},7,2,NPU:2\n",
+        "memory_record": f"Device_id,Component,Timestamp(us),Total Allocated(KB),Total Reserved(KB),Device\n"
+        f"2,GE,{T},1,2,NPU:2\n",
+        "operator_memory": f"Name,Size(KB),Allocation Time(us),Duration(us),Allocation Total Reserved(KB),Device\n"
+        f"add,1.5,{T},7,2,NPU:2\n",
         "fusion_op": "Device_id,Model Name,Fusion Op,Original Ops,Memory Input(KB)\nhost,net,conv,a;b,0.5\n",
-        "task_time": "Time(%),Time(us),Count,Avg(us),Min(us),Max(us),Type,Task ID,Op Name\n100,9,2,4.5,4,5,AI_CORE,3,add\n",
+        "task_time": "Time(%),Time(us),Count,Avg(us),Min(us),Max(us),Type,Task ID,Op Name\n"
+        "100,9,2,4.5,4,5,AI_CORE,3,add\n",
         "op_summary": "Device_id,Op Name,Task Type,Task Start Time(us),Task Duration(us),aic_cube_fops,aic_new_ratio\n",
-        "hbm": "Device_id,Metric,Read(MB/s),Write(MB/s)\n2,Average,1,2\n",
+        "soc_pmu": "Device_id,Task Id,TLB Hit Rate,Op Name\n2,3,0.5,add\n",
+        "npu_mem": f"Device_id,event,hbm(KB),timestamp(us)\n2,APP,1,{T}\n",
     }
     files = {f"mindstudio_profiler_output/{name}_20260101000000.csv": text for name, text in files.items()}
     read = Read(folder_with(tmp_path, files))
@@ -176,7 +180,11 @@ def test_msprofs_own_memory_files_and_statistics(tmp_path):
         (1536, NS + 7000, 2048)
     ]
     assert read.columns("fusions", "input_bytes") == [(512,)]
-    assert read.columns("reported_statistics", "kind", "name", "count", "total_ns") == [("task_time", "add", 2, 9000)]
+    assert read.columns("reported_statistics", "kind", "name", "count", "total_ns") == [
+        ("task_time", "add", 2, 9000),
+        ("soc_pmu", "add", None, None),
+    ]
+    assert read["reported_statistics"][1]["extra"] == '{"TLB Hit Rate":0.5,"Task Id":3}'
     assert read.codes == {"text.report_not_read"}
 
 
@@ -200,7 +208,8 @@ def test_mindspores_layers_and_reports(tmp_path):
     files = {
         "trace_view.json": events + layer(9, "Ascend Hardware", "NPU 0"),
         "dataset.csv": "Operation,Stage,Occurrences,Avg. time (us),Custom Info\nMapOp,WorkerProcess,4,2.5,\n",
-        "static_op_mem.csv": "Op Name,Model Name,Graph ID,Node Index Start,Node Index End,Size(KB)\nAdd,net,0,1,3,2.5\n",
+        "static_op_mem.csv": "Op Name,Model Name,Graph ID,Node Index Start,Node Index End,Size(KB)\nAdd,net,0,1,3,2.5\n"
+        "TOTAL,net,0,0,0,8\n",
         "minddata_pipeline_raw_0.csv": "op_id,op_type,num_workers,output_queue_usage_rate\n1,Map,8,0.25\n",
         "minddata_pipeline_summary_0.json": pipeline
         | {"bottleneck_warning": ["Map(id=1)"], "bottleneck_suggestion": ["More"]},
@@ -219,8 +228,9 @@ def test_mindspores_layers_and_reports(tmp_path):
     ]
     statistics = {(row["kind"], row["name"]): row for row in read["reported_statistics"]}
     assert (statistics["dataset", "MapOp"]["count"], statistics["dataset", "MapOp"]["avg_ns"]) == (4, 2500)
-    assert json.loads(statistics["static_op_mem", "Add"]["extra"])["Size(KB)"] == 2.5
-    assert json.loads(statistics["minddata_pipeline_raw", "Map"]["extra"])["output_queue_usage_rate"] == 0.25
+    assert read.columns("allocations", "name", "bytes") == [("Add", 2560)]
+    assert read.columns("memory_samples", "reserved_bytes") == [(8192,)]
+    assert json.loads(statistics["minddata_pipeline", "Map"]["extra"])["output_queue_usage_rate"] == 0.25
     assert json.loads(statistics["minddata_pipeline_summary", "Map(id=1)"]["extra"]) == {"num_workers": 8}
     assert statistics["minddata_pipeline_summary", "per_batch_time"]["avg_ns"] == 1250000
     assert read.columns("advice", "description", "suggestion") == [("Map(id=1)", "More")]

@@ -1,0 +1,50 @@
+"""What the vendors' own programs wrote for our synthetic captures, as `fixtures/expected/` stores it."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from tests.readers.text.reading import SLICE_TABLES, Read, ns
+from tests.support.vendor import EXPECTED
+from tests.support.vendor_files import Export
+
+
+def stored(case, tmp_path):
+    files = json.loads((EXPECTED / f"{case}.json").read_text(), parse_float=str)["files"]
+    export = Export({name: content for name, content in files.items() if not name.endswith(".db")})
+    return export, Read(export.restore(tmp_path / "input"))
+
+
+@pytest.mark.parametrize(
+    ("case", "file"),
+    [("mindspore", "trace_view.json"), ("torch-queue", "trace_view.json"), ("sampled-chip5-format1", "msprof.json")],
+)
+def test_every_slice_value_and_whole_flow_is_a_row(tmp_path, case, file):
+    export, read = stored(case, tmp_path)
+    events = export.json(file)
+    assert sum((read.counted(table, "start_ns", "dur_ns") for table in SLICE_TABLES), Counter()) == Counter(
+        (ns(event["ts"]), ns(event.get("dur", 0))) for event in events if event["ph"] in "Xi"
+    )
+    assert len(read["counters"]) == sum(
+        not key.lower().endswith(("_id", " id")) for event in events if event["ph"] == "C" for key in event["args"]
+    )
+    starts = {(event["cat"], event["id"]) for event in events if event["ph"] == "s"}
+    assert read.counted("flows", "kind") == Counter(
+        (event["cat"],) for event in events if event["ph"] == "f" and (event["cat"], event["id"]) in starts
+    )
+    assert not read.is_damaged
+
+
+def test_mindspores_reports(tmp_path):
+    export, read = stored("mindspore", tmp_path)
+    assert read.columns("kernels", "name") == [(line["Name"],) for line in export.csv("kernel_details.csv")]
+    assert len(read["tasks"]) == len(read["kernels"])
+    assert {"Scope Layer", "CPU OP"} == {layer for (layer,) in read.columns("events", "layer")}
+    statistics = read.columns("reported_statistics", "kind", "name", "avg_ns", "extra")
+    assert [row[1:3] for row in statistics if row[0] == "dataset"] == [
+        (line["Operation"], ns(line["Avg. time (us)"])) for line in export.csv("dataset.csv")
+    ]
+    assert [(row[1], json.loads(row[3])["Input Shapes"]) for row in statistics if row[0] == "operator_details"] == [
+        (line["Name"], line["Input Shapes"]) for line in export.csv("operator_details.csv")
+    ]
