@@ -65,7 +65,7 @@ class Scope:
         return sum(self.row(f"SELECT count(*) AS n FROM {table}")["n"] for table in tables if self.has(table))
 
     def called(self, card: int) -> str:
-        """`rank 3`, or the card's name where a rank does not tell it from the others."""
+        """`rank 3`, else `device 3`, or the card's name where those do not tell it from the others."""
         return self._names.get(card, str(card))
 
     def identity(self, card: int) -> dict[str, Any]:
@@ -105,13 +105,11 @@ class Scope:
     def _names(self) -> dict[int, str]:
         captures = {card["capture"] for card in self.cards}
         cards = [card for card in self._by_id.values() if card["capture"] in captures]
-        uses = Counter(card["rank"] for card in cards)
-        return {
-            card["card"]: f"rank {card['rank']}"
-            if card["rank"] is not None and uses[card["rank"]] == 1
-            else card["name"]
-            for card in cards
-        }
+        names = {card["card"]: card["name"] for card in cards}
+        for key in ("device", "rank") if len({card["rank"] for card in cards}) == 1 else ("rank",):
+            uses = Counter(card[key] for card in cards)
+            names |= {c["card"]: f"{key} {c[key]}" for c in cards if c[key] is not None and uses[c[key]] == 1}
+        return names
 
 
 @contextmanager

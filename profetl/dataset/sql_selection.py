@@ -62,9 +62,13 @@ class Conditions:
             span = "t.start_ns", "t.start_ns + greatest(t.dur_ns, 1)"
         else:
             return conditions
-        owner = "host_card" if table in ("api_calls", "framework_ops") else "card"
-        overlaps = f"w.{owner} = t.card AND {span[0]} < w.end_ns AND {span[1]} > w.start_ns"
-        return [*conditions, f"EXISTS (SELECT 1 FROM selection.windows AS w WHERE {overlaps})"]
+        owners = {"api_calls": ["host_card"], "framework_ops": ["host_card"], "markers": ["card", "host_card"]}
+        overlaps = f"{span[0]} < w.end_ns AND {span[1]} > w.start_ns"
+        tests = (
+            f"EXISTS (SELECT 1 FROM selection.windows AS w WHERE w.{owner} = t.card AND {overlaps})"
+            for owner in owners.get(table, ["card"])
+        )
+        return [*conditions, f"({' OR '.join(tests)})"]
 
 
 def _among_slices(card: str, row: str) -> str:

@@ -7,9 +7,6 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-import adbc_driver_manager as adbc
-import adbc_driver_sqlite
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlite_utils
@@ -22,6 +19,7 @@ from profetl.dataset.views import quoted
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import ProfetlError
 from profetl.writers import Options, Piece
+from profetl.writers.sqlite_rows import PRAGMAS, loading
 
 FILE = "profile.sqlite"
 
@@ -34,9 +32,6 @@ NO_SEARCH = Code(
 
 _TYPES = {"int": "INTEGER", "instant": "INTEGER", "bool": "INTEGER", "float": "REAL", "text": "TEXT", "json": "TEXT"}
 _REFERENCES = {"card": "cards", "to_card": "cards", "host_card": "cards", "last_card": "cards"}
-# The file is moved into place only when it is whole, so it needs no journal.
-_PRAGMAS = ("page_size = 16384", "journal_mode = OFF", "synchronous = OFF", "cache_size = -32768", "threads = 2")
-_VALUES_PER_STATEMENT = 256
 
 
 def plan(store: Store, options: Options) -> list[Piece]:
@@ -62,7 +57,7 @@ def _write(selection: Selection, store: Store, folder: Path, scratch: Path) -> l
             for name in views.VIEWS:  # last, as an old SQLite cannot parse them
                 database.create_view(name, "\n" + views.view(name).sql)
             database.conn.commit()
-    except (sqlite3.OperationalError, adbc.Error) as error:
+    except sqlite3.OperationalError as error:
         raise ProfetlError(
             f"{FILE} could not be written: {error}. Check the free space, or leave sqlite out of --to."
         ) from None
@@ -71,7 +66,7 @@ def _write(selection: Selection, store: Store, folder: Path, scratch: Path) -> l
 
 def _open(path: Path) -> sqlite_utils.Database:
     database = sqlite_utils.Database(path, execute_plugins=False)
-    for pragma in _PRAGMAS:
+    for pragma in PRAGMAS:
         database.execute(f"PRAGMA {pragma}")
     return database
 
@@ -97,7 +92,7 @@ def _create_tables(database: sqlite_utils.Database) -> None:
 def _rows(store: Store, selection: Selection, scratch: Path) -> Iterator[tuple[str, pa.RecordBatch]]:
     if selection == Selection():
         for table in schema.TABLES:
-            yield from ((table, batch) for batch in store.batches(table))
+            yield from ((table, batch) for batch in store.batches(table, coded=True))
         return
     from profetl.dataset.sql import Session  # a plain convert need not load DuckDB
 
@@ -109,55 +104,15 @@ def _rows(store: Store, selection: Selection, scratch: Path) -> Iterator[tuple[s
 def _load(path: Path, rows: Iterator[tuple[str, pa.RecordBatch]]) -> Counter[tuple[str, str]]:
     """Insert the rows. Returns how often each table has each name."""
     names: Counter[tuple[str, str]] = Counter()
-    with adbc_driver_sqlite.connect(path.absolute().as_uri()) as database, adbc.AdbcConnection(database) as connection:
-        for statement in (*(f"PRAGMA {pragma}" for pragma in _PRAGMAS), "BEGIN"):
-            _execute(connection, statement)
+    with loading(path) as loader:
         for table, batch in rows:
-            _insert(connection, table, batch)
+            if filled := {name: batch[name] for name in batch.schema.names if batch[name].null_count < len(batch)}:
+                loader.insert(table, filled)
             if "name" in batch.schema.names and table != "cards":
                 counts = pc.value_counts(batch["name"].drop_null())
                 keys = ((table, name) for name in counts.field("values").to_pylist())
                 names.update(dict(zip(keys, counts.field("counts").to_pylist(), strict=True)))
-        _execute(connection, "COMMIT")
     return names
-
-
-def _insert(connection: adbc.AdbcConnection, table: str, batch: pa.RecordBatch) -> None:
-    """Binding values and running statements are the cost. So bind only what varies, and many rows at once."""
-    if not len(batch):
-        return
-    values = {
-        name: _constant(column) or "?"
-        for name, column in zip(batch.schema.names, batch.columns, strict=True)
-        if column.null_count < len(batch)
-    }
-    if "?" not in values.values():  # the statement runs once per bound row
-        values[batch.schema.names[0]] = "?"
-    bound = [batch[name] for name, value in values.items() if value == "?"]
-    head, row = f"INSERT INTO {table} ({', '.join(map(quoted, values))}) VALUES ", f"({', '.join(values.values())})"
-    width = max(1, _VALUES_PER_STATEMENT // len(bound))
-    whole = len(batch) // width * width if len(batch) > width * width else 0
-    if whole:
-        strides = [pa.array(np.arange(at, whole, width)) for at in range(width)]
-        _execute(connection, head + ", ".join([row] * width), [c.take(rows) for rows in strides for c in bound])
-    if whole < len(batch):
-        _execute(connection, head + row, [column.slice(whole) for column in bound])
-
-
-def _constant(column: pa.Array) -> str | None:
-    """The integer that every row has, as SQL."""
-    if column.null_count or not pa.types.is_integer(column.type):
-        return None
-    low, high = pc.min_max(column).values()
-    return str(low) if low == high else None
-
-
-def _execute(connection: adbc.AdbcConnection, sql: str, columns: list[pa.Array] | None = None) -> None:
-    with adbc.AdbcStatement(connection) as statement:
-        statement.set_sql_query(sql)
-        if columns:
-            statement.bind(pa.RecordBatch.from_arrays(columns, [str(at) for at in range(len(columns))]))
-        statement.execute_update()
 
 
 def _create_indexes(database: sqlite_utils.Database) -> None:

@@ -11,9 +11,9 @@ from profetl.dataset.selection import Selection
 SECTIONS = (
     overview.SECTION,
     time_split.SECTION,
+    communication.SECTION,
     ops.SECTION,
     host.SECTION,
-    communication.SECTION,
     memory.SECTION,
     alignment.SECTION,
     data.SECTION,

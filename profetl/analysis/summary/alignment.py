@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from profetl.analysis.blocks import Block, Column, Facts, Points, Table, Text
+from profetl.analysis.blocks import Bars, Block, Column, Facts, Points, Table, Text
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary.cards import axis
 from profetl.analysis.summary.section import Section
@@ -38,10 +38,9 @@ def show(facts: Facts) -> list[Block]:
     reference = next((card["called"] for card in facts["cards"] if card["align_method"] == "reference"), None)
     text = "; ".join(parts) + (f", against {reference}." if reference else ".")
     if facts["largest_offset_ns"]:
+        error = facts["largest_error_ns"]
         text += f" Offsets reach {duration(abs(facts['largest_offset_ns']))}"
-        text += (
-            "." if (error := facts["largest_error_ns"]) is None else f", with an error of at most {duration(error)}."
-        )
+        text += "." if error is None else f", with an error of at most {duration(error)}."
     return [Text(text, "warning" if methods.keys() & {"island", "unlinked"} else "plain")]
 
 
@@ -53,11 +52,10 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
     offsets, errors = ([card[key] for card in cards] for key in ("offset_ns", "align_error_ns"))
     columns = [Column("called", "card"), Column("align_method", "method"), Column("offset_ns", "offset", "ns", True)]
     columns += [Column("align_error_ns", "error at most", "ns"), Column("align_anchors", "anchors", "count")]
-    return [
-        *show(facts),
-        Points("Offsets, with their errors", labels, offsets, errors, "ns", noun),
-        Table([*columns, Column("drift_ppm", "drift (ppm)", "number")], cards, "Offsets"),
-    ]
+    blocks = [*show(facts), Points("Offsets, with their errors", labels, offsets, errors, "ns", noun)]
+    if any(errors):  # they are mostly too small to be seen beside the offsets
+        blocks.append(Bars("The errors alone", labels, {"at most": errors}, "ns", noun))
+    return [*blocks, Table([*columns, Column("drift_ppm", "drift (ppm)", "number")], cards, "Offsets")]
 
 
 SECTION = Section("alignment", "Alignment", measure, show, detail)

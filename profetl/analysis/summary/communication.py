@@ -11,6 +11,7 @@ from profetl.analysis.units import counted, duration, listed, percent, ratio, wr
 _STRAGGLERS_ON_SCREEN = 3
 _MAP_SIDE = 64
 _MAP_COLUMNS = 32  # of the cards that are waited for, so that one among a thousand can be seen
+_BULK_BYTES = 1 << 20  # less than this measures a link's latency, not its bandwidth
 _BANDWIDTH = Column("bytes_per_s", "bandwidth", "bytes/s")
 
 
@@ -88,9 +89,10 @@ def _who_waits(scope: Scope) -> list[Block]:
 
 
 def _link_matrix(scope: Scope) -> list[Block]:
-    pairs = scope.rows("""
+    pairs = scope.rows(f"""
         SELECT src_rank, dst_rank, sum(bytes) * 1e9 / sum(transit_ns) AS bytes_per_s FROM comm_links
-        WHERE src_rank <> dst_rank AND bytes > 0 AND transit_ns > 0 GROUP BY ALL""")
+        WHERE src_rank <> dst_rank AND bytes > 0 AND transit_ns > 0 GROUP BY src_rank, dst_rank
+        QUALIFY sum(bytes) >= {_BULK_BYTES} OR max(sum(bytes)) OVER () < {_BULK_BYTES}""")
     if not pairs:
         return []
     ranks = sorted({pair[end] for pair in pairs for end in ("src_rank", "dst_rank")})
@@ -126,10 +128,10 @@ def _links(scope: Scope) -> Table:
                coalesce(dst_rank::TEXT, 'member ' || dst_group_rank) AS dst, link, sum(bytes) AS bytes,
                sum(transit_ns) AS transit_ns, sum(bytes) * 1e9 / nullif(sum(transit_ns), 0) AS bytes_per_s
         FROM link_bandwidth WHERE link <> 'LOCAL' AND bytes > 0 GROUP BY ALL
-        ORDER BY bytes_per_s NULLS LAST, src, dst, link, comm_group LIMIT {scope.top}""")
+        ORDER BY sum(bytes) < {_BULK_BYTES}, bytes_per_s NULLS LAST, src, dst, link, comm_group LIMIT {scope.top}""")
     columns = [Column("src", "from rank"), Column("dst", "to rank"), Column("comm_group", "group")]
     columns += [Column("link", "link"), Column("bytes", "moved", "bytes"), Column("transit_ns", "transit", "ns")]
-    return Table([*columns, _BANDWIDTH], rows, "Links, slowest first")
+    return Table([*columns, _BANDWIDTH], rows, "Links: the slowest first, then those that moved under 1 MiB")
 
 
 SECTION = Section("communication", "Communication", measure, show, detail)

@@ -14,8 +14,8 @@ _REMEDIES = {
     "steps": "a schedule with prof.step(), or convert with --step-marker REGEX",
     "op types and shapes": "profiler_level=Level1, or msprof --task-time=l1",
     "pipe utilisation": "aic_metrics=PipeUtilization at Level1, or msprof --aic-metrics=PipeUtilization",
-    "framework ops": "ProfilerActivity.CPU",
-    "CANN calls": "profiler_level=Level1, or msprof --ascendcl=on",
+    "framework ops": "ProfilerActivity.CPU, and keep trace_view.json or the db",
+    "CANN calls": "profiler_level=Level1 or msprof --ascendcl=on, and keep the trace, the db or the raw data",
     "collectives": "profiler_level=Level1 on all ranks, or msprof --hccl=on",
     "links": "profiler_level=Level1",
     "memory": "profile_memory=True, or msprof --sys-hardware-mem=on",
@@ -73,8 +73,10 @@ def show(facts: Facts) -> list[Block]:
     findings = [row for row in facts["diagnostics"] if row["severity"] != "info"]
     blocks = _gaps(facts)
     for row in findings[:_FINDINGS_ON_SCREEN]:
-        cards = f" ({counted(row['cards'], 'card')})" * (row["cards"] > 1)
-        blocks.append(Text(f"{row['severity']} {row['code']}{cards}: {row['message']}", "warning"))
+        counts = [f"count: {row['count']:,}"] * (row["count"] > max(row["cards"], 1))
+        counts += [counted(row["cards"], "card")] * (row["cards"] > 1)
+        extent = f" ({' on '.join(counts)})" * bool(counts)
+        blocks.append(Text(f"{row['severity']} {row['code']}: {row['message']}{extent}", "warning"))
     if more := [row["code"] for row in findings[_FINDINGS_ON_SCREEN:]]:
         blocks.append(Text(f"The diagnostics table also has {listed(more)}.", "warning"))
     return [*blocks, *_remedies(facts)] or [Text("Nothing.")]

@@ -8,11 +8,12 @@ from profetl.analysis.summary.section import Section
 from profetl.analysis.units import duration, percent, ratio
 
 _COUNT, _SHARE = Column("count", "count", "count"), Column("share", "share", "fraction")
+_REPORTED = "kind = 'api_statistic'"
 _OP_TIMES = ("host_total_ns", "host_self_ns", "device_total_ns", "device_self_ns")
 
 
 def measure(scope: Scope) -> Facts | None:
-    if not scope.has("api_calls") and not scope.has("framework_ops"):
+    if not (scope.has("api_calls") or scope.has("framework_ops") or scope.has("reported_statistics", _REPORTED)):
         return None
     facts: Facts = {"is_too_large": scope.size("kernels", "api_calls", "framework_ops") > limits.SUMMARY_SWEEP_ROWS}
     if facts["is_too_large"] or not scope.has("kernels") or not scope.has("api_calls"):
@@ -39,7 +40,7 @@ def measure(scope: Scope) -> Facts | None:
 def show(facts: Facts) -> list[Block]:
     if facts["is_too_large"]:
         return [Text("Too many rows to trace idle time here: select --ranks or --steps, or query idle_gaps.", "note")]
-    if not facts["causes"]:
+    if not facts["idle_ns"] or [row["cause"] for row in facts["causes"]] == ["unknown"]:
         return []
     causes = ", ".join(f"{row['cause']} {percent(row['share'])}" for row in facts["causes"] if row["share"] >= 0.005)
     return [Text(f"{duration(facts['idle_ns'])} of gaps between ops: {causes}.")]
@@ -47,7 +48,7 @@ def show(facts: Facts) -> list[Block]:
 
 def detail(scope: Scope, facts: Facts) -> list[Block]:
     blocks = show(facts)
-    if causes := facts["causes"]:
+    if blocks and (causes := facts["causes"]):
         names, totals = ([row[key] for row in causes] for key in ("cause", "total_ns"))
         columns = [Column("host_call", "host call"), Column("cause", "cause"), *STATISTICS]
         blocks.append(Bars("Idle time by cause", names, {"idle": totals}, "ns", horizontal=True))
@@ -72,9 +73,10 @@ def _ranges(scope: Scope) -> Table:
 
 def _framework_ops(scope: Scope) -> Table:
     times = {key: key.removesuffix("_ns").replace("_", " ") for key in _OP_TIMES}
+    sums = ", ".join(f"sum({key}) AS {key}" for key in times)
     query = f"""
         SELECT *, device_self_ns / nullif(sum(device_self_ns) OVER (), 0) AS share FROM (
-            SELECT coalesce(name, '(no op)') AS name, sum(count) AS count, {", ".join(f"sum({k}) AS {k}" for k in times)}
+            SELECT coalesce(name, '(no op)') AS name, sum(count) AS count, {sums}
             FROM framework_op_statistics GROUP BY 1
         ) ORDER BY device_self_ns DESC, host_self_ns DESC, name LIMIT {scope.top}"""
     columns = [Column("name", "framework op"), _COUNT, *(Column(key, title, "ns") for key, title in times.items())]
@@ -82,10 +84,14 @@ def _framework_ops(scope: Scope) -> Table:
 
 
 def _api_calls(scope: Scope) -> Table:
+    """Without the self times of `api_statistics`, which take a sweep."""
     rows = scope.rows(f"""
-        SELECT name, level, count(*) AS count, sum(dur_ns) AS total_ns, avg(dur_ns) AS mean_ns, min(dur_ns) AS min_ns,
-               max(dur_ns) AS max_ns
-        FROM api_calls GROUP BY ALL ORDER BY total_ns DESC NULLS LAST, name, level LIMIT {scope.top}""")
+        SELECT name, level, sum(n) AS count, sum(ns) AS total_ns, sum(ns) / sum(n) AS mean_ns, min(low) AS min_ns,
+               max(high) AS max_ns
+        FROM (
+            SELECT name, level, 1 AS n, dur_ns AS ns, dur_ns AS low, dur_ns AS high FROM api_calls
+            UNION ALL SELECT name, category, count, total_ns, min_ns, max_ns FROM reported_statistics WHERE {_REPORTED}
+        ) GROUP BY ALL ORDER BY total_ns DESC NULLS LAST, name, level LIMIT {scope.top}""")
     return Table([Column("name", "API"), Column("level", "level"), *STATISTICS], rows, "CANN calls")
 
 

@@ -90,7 +90,7 @@ def _by_shape(scope: Scope, total_ns: int) -> list[Block]:
     rows = scope.rows(f"""
         SELECT *, total_ns / nullif({total_ns}, 0) AS share, count(*) OVER () AS groups FROM (
             SELECT k.name, k.op_type, k.input_shapes, count(*) AS count, sum(k.dur_ns) AS total_ns,
-                   avg(k.dur_ns) AS mean_ns, max(k.dur_ns) AS max_ns {means}
+                   avg(k.dur_ns) AS mean_ns {means}
             FROM kernels AS k {"LEFT JOIN kernel_metrics AS m USING (card, id)" if pipes else ""} GROUP BY ALL
         ) ORDER BY total_ns DESC NULLS LAST, name, op_type, input_shapes LIMIT {scope.top}""")
     columns = [Column("name", "op"), Column("op_type", "type"), Column("input_shapes", "input shapes"), *STATISTICS]

@@ -11,6 +11,7 @@ _VERDICTS = {
     "communication": "Communication-bound: communication that no computing hides takes {exposed_communication}",
     "host": "Host-bound: the device is free for {free} of its time",
 }
+_NOTABLE_EDGES = 0.1
 
 
 def measure(scope: Scope) -> Facts | None:
@@ -25,6 +26,7 @@ def measure(scope: Scope) -> Facts | None:
     return {
         "bound": max(_BOUNDS, key=lambda bound: totals[_BOUNDS[bound]]) if totals["device"] else None,
         **{f"{part}_share": ratio(totals[part], totals["device"]) for part in _BOUNDS.values()},
+        "edge_share": _edge_share(scope),
         "lost_launches": totals["lost"],
         "cards": len(scope.cards),
         "steps": totals["steps"],
@@ -35,6 +37,19 @@ def measure(scope: Scope) -> Facts | None:
         "chips": sorted({card["chip"] for card in scope.cards} - {None}),
         "labels": sorted({card["label"] for card in scope.cards} - {None}),
     }
+
+
+def _edge_share(scope: Scope) -> float | None:
+    """A window without steps often holds the program's start-up, which says nothing of what bounds its work."""
+    if scope.has_steps or scope.narrows_time:
+        return None
+    spans = scope.row("""
+        SELECT sum(whole) AS whole, sum(work) AS work FROM (
+            SELECT max(start_ns + dur_ns) - min(start_ns) AS whole,
+                   max(start_ns + dur_ns) FILTER (name <> 'Free') - min(start_ns) FILTER (name <> 'Free') AS work
+            FROM overlap GROUP BY card
+        )""")
+    return 1 - spans["work"] / spans["whole"] if spans["work"] else None
 
 
 def show(facts: Facts) -> list[Block]:
@@ -53,14 +68,14 @@ def show(facts: Facts) -> list[Block]:
     parts = [counted(facts["cards"], "card") + (f" ({kinds})" if kinds else "")]
     parts += [counted(facts[key], key[:-1]) for key in ("steps", "kernels", "collectives") if facts[key]]
     extent = f" in a window of {duration(facts['dur_ns'])}" if facts["dur_ns"] else ""
-    blocks: list[Block] = [
-        Text(verdict, "verdict"),
-        Text(f"{'Selected: ' * facts['is_selection']}{', '.join(parts)}{extent}."),
-    ]
+    described = "Selected: " * facts["is_selection"] + f"{', '.join(parts)}{extent}."
+    blocks: list[Block] = [Text(verdict, "verdict"), Text(described)]
     if lost := facts["lost_launches"]:
-        blocks.append(
-            Text(f"The free time is too high: the device tasks of {lost:,} of the launches are missing.", "warning")
-        )
+        blocks.append(Text(f"The free time is too high: no device task was recorded for {lost:,} launches.", "warning"))
+    if (edges := facts["edge_share"] or 0) > _NOTABLE_EDGES:
+        busy = percent(min(1, (1 - facts["free_share"]) / (1 - edges)))
+        text = f"{percent(edges)} of the time is before the first op or after the last, and the rest is {busy} busy."
+        blocks.append(Text(text, "warning"))
     return blocks
 
 

@@ -8,24 +8,22 @@ from profetl.analysis.summary.cards import axis
 from profetl.analysis.summary.section import Section
 from profetl.analysis.units import counted, duration, spans
 
-PARTS = {"computing_ns": "computing", "exposed_communication_ns": "exposed communication", "free_ns": "free"}
-MEANS = ", ".join(f"round(sum({key}) / count(*))::BIGINT AS {key}" for key in ("device_ns", *PARTS))
+_PARTS = {"computing_ns": "computing", "exposed_communication_ns": "exposed communication", "free_ns": "free"}
+_MEANS = ", ".join(f"round(sum({key}) / count(*))::BIGINT AS {key}" for key in ("device_ns", *_PARTS))
 
-_FIGURES = [Column("device_ns", "device time", "ns"), *(Column(key, title, "ns") for key, title in PARTS.items())]
+_FIGURES = [Column("device_ns", "device time", "ns"), *(Column(key, title, "ns") for key, title in _PARTS.items())]
 _STEPS_ON_SCREEN = 5
 
 
 def measure(scope: Scope) -> Facts | None:
-    counted_periods = f"{scope.periods} WHERE is_counted"
-    if not (cards := scope.per_card(scope.rows(f"SELECT card, {MEANS} FROM {counted_periods} GROUP BY card"))):
+    periods = f"{scope.periods} WHERE is_counted"
+    if not (cards := scope.per_card(scope.rows(f"SELECT card, {_MEANS} FROM {periods} GROUP BY card"))):
         return None
-    steps = (
-        f"SELECT step, count(*) AS cards, {MEANS} FROM {counted_periods} AND step NOTNULL GROUP BY step ORDER BY step"
-    )
+    steps = f"SELECT step, count(*) AS cards, {_MEANS} FROM {periods} AND step NOTNULL GROUP BY 1 ORDER BY 1"
     left_out = scope.rows(f"SELECT DISTINCT step FROM {scope.periods} WHERE NOT is_counted ORDER BY step")
     return {
         "per": "step" if scope.has_steps else "selection" if scope.selection.time_ns else "window",
-        "mean": scope.row(f"SELECT {MEANS} FROM {counted_periods}"),
+        "mean": scope.row(f"SELECT {_MEANS} FROM {periods}"),
         "steps": scope.rows(steps),
         "cards": cards,
         "steps_left_out": [row["step"] for row in left_out],
@@ -54,7 +52,7 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
 
 
 def _series(rows: Sequence[Facts]) -> dict[str, list[float | None]]:
-    return {title: [row[key] for row in rows] for key, title in PARTS.items()}
+    return {title: [row[key] for row in rows] for key, title in _PARTS.items()}
 
 
 def _notes(facts: Facts) -> list[Block]:

@@ -58,7 +58,9 @@ def _bars(chart: Bars) -> Figure:
         categories |= {"autorange": "reversed", "dtick": 1}
     layout = {f"{along}axis": categories, f"{across}axis": values.axis(), "hovermode": f"{along} unified"}
     layout |= {"barmode": "stack", "bargap": 0 if len(labels) > 128 else 0.3}
-    return _figure(data, layout, 70 + 40 * (len(data) > 1) + 26 * len(labels) if chart.horizontal else 320)
+    if chart.horizontal:
+        return _figure(data, layout, 70 + 40 * (len(data) > 1) + 26 * len(labels))
+    return _figure(data, layout, 280, is_half=len(labels) <= _MOST_TICKS // 2)
 
 
 def _lines(chart: Lines) -> Figure:
@@ -86,9 +88,8 @@ def _points(chart: Points) -> Figure:
     trace = {"type": "scatter", "mode": "markers", "x": labels, "y": values(chart.values, 9), "customdata": errors}
     marks = {"marker": {"size": 3 if is_dense else 8}, "error_y": {"array": errors, "width": 0 if is_dense else 6}}
     hover = {"hovertemplate": f"%{{x}}: %{{y}} ± %{{customdata}} {values.symbol}<extra></extra>"}
-    return _figure(
-        [trace | marks | hover], {"xaxis": _categories(chart.label_title, labels), "yaxis": values.axis()}, 280
-    )
+    layout = {"xaxis": _categories(chart.label_title, labels), "yaxis": values.axis()}
+    return _figure([trace | marks | hover], layout, 280, is_half=len(labels) <= _MOST_TICKS // 2)
 
 
 def _heat_map(chart: HeatMap) -> Figure:
@@ -102,18 +103,18 @@ def _heat_map(chart: HeatMap) -> Figure:
         "xgap": 1,
         "ygap": 1,
         "hoverongaps": False,
-        "hovertemplate": f"%{{y}} → %{{x}}: %{{z}} {values.symbol}<extra></extra>",
-        "texttemplate": "%{z}" if len(rows) <= 16 and len(columns) <= 8 else "",
+        "hovertemplate": f"%{{y}} → %{{x}}: %{{z:.3~r}} {values.symbol}<extra></extra>",
+        "texttemplate": "%{z:.3~r}" if len(rows) <= 16 and len(columns) <= 8 else "",
     }
     layout = {
         "xaxis": _categories(chart.column_title, columns),
         "yaxis": _categories(chart.row_title, rows) | {"autorange": "reversed"},
         "plot_bgcolor": "#f4f5f7",
     }
-    return _figure([trace], layout, min(520, 150 + 36 * len(rows))) | {"is_half": True}
+    return _figure([trace], layout, min(520, 150 + 36 * len(rows)), is_half=True)
 
 
-def _figure(data: list[Figure], layout: Figure, height: int) -> Figure:
+def _figure(data: list[Figure], layout: Figure, height: int, *, is_half: bool = False) -> Figure:
     common = {
         "colorway": _COLOURS,
         "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#39424e"},
@@ -121,7 +122,7 @@ def _figure(data: list[Figure], layout: Figure, height: int) -> Figure:
         "showlegend": len(data) > 1,
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
     }
-    return {"data": data, "layout": common | layout, "height": height}
+    return {"data": data, "layout": common | layout, "height": height, "is_half": is_half}
 
 
 def _categories(title: str, labels: list[str]) -> Figure:

@@ -3,7 +3,7 @@
 
 const FIRST_ROWS = 12;
 const MORE_ROWS = 100;
-const LONG_TEXT = 28;
+const LONG_TEXT = 20;
 const byId = (id) => document.getElementById(id);
 const captures = JSON.parse(byId("data").textContent);
 const collator = new Intl.Collator("en", { numeric: true });
@@ -37,6 +37,8 @@ function addTable(parent, { title, columns }) {
   add(top, "h3", { textContent: title });
   const order = columns[0].cells.map((_, row) => row);
   const texts = order.map((row) => columns.map((c) => (c.places ? "" : c.cells[row])).join("\n").toLowerCase());
+  // Long texts share the room that the figures leave. A click on the row shows them whole.
+  const kinds = columns.map((c) => (c.places ? "figure" : c.cells.some((t) => t.length > LONG_TEXT) ? "long" : ""));
   const isLong = order.length > FIRST_ROWS;
   const search = add(top, "input", { type: "search", placeholder: "Search", ariaLabel: `Search ${title}` });
   search.hidden = order.length < 3;
@@ -54,16 +56,19 @@ function addTable(parent, { title, columns }) {
     body.replaceChildren();
     for (const row of rows.slice(0, shown)) {
       const line = add(body, "tr");
-      for (const { places, cells } of columns) {
-        const className = places ? "figure" : cells[row].length > LONG_TEXT ? "long" : "";
-        add(line, "td", { className, textContent: cells[row] });
-      }
+      line.onclick = () => line.classList.toggle("open");
+      columns.forEach(({ cells }, at) => {
+        const title = kinds[at] === "long" ? cells[row] : "";
+        add(line, "td", { className: kinds[at], textContent: cells[row], title });
+      });
     }
     const count = `${Math.min(shown, rows.length)} of ${rows.length.toLocaleString("en")}`;
     extent.textContent = !rows.length ? "No row matches." : isLong ? `${count} rows` : "";
     more.hidden = rows.length <= shown;
   }
 
+  const longColumns = kinds.filter((kind) => kind === "long").length;
+  table.style.setProperty("--long", `${Math.max(20, 100 - 8 * (columns.length - longColumns)) / longColumns}%`);
   for (const column of columns) {
     const cell = add(head, "th", { className: column.places ? "figure" : "" });
     add(cell, "button", { textContent: column.title });
