@@ -7,7 +7,8 @@ import pytest
 from fixtures.generator.framework import RELEASES, Torch
 from fixtures.generator.framework.run import framed
 from fixtures.generator.framework.scenes import torch_scene
-from fixtures.generator.raw import Prof
+from fixtures.generator.framework.torch import MALLOC
+from fixtures.generator.raw import Prof, kernel
 from tests.readers.framework import oracle
 from tests.support.converting import convert, findings, rows
 from tests.support.vendor_files import ns
@@ -156,3 +157,32 @@ def test_odd_records_are_kept(tmp_path):
     assert [row[:2] for row in found] == [("unfinished", None), ("caf�", 1_000), (None, 1_000)]
     assert json.loads(found[1][2]) == {"flops": "mat_size:[2, 3]"}
     assert findings(store, "warning") == {"framework.unfinished": 1, "framework.unread": 1}
+
+
+def test_without_any_anchor_rows_keep_their_durations_only(tmp_path):
+    root = torch_scene().write(tmp_path)
+    whole = convert(root, tmp_path / "whole")
+    for path in (root / "profiler_info_0.json", *root.glob("PROF_*/host/host_start.log")):
+        path.unlink()
+    store = convert(root, tmp_path / "out")
+    assert findings(store)["framework.clock_lost"] == 1
+    assert rows(store, "framework_ops", "start_ns", "dur_ns") == [
+        (None, *row) for row in rows(whole, "framework_ops", "dur_ns")
+    ]
+    assert set(rows(store, "kernels", "framework_op_id")) == {(None,)}
+
+
+def test_each_device_gets_its_own_launches_and_memory(tmp_path):
+    run = Torch(Prof())
+    for device in (0, 1):
+        # The two queues' dequeues overlap in time, so only the thread tells them apart.
+        at, worker = 1_000 + 10_000 * device, 5000 + device
+        run.op(f"aten::on{device}", at, at + 5_000)
+        run.queued("aclnnOp", (at + 1_000, at + 2_000), (20_000, 30_000), worker=worker)
+        kernel(run.prof.device(device), f"Op{device}", 21_000, 40_000, 1_000, op_type="Op", thread=worker)
+        run.memory(MALLOC, 22_000, 0x1000 << device, 512, (512, 512, 512), worker, device=device)
+    store = convert(run.write(tmp_path), tmp_path / "out")
+    devices, ops = dict(rows(store, "cards", "card", "device")), dict(rows(store, "framework_ops", "id", "name"))
+    expected = {0: "aten::on0", 1: "aten::on1"}
+    assert {devices[card]: ops[op] for card, op in rows(store, "kernels", "card", "framework_op_id")} == expected
+    assert {devices[card]: name for card, name in rows(store, "allocations", "card", "name")} == expected
