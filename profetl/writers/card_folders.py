@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from profetl.diagnostics import Code, Diagnostic
-from profetl.vendor.groups import group_hash
+from profetl.vendor.db_tables import NO_HOST_UID
 from profetl.writers.timeline.choosing import file_names
 
 RANK_GIVEN = Code(
@@ -19,7 +19,6 @@ RANK_GIVEN = Code(
 )
 EXPORT_FOLDER = "ASCEND_PROFILER_OUTPUT"
 _MAX_RANK = 99_999  # Insight reads five digits
-_VERSIONS = {"cann_version": "cann_version", "torch_npu_version": "framework_version"}
 _SIZES = {
     "tensor_model_parallel_size": "tp_size",
     "pipeline_model_parallel_size": "pp_size",
@@ -51,7 +50,7 @@ class Placed:
     def host(self) -> dict[str, str]:
         """The row of `HOST_INFO`, or nothing for an unknown host."""
         name, uid = self.card["host"], self.card["host_uid"]
-        return {"hostUid": uid or group_hash(name), "hostName": name or ""} if name or uid else {}
+        return {"hostUid": uid or NO_HOST_UID, "hostName": name or ""} if name or uid else {}
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -65,8 +64,13 @@ class Placed:
     def write_identity(self, folder: Path) -> None:
         """The two files beside the export, in the card's own folder."""
         folder.mkdir(parents=True, exist_ok=True)
-        versions = {name: self.card[ours] for name, ours in _VERSIONS.items() if self.card[ours]}
-        info = {"config": json.loads(self.card["settings"] or "{}"), "rank_id": self.rank} | versions
+        info = {"rank_id": self.rank, "cann_version": self.card["cann_version"]}
+        if self.card["framework"] == "pytorch":  # another's settings would pass for torch_npu's
+            info |= {
+                "config": json.loads(self.card["settings"] or "{}"),
+                "torch_npu_version": self.card["framework_version"],
+            }
+        info = {name: value for name, value in info.items() if value is not None}
         (folder / f"profiler_info_{self.rank}.json").write_text(json.dumps(info), encoding="utf-8")
         if metadata := self.metadata:
             (folder / "profiler_metadata.json").write_text(json.dumps(metadata), encoding="utf-8")

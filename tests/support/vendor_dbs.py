@@ -1,6 +1,7 @@
 """The vendor's SQLite files, as SQLite itself reads and writes them."""
 
 import sqlite3
+from collections import Counter
 from contextlib import closing
 
 from profetl.vendor import db_tables
@@ -11,6 +12,7 @@ def query(path, sql):
     with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as db:
         if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'STRING_IDS'").fetchall():
             db.create_function("S", 1, dict(db.execute("SELECT * FROM STRING_IDS WHERE value NOT IN ('N/A', '')")).get)
+        db.create_function("rounded", 2, round)  # to even
         return db.execute(sql).fetchall()
 
 
@@ -47,5 +49,6 @@ def build(path, **content):
 
 def same(ours, theirs):
     """Assert that two non-empty collections of rows are equal, in any order."""
-    assert theirs
-    assert sorted(ours, key=repr) == sorted(theirs, key=repr)
+    ours, theirs = Counter(ours), Counter(theirs)
+    assert theirs, "nothing to compare"
+    assert ours == theirs, f"only ours: {list(ours - theirs)[:3]}; only theirs: {list(theirs - ours)[:3]}"

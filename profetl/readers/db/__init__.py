@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pyarrow as pa
+
 from profetl.diagnostics import Code
 from profetl.errors import InputError
 from profetl.intake.cards import Cards
@@ -15,7 +17,7 @@ from profetl.readers.db.framework import add_flows, read_framework
 from profetl.readers.db.host import Connected, read_calls, read_events, read_markers
 from profetl.readers.db.memory import read_memory
 from profetl.readers.db.metrics import Metrics
-from profetl.readers.db.samples import read_samples
+from profetl.readers.db.samples import read_core_summary, read_samples
 from profetl.readers.db.tasks import Tasks
 
 UNUSABLE = Code(
@@ -44,6 +46,7 @@ def read(inputs: Inputs, cards: Cards) -> None:
         for reader, *tables in (
             (read_events, "events"),
             (read_samples, "counters"),
+            (read_core_summary, "reported_statistics"),
             (read_memory, "memory_samples", "allocations"),
             (summaries.read_overlap, "overlap"),
             (summaries.read_step_spans, "steps"),
@@ -77,6 +80,8 @@ def _read_linked(db: Database, cards: Cards, known_hashes: dict[str, list[str]])
     metrics = Metrics(db, tasks, cards.scratch)
     with ThreadPoolExecutor(1) as beside:
         dealt = beside.submit(metrics.deal if cards.wants("kernel_metrics") else lambda: None)
+        if pa.cpu_count() == 1:  # this process was given one core
+            dealt.result()
         tasks.read_kernels()
         collectives = read_communication(db, cards, tasks, known_hashes)
         markers = read_markers(db, cards)

@@ -37,6 +37,7 @@ FILLS = {
     "COMMUNICATION_OP": "collectives comm_groups",
     "COMMUNICATION_TASK_INFO": "comm_tasks",
     "OVERLAP_ANALYSIS": "overlap",
+    "SAMPLE_PMU_SUMMARY": "reported_statistics",
     "MSTX_EVENTS": "markers",
     "NPU_MEM": "counters memory_samples",
     "NPU_OP_MEM": "memory_samples allocations",

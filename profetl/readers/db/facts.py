@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from profetl.intake.cards import Cards
 from profetl.readers.db.database import Database
-from profetl.vendor.db_tables import NO_ID
+from profetl.vendor.db_tables import NO_HOST_UID, NO_ID
 
 _NO_DEVICE = (-1, 65535, NO_ID)
 
@@ -21,7 +21,7 @@ def read_facts(db: Database, cards: Cards) -> None:
         facts |= {"rank": row["rankId"], "rank_source": "RANK_DEVICE_MAP"} if 0 <= row["rankId"] < NO_ID else {}
     found: dict[str, Any] = {}
     for row in _rows(db, "HOST_INFO", "", "hostUid hostName"):
-        found |= {"host": row["hostName"], "host_uid": row["hostUid"]}
+        found |= {"host": row["hostName"], "host_uid": row["hostUid"] != NO_HOST_UID and row["hostUid"]}
     for row in _rows(db, "SESSION_TIME_INFO", "startTimeNs endTimeNs"):
         found |= {"session_start_ns": max(row["startTimeNs"], 0), "session_end_ns": max(row["endTimeNs"], 0)}
     entries = {row["name"]: _parsed(row["value"]) for row in _rows(db, "META_DATA", "", "name value") if row["name"]}

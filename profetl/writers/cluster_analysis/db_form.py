@@ -3,6 +3,9 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
 
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
@@ -11,8 +14,6 @@ from profetl.writers.cluster_analysis.cluster import FOLDER, Cluster, parallel_i
 from profetl.writers.cluster_analysis.figures import Figures, traffic
 from profetl.writers.vendor_db import vendor_db
 
-_MATRIX_KEYS = ("hccl_op_name", "group_name", "step", "type", "src_rank", "dst_rank", "op_name")
-
 
 def write_analysis_db(store: Store, placed: Placed, selection: Selection, folder: Path) -> None:
     figures = Figures(store, placed.card, selection)
@@ -20,7 +21,7 @@ def write_analysis_db(store: Store, placed: Placed, selection: Selection, folder
         db.insert_rows("StepTraceTime", [{"deviceId": placed.device} | row for row in figures.steps])
         db.insert("CommAnalyzerTime", figures.operations.time_rows())
         db.insert("CommAnalyzerBandwidth", figures.operations.bandwidth_rows())
-        db.insert("CommAnalyzerMatrix", {name: figures.links[name] for name in _MATRIX_KEYS} | traffic(figures.links))
+        db.insert("CommAnalyzerMatrix", _matrix_rows(figures.links))
 
 
 def write_cluster_db(store: Store, cards: Sequence[Placed], selection: Selection, root: Path) -> None:
@@ -36,14 +37,17 @@ def write_cluster_db(store: Store, cards: Sequence[Placed], selection: Selection
                 db.insert("ClusterCommunicationTime", times)
                 bandwidths |= {"rank_id": placed.rank, "band_type": bandwidths["transport_type"]}
                 db.insert("ClusterCommunicationBandwidth", bandwidths)
-        matrix = cluster.matrix()
-        keys = {name: matrix[name] for name in _MATRIX_KEYS} | {"op_name": matrix["op_name"].fill_null("")}
-        db.insert("ClusterCommunicationMatrix", keys | traffic(matrix))
+        db.insert("ClusterCommunicationMatrix", _matrix_rows(cluster.matrix()))
         groups = [row | {"rank_set": f"({','.join(map(str, row['rank_set']))})"} for row in cluster.groups()]
         db.insert_rows("CommunicationGroupMapping", groups)
         db.insert_rows("ClusterBaseInfo", [{"key": "distributed_args", "value": json.dumps(layout)}] if layout else [])
         hosts = [host for placed in cards if (host := placed.host)]
-        db.insert_rows("HostInfo", list({host["hostUid"]: host for host in hosts}.values()))
+        db.insert_rows("HostInfo", list({tuple(host.values()): host for host in hosts}.values()))
         for placed in cards:
             where = {"rankId": placed.rank, "deviceId": placed.device, "profilePath": placed.name}
             db.insert("RankDeviceMap", where | {"hostUid": placed.host.get("hostUid")})
+
+
+def _matrix_rows(links: pa.Table) -> dict[str, Any]:
+    keys = {name: links[name] for name in ("hccl_op_name", "group_name", "step", "type", "src_rank", "dst_rank")}
+    return keys | traffic(links) | {"op_name": links["op_name"].fill_null("")}

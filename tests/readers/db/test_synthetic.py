@@ -1,7 +1,5 @@
 """What no real file here has: several devices, replayed graphs, MindSpore, and the rarer tables."""
 
-import json
-
 import pytest
 
 from tests.readers.raw_samples.conftest import sampled_export
@@ -65,10 +63,7 @@ def test_each_run_of_a_replayed_task_is_a_kernel_with_its_own_values(tmp_path):
     dimensions = '{"grid_dim":"2,1,1","block_dim":"32,1,1"}'
     assert rows(store, "kernels", "name", "block_num", "extra") == [("Add", 8, dimensions)] * 2
     metrics = rows(store, "kernel_metrics", "id", "aiv_total_cycles", "extra")
-    same(
-        [(start[a], b, json.loads(c)) for a, b, c in metrics],
-        [(100, 1, {"new_metric": 0.5}), (500, 2, {"new_metric": None})],
-    )
+    same([(start[a], b, c) for a, b, c in metrics], [(100, 1, '{"new_metric":0.5}'), (500, 2, '{"new_metric":null}')])
     same([(start[task], size) for task, size in rows(store, "comm_tasks", "id", "bytes")], [(200, 64), (600, 128)])
     copies = rows(store, "tasks", "is_replayed", "bytes", "direction")
     assert copies == [(True, None, None)] * 4 + [(False, 512, "host to device")]
@@ -82,12 +77,14 @@ def test_mindspore_s_file_gives_its_framework_rank_and_steps(tmp_path):
         TASK=[task(0, 100, 1)],
         COMPUTE_TASK_INFO=[{"globalTaskId": 0, "name": "Default/MatMul-op1"}],
         GC_RECORD=[{"startNs": T0, "endNs": T0 + 5, "globalTid": THREAD}],
+        SAMPLE_PMU_SUMMARY=[{"deviceId": 1, "metric": "mac_ratio", "value": 0.25, "coreId": 3, "coreType": "AIC"}],
         CCU=[{"deviceId": 1, "name": "LoopGroup", "startNs": T0, "endNs": T0 + 2, "args": '{"Die Id":0}'}],
     )
     store = convert(tmp_path / "job_ascend_ms", tmp_path / "out")
     assert rows(store, "cards", "framework", "rank", "device") == [("mindspore", 3, 1)]
     assert rows(store, "kernels", "name", "step") == [("Default/MatMul-op1", 7)]
     assert rows(store, "framework_ops", "category", "dur_ns", "tid") == [("GC", 5, 78)]
+    assert rows(store, "reported_statistics", "name", "extra") == [("mac_ratio", '{"core":3,"value":0.25}')]
     assert rows(store, "events", "layer", "name", "extra") == [("CCU", "LoopGroup", '{"Die Id":0}')]
 
 
@@ -106,9 +103,6 @@ def test_msprof_s_db_of_a_synthetic_capture_gives_the_rows_of_its_raw_data(tmp_p
 
     ours, expected = series(store), series(raw)
     assert len({key[0] for key in ours}) >= 14
-    # msprof files each of these two under the other's name.
-    l2, memory = (("Stars Soc Info", name, None, "level") for name in ("l2_buffer_bandwidth", "memory_bandwidth"))
-    ours[l2], ours[memory] = ours[memory], ours[l2]
     for key, values in ours.items():
         # The vendor has a first sample of zero where a rate needs two, and cuts rates to whole numbers.
         assert (shared := values.keys() & expected[key].keys()), key
