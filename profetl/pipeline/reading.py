@@ -20,7 +20,7 @@ from profetl.intake.inputs import Inputs
 from profetl.intake.process import FORMS, Process
 from profetl.pipeline.parts import write_parts
 from profetl.readers.forms import read_process
-from profetl.readers.identity import identify
+from profetl.readers.identity import facts_by_name, identify
 from profetl.storage.failures import is_disk_full
 from profetl.storage.location import Location, send_folder
 
@@ -79,7 +79,7 @@ class ReadTask:
         """The summary of a process that could not be read: one failed card, and why."""
         cards = Cards(Path())
         cards.settle()
-        cards.facts |= self.process.given | {"status": "failed", "failure": str(finding)}
+        cards.facts |= facts_by_name(self.process) | {"status": "failed", "failure": str(finding)}
         cards.report(finding)
         return msgspec.structs.replace(write_parts(self.process, cards, self.fingerprint, Path(), ""), is_final=False)
 

@@ -9,9 +9,13 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from profetl.align.names import safe_name
+from profetl.intake.inputs import Inputs
 from profetl.intake.process import Process
 from profetl.pipeline.inspect import peek
+from profetl.readers.identity import world_size
 
 _STAMP = re.compile(r"(?<!\d)(20\d{12})\d{0,3}(?!\d)")
 _APART_S = 3600  # processes that start further apart than this are never of one window
@@ -72,9 +76,9 @@ def look_at(process: Process, earlier: Look | None, scratch: Path) -> Look:
             start_s = datetime.strptime(stamps[-1], "%Y%m%d%H%M%S").replace(tzinfo=UTC).timestamp()
     ranks = frozenset(fact["rank"] for fact in facts if fact.get("rank") is not None)
     window = process.given.get("capture") or facts[0].get("profile_window")
-    return Look(
-        process, is_finished and not problems, ranks, facts[0].get("world_size"), window and str(window), start_s
-    )
+    with TemporaryDirectory(dir=scratch) as staging:
+        size = facts[0].get("world_size") or world_size(Inputs(process, Path(staging)))
+    return Look(process, is_finished and not problems, ranks, size, window and str(window), start_s)
 
 
 def group_windows(looks: Sequence[Look], named: Mapping[str, str]) -> list[Window]:
@@ -87,7 +91,7 @@ def group_windows(looks: Sequence[Look], named: Mapping[str, str]) -> list[Windo
         for run in _split_in_time(members, may_repeat=given is not None):
             known = next((named[look.process.source] for look in run if look.process.source in named), None)
             start = datetime.fromtimestamp(run[0].start_s or 0, UTC)
-            name = stem = re.sub(r"[^\w.-]", "_", given or f"{start:%Y%m%d-%H%M%S}").strip(".") or "_"
+            name = stem = safe_name(given or f"{start:%Y%m%dT%H%M%S}")
             number = 1
             while not known and (name in windows or name in named.values()):
                 name = f"{stem}-{(number := number + 1)}"

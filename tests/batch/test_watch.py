@@ -19,14 +19,17 @@ LAYOUTS = {
     "mindspore": "rank{rank}_start{window}0_stop{window}2/node_{rank}_2026010112{window:02}0{rank}000_ascend_ms",
     "torch": "node_{rank}_2026010112{window:02}0{rank}000_ascend_pt",
 }
-NAMES = {"mindspore": ["start10_stop12", "start20_stop22"], "torch": ["20260101-120100", "20260101-120200"]}
+NAMES = {"mindspore": ["start10_stop12", "start20_stop22"], "torch": ["20260101T120100", "20260101T120200"]}
 
 
 def writing(root, layout, window, ranks=range(4)):
     """Yields after each file, and after half of each large one. The marks of completion come last, as in a real job."""
     for card in api.inspect(DEMO):
         if card["rank"] in ranks:
-            source, target = Location.of(card["source"]), root / LAYOUTS[layout].format(rank=card["rank"], window=window)
+            source, target = (
+                Location.of(card["source"]),
+                root / LAYOUTS[layout].format(rank=card["rank"], window=window),
+            )
             for file in sorted(source.files(), key=lambda file: ("profiler_info" in file, "end_info" in file)):
                 data = (source / file).read()
                 for size in (len(data) // 2, len(data)) if len(data) > 2000 else (len(data),):
@@ -55,7 +58,9 @@ class Clock:
 
 def watched(tmp_path, monkeypatch, *jobs, wait_s=1000, polls_after=3):
     monkeypatch.setattr(watch, "time", Clock((step for job in jobs for step in job), polls_after))
-    job = Job((Source(Location.of(tmp_path / "in")),), Location.of(tmp_path / "out"), ("parquet",), watch=Watch(1, wait_s))
+    job = Job(
+        (Source(Location.of(tmp_path / "in")),), Location.of(tmp_path / "out"), ("parquet",), watch=Watch(1, wait_s)
+    )
     written = []
     with pytest.raises(KeyboardInterrupt):
         written += (dataset.name for dataset in watch.Watcher(job).run())
@@ -112,7 +117,9 @@ def test_the_example_runs_until_it_is_stopped(tmp_path):
             watcher.send_signal(signal.SIGTERM)
         events = [json.loads(line) for line in watcher.stderr]
     assert watcher.returncode == 0
-    assert [(event["window"], event["cards"]) for event in events if event["event"] == "window"] == [("start10_stop12", 4)]
+    assert [(event["window"], event["cards"]) for event in events if event["event"] == "window"] == [
+        ("start10_stop12", 4)
+    ]
     assert (tmp_path / "out/start10_stop12/report.html").exists()
     assert not (tmp_path / "out/.lock").exists()
     once = subprocess.run([*arguments, "--once"], env=places, capture_output=True, timeout=120)

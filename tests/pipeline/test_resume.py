@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 import profetl as api
+from fixtures.generator.cluster import write_cards
 from profetl import limits, schema
 from profetl.pipeline import reading
 from tests.support.converting import DEMO, contents, convert, leftovers, rows, tree
@@ -27,10 +28,24 @@ def test_a_second_run_with_no_change_touches_nothing(tmp_path, reads):
 def test_only_a_changed_card_is_read_again(root, tmp_path, reads, demo_rows):
     convert(root, tmp_path / "out")
     reads.clear()
-    os.utime(max((path for path in (root / CARDS[2]).rglob("*") if path.is_file()), key=lambda path: path.stat().st_size))
+    os.utime(
+        max((path for path in (root / CARDS[2]).rglob("*") if path.is_file()), key=lambda path: path.stat().st_size)
+    )
     assert contents(store := convert(root, tmp_path / "out")) == demo_rows
     assert reads == [CARDS[2]]
     assert not leftovers(store)
+
+
+def test_adding_a_card_to_64_parses_one(tmp_path, reads, monkeypatch):
+    monkeypatch.setattr(limits, "POOL_BYTES", 1 << 40)  # so that every read is in this process, and counted
+    *_, late = write_cards(tmp_path / "in", 65)
+    shutil.move(late, tmp_path / "late")
+    convert(tmp_path / "in", tmp_path / "out")
+    assert len(reads) == 64
+    shutil.move(tmp_path / "late", late)
+    store = convert(tmp_path / "in", tmp_path / "out")
+    assert reads[64:] == [late.name]
+    assert sorted(set(rows(store, "kernels", "rank"))) == [(rank,) for rank in range(65)]
 
 
 def test_a_new_setting_or_version_reads_all_again(tmp_path, reads, monkeypatch):
@@ -56,7 +71,10 @@ def test_an_offset_moves_every_instant_of_its_card_without_parsing_and_can_be_un
     checked = 0
     for table in set(schema.TABLES) - {"captures", "collective_arrivals"}:
         for column in schema.table(table).instants:
-            triples = zip(*(it.to_pylist() for it in (before[table]["rank"], before[table][column], moved[table][column])), strict=True)
+            triples = zip(
+                *(it.to_pylist() for it in (before[table]["rank"], before[table][column], moved[table][column])),
+                strict=True,
+            )
             shifts = {(rank, new - old) for rank, old, new in triples if old is not None}
             assert shifts <= {(0, 0), (1, 8000), (2, 0), (3, 0)}, f"{table}.{column}"
             checked += (1, 8000) in shifts
@@ -91,7 +109,11 @@ def test_cards_are_packed_in_rank_order_into_files_of_a_set_size(tmp_path, monke
 
 @pytest.mark.parametrize(
     ("file", "message"),
-    [("thesis.tex", "holds thesis.tex"), ("parquet/mine.parquet", "holds parquet"), ("manifest.json", "no profetl manifest")],
+    [
+        ("thesis.tex", "holds thesis.tex"),
+        ("parquet/mine.parquet", "holds parquet"),
+        ("manifest.json", "no profetl manifest"),
+    ],
 )
 def test_a_folder_that_is_no_dataset_is_refused(file, message, tmp_path):
     (tmp_path / file).parent.mkdir(exist_ok=True)
