@@ -33,9 +33,8 @@ class _Text:
         self.buffer = pa.py_buffer(text + bytes(8))
         self.bytes = np.frombuffer(self.buffer, np.uint8)
         self.words = np.ndarray((len(self.bytes) - 7,), "<u8", self.bytes, strides=(1,))  # 8 bytes from each position
-        self.has_escapes = b"\\" in text
         quotes, brackets = self._marks()
-        if self.has_escapes and (self.bytes.take(quotes[1::2] - 1) == _BACKSLASH).any():
+        if b"\\" in text and (self.bytes.take(quotes[1::2] - 1) == _BACKSLASH).any():
             plain = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
             quotes = np.flatnonzero(np.frombuffer(plain, np.uint8) == _QUOTE).astype(np.int32)
         keys = np.flatnonzero(self.bytes[1:].take(quotes[1::2]) == _COLON)
@@ -150,12 +149,15 @@ class Objects:
 
     def raw(self, *keys: str) -> pa.Array:
         """The value of the first of these keys that a row has, without its quotes and with its escapes."""
-        return _even(self._spaced(keys))
+        spaced = self._spaced(keys)
+        return pa.nulls(len(self), pa.string()) if spaced is None else _even(spaced)
 
     def labels(self, *keys: str, tidy: Callable[[pa.Array], pa.Array] | None = None) -> pa.DictionaryArray:
         """Text that repeats. `tidy` is applied to the distinct values only, and may make some null."""
-        encoded = self._spaced(keys).dictionary_encode()
-        texts = unescaped(encoded.dictionary) if self._level.text.has_escapes else encoded.dictionary
+        if (spaced := self._spaced(keys)) is None:
+            return pa.nulls(len(self), pa.dictionary(pa.int32(), pa.string()))
+        encoded = spaced.dictionary_encode()
+        texts = unescaped(encoded.dictionary)
         texts = tidy(texts) if tidy and len(texts) else texts
         if texts.null_count:
             return labels(ints(_even(encoded.indices)), texts)
@@ -165,7 +167,8 @@ class Objects:
         return unescaped(self.raw(*keys))
 
     def integers(self, *keys: str) -> pa.Array:
-        return _even(decimals.integers(self._spaced(keys)))
+        spaced = self._spaced(keys)
+        return pa.nulls(len(self), pa.int64()) if spaced is None else _even(decimals.integers(spaced))
 
     def ns(self, *keys: str) -> pa.Array:
         """Microseconds, as exact nanoseconds."""
@@ -198,11 +201,12 @@ class Objects:
         kept = is_left.take(members)
         return rows[kept], members[kept]
 
-    def _spaced(self, keys: Sequence[str]) -> pa.Array:
+    def _spaced(self, keys: Sequence[str]) -> pa.Array | None:
+        """None if no row has any of the keys."""
         members = self._level.member(keys[0]).take(self._rows)
         for key in keys[1:]:
             members = np.where(members < 0, self._level.member(key).take(self._rows), members)
-        return self._values(members)
+        return self._values(members) if members.max(initial=-1) >= 0 else None
 
     def _values(self, members: Ints) -> pa.Array:
         level = self._level
@@ -210,14 +214,17 @@ class Objects:
 
 
 def _even(spaced: pa.Array) -> pa.Array:
+    if pa.types.is_integer(spaced.type) and spaced.null_count * 2 == len(spaced):
+        values = np.frombuffer(spaced.buffers()[1], f"i{spaced.type.byte_width}", len(spaced))[::2].copy()
+        return pa.Array.from_buffers(spaced.type, len(values), [None, pa.py_buffer(values)])
     return pc.take(spaced, np.arange(0, len(spaced), 2, dtype=np.int32), boundscheck=False)
 
 
 def unescaped(texts: pa.Array) -> pa.Array:
     """JSON strings, given without their quotes, as the text they stand for."""
-    escaped = pc.match_substring(texts, "\\")
-    if not escaped.true_count:
+    if texts.null_count == len(texts) or b"\\" not in texts.buffers()[2].to_pybytes():
         return texts
+    escaped = pc.match_substring(texts, "\\")
     sources = texts.filter(escaped).to_pylist()
     try:
         plain = msgspec.json.decode('["' + '","'.join(sources) + '"]', type=list[str])

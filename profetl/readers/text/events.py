@@ -49,6 +49,7 @@ class _Events:
         self.objects = events
         self.phase = events.labels("ph")
         self.category = events.labels("cat")
+        self.is_instant = _among(self.phase, "iInR")
         self.start = events.ns("ts")
         pid, tid = (events.labels(key) for key in ("pid", "tid"))
         width = len(tid.dictionary) + 1
@@ -117,7 +118,7 @@ def _slices(events: _Events, kind: str, chosen: Mask) -> Columns:
     columns = events.common(rows)
     columns["name"] = slices.labels("name", tidy=without_prefix if kind == "api_calls" else None)
     columns["dur_ns"] = slices.ns("dur")
-    if (is_instant := _among(events.phase.take(rows), "iInR")).any():
+    if (is_instant := events.is_instant[rows]).any():
         columns["dur_ns"] = pc.if_else(is_instant, 0, columns["dur_ns"])
     if kind in ("framework_ops", "events"):
         columns["category"] = events.category.take(rows)
@@ -241,11 +242,15 @@ def _by_schema(args: Objects, table: str, keys: Mapping[str, str]) -> Columns:
 
 def _among(column: pa.DictionaryArray, texts: Collection[str]) -> Mask:
     wanted = set(texts)
-    return np.array([text in wanted for text in column.dictionary.to_pylist()] + [False])[ints(column.indices)]
+    is_wanted = [text in wanted for text in column.dictionary.to_pylist()]
+    if not any(is_wanted):
+        return np.zeros(len(column), np.bool_)
+    return np.array([*is_wanted, False]).take(ints(column.indices) if column.null_count else np.asarray(column.indices))
 
 
 def _present(texts: pa.Array) -> pa.Array:
-    return pc.if_else(pc.is_in(texts, _NO_VALUE), None, texts)
+    is_absent = pc.is_in(texts, _NO_VALUE)
+    return pc.if_else(is_absent, None, texts) if is_absent.true_count else texts
 
 
 def without_prefix(names: pa.Array) -> pa.Array:

@@ -114,7 +114,10 @@ class Run:
 
     def by_card(self, devices: Ints) -> Iterator[tuple[Card, Ints]]:
         """Each card, and the positions of its rows."""
-        numbers = np.unique(devices)[::-1].tolist() if (devices != devices[:1]).any() else devices[:1].tolist()
+        if len(devices) and (devices == devices[0]).all():
+            yield self.card(int(devices[0])), np.arange(len(devices))
+            return
+        numbers = np.unique(devices)[::-1].tolist()
         cards = {number: self.card(number) for number in numbers}
         for card in dict.fromkeys(cards.values()):
             yield card, np.flatnonzero(np.isin(devices, [number for number in cards if cards[number] is card]))

@@ -43,13 +43,18 @@ class Shelf:
         return pa.Table.from_batches(_loaded(batch, columns) for batch in self._batches)
 
     def drain(self) -> Iterator[pa.RecordBatch]:
-        """The batches, each let go of as it is taken."""
+        """The rows in batches of a good size, each let go of as it is taken."""
         self._batches.reverse()
+        held: list[pa.RecordBatch] = []
         while self._batches:
             stored = self._batches.pop()
-            yield _loaded(stored)
+            held.append(_loaded(stored))
             if isinstance(stored, Path):
                 stored.unlink()
+            is_full = sum(batch.get_total_buffer_size() for batch in held) >= 8 * limits.CHUNK_BYTES
+            if is_full or not self._batches or sum(map(len, held)) * 2 >= limits.BATCH_ROWS:
+                yield held[0] if len(held) == 1 else pa.concat_batches(held)
+                held = []
 
 
 def _loaded(stored: pa.RecordBatch | Path, columns: Sequence[str] | None = None) -> pa.RecordBatch:
