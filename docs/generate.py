@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 import profetl
+from docs import support_table
 from profetl import schema
 from profetl.cli import main
 from profetl.dataset import views
@@ -22,6 +23,7 @@ MARK = "<!-- `make docs` writes the rest of this page from the code. -->"
 def files() -> dict[Path, str]:
     """What each file should hold. A page keeps its text above the mark."""
     tails = {"commands.md": _commands(), "tables.md": _tables(), "diagnostics.md": _diagnostics()}
+    tails["support.md"] = _table(*support_table.table())
     pages = {ROOT / "docs" / name: tail for name, tail in tails.items()}
     texts = {path: f"{path.read_text('utf-8').partition(MARK)[0]}{MARK}\n\n{tail}\n" for path, tail in pages.items()}
     return texts | {ROOT / "schemas/pipeline.schema.json": json.dumps(json_schema(), indent=2) + "\n"}

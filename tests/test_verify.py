@@ -74,7 +74,7 @@ def test_one_changed_duration_in_a_text_export_fails(copy_of, pattern):
         ("UPDATE CANN_API SET startNs = startNs - 9 WHERE rowid = (SELECT max(rowid) FROM CANN_API)", "api_calls", "start_ns differs in 1 row"),
         ("UPDATE TASK SET taskId = 9999 WHERE rowid = 200", "tasks", "the raw data lacks what the export has in 1 row"),
         ("DELETE FROM COMPUTE_TASK_INFO WHERE rowid = (SELECT globalTaskId FROM TASK WHERE rowid = 200)", "kernels", "the export lacks what the raw data has in 1 row"),
-        ("UPDATE COMPUTE_TASK_INFO SET name = opType WHERE rowid % 2", "kernels", "name differs"),
+        ("UPDATE COMPUTE_TASK_INFO SET name = name + 1 WHERE rowid % 2", "kernels", "name differs"),
         ("UPDATE TASK_PMU_INFO SET value = value * 2 + 99 WHERE rowid = 1", "kernel_metrics", "differs in 1 row"),
         ("UPDATE TASK SET connectionId = (SELECT connectionId FROM TASK WHERE rowid = 201) WHERE rowid = 200", "flows", "link"),
         ("UPDATE AICORE_FREQ SET freq = 5", "counters", "value differs"),

@@ -37,13 +37,13 @@ RULES = (
     Rule("comm_tasks", ("name", "plane")),
     Rule("framework_ops", ("tid", "name"), series=("category",)),
     Rule("markers", ("name", "tid", "stream")),
-    Rule("events", ("layer", "lane", "name"), tolerance_ns=1000, series=("layer",)),
+    Rule("events", ("layer", "name"), tolerance_ns=1000, series=("layer",)),
     Rule("memory_samples", ("kind", "component"), "ts_ns", 1000, ("kind", "component")),
     Rule("allocations", ("name",), "allocated_ns", 1000, ("component",)),
     Rule("fusions", ("name",), "model"),
 )
 # Derived later from the compared columns, or said of the export itself.
-UNCOMPARED = ("card", "rank", "id", "extra", "step", "gap_ns", "is_wrapper", "is_start_rounded")
+UNCOMPARED = ("card", "rank", "id", "extra", "lane", "step", "gap_ns", "is_wrapper", "is_start_rounded")
 # Half of the last digit that the vendor prints, by unit, with a little to spare.
 PRINTED = {"fraction": 6e-4, "ratio": 6e-4, "bytes/s": 6e-4 * 2**30}
 MEMORY_PRINTED = 6e-4 * 2**20

@@ -21,7 +21,7 @@ def sampled_export(chip, version, folder):
     """The capture of every sampled kind, its directory, and the vendor's export of it."""
     prof = sampled(chip, version)
     root = prof.write(folder)
-    tables = {0: ("llc.db:LLCBandwidth",), 5: ("msprof.db",), 15: ("msprof.db",)}.get(
+    tables = {0: ("llc.db:LLCBandwidth", "netdev_stats.db"), 5: ("msprof.db",), 15: ("msprof.db",)}.get(
         chip, ("msprof.db:NETDEV_STATS,STRING_IDS",)
     )
     keep = (*TEXT, *PARSED, *tables)
@@ -45,11 +45,13 @@ def sampled_case(tmp_path_factory):
 @pytest.fixture(scope="session")
 def core_case(tmp_path_factory):
     @cache
-    def case(chip):
-        folder, prof = tmp_path_factory.mktemp("cores"), core_sampled(chip)
+    def case(chip, is_old=False):
+        folder, prof = tmp_path_factory.mktemp("cores"), core_sampled(chip, is_old)
         root = prof.write(folder)
-        keep = ("ai_*core_utilization.csv", "aicpu.csv", "aicpu_mi.csv", "dp.csv")
-        keep += ("msprof.db:SAMPLE_PMU_TIMELINE,STRING_IDS",) if chip else ("msprof.json",)
-        return Case(prof, convert(root, folder / "out"), vendor.export(f"core-samples-chip{chip}", root, *keep))
+        keep = ("aicpu.csv", "aicpu_mi.csv", "dp.csv")
+        if not is_old:
+            keep += ("ai_*core_utilization.csv", "msprof.db:SAMPLE_PMU_TIMELINE,STRING_IDS" if chip else "msprof.json")
+        export = vendor.export(f"core-samples-chip{chip}{'-old' * is_old}", root, *keep)
+        return Case(prof, convert(root, folder / "out"), export)
 
     return case

@@ -11,6 +11,7 @@ from tests.support.converting import convert, findings, rows
 from tests.support.vendor_files import ns
 
 LAYER = "AI Core Utilization"
+AI_CPU_FILES = [*((chip, False) for chip in CHIPS), *((chip, True) for chip in CHIPS[:-1])]
 
 
 @pytest.mark.parametrize("chip", CHIPS[1:])
@@ -72,9 +73,9 @@ def test_utilization_on_the_310(core_case):
         assert_same(ours[LAYER, "utilization", core], dict(list(theirs[LAYER, "utilization", core].items())[1:]))
 
 
-@pytest.mark.parametrize("chip", CHIPS)
-def test_ai_cpu_operators(core_case, chip):
-    _, store, export = core_case(chip)
+@pytest.mark.parametrize(("chip", "is_old"), AI_CPU_FILES)
+def test_ai_cpu_operators(core_case, chip, is_old):
+    _, store, export = core_case(chip, is_old)
     ours = [row | json.loads(row["extra"]) for row in rows(store, "events") if row["lane"] != "Data Queue"]
     theirs = export.csv("aicpu.csv")
     assert [row["name"] for row in ours] == ["Unique_1", "Where_2"]
@@ -85,9 +86,9 @@ def test_ai_cpu_operators(core_case, chip):
         assert (our["lane"], our["task_number"]) == (f"Stream {their['Stream ID']}", int(their["Task ID"]))
 
 
-@pytest.mark.parametrize("chip", CHIPS)
-def test_data_queues(core_case, chip):
-    _, store, export = core_case(chip)
+@pytest.mark.parametrize(("chip", "is_old"), AI_CPU_FILES)
+def test_data_queues(core_case, chip, is_old):
+    _, store, export = core_case(chip, is_old)
     theirs = {ns(row["Timestamp(us)"]): int(row["Cached Buffer Size"]) for row in export.csv("dp.csv")}
     assert series_of(store)["Data Queue", "buffer_size", "iterator_default/dequeue"] == theirs
     (ours,), (wait,) = [row for row in rows(store, "events") if row["lane"] == "Data Queue"], export.csv("aicpu_mi.csv")

@@ -1,5 +1,7 @@
 """System samples, against the vendor's parser."""
 
+from itertools import pairwise
+
 import pytest
 
 from fixtures.generator.raw.hardware import TIMES
@@ -89,6 +91,13 @@ def test_netdev(sampled_case, chip):
         assert_same(ours["Netdev", name, None], {row["timestampNs"]: row[column] for row in theirs}, name)
 
 
+def test_netdev_on_the_310_which_the_vendor_parses_but_does_not_export(sampled_case):
+    _, store, export = sampled_case(0)
+    totals = [row["roce_rx_cnp_pkt"] for row in export.table("NetDevStatsOriginalData", "netdev_stats.db")]
+    counted = series_of(store)["Netdev", "roce_rx_cnp_packets", None]
+    assert list(counted.values()) == [after - before for before, after in pairwise(totals)]
+
+
 @pytest.mark.parametrize("chip", [0, 1, 5, 7, 15])
 def test_dvpp(sampled_case, chip):
     prof, store, export = sampled_case(chip)
@@ -113,8 +122,7 @@ def test_copies_of_proc(sampled_case, chip, side, folder):
         return {epoch + row["timestamp"]: value(row) for row in chosen}
 
     def share(parts, totals):
-        times = list(parts)
-        return {t: (parts[t] - parts[s]) / (totals[t] - totals[s]) for s, t in zip(times, times[1:], strict=False)}
+        return {t: (parts[t] - parts[s]) / (totals[t] - totals[s]) for s, t in pairwise(parts)}
 
     memory = {"memtotal": "total", "memfree": "free", "cached": "cached", "shmem": "shared", "buffers": "buffers"}
     for column, name in (memory | {"commitlimit": "commit_limit", "committed_as": "committed"}).items():

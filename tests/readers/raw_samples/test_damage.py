@@ -68,7 +68,7 @@ def test_a_rate_is_not_taken_across_lost_samples(tmp_path):
 
 def test_random_bytes_give_no_traceback(tmp_path):
     chance = random.Random(0)
-    for index, prof in enumerate((sampled(0), sampled(5), sampled(15), core_sampled(1), core_sampled(15))):
+    for index, prof in enumerate((sampled(0), sampled(5), sampled(15), core_sampled(1, is_old=True), core_sampled(15))):
         root = prof.write(tmp_path / str(index))
         for path in sampled_files(root):
             data = bytearray(path.read_bytes())
@@ -93,7 +93,7 @@ def test_empty_files_and_absent_settings(tmp_path):
         "host_network",
         "host_cpu",
     }
-    for made in (sampled(0), sampled(15), core_sampled(1), core_sampled(5)):
+    for made in (sampled(0), sampled(15), core_sampled(1, is_old=True), core_sampled(5)):
         root = made.write(tmp_path / f"{made.chip}")
         for path in sampled_files(root):
             path.write_bytes(b"")

@@ -10,6 +10,7 @@ from profetl.intake.cards import Card
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import Field, Layout, Magic, layout, reported
 from profetl.readers.raw.run import Run
+from profetl.readers.raw.samples.lines import INTEGER, Lines
 from profetl.readers.raw.samples.sampler import Sampler, fields_of, previous
 from profetl.readers.raw.samples.texts import objects, prefixed, strings
 from profetl.readers.raw.series import Fields, taken
@@ -30,6 +31,7 @@ OLD_OPERATOR = layout(128, OLD_MAGIC, stream=(4, "<u2"), task=(6, "<u2"), **_ope
 OLD_DEQUEUE = layout(
     128, OLD_MAGIC, time=(8, "<i8"), action=(16, ("u1", 16)), source=(32, ("u1", 64)), size=(104, "<u8")
 )
+OLD_WAIT = r"[^:]*:(?P<name>[^,]*)" + "".join(rf",[^:]*:\s*(?P<{n}>{INTEGER})" for n in ("size", "start", "end"))
 
 
 def read_details(run: Run, folder: Folder) -> None:
@@ -39,10 +41,7 @@ def read_details(run: Run, folder: Folder) -> None:
         operators["stream"], operators["task"] = run.unpack(operators["stream"], operators["task"])
     _add_operators(run, sampler, operators)
     _add_dequeues(sampler, _of_type(sampler, DEQUEUE, 1))
-
-    waits = _of_type(sampler, WAIT, 3)  # their clock is not known, so they have no start
-    columns = {"dur_ns": (waits["end"] - waits["start"]) * 1000, "extra": objects(queue_size=waits["size"])}
-    sampler.card.append("events", columns | {"layer": "AI CPU", "lane": "Data Queue", "name": "GetNext_dequeue_wait"})
+    _add_waits(sampler.card, _of_type(sampler, WAIT, 3), "GetNext_dequeue_wait")
 
 
 def read_old_operators(run: Run, folder: Folder) -> None:
@@ -56,6 +55,21 @@ def read_old_dequeues(run: Run, folder: Folder) -> None:
     if next(sampler.series.contents(), b"").startswith(b"["):
         return sampler.skip(len(sampler.series.slices), "the text form of this file is not read")
     return _add_dequeues(sampler, sampler.series.gather(OLD_DEQUEUE, fields_of))
+
+
+def read_old_waits(run: Run, folder: Folder) -> None:
+    """Lines of text, each followed by a NUL."""
+    series = folder.series("DATA_PREPROCESS.AICPUMI")
+    lines = Lines(series, end="\n\0")
+    rows = lines.matching(OLD_WAIT)
+    series.report_damage(len(lines.text) - lines.text.null_count - rows.num_rows, "lines lack some of their columns")
+    _add_waits(run.card(folder), {name: ints(rows[name]) for name in ("size", "start", "end")}, rows["name"])
+
+
+def _add_waits(card: Card, waits: Fields, name: str | pa.ChunkedArray) -> None:
+    """They are stamped in microseconds of a clock that is not known, so they have no start."""
+    columns = {"dur_ns": (waits["end"] - waits["start"]) * 1000, "extra": objects(queue_size=waits["size"])}
+    card.append("events", columns | {"layer": "AI CPU", "lane": "Data Queue", "name": name})
 
 
 def _of_type(sampler: Sampler, form: Layout, number: int) -> Fields:

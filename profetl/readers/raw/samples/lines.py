@@ -18,14 +18,14 @@ DECIMAL = r"\d{1,10}\.\d{1,9}"
 class Lines:
     """The lines of a series. A null stands wherever lines were lost."""
 
-    def __init__(self, series: Series) -> None:
+    def __init__(self, series: Series, end: str = "\n") -> None:
         self._series = series
         parts = [pa.array([], pa.large_string())]
         lost = 0
         for index, content in enumerate(series.contents()):
-            lines = pc.split_pattern(pa.array([content.decode(errors="replace")], pa.large_string()), "\n").flatten()
+            lines = pc.split_pattern(pa.array([content.decode(errors="replace")], pa.large_string()), end).flatten()
             is_lost = mask(pc.match_substring(lines, "\0")).copy()
-            if content.endswith(b"\n") or not content:
+            if content.endswith(end.encode()) or not content:
                 lines, is_lost = lines[:-1], is_lost[:-1]
             else:
                 is_lost[-1] = True

@@ -36,15 +36,15 @@ def prefixed(prefix: str, numbers: NDArray[Any] | pa.Array) -> pa.Array:
     return pc.binary_join_element_wise(prefix, pa.array(numbers).cast(pa.string()), "")
 
 
-def objects(**columns: NDArray[Any] | pa.DictionaryArray) -> pa.Array:
+def objects(**columns: NDArray[Any] | pa.Array) -> pa.Array:
     """A JSON object for each row, from columns of integers and of labels."""
     members = [pc.binary_join_element_wise(f'"{key}":', _literals(column), "") for key, column in columns.items()]
     return pc.binary_join_element_wise("{", pc.binary_join_element_wise(*members, ","), "}", "")
 
 
-def _literals(column: NDArray[Any] | pa.DictionaryArray) -> pa.Array:
-    if isinstance(column, np.ndarray):
-        return pa.array(column).cast(pa.string())
+def _literals(column: NDArray[Any] | pa.Array) -> pa.Array:
+    if not isinstance(column, pa.DictionaryArray):
+        return pa.array(column).cast(pa.string()).fill_null("null")
     used = column.cast(pa.string()).dictionary_encode()
     quoted = pa.array([json.dumps(text, ensure_ascii=False) for text in used.dictionary.to_pylist()], pa.string())
     return quoted.take(used.indices).fill_null("null")
