@@ -1,7 +1,7 @@
 """The stage across cards: captures, clock offsets and the cluster tables. `docs/alignment.md` explains the method.
 
 captures -> groups -> pairing (search, lines) -> clocks (graph) -> offsets
-                                                                -> arrivals -> stragglers
+                                                                -> arrivals -> waiting (peers) -> stragglers
 """
 
 import json
@@ -21,8 +21,10 @@ from profetl.align.names import name_captures
 from profetl.align.offsets import Offsets, given_offsets
 from profetl.align.ops import Ops, read_ops
 from profetl.align.pairing import Pairing
-from profetl.align.stragglers import Waiting, find_peers, step_totals, stragglers_table
-from profetl.columns.arrays import Ints, ints
+from profetl.align.peers import find_peers
+from profetl.align.stragglers import stragglers_table
+from profetl.align.waiting import Waiting
+from profetl.columns.arrays import Ints
 from profetl.columns.joins import combined_key
 from profetl.diagnostics import Code, Diagnostics
 
@@ -79,9 +81,8 @@ def align(
         rows[-1]["reference_card"] = None if reference is None else cards[reference]["card"]
 
     arrivals = find_arrivals(ops, circle, clocks)
-    transit = ints(tables["collectives"]["transit_ns"], 0)[ops.row]
     peers = find_peers(cards, ops, circle, groups)
-    waiting = Waiting(ops, arrivals, clocks, peers, transit, step_totals(tables["steps"], ids))
+    waiting = Waiting(ops, arrivals, clocks, peers, collectives=tables["collectives"], steps=tables["steps"], ids=ids)
 
     for name in _CHOSEN:
         column = pa.array([card[name] for card in cards], table.schema.field(name).type)

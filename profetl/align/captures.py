@@ -4,11 +4,12 @@ Ranks are placed one after the other. Each process of a rank joins the capture t
 the rank, or starts a new one. The best evidence is the rhythm of its collectives, which no clock offset changes.
 """
 
-import os.path
 from bisect import bisect, insort
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 import numpy as np
@@ -46,8 +47,8 @@ class _Process:
         return self.span[0] if self.span else 0
 
     @property
-    def folder(self) -> str:
-        return str(self.row["source"] or self.row["name"]).rpartition("/")[0] + "/"
+    def folder(self) -> list[str]:
+        return str(self.row["source"] or self.row["name"]).split("/")[:-1]
 
 
 @dataclass
@@ -162,7 +163,7 @@ def _cost(process: _Process, capture: _Capture, *, is_only: bool, in_order: bool
     if scatter is not None and not agrees and not is_only and _gap(process, capture.first) > _AT_ONCE_NS:
         return None
     closeness = int(scatter * 32).bit_length() if agrees and scatter else 0
-    shared = os.path.commonprefix([process.folder, capture.first.folder]).count("/")
+    shared = len(list(takewhile(bool, map(eq, process.folder, capture.first.folder))))
     distance = abs(process.start - capture.first.start) if process.span else 0
     return not agrees, row["label"] != first["label"], not related, closeness, -shared, not in_order, distance
 
@@ -180,7 +181,13 @@ def _reach(process: _Process, capture: _Capture) -> int:
 def _is_twin(process: _Process, capture: _Capture) -> bool:
     """Whether it took part in the capture although its rank is taken. A copy in another folder did not."""
     holder = capture.holders.get(process.slots[0])
-    if not holder or holder.row["label"] != process.row["label"] or _gap(process, holder) > 0:
+    if not holder or holder.row["label"] != process.row["label"]:
+        return False
+    # On the same device at another time, it is another window, however alike the two are.
+    is_elsewhere = any(
+        None not in (pair := (holder.row[key], process.row[key])) and pair[0] != pair[1] for key in ("host", "device")
+    )
+    if _gap(process, holder) > (_RANKED_NS if is_elsewhere else 0):
         return False
     is_copy = abs(process.start - holder.start) < 1000 and process.folder != holder.folder
     scatter = _scatter(process, capture)

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -160,6 +161,6 @@ class Groups:
 def as_ranges(ranks: list[int], most: int = 8) -> str:
     """`2-7, 9` for these sorted ranks."""
     bounds = edges(np.array(ranks, np.int64) - np.arange(len(ranks))).tolist()
-    runs = [(ranks[first], ranks[after - 1]) for first, after in zip(bounds[:most], bounds[1:], strict=False)]
+    runs = [(ranks[first], ranks[after - 1]) for first, after in pairwise(bounds[: most + 1])]
     text = ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
     return text + (" and more" if len(bounds) - 1 > most else "")

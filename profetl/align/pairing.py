@@ -59,6 +59,8 @@ class Pairing:
             more, matched = self._measure(lanes, longest)
             found, lanes = found.joined(more), lanes[~matched]
 
+        found = self._without_guesses(found)
+
         # The other styles only bridge the parts that are still apart, each through its lowest card in the group.
         for weaker in (P2P, UNEVEN):
             part = components(cards, found.card, found.partner)[self._card]
@@ -66,8 +68,15 @@ class Pairing:
             lanes = np.sort(lanes[np.unique(combined_key(circle[lanes], part[lanes]), return_index=True)[1]])
             lanes = lanes[np.argsort(circle[lanes], kind="stable")]
             follows = np.flatnonzero(circle[lanes[1:]] == circle[lanes[:-1]])
-            found = found.joined(self._measure(lanes[follows + 1], lanes[follows])[0])
+            found = found.joined(self._without_guesses(self._measure(lanes[follows + 1], lanes[follows])[0]))
         self.measurements = found
+
+    def _without_guesses(self, found: Measurements) -> Measurements:
+        """One or two anchors rest on the order alone, which means nothing on a card that is out of step elsewhere."""
+        out_of_step = [*self.shifted, *self.refused]
+        is_doubtful = np.isin(found.card, out_of_step) | np.isin(found.partner, out_of_step)
+        kept = (found.anchors > 2) | ~is_doubtful
+        return Measurements(*(getattr(found, field.name)[kept] for field in fields(found)))
 
     def _measure(self, lanes: Ints, partners: Ints) -> tuple[Measurements, Mask]:
         """Also returns which lanes were matched."""

@@ -38,21 +38,22 @@ class Anchors:
 def search(ops: Ops, lane: int, partner: int) -> Anchors | str:
     """The anchors, or why there are none."""
     ours, theirs = (np.arange(ops.lane_edges[at], ops.lane_edges[at + 1]) for at in (lane, partner))
+    is_p2p = ops.style[ours[0]] == P2P
     # A middle stage of a pipeline spends half of its sends and receives on its other neighbour.
-    share = 0.3 if ops.style[ours[0]] == P2P else 0.6
+    share = 0.3 if is_p2p else 0.6
     found: list[Anchors] = []
     for probe, candidate in _finalists(ops, ours, theirs):
         if any(((known.ours == probe) & (known.theirs == candidate)).any() for known in found):
             continue
         found.append(_follow(ops, ours, theirs, probe, candidate))
     shorter = min(len(ours), len(theirs))
+    same_range = all(ops.seq[ours[edge]] == ops.seq[theirs[edge]] >= 0 for edge in (0, -1))
 
     def is_numbered_alike(anchors: Anchors) -> bool:
-        seq = ops.seq[anchors.ours]
-        return bool((seq >= 0).all() and (seq == ops.seq[anchors.theirs]).all())
+        return same_range and bool((ops.seq[anchors.ours] == ops.seq[anchors.theirs]).all())
 
     def is_supported(anchors: Anchors) -> bool:
-        fewest = 2 if is_numbered_alike(anchors) else 3
+        fewest = 2 if is_numbered_alike(anchors) else 4 if is_p2p else 3
         return len(anchors.ours) >= max(fewest, share * anchors.chances, shorter / 5)
 
     if not (found := sorted(filter(is_supported, found), key=lambda anchors: -anchors.score)):
@@ -61,13 +62,15 @@ def search(ops: Ops, lane: int, partner: int) -> Anchors | str:
     contenders = [
         anchors
         for anchors in found
-        if anchors.score >= best.score / 2 and anchors.quality >= 0.85 * best.quality
+        if anchors.score >= 0.75 * best.score and anchors.quality >= 0.85 * best.quality
         if anchors is best or not _overlap(anchors, best)
     ]
+    # In an even rhythm, a wrong pairing shows only in the few ops that it leaves without a partner.
+    fullest = max(len(anchors.ours) / anchors.chances for anchors in contenders)
+    contenders = [anchors for anchors in contenders if len(anchors.ours) + 1.5 > fullest * anchors.chances]
     if len(contenders) == 1:
-        return best
-    same_range = all(ops.seq[ours[edge]] == ops.seq[theirs[edge]] for edge in (0, -1))
-    numbered = [anchors for anchors in contenders if same_range and is_numbered_alike(anchors)]
+        return contenders[0]
+    numbered = list(filter(is_numbered_alike, contenders))
     return numbered[0] if numbered else "they repeat so evenly that several pairings fit"
 
 
@@ -80,7 +83,9 @@ def _overlap(one: Anchors, other: Anchors) -> bool:
 def _finalists(ops: Ops, ours: Ints, theirs: Ints) -> list[tuple[int, int]]:
     """The pairs that their neighbours support best, and the two that the order suggests."""
     pairs, scores = [], []
-    for at in np.unique(np.linspace(0, len(ours) - 1, 2 * _PROBES + 1).astype(np.int64)[1::2]).tolist():
+    pause = np.diff(ops.end[ours], prepend=ops.end[ours[0]])
+    for stretch in np.array_split(np.arange(len(ours)), min(_PROBES, len(ours))):
+        at = stretch[pause[stretch].argmax()]  # the op that is hardest to mistake for its neighbours
         probe, window = ours[at], ours[max(at - _WINDOW // 2, 0) : at + _WINDOW // 2 + 1]
         since = ops.end[window] - ops.end[probe]
         alike = theirs[ops.alike(probe, theirs)]
