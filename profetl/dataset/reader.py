@@ -15,6 +15,8 @@ from profetl.dataset.manifest import DataFile, Manifest, Segment
 from profetl.errors import ProfetlError
 from profetl.storage.location import Location
 
+_COLUMNS_AT_ONCE = 16
+
 
 @contextmanager
 def open_parquet(
@@ -37,6 +39,7 @@ class Store:
         self.location = location
         self.manifest = listing
         self._footers: dict[str, pq.FileMetaData] = {}
+        self._filled: dict[tuple[str, int], dict[str, bool]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.location, self.manifest)
@@ -95,11 +98,31 @@ class Store:
     def filled_columns(self, table: str, card: int, among: Sequence[str] | None = None) -> list[str]:
         """The columns in which this card has at least one value."""
         names = schema.table(table).arrow.names if among is None else among
-        return [
-            name
-            for name in (names if self.rows(table, card) else ())
-            if any(batch[0].null_count < len(batch) for batch in self.batches(table, [name], card, coded=True))
-        ]
+        if not self.rows(table, card):
+            return []
+        known = self._filled.setdefault((table, card), {})
+        if not known.keys() >= set(names):
+            known |= dict.fromkeys(self._large_columns(table, card), True)
+        unknown = [name for name in names if name not in known]
+        for first in range(0, len(unknown), _COLUMNS_AT_ONCE):
+            found = dict.fromkeys(unknown[first : first + _COLUMNS_AT_ONCE], False)
+            for batch in self.batches(table, list(found), card, coded=True):
+                found |= {name: True for name in found if batch[name].null_count < len(batch)}
+                if all(found.values()):
+                    break
+            known |= found
+        return [name for name in names if known[name]]
+
+    def _large_columns(self, table: str, card: int) -> list[str]:
+        """Those that take more room in the card's first row group than nulls could."""
+        if card not in self._segments[table]:
+            return []
+        file, segment = self._segments[table][card]
+        if file.path not in self._footers:
+            next(self._groups(file, segment, ["card"], []))
+        group = self._footers[file.path].row_group(segment.first_group)
+        chunks = map(group.column, range(group.num_columns))
+        return [c.path_in_schema for c in chunks if c.total_uncompressed_size > 256 + group.num_rows // 16]
 
     @cached_property
     def _segments(self) -> dict[str, dict[int, tuple[DataFile, Segment]]]:

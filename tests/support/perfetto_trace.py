@@ -38,9 +38,7 @@ def origin(path):
 
 def loaded(path, processor=None):
     """The trace's contents. It must load with no error."""
-    if processor is None:
-        with TraceProcessor(path) as started:
-            return loaded(path, started)
+    processor = processor or TraceProcessor(path)
     assert processor.query("SELECT name, value FROM stats WHERE value > 0 AND severity != 'info'") == []
     zero = origin(path)
     slices = {

@@ -51,8 +51,7 @@ def test_the_trace_holds_every_slice_of_the_vendors_own(captures, converted, tmp
     slices = [event for event in events if event["ph"] == "X"]
     assert spans == Counter((int(Decimal(e["ts"]) * 1000), int(e["dur"] * 1000 + Decimal("0.5"))) for e in slices)
     assert len(slices) == 4384
-    starts, ends = ({(e["cat"], e["id"]) for e in events if e["ph"] == phase} for phase in "sf")
-    assert seen.flows.total() == len(starts & ends)
+    assert seen.flows.total() == sum(event["ph"] == "f" for event in events) == 611
 
 
 @pytest.mark.parametrize("capture", ["horizon/x3", "operator/opprof-2024"])

@@ -63,16 +63,16 @@ def test_bytes_do_not_depend_on_working_sizes(to, tmp_path, monkeypatch):
 def test_every_table_is_drawn_with_its_details(to, tmp_path):
     store = training_step(tmp_path / "in")
     assert export(store, to, tmp_path / "out") == []
-    with TraceProcessor(tmp_path / "out" / FILES[to]) as trace:
-        assert loaded(tmp_path / "out" / FILES[to], trace) == expected(store)
-        details = trace.query(
-            "SELECT s.name AS slice, key, display_value FROM slice AS s JOIN args USING (arg_set_id)"
-            " WHERE key GLOB 'debug.*' OR key GLOB 'args.*'"
-        )
-        directions = trace.query(
-            "SELECT DISTINCT a.name AS source, b.name AS target FROM flow"
-            " JOIN slice AS a ON a.id = slice_out JOIN slice AS b ON b.id = slice_in"
-        )
+    trace = TraceProcessor(tmp_path / "out" / FILES[to])
+    assert loaded(tmp_path / "out" / FILES[to], trace) == expected(store)
+    details = trace.query(
+        "SELECT s.name AS slice, key, display_value FROM slice AS s JOIN args USING (arg_set_id)"
+        " WHERE key GLOB 'debug.*' OR key GLOB 'args.*'"
+    )
+    directions = trace.query(
+        "SELECT DISTINCT a.name AS source, b.name AS target FROM flow"
+        " JOIN slice AS a ON a.id = slice_out JOIN slice AS b ON b.id = slice_in"
+    )
     assert {(name, key.partition(".")[2], value.replace("\\n", "\n")) for name, key, value in details} >= {
         ("MatMul", "input_shapes", "2,3;3,4"),
         ("MatMul", "aic_mac_ratio", "0.75"),
@@ -91,11 +91,11 @@ def test_every_table_is_drawn_with_its_details(to, tmp_path):
 
 def test_perfetto_groups_layers_and_lanes_are_named_and_ordered(tmp_path):
     export(training_step(tmp_path / "in", [{"rank": 2, "host": "a"}, {"rank": 10}]), "perfetto", tmp_path / "out")
-    with TraceProcessor(tmp_path / "out" / "trace.pftrace") as trace:
-        tracks = trace.query(
-            "SELECT id, parent_id, name FROM track ORDER BY extract_arg(source_arg_set_id, 'sibling_order_rank')"
-        )
-        units = trace.query("SELECT DISTINCT name, unit FROM counter_track")
+    trace = TraceProcessor(tmp_path / "out" / "trace.pftrace")
+    tracks = trace.query(
+        "SELECT id, parent_id, name FROM track ORDER BY extract_arg(source_arg_set_id, 'sibling_order_rank')"
+    )
+    units = trace.query("SELECT DISTINCT name, unit FROM counter_track")
 
     def tree(parent):
         return {name: tree(id) for id, above, name in tracks if above == parent}
@@ -260,9 +260,9 @@ def test_simulated_time_may_start_at_or_before_zero(to, tmp_path):
     rows = [{"start_ns": start, "dur_ns": 4, "name": "MOV", "core": "core0", "pipe": "MTE2"} for start in (-3, 0)]
     flows = [{"kind": "sync", "from_id": row_id("instructions", 0), "to_id": row_id("instructions", 1)}]
     export(dataset(tmp_path / "in", instructions=rows, flows=flows), to, tmp_path / "out")
-    with TraceProcessor(tmp_path / "out" / FILES[to]) as trace:
-        assert trace.query("SELECT ts, dur FROM slice ORDER BY ts") == [(0, 4), (3, 4)]
-        assert trace.query("SELECT count(*) AS flows FROM flow") == [(1,)]
+    trace = TraceProcessor(tmp_path / "out" / FILES[to])
+    assert trace.query("SELECT ts, dur FROM slice ORDER BY ts") == [(0, 4), (3, 4)]
+    assert trace.query("SELECT count(*) AS flows FROM flow") == [(1,)]
 
 
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 12)), min_size=1, max_size=40), st.integers(1, 50))

@@ -1,5 +1,7 @@
 """The Chrome trace: Trace Event JSON, counted from the first instant so that a double holds every nanosecond."""
 
+from collections.abc import Iterator
+
 import pyarrow as pa
 
 from profetl.columns.arrays import labels
@@ -9,6 +11,7 @@ from profetl.writers.timeline import files, json_events, printing
 from profetl.writers.timeline.encoding import Bytes
 from profetl.writers.timeline.json_events import metadata, string
 from profetl.writers.timeline.projection import Chunk, Style, Track
+from profetl.writers.timeline.weaving import lines
 
 _PIDS_PER_CARD = 1000
 _EXACT_SPAN_NS = 1 << 51  # 26 days: up to here, microseconds in a double still round to the right nanosecond
@@ -39,27 +42,26 @@ class ChromeEncoder:
                 events.append(metadata("thread_sort_index", _pid(track), _tid(track), "sort_index", track.position))
         return "".join(events).encode()
 
-    def chunk(self, chunk: Chunk) -> list[Bytes]:
-        ts = printing.micros(chunk.start - self._origin_ns)
+    def chunk(self, chunk: Chunk) -> Iterator[Bytes]:
+        ts = printing.micros_parts(chunk.start - self._origin_ns)
         if chunk.source.value:
-            return self._samples(chunk, ts, chunk.rows[chunk.source.value])
+            openings = labels(chunk.track, [_counter_opening(track) for track in chunk.tracks])
+            values = chunk.rows[chunk.source.value].cast(pa.string())
+            yield from lines([openings, values, '},"ts":', *ts, ',"ph":"C"}'], len(chunk))
+            return
         where = labels(chunk.track, [f',"pid":{_pid(track)},"tid":{_tid(track)}' for track in chunk.tracks])
-        args = printing.members(chunk.details)
-        events: list[Bytes] = [*json_events.slices(chunk.names, where, [ts], printing.micros(chunk.dur), [], args)]
+        dur, args = printing.micros_parts(chunk.dur), printing.members(chunk.details)
+        yield from json_events.slices(chunk.names, where, ts, dur, [], args)
         if ends := chunk.ends:
-            events += json_events.flows(ends, ends.kind, ends.is_first, where, [ts])
-        return events
+            yield from json_events.flows(ends, ends.kind, ends.is_first, where, ts)
 
     def tail(self) -> bytes:
         return b"\n]}\n"
 
-    def _samples(self, chunk: Chunk, ts: pa.Array, values: pa.Array) -> list[Bytes]:
-        openings = [
-            f',\n{{"name":{string(t.lane.title)},"pid":{_pid(t)},"args":{{{string(t.lane.unit or "value")}:'
-            for t in chunk.tracks
-        ]
-        parts = [labels(chunk.track, openings), values.cast(pa.string()), '},"ts":', ts, ',"ph":"C"}']
-        return [*printing.lines(parts, len(chunk))]
+
+def _counter_opening(track: Track) -> str:
+    name, unit = string(track.lane.title), string(track.lane.unit or "value")
+    return f',\n{{"name":{name},"pid":{_pid(track)},"args":{{{unit}:'
 
 
 def _pid(track: Track) -> int:

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from profetl import limits
 from profetl.columns.arrays import Ints, ints, whole
 from profetl.columns.joins import combined_key
-from profetl.writers.timeline.printing import data, join, quoted
+from profetl.writers.timeline.printing import join, quoted
+from profetl.writers.timeline.weaving import data
 
 
 def numbers(values: Any) -> pa.Array:

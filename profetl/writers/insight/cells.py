@@ -1,7 +1,7 @@
 """CSV files in the vendor's notation, written a column at a time."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.writers.timeline import printing
 from profetl.writers.timeline.chunks import distinct
 from profetl.writers.timeline.encoding import in_threads
-from profetl.writers.timeline.printing import Part, join, micros
+from profetl.writers.timeline.printing import join, micros
+from profetl.writers.timeline.weaving import Part, lines
 
 ABSENT = "N/A"
 
@@ -26,22 +26,21 @@ _SIZES = {"(KB)": 1 << 10, "(MB)": 1 << 20}
 def write_csv(path: Path, batches: Iterable[Batch], cells_of: Callable[[Batch], Cells]) -> bool:
     """Returns whether there were rows. Without any there is no file, since Insight misreads a bare header."""
 
-    def spell(batch: Batch) -> tuple[list[str], list[memoryview]]:
-        cells = cells_of(batch)
-        rows = next(len(part) for part in cells.values() if not isinstance(part, str))
-        ends = [","] * (len(cells) - 1) + ["\n"]
-        parts = [piece for part, end in zip(cells.values(), ends, strict=True) for piece in _followed(part, end)]
-        return list(cells), list(printing.lines(parts, rows))
+    header: list[str] = []
 
-    with ExitStack() as stack:
-        file = None
-        for header, lines in in_threads(spell, batches):
-            if lines and file is None:
-                file = stack.enter_context(path.open("wb"))
-                file.write(",".join(header).encode() + b"\n")
-            if file:
-                file.writelines(lines)
-    return file is not None
+    def spell(batch: Batch) -> Iterator[memoryview]:
+        cells = cells_of(batch)
+        header[:] = cells  # the same for every batch
+        ends = [","] * (len(cells) - 1) + ["\n"]
+        rows = next(len(part) for part in cells.values() if not isinstance(part, str))
+        return lines([piece for pair in zip(cells.values(), ends, strict=True) for piece in pair], rows)
+
+    pieces = in_threads(spell, batches)
+    if (first := next(pieces, None)) is None:
+        return False
+    with path.open("wb") as file:
+        file.writelines(chain([",".join(header).encode(), b"\n", first], pieces))
+    return True
 
 
 def printed(column: pa.Array | None, spell: Callable[[pa.Array], pa.Array], absent: str = ABSENT) -> Part:
@@ -122,9 +121,3 @@ def from_json(column: pa.Array | None, keys: Sequence[str], absent: str = ABSENT
     rows = objects(texts)
     values = {key: pa.array([None if r.get(key) is None else str(r[key]) for r in rows], pa.string()) for key in keys}
     return {key: printed(values[key].take(codes), spell, absent) for key in keys}
-
-
-def _followed(part: Part, end: str) -> list[Part]:
-    if not isinstance(part, str) and pa.types.is_dictionary(part.type):
-        return [pa.DictionaryArray.from_arrays(part.indices, join(part.dictionary, end))]
-    return [part, end]

@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 
 from profetl.columns.arrays import labels
 from profetl.vendor import counters
-from profetl.writers.timeline import printing
 from profetl.writers.timeline.json_events import string
 from profetl.writers.timeline.lanes import Lane
 from profetl.writers.timeline.printing import micros
 from profetl.writers.timeline.projection import Chunk
+from profetl.writers.timeline.weaving import lines
 
 
 def whole_instants(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -53,7 +53,7 @@ def events(chunk: Chunk, pids: Sequence[int]) -> Iterator[memoryview]:
         pa.array(values).cast(pa.string()),
         labels(np.where(closes, track, -1), [f'{tail}}},"ph":"C"}}' for tail in tails]),
     ]
-    return printing.lines(parts, len(order))
+    return lines(parts, len(order))
 
 
 def _spelling(lane: Lane) -> tuple[str, str, str, float]:

@@ -16,7 +16,8 @@ from profetl.writers.insight import cells
 from profetl.writers.insight.cells import Cells, write_csv
 from profetl.writers.insight.export import Export
 from profetl.writers.timeline.chunks import Rows, distinct, plain
-from profetl.writers.timeline.printing import Part, join, micros
+from profetl.writers.timeline.printing import join, micros
+from profetl.writers.timeline.weaving import Part
 
 _OP_SUMMARY = reports.KERNEL_DETAILS | {
     "name": "Op Name",

@@ -11,7 +11,7 @@ from profetl.writers.insight import cells
 from profetl.writers.insight.cells import Cells, write_csv
 from profetl.writers.insight.export import Export
 from profetl.writers.timeline.chunks import Rows
-from profetl.writers.timeline.printing import Part
+from profetl.writers.timeline.weaving import Part
 
 _TABLE = "framework_ops"
 _TIMES = tuple(

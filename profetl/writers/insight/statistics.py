@@ -13,7 +13,7 @@ from profetl.columns.decimals import floats
 from profetl.writers.insight import cells
 from profetl.writers.insight.cells import Cells, write_csv
 from profetl.writers.insight.export import Export
-from profetl.writers.timeline.printing import Part
+from profetl.writers.timeline.weaving import Part
 
 Key = tuple[str | None, ...]
 

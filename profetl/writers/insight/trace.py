@@ -19,10 +19,11 @@ from profetl.writers.timeline.chunks import plain
 from profetl.writers.timeline.encoding import Bytes, in_threads
 from profetl.writers.timeline.json_events import metadata
 from profetl.writers.timeline.lanes import Lane
-from profetl.writers.timeline.printing import Part, join, micros
+from profetl.writers.timeline.printing import join, micros_parts
 from profetl.writers.timeline.projection import Chunk, Projection, Style, Track
 from profetl.writers.timeline.scope import scopes
 from profetl.writers.timeline.sources import Source
+from profetl.writers.timeline.weaving import Part
 
 _HOST = 31  # in a pid's low five bits, which otherwise hold the device
 _FLOW_NAMES = {"async_npu": "torch_to_npu", "async_task_queue": "enqueue_to_dequeue"}
@@ -45,8 +46,7 @@ def write_trace(export: Export, layers: Iterable[str]) -> None:
     chunks = counters.whole_instants(chunk for chunk in projection if isinstance(chunk, Chunk))
     with export.path("trace_view" if export.has_framework else "msprof", ".json").open("wb") as file:
         file.write(b"[" + "".join(layout.metadata()).removeprefix(",").encode())
-        for pieces in in_threads(layout.encode, chunks):
-            file.writelines(pieces)
+        file.writelines(in_threads(layout.encode, chunks))
         file.write(b"\n]\n")
 
 
@@ -85,20 +85,20 @@ class _Layout:
             yield metadata("thread_name", pid, tid, "name", track.lane.name)
             yield metadata("thread_sort_index", pid, tid, "sort_index", track.position)
 
-    def encode(self, chunk: Chunk) -> list[Bytes]:
+    def encode(self, chunk: Chunk) -> Iterator[Bytes]:
         if chunk.source.value:
-            return [*counters.events(chunk, [self._pid(track) for track in chunk.tracks])]
+            yield from counters.events(chunk, [self._pid(track) for track in chunk.tracks])
+            return
         places = [f',"pid":{self._pid(track)},"tid":{self._tids[track.position]}' for track in chunk.tracks]
         where = labels(chunk.track, places)
-        ts: list[Part] = ['"', micros(chunk.start), '"']
+        ts: list[Part] = ['"', *micros_parts(chunk.start), '"']
         more: list[Part] = [*printing.members({"cat": chunk.rows.get("category")})]
         if chunk.source.table == "steps":
             more = [f',"cat":"{traces.STEP_TRACE_CATEGORIES[0]}"']
-        events: list[Bytes] = [*json_events.slices(_names(chunk), where, ts, micros(chunk.dur), more, arguments(chunk))]
+        yield from json_events.slices(_names(chunk), where, ts, micros_parts(chunk.dur), more, arguments(chunk))
         if ends := chunk.ends:
             names = respelt(ends.kind, lambda kinds: pa.array([_FLOW_NAMES.get(k, k) for k in kinds.to_pylist()]))
-            events += json_events.flows(ends, names, ends.is_source, where, ts)
-        return events
+            yield from json_events.flows(ends, names, ends.is_source, where, ts)
 
     def _pid(self, track: Track) -> int:
         if track.lane.layer == lanes.PYTHON:

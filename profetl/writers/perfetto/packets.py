@@ -1,19 +1,21 @@
 """Tracks, slices, flows and counters as the packets of `perfetto_trace.proto`."""
 
+from collections.abc import Iterable
 from enum import IntEnum
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
 from profetl.columns.arrays import Ints, ints
 from profetl.writers.perfetto import wire
-from profetl.writers.perfetto.wire import Part, block, blocks, number, numbers
+from profetl.writers.perfetto.wire import block, blocks, number, numbers, pick
 from profetl.writers.timeline.chunks import Rows, distinct
 from profetl.writers.timeline.encoding import Bytes
 from profetl.writers.timeline.flows import Ends
-from profetl.writers.timeline.printing import data
 from profetl.writers.timeline.projection import Chunk, Track
 from profetl.writers.timeline.scope import Group
+from profetl.writers.timeline.weaving import Part, binary, data, lines, offsets, woven
 
 PACKET = 1
 
@@ -91,25 +93,22 @@ class PerfettoEncoder:
             declared[own] = _descriptor(own, layer, lane.title, track.position, counter)
         return b"".join(declared.values())
 
-    def chunk(self, chunk: Chunk) -> list[Bytes]:
+    def chunk(self, chunk: Chunk) -> Iterable[Bytes]:
         start = chunk.start - self._origin_ns
-        uuids = numbers(Event.TRACK, np.array([self._track_uuid(track) for track in chunk.tracks]))
+        tracks = pick(numbers(Event.TRACK, np.array([self._track_uuid(track) for track in chunk.tracks])), chunk.track)
         if chunk.source.value:
-            values = np.asarray(chunk.rows[chunk.source.value], np.float64)
-            event = [_prefixed(_SAMPLE, uuids).take(chunk.track), wire.fixed(Event.VALUE, values)]
-            return [data(wire.join(_packets(start, _SEQUENCE, event)))]
+            values = wire.fixed(Event.VALUE, np.asarray(chunk.rows[chunk.source.value], np.float64))
+            return lines(_packets(start, _SEQUENCE, [_SAMPLE, tracks, values]), len(chunk))
         codes, names = distinct(chunk.names)
         interned = [_interned(Interned.EVENT_NAMES, names, 1)]
-        event = [_prefixed(_BEGIN, uuids).take(chunk.track), numbers(Event.NAME, np.arange(len(names)) + 1).take(codes)]
+        event = [_BEGIN, tracks, pick(numbers(Event.NAME, np.arange(len(names)) + 1), codes)]
         event += _details(chunk.details, interned)
         if chunk.ends:
             event.append(_flows(chunk.ends, len(chunk)))
         begin = _packets(start, _SEQUENCE + _STATE_NEEDED, event)
-        end = _packets(start + chunk.dur, _SEQUENCE, [_prefixed(_END, uuids).take(chunk.track)])
-        return [
-            block(PACKET, _SEQUENCE, _STATE_CLEARED, block(Packet.INTERNED, *interned)),
-            data(wire.join(begin + end)),
-        ]
+        end = _packets(start + chunk.dur, _SEQUENCE, [_END, tracks])
+        state = block(PACKET, _SEQUENCE, _STATE_CLEARED, block(Packet.INTERNED, *interned))
+        return chain([state], lines(begin + end, len(chunk)))
 
     def tail(self) -> bytes:
         return b""
@@ -130,13 +129,9 @@ def _packets(time: Ints, fields: bytes, event: list[Part]) -> list[Part]:
     return blocks(PACKET, [numbers(Packet.TIMESTAMP, time), fields, *blocks(Packet.EVENT, event)])
 
 
-def _prefixed(prefix: bytes, column: pa.Array) -> pa.Array:
-    return wire.join([prefix, column])
-
-
 def _interned(field: int, texts: pa.Array, first: int) -> memoryview:
-    entries = [numbers(1, np.arange(len(texts)) + first), *blocks(2, [texts.cast(pa.binary())])]
-    return data(wire.join(blocks(field, entries)))
+    entries = [numbers(1, np.arange(len(texts)) + first), *blocks(2, [texts])]
+    return data(woven(blocks(field, entries), len(texts)))
 
 
 def _details(details: Rows, interned: list[memoryview]) -> list[Part]:
@@ -147,7 +142,7 @@ def _details(details: Rows, interned: list[memoryview]) -> list[Part]:
         codes, values = distinct(column)
         value: list[Part]
         if name.endswith("extra"):
-            value = blocks(Detail.JSON, [values.cast(pa.binary())])
+            value = blocks(Detail.JSON, [values])
         elif pa.types.is_string(values.type):
             interned.append(_interned(Interned.DETAIL_TEXTS, values, texts + 1))
             value = [numbers(Detail.TEXT, np.arange(len(values)) + texts + 1)]
@@ -156,12 +151,7 @@ def _details(details: Rows, interned: list[memoryview]) -> list[Part]:
             value = [wire.fixed(Detail.DOUBLE, np.asarray(values))]
         else:
             value = [numbers(Detail.BOOL if pa.types.is_boolean(values.type) else Detail.INT, ints(values))]
-        encoded = wire.join(blocks(Event.DETAIL, [number(Detail.NAME, position + 1), *value]))
-        part = encoded[0].as_py() if len(values) == 1 and not column.null_count else encoded.take(codes)
-        if isinstance(part, bytes) and parts and isinstance(parts[-1], bytes):
-            parts[-1] += part
-        else:
-            parts.append(part)
+        parts.append(pick(woven(blocks(Event.DETAIL, [number(Detail.NAME, position + 1), *value]), len(values)), codes))
     if details:
         interned.append(_interned(Interned.DETAIL_NAMES, pa.array(list(details)), 1))
     return parts
@@ -171,4 +161,4 @@ def _flows(ends: Ends, rows: int) -> pa.Array:
     """Perfetto joins the slices that carry one flow id, from the earlier to the later."""
     fields = wire.fixed(Event.FLOW, ends.id)
     before = np.append(0, np.cumsum(np.bincount(ends.row, minlength=rows)))
-    return wire.binary(data(fields), wire.offsets(fields)[before].astype(np.int64))
+    return binary(data(fields), offsets(fields)[before])

@@ -1,7 +1,6 @@
 """Protocol buffers for whole columns.
 
-A column of messages is a list of parts, which are joined only once, at the end. A part is bytes for all rows, or a
-binary column whose nulls stand for an absent field.
+A column of messages is a list of parts, which are woven together only once, at the end. A null is an absent field.
 """
 
 from collections.abc import Sequence
@@ -9,12 +8,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from profetl.columns.arrays import Ints
-
-Part = pa.Array | bytes
+from profetl.writers.timeline.weaving import Part, binary, sizes
 
 VARINT, FIXED64, DELIMITED = 0, 1, 2
 
@@ -52,22 +48,18 @@ def fixed(field: int, values: NDArray[Any]) -> pa.Array:
 
 
 def blocks(field: int, parts: Sequence[Part]) -> list[Part]:
-    """A text or message field for each row. At least one part is a column."""
-    size = sum(len(part) if isinstance(part, bytes) else np.diff(offsets(part)) for part in parts)
-    return [_varints(tag(field, DELIMITED), np.asarray(size)), *parts]
+    """A text or message field for each row."""
+    size = np.asarray(sum(map(sizes, parts)))
+    if not size.ndim:
+        return [tag(field, DELIMITED) + varint(int(size)), *parts]
+    if not len(size) or (most := size.max()) - (least := size.min()) > len(size) // 4:
+        return [_varints(tag(field, DELIMITED), size), *parts]
+    return [pick(_varints(tag(field, DELIMITED), np.arange(least, most + 1)), size - least), *parts]
 
 
-def join(parts: Sequence[Part]) -> pa.Array:
-    return pc.binary_join_element_wise(*parts, b"", null_handling="replace")
-
-
-def binary(cells: NDArray[np.uint8] | memoryview, edges: Ints) -> pa.Array:
-    buffers = [None, pa.py_buffer(edges.astype(np.int32)), pa.py_buffer(cells)]
-    return pa.Array.from_buffers(pa.binary(), len(edges) - 1, buffers)
-
-
-def offsets(column: pa.Array) -> NDArray[np.int32]:
-    return np.frombuffer(column.buffers()[1], np.int32)[column.offset : column.offset + len(column) + 1]
+def pick(values: pa.Array, codes: NDArray[Any] | pa.Array) -> pa.Array:
+    """The part `values[codes]`."""
+    return pa.DictionaryArray.from_arrays(codes, values, safe=False)
 
 
 def _varints(prefix: bytes, values: NDArray[Any]) -> pa.Array:

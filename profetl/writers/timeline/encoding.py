@@ -3,14 +3,16 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
 from typing import Protocol, TypeVar
 
 import pyarrow as pa
 
+from profetl import limits
 from profetl.writers.timeline.projection import Chunk, Projection, Track
 
 Bytes = bytes | memoryview
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
 
 _MAX_THREADS = 4  # beyond these, reading the next chunk is what takes the time
 
@@ -21,7 +23,7 @@ class Encoder(Protocol):
     def tracks(self, tracks: list[Track], *, are_extra: bool) -> bytes:
         """Declare lanes, and unless they are extra ones, their layers and cards."""
 
-    def chunk(self, chunk: Chunk) -> list[Bytes]:
+    def chunk(self, chunk: Chunk) -> Iterable[Bytes]:
         """Called from several threads at once."""
 
     def tail(self) -> bytes: ...
@@ -30,24 +32,32 @@ class Encoder(Protocol):
 def encoded(projection: Projection, encoder: Encoder, pack: Callable[[Bytes], Bytes] | None = None) -> Iterator[Bytes]:
     """All of a projection, each piece passed through `pack`."""
 
-    def encode(item: list[Track] | Chunk) -> list[Bytes]:
+    def encode(item: list[Track] | Chunk) -> Iterable[Bytes]:
         pieces = encoder.chunk(item) if isinstance(item, Chunk) else [encoder.tracks(item, are_extra=True)]
-        return [pack(piece) if pack else piece for piece in pieces if len(piece)]
+        return map(pack, pieces) if pack else pieces
 
     declarations = encoder.tracks(projection.tracks, are_extra=False)
     yield pack(declarations) if pack else declarations
-    for pieces in in_threads(encode, projection):
-        yield from pieces
+    yield from in_threads(encode, projection)
 
 
-def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map`, a few items ahead. Arrow and NumPy work outside the interpreter's lock."""
+def in_threads(encode: Callable[[Item], Iterable[Bytes]], items: Iterable[Item]) -> Iterator[Bytes]:
+    """Every item's bytes in order, encoded a few items ahead. Arrow and NumPy work outside the interpreter's lock."""
+
+    def begin(item: Item) -> Iterator[Bytes]:
+        """Of an item that swells, such as one with long call stacks, the rest waits until it is its turn."""
+        pieces, ready, size = iter(encode(item)), [], 0
+        while size < limits.SPOOL_BYTES // 4 and (piece := next(pieces, None)) is not None:
+            ready.append(piece)
+            size += len(piece)
+        return chain(ready, pieces)
+
     threads = min(pa.cpu_count(), _MAX_THREADS)
     with ThreadPoolExecutor(threads) as pool:
-        running: deque[Future[Result]] = deque()
+        running: deque[Future[Iterator[Bytes]]] = deque()
         for item in items:
-            running.append(pool.submit(function, item))
+            running.append(pool.submit(begin, item))
             if len(running) > threads:
-                yield running.popleft().result()
+                yield from running.popleft().result()
         while running:
-            yield running.popleft().result()
+            yield from running.popleft().result()

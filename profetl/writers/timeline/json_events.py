@@ -13,7 +13,8 @@ from profetl.columns.arrays import Mask
 from profetl.writers.timeline import printing
 from profetl.writers.timeline.chunks import distinct
 from profetl.writers.timeline.flows import Ends
-from profetl.writers.timeline.printing import Part, join, quoted
+from profetl.writers.timeline.printing import join, quoted
+from profetl.writers.timeline.weaving import Part, lines, runs, woven
 
 
 def string(text: str) -> str:
@@ -26,20 +27,25 @@ def metadata(name: str, pid: int, tid: int, key: str, value: str | int) -> str:
 
 
 def slices(
-    names: pa.Array, where: pa.Array, ts: Sequence[Part], dur: pa.Array, more: Sequence[Part], args: Sequence[pa.Array]
+    names: pa.Array,
+    where: pa.Array,
+    ts: Sequence[Part],
+    dur: Sequence[Part],
+    more: Sequence[Part],
+    args: Sequence[pa.Array],
 ) -> Iterator[memoryview]:
     """`where` holds the `pid` and `tid` members, `more` any others, and `args` those of `args`."""
     codes, values = distinct(names)
     opening = pa.DictionaryArray.from_arrays(codes, join(',\n{"name":', quoted(values)))
-    head = [opening, where, ',"ts":', *ts, ',"dur":', dur, *more]
-    always = args[0] if args and _is_never_empty(args[0]) else None
-    if always is not None or not args:
-        inner = [',"args":{', _without_comma(always), *args[1:], "}"] if args else []
-        yield from printing.lines([*head, *inner, ',"ph":"X"}'], len(names))
-        return
-    for first, count in printing.runs([*head, *args], len(names)):
-        inner = [',"args":{', _without_comma(printing.spelt_out(args, first, count)), '},"ph":"X"}']
-        yield printing.data(join(printing.spelt_out(head, first, count), *inner))
+    head = [opening, where, ',"ts":', *ts, ',"dur":', *dur, *more]
+    if not args:
+        yield from lines([*head, ',"ph":"X"}'], len(names))
+    elif _is_never_empty(args[0]):
+        yield from lines([*head, ',"args":{', _without_comma(args[0]), *args[1:], '},"ph":"X"}'], len(names))
+    else:
+        for run, count in runs([*head, *args], len(names)):
+            inner = _without_comma(woven(run[len(head) :], count))
+            yield from lines([*run[: len(head)], ',"args":{', inner, '},"ph":"X"}'], count)
 
 
 def flows(ends: Ends, names: pa.Array, opens: Mask, where: pa.Array, ts: Sequence[Part]) -> Iterator[memoryview]:
@@ -47,10 +53,10 @@ def flows(ends: Ends, names: pa.Array, opens: Mask, where: pa.Array, ts: Sequenc
     kind, name = printing.member("cat", ends.kind), printing.member("name", names)
     for chosen, phase in ((opens, ',"ph":"s"}'), (~opens, ',"bp":"e","ph":"f"}')):
         at = np.flatnonzero(chosen)
-        times = [part if isinstance(part, str) else part.take(ends.row[at]) for part in ts]
+        times = [part if isinstance(part, (str, bytes)) else part.take(ends.row[at]) for part in ts]
         number = pa.array(ends.id[at]).cast(pa.string())
         parts = [',\n{"id":', number, name.take(at), kind.take(at), where.take(ends.row[at]), ',"ts":', *times, phase]
-        yield from printing.lines(parts, len(at))
+        yield from lines(parts, len(at))
 
 
 def _is_never_empty(members: pa.Array) -> bool:

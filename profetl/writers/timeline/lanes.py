@@ -17,7 +17,18 @@ MEMORY = "Memory"
 _HOST_USAGE = ("CPU Usage", "Memory Usage", "Disk Usage", "Network Usage", "OS Runtime API")
 _OTHERS = "*"
 _ORDER = (
-    *(STEPS, *traces.FRAMEWORK_LAYERS, "CPU OP", MARKERS, CANN, HARDWARE, "Step Trace", "AI CPU", "AI Core Freq"),
+    *(
+        STEPS,
+        *traces.FRAMEWORK_LAYERS,
+        "CPU OP",
+        MARKERS,
+        CANN,
+        HARDWARE,
+        "Step Trace",
+        "AI CPU",
+        "AI Core Freq",
+        "Voltage Info",
+    ),
     *("AI Core Utilization", COMMUNICATION, "HCCL", OVERLAP),
     *(MEMORY, "NPU MEM", "HBM", "DDR", "LLC", "QoS", "Acc PMU", "Stars Soc Info"),
     *("HCCS", "PCIe", "NIC", "RoCE", "SIO", "Stars Chip Trans", "Ub", "Netdev"),

@@ -1,18 +1,16 @@
-"""Whole columns as text: exact decimals, JSON values, and rows joined into bytes."""
+"""Whole columns as text: exact decimals, and JSON values."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl import limits
-from profetl.columns.arrays import Ints, ints
+from profetl.columns.arrays import Ints, ints, labels
 from profetl.writers.timeline.chunks import distinct
+from profetl.writers.timeline.weaving import Part, data, woven
 
-Part = pa.Array | str  # a column of text, or one text for all rows
-
-_THOUSANDTHS = pa.array([f".{number:03}" for number in range(1000)])
 _ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
 
 
@@ -24,10 +22,36 @@ def join(*parts: Part) -> pa.Array:
 def micros(ns: Ints | pa.Array) -> pa.Array:
     """Nanoseconds as microseconds with three decimals, by integer arithmetic."""
     values = ns if isinstance(ns, np.ndarray) else ints(ns, 0)
-    whole, fraction = np.divmod(np.abs(values), 1000)
-    absent = None if isinstance(ns, np.ndarray) or not ns.null_count else np.asarray(ns.is_null())
-    parts = [pa.array(whole, mask=absent).cast(pa.string()), _THOUSANDTHS.take(fraction)]
-    return join(pc.if_else(values < 0, "-", ""), *parts) if (values < 0).any() else join(*parts)
+    text = woven(micros_parts(values), len(values)).view(pa.string())
+    return text if isinstance(ns, np.ndarray) or not ns.null_count else pc.if_else(ns.is_valid(), text, None)
+
+
+def micros_parts(ns: Ints) -> list[Part]:
+    """The same in parts. Instants that lie close together share their leading digits, which are spelt once."""
+    if len(ns) and ns.min() < 0:
+        return [labels(np.asarray(ns < 0, np.int32), ["", "-"]), *micros_parts(np.abs(ns))]
+    whole = ns // 1000
+    fraction = pa.DictionaryArray.from_arrays((ns - whole * 1000).astype(np.int32), _padded(3, "."), safe=False)
+    high = whole // 10**4
+    low, top = (int(high.min()), int(high.max())) if len(ns) else (0, 0)
+    if low == 0 or top - low > len(ns) // 4:
+        return [integers(whole), fraction]
+    leading = pa.array(np.arange(low, top + 1)).cast(pa.string())
+    digits = pa.DictionaryArray.from_arrays((whole - high * 10**4).astype(np.int32), _padded(4), safe=False)
+    return [pa.DictionaryArray.from_arrays((high - low).astype(np.int32), leading, safe=False), digits, fraction]
+
+
+def integers(values: Ints) -> pa.Array:
+    """Whole numbers as text, dictionary-encoded if their range is small."""
+    if not len(values) or values.min() < 0 or values.max() > len(values) // 4:
+        return pa.array(values).cast(pa.string())
+    texts = pa.array(np.arange(values.max() + 1)).cast(pa.string())
+    return pa.DictionaryArray.from_arrays(values.astype(np.int32), texts, safe=False)
+
+
+@cache
+def _padded(width: int, prefix: str = "") -> pa.Array:
+    return join(prefix, pc.utf8_lpad(pa.array(np.arange(10**width)).cast(pa.string()), width, "0"))
 
 
 def quoted(texts: pa.Array) -> pa.Array:
@@ -67,40 +91,3 @@ def members(columns: Mapping[str, pa.Array | None]) -> list[pa.Array]:
         for key, column in columns.items()
         if column is not None and column.null_count < len(column)
     ]
-
-
-def lines(parts: Sequence[Part], rows: int) -> Iterator[memoryview]:
-    """Every row's parts as bytes, with nothing for a null. Long texts are spelt out a few rows at a time."""
-    for first, count in runs(parts, rows):
-        yield data(spelt_out(parts, first, count))
-
-
-def runs(parts: Sequence[Part], rows: int) -> Iterator[tuple[int, int]]:
-    """The first row and the length of runs that are small enough to spell out."""
-    coded = (part.dictionary for part in parts if not isinstance(part, str) and pa.types.is_dictionary(part.type))
-    widest = sum(pc.max(pc.binary_length(values)).as_py() or 0 for values in coded)
-    step = max(1, limits.SPOOL_BYTES // 4 // max(widest, 1))
-    return ((first, min(step, rows - first)) for first in range(0, rows, step))
-
-
-def spelt_out(parts: Sequence[Part], first: int, count: int) -> pa.Array:
-    merged: list[Part] = []
-    for given in parts:
-        part = given if isinstance(given, str) else given.slice(first, count)
-        if not isinstance(part, str) and pa.types.is_dictionary(part.type):
-            is_constant = len(part.dictionary) == 1 and not part.null_count
-            part = (part.dictionary[0].as_py() or "") if is_constant else part.dictionary_decode()
-        if isinstance(part, str) and merged and isinstance(merged[-1], str):
-            merged[-1] += part
-        else:
-            merged.append(part)
-    if all(isinstance(part, str) for part in merged):
-        return pa.repeat("".join(merged), count)
-    return pc.binary_join_element_wise(*merged, "", null_handling="replace")
-
-
-def data(column: pa.Array) -> memoryview:
-    """The bytes of a text or binary column, end to end."""
-    _, offsets, values = column.buffers()
-    first, end = np.frombuffer(offsets, np.int32)[[column.offset, column.offset + len(column)]]
-    return memoryview(values or b"")[first:end]

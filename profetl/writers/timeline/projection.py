@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from profetl import schema
@@ -76,9 +77,19 @@ class Chunk:
         hidden = (*self.source.times, *self.source.implied, *schema.table(self.source.table).instants, "name")
         return {
             name: column
-            for name, column in self.rows.items()
+            for name, column in _without_idle_cores(self.rows).items()
             if name not in hidden and not name.endswith("_id") and column.null_count < len(column)
         }
+
+
+def _without_idle_cores(rows: Rows) -> Rows:
+    """A vector kernel has a dozen zeros for the cube core, and the reverse."""
+    for core in ("aic_", "aiv_"):
+        if f"{core}total_cycles" in rows and (idle := pc.equal(rows[f"{core}total_cycles"], 0)).true_count:
+            idle = idle.fill_null(False)
+            metrics = [name for name in rows if name.startswith(core)]
+            rows = rows | {name: pc.if_else(idle, None, rows[name]) for name in metrics}
+    return rows
 
 
 class Projection:

@@ -1,0 +1,102 @@
+"""Perfetto's real UI in headless Chromium, served on loopback.
+
+python -m tests.support.perfetto_ui docs/images/perfetto.png     makes the manual's screenshot
+"""
+
+import shutil
+import sys
+import tempfile
+import threading
+from contextlib import contextmanager
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from tests.support.converting import ROOT, convert
+from tests.support.perfetto_query import web_ui
+from tests.support.perfetto_trace import export
+
+
+def chromium():
+    return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+
+
+@contextmanager
+def _served(trace):
+    class Handler(SimpleHTTPRequestHandler):
+        def __init__(self, *arguments):
+            super().__init__(*arguments, directory=web_ui())
+
+        def translate_path(self, path):
+            own = {"/localtrace": trace, "/vizviewer_info": trace.with_name("vizviewer_info")}
+            return str(own.get(path) or super().translate_path(path))
+
+        def log_message(self, *_):
+            pass
+
+    trace.with_name("vizviewer_info").write_text("{}")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def opened(trace, width=1500, height=1000):
+    """The page, once the trace's tracks are listed. It may ask no server but ours."""
+    with _served(trace) as url, sync_playwright() as playwright:
+        refuse_others = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = playwright.chromium.launch(executable_path=chromium(), args=[refuse_others])
+        page = browser.new_page(viewport={"width": width, "height": height}, service_workers="block")
+        page.set_default_timeout(240_000)
+        page.route(lambda address: not address.startswith(url + "/"), lambda route: route.abort())
+        page.add_init_script("localStorage.setItem('cookieAck', 'true')")
+        page.goto(url)
+        page.wait_for_function("window.app?.trace?.workspace.children.length > 0")
+        settle(page)
+        yield page
+        browser.close()
+
+
+def settle(page):
+    page.evaluate("window.waitForPerfettoIdle()")
+
+
+def tree(page):
+    """The tracks as the UI lists them: `[title, children]`."""
+    return page.evaluate(
+        "(function list(node) { return node.children.map(c => [c.name, list(c)]) })(app.trace.workspace)"
+    )
+
+
+def demo_trace(folder):
+    store = convert(ROOT / "fixtures" / "cluster", folder / "dataset")
+    export(store, "perfetto", folder / "trace", link_collectives=True)
+    return folder / "trace" / "trace.pftrace"
+
+
+def screenshot(page, path):
+    """Two ranks opened, and a collective selected."""
+    page.evaluate(_ARRANGE)
+    settle(page)
+    page.screenshot(path=path)
+
+
+_ARRANGE = """async () => {
+    const trace = app.trace;
+    if (app.sidebar.visible) app.sidebar.toggleVisibility();
+    const open = {0: /Steps|Python|CANN|Hardware|Communication|Overlap/, 2: /Hardware|Communication/};
+    trace.workspace.children.forEach((card, rank) => {
+        if (!open[rank]) return;
+        card.expand();
+        card.children.filter(layer => open[rank].test(layer.name)).forEach(layer => layer.expand());
+    });
+}"""
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch, opened(demo_trace(Path(scratch))) as shown:
+        print(tree(shown))
+        screenshot(shown, sys.argv[1])
