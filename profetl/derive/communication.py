@@ -73,9 +73,10 @@ def _main_plane(card: Card, tasks: _Tasks) -> Mask:
     order = np.lexsort((np.where(ops.timed[op], distance, 0), marked_at, op))
     is_main = np.zeros(len(firsts), np.bool_)
     is_main[order] = np.diff(op[order], prepend=-1) != 0
-    # The releases that mark none put the main stream's local copies on a plane of their own, before its other tasks.
+    # Under FFTS+, the main stream's local copies have a plane of their own, before that of its other tasks.
     is_local = matching(card, "comm_tasks", "link", one_of("ON_CHIP"))[tasks.row]
-    continues = is_main & (marked_at == _LATEST) & np.logical_and.reduceat(is_local, firsts)
+    may_be_master = (marked_at == _LATEST) | (np.roll(marked_at, -1) != _LATEST)
+    continues = is_main & may_be_master & np.logical_and.reduceat(is_local, firsts)
     is_main[1:] |= continues[:-1] & (op[1:] == op[:-1])
     return is_main[tasks.lane]
 

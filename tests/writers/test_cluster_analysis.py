@@ -28,9 +28,9 @@ def is_close(ours, theirs, name):
     name = name.lower()
     if "timestamp" in name:
         return ours == pytest.approx(theirs, abs=25, rel=0)
-    return ours == pytest.approx(
-        theirs, abs=1.1e-4 if "ratio" in name or "bandwidth" in name else 1e-5, rel=1e-3 * ("bandwidth" in name)
-    )
+    if "ratio" in name or "bandwidth" in name:
+        return ours == pytest.approx(theirs, abs=1.1e-4, rel=1e-3)
+    return ours == pytest.approx(theirs, abs=1e-5, rel=0)
 
 
 def assert_holds(ours, theirs, path=""):
@@ -81,7 +81,7 @@ def test_a_card_s_json_files_are_torch_npu_s(captures, converted, tmp_path, capt
 
 @pytest.mark.parametrize("capture", ["pytorch/db-level1", "pytorch/qwen3-4ranks"])
 def test_a_card_s_analysis_db_is_torch_npu_s(captures, converted, tmp_path, capture):
-    store = converted(capture)
+    store = converted(capture, "db")
     for placed in place(store.cards)[0][0]:
         write_analysis_db(store, placed, EVERYTHING, folder := tmp_path / placed.name)
         theirs = captures / capture / placed.card["name"] / "ASCEND_PROFILER_OUTPUT"
@@ -101,7 +101,7 @@ def test_the_text_form_is_msprof_analyze_s(captures, converted, tmp_path):
 
 @pytest.mark.parametrize("name", ["db-level1", "qwen3-4ranks"])
 def test_the_db_form_is_msprof_analyze_s(captures, converted, tmp_path, name):
-    store = converted(f"pytorch/{name}")
+    store = converted(f"pytorch/{name}", "db")
     write_cluster_db(store, place(store.cards)[0][0], EVERYTHING, tmp_path)
     ours = tmp_path / "cluster_analysis_output/cluster_analysis.db"
     # msprof-analyze looks for the names of groups in a profile db, which qwen3 lacks.

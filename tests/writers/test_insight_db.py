@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections import Counter
 from functools import cache
 
 import pytest
@@ -103,7 +104,7 @@ TIMED = ("tasks", "kernels", "api_calls", "framework_ops", "collectives", "comm_
 UNTIMED = ("kernel_metrics", "comm_transfers", "comm_packets", "comm_links", "comm_link_samples", "memory_samples")
 
 
-def assert_round_trip(store, folder, out):
+def assert_round_trip(store, folder, out, new_flows=0):
     """Rows are compared in the columns that had values, with the times of what a reference points at in its place."""
     again = convert(folder, out, align="none")
     times = {
@@ -125,12 +126,17 @@ def assert_round_trip(store, folder, out):
         read = store.read(table)
         names = [n for n in read.column_names if read[n].drop_null() and n not in IDENTITY | {"to_card", "rank"}]
         names += ["id"] * (table == "kernel_metrics")
-        same(content(again, table, names), content(store, table, names))
+        found, expected = Counter(content(again, table, names)), Counter(content(store, table, names))
+        if table == "flows":
+            assert (found - expected).total() == new_flows
+            found &= expected
+        same(found, expected)
 
 
 @pytest.mark.parametrize("capture", [(DB,), (TEXT,), (RAW, "raw"), ("raw/910b-spmm-l2",)], ids=lambda c: c[0])
 def test_round_trip(converted, exported, tmp_path, capture):
-    assert_round_trip(converted(*capture), exported(*capture), tmp_path)
+    # Five calls on each card make two copies, and the trace links only the first to its operator. They share an id.
+    assert_round_trip(converted(*capture), exported(*capture), tmp_path, new_flows=10 * (capture == (TEXT,)))
 
 
 def test_every_sampled_table_of_msprof_comes_back(tmp_path):

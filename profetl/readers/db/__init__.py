@@ -13,8 +13,9 @@ from profetl.readers.db import coverage, summaries
 from profetl.readers.db.communication import read_communication
 from profetl.readers.db.database import Database
 from profetl.readers.db.facts import read_facts
-from profetl.readers.db.framework import add_flows, read_framework
-from profetl.readers.db.host import Connected, read_calls, read_events, read_markers
+from profetl.readers.db.framework import read_framework
+from profetl.readers.db.host import read_calls, read_events, read_markers
+from profetl.readers.db.links import Targets
 from profetl.readers.db.memory import read_memory
 from profetl.readers.db.metrics import Metrics
 from profetl.readers.db.samples import read_core_summary, read_samples
@@ -88,10 +89,10 @@ def _read_linked(db: Database, cards: Cards, known_hashes: dict[str, list[str]])
         device_markers = tasks.add_markers(markers)
         work, wrappers = tasks.add()
         if cards.wants("api_calls", "flows"):
-            add_flows(cards, "HostToDevice", read_calls(db, cards), Connected.joined([work, wrappers, collectives]))
-            add_flows(cards, "MsTx", markers.rows, device_markers)
-        if cards.wants("framework_ops", "flows"):
-            read_framework(db, cards, Connected.joined([work, collectives, device_markers]))
+            read_calls(db, cards, Targets(work, wrappers, collectives))
+            Targets(device_markers).link(cards, "MsTx", markers.rows)
+        if cards.wants("framework_ops", "flows") and (db.has("PYTORCH_API") or db.has("GC_RECORD")):
+            read_framework(db, cards, Targets(work, collectives, device_markers))
         dealt.result()
     metrics.add(cards)
 

@@ -12,7 +12,7 @@ from profetl.columns.joins import combined_key, gather, lookup, occurrence
 from profetl.diagnostics import Code
 from profetl.intake.cards import Cards
 from profetl.readers.db.database import Database, Rows
-from profetl.readers.db.host import Connected
+from profetl.readers.db.links import Connected
 from profetl.readers.db.placing import append, by_device, known, masked, span
 from profetl.readers.db.tasks import Tasks
 from profetl.vendor.db_tables import NO_ID, NO_NOTIFY

@@ -9,7 +9,7 @@ from profetl.columns.index import Index
 from profetl.columns.joins import gather
 from profetl.intake.cards import Cards
 from profetl.readers.db.database import Database, Rows
-from profetl.readers.db.host import Connected
+from profetl.readers.db.links import Connected, Targets
 from profetl.readers.db.placing import span, thread, where
 from profetl.vendor.db_tables import FRAME, QUEUE
 
@@ -20,7 +20,7 @@ _CATEGORIES = ("cpu_op", "enqueue", "dequeue", "python_function")
 _OP, _ENQUEUE, _DEQUEUE, _FRAME = range(4)
 
 
-def read_framework(db: Database, cards: Cards, targets: Connected) -> None:
+def read_framework(db: Database, cards: Cards, targets: Targets) -> None:
     """`targets` are the rows on the device."""
     stacks = _Stacks(db)
     linked = []
@@ -50,20 +50,14 @@ def read_framework(db: Database, cards: Cards, targets: Connected) -> None:
         cards.host.append("framework_ops", columns | {"name": "GC", "category": "GC"})
 
 
-def add_flows(cards: Cards, kind: str, sources: Connected, targets: Connected) -> None:
-    """A flow for each source and target that share a connection."""
-    source, target = Index(targets.connection).pairs(sources.connection)
-    cards.host.append("flows", {"from_id": sources.id[source], "to_id": targets.id[target], "kind": kind})
-
-
-def _add_flows(db: Database, cards: Cards, ops: Rows, targets: Connected) -> None:
+def _add_flows(db: Database, cards: Cards, ops: Rows, targets: Targets) -> None:
     links = db.read("CONNECTION_IDS", "id connectionId")
     op, link = Index(links["id"]).pairs(ops["link"])
     ends = {name: column[op] for name, column in ops.items()} | {"connection": links["connectionId"][link]}
     queue, rest = where(ends, ends["is_queue"]), where(ends, ~ends["is_queue"])
-    add_flows(cards, "async_npu", Connected(rest["id"], rest["connection"]), targets)
+    targets.link(cards, "async_npu", Connected(rest["id"], rest["connection"]))
     _pair(cards, "async_task_queue", queue)
-    _pair(cards, "fwdbwd", where(rest, Index(targets.connection).place(rest["connection"]) < 0))
+    _pair(cards, "fwdbwd", where(rest, targets.index.place(rest["connection"]) < 0))
 
 
 def _pair(cards: Cards, kind: str, ends: Rows) -> None:
@@ -72,7 +66,7 @@ def _pair(cards: Cards, kind: str, ends: Rows) -> None:
     ids, connection = ends["id"][order], ends["connection"][order]
     is_first = np.diff(connection, prepend=-1) != 0
     sources, targets = (Connected(ids[chosen], connection[chosen]) for chosen in (is_first, ~is_first))
-    add_flows(cards, kind, sources, targets)
+    Targets(targets).link(cards, kind, sources)
 
 
 def _shapes_and_types(db: Database, shapes: Ints, dtypes: Ints) -> tuple[pa.Array, pa.Array]:

@@ -10,19 +10,9 @@ import pyarrow.compute as pc
 from profetl.columns.arrays import Ints
 from profetl.intake.cards import Cards
 from profetl.readers.db.database import Database
+from profetl.readers.db.links import Connected, Targets
 from profetl.readers.db.placing import append, known, span, thread
 from profetl.vendor.db_tables import NO_ID, OS_RUNTIME
-
-
-class Connected(NamedTuple):
-    """Timed rows with their `connectionId`, through which the file links the host to the device."""
-
-    id: Ints
-    connection: Ints
-
-    @staticmethod
-    def joined(parts: "list[Connected]") -> "Connected":
-        return Connected(*(np.concatenate([np.empty(0, np.int64), *(part[at] for part in parts)]) for at in (0, 1)))
 
 
 class Markers(NamedTuple):
@@ -32,16 +22,14 @@ class Markers(NamedTuple):
     kind: Ints
 
 
-def read_calls(db: Database, cards: Cards) -> Connected:
-    parts = []
+def read_calls(db: Database, cards: Cards, launched: Targets) -> None:
     for rows in db.batches("CANN_API", "startNs endNs type globalTid connectionId name"):
         level = db.enum("ENUM_API_TYPE", rows["type"], _current_level)
         columns = span(rows["startNs"], rows["endNs"]) | thread(rows["globalTid"])
         ids = cards.host.append("api_calls", columns | {"name": db.text(rows["name"]), "level": level})
-        parts.append(Connected(ids, rows["connectionId"]))
+        launched.link(cards, "HostToDevice", Connected(ids, rows["connectionId"]))
         if rows["globalTid"][0] >> 32 > 0:
             cards.facts.setdefault("pid", int(rows["globalTid"][0] >> 32))
-    return Connected.joined(parts)
 
 
 def read_markers(db: Database, cards: Cards) -> Markers:

@@ -2,8 +2,9 @@
 
 import json
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -20,19 +21,24 @@ from profetl.readers.db.placing import ORPHANS, append, masked
 from profetl.readers.db.tasks import Tasks
 from profetl.vendor.metrics import from_db
 
-_VALUE = np.dtype([("cell", "<i8"), ("value", "<f8")])
+Floats: TypeAlias = NDArray[np.float64]
+
+_BYTES_PER_TASK = 48 * 8
+_CELL = np.dtype([("place", "<i8"), ("value", "<f8")])
 _MAX_METRICS = 512  # the vendor has about a hundred
 
 
 class Metrics:
-    """The file is ordered by metric, so values are first dealt into a scratch file per block of tasks."""
+    """The file is ordered by metric. So the values of a large one are dealt into a scratch file per block of tasks."""
 
     def __init__(self, db: Database, tasks: Tasks, scratch: Path) -> None:
         self._db, self._tasks = db, tasks
         self._folder = Path(tempfile.mkdtemp(dir=scratch))
-        self._block = max(limits.BATCH_ROWS // 2, 1)
+        self._block = max(min(limits.SPOOL_BYTES // _BYTES_PER_TASK, len(tasks.index.keys)), 1)
         self._names = np.empty(0, np.int64)  # string ids
         self._orphans = 0
+        self._is_small = self._block >= len(tasks.id) and not tasks.index.has_repeats
+        self._columns: list[Floats] = []  # of a small file
 
     def deal(self) -> None:
         """This touches no card, so it may run beside the rest of the reading."""
@@ -40,58 +46,83 @@ class Metrics:
         for rows in self._db.batches("TASK_PMU_INFO", "globalTaskId name", "value"):
             place, metric = self._tasks.index.place(rows["globalTaskId"]), names.first(rows["name"])
             if metric.min() < 0:
-                self._names = np.append(self._names, np.unique(rows["name"][metric < 0]))[:_MAX_METRICS]
+                new = np.unique(rows["name"][(metric < 0) & (rows["name"] >= 0)])
+                self._names = np.append(self._names, new)[:_MAX_METRICS]
                 metric = (names := Index(self._names)).first(rows["name"])
-            block = place // self._block
-            values = np.empty(len(place), _VALUE)
-            values["cell"], values["value"] = (metric - block) * self._block + place, rows["value"]
-            block[metric < 0] = -1
-            counts = np.bincount(block + 1)
-            self._orphans += int(counts[0])
-            for number in np.flatnonzero(counts[1:]).tolist():
-                chosen = values if counts[number + 1] == len(values) else np.compress(block == number, values)
-                with (self._folder / str(number)).open("ab") as file:
-                    file.write(chosen.data)
+            values = rows["value"]
+            if min(place.min(), metric.min()) < 0:
+                is_known = (place >= 0) & (metric >= 0)
+                self._orphans += np.count_nonzero(~is_known)
+                place, metric, values = place[is_known], metric[is_known], values[is_known]
+            if self._is_small:
+                self._keep(place, metric, values)
+            else:
+                self._set_aside(place, metric, values)
 
     def add(self, cards: Cards) -> None:
         cards.report(ORPHANS("rows of TASK_PMU_INFO describe no task", file=self._db.file, count=self._orphans))
         names = self._db.text(self._names).to_pylist()
+        for task, metrics in self._blocks():
+            has_values = ~np.logical_and.reduce([np.isnan(values) for values in metrics])
+            for first in range(0, len(task), limits.BATCH_ROWS):
+                rows = first + np.flatnonzero(has_values[first : first + limits.BATCH_ROWS])
+                columns = {"id": self._tasks.id[task[rows]]} | _columns(names, [v.take(rows) for v in metrics])
+                append(cards, "kernel_metrics", self._tasks.device[task[rows]], columns)
+
+    def _keep(self, place: Ints, metric: Ints, values: Floats) -> None:
+        self._columns += [np.full(self._block, np.nan) for _ in self._names[len(self._columns) :]]
+        for number, rows in _split(metric):
+            self._columns[number][place[rows]] = values[rows]
+
+    def _set_aside(self, place: Ints, metric: Ints, values: Floats) -> None:
+        block = place // self._block
+        cells = np.empty(len(place), _CELL)
+        cells["place"], cells["value"] = (metric - block) * self._block + place, values
+        for number, rows in _split(block):
+            with (self._folder / str(number)).open("ab") as file:
+                file.write(cells[rows].data)
+
+    def _blocks(self) -> Iterator[tuple[Ints, list[Floats]]]:
+        """Tasks, and their values by metric."""
+        if self._columns and len(self._tasks.index.order):
+            yield self._tasks.index.order, self._columns
         for path in sorted(self._folder.iterdir(), key=lambda path: int(path.name)):
-            task, matrix = self._pivot(int(path.name) * self._block, np.fromfile(path, _VALUE))
+            yield self._pivot(int(path.name) * self._block, path)
             path.unlink()
-            if not (has_values := ~np.isnan(matrix).all(axis=0)).all():
-                task, matrix = task[has_values], matrix[:, has_values]
-            columns = {"id": self._tasks.id[task]} | _columns(names, matrix)
-            append(cards, "kernel_metrics", self._tasks.device[task], columns)
 
-    def _pivot(self, first: int, values: NDArray[Any]) -> tuple[Ints, NDArray[np.float64]]:
-        """A block's tasks, and their values by metric. The runs of a replayed task take its values in turn."""
-        index = self._tasks.index
-        starts = index.starts[first : first + self._block + 1]
-        task, cell = index.order[starts[0] : starts[-1]], values["cell"]
-        if not index.has_repeats:
-            matrix = np.full((len(self._names), self._block), np.nan)
-            matrix.reshape(-1)[cell] = values["value"]
-            return task, matrix[:, : len(task)]
-        task = task[np.lexsort((self._tasks.start[task], np.repeat(np.arange(len(starts) - 1), np.diff(starts))))]
-        metric, place = np.divmod(cell, self._block)
-        run = starts[place] + occurrence(cell)
-        fits = run < starts[place + 1]
+    def _pivot(self, first: int, path: Path) -> tuple[Ints, list[Floats]]:
+        """The runs of a replayed task take its values in turn."""
+        starts = self._tasks.index.starts[first : first + self._block + 1]
+        task, runs = self._tasks.index.order[starts[0] : starts[-1]], np.diff(starts)
+        task = task[np.lexsort((self._tasks.start[task], np.repeat(np.arange(len(runs)), runs)))]
         matrix = np.full((len(self._names), len(task)), np.nan)
-        matrix[metric[fits], run[fits] - starts[0]] = values["value"][fits]
-        return task, matrix
+        has_repeats = len(task) > len(runs)
+        with path.open("rb") as file:
+            while len(cells := np.fromfile(file, _CELL, -1 if has_repeats else limits.BATCH_ROWS)):
+                metric, place = np.divmod(cells["place"], self._block)
+                turn = occurrence(cells["place"]) if has_repeats else 0
+                fits = turn < runs[place]
+                matrix[metric[fits], (starts[place] - starts[0] + turn)[fits]] = cells["value"][fits]
+        return task, list(matrix)
 
 
-def _columns(names: list[str | None], matrix: NDArray[np.float64]) -> dict[str, pa.Array]:
+def _split(numbers: Ints) -> Iterator[tuple[int, Ints | slice]]:
+    """Each of a few small numbers, and the rows that have it."""
+    counts = np.bincount(numbers)
+    for number in np.flatnonzero(counts).tolist():
+        yield number, slice(None) if counts[number] == len(numbers) else np.flatnonzero(numbers == number)
+
+
+def _columns(names: list[str | None], metrics: list[Floats]) -> dict[str, pa.Array]:
     fields = schema.table("kernel_metrics").arrow
     columns: dict[str, pa.Array] = {}
     others = []
-    for name, values in sorted(zip(names, matrix, strict=True), key=lambda pair: pair[0] or ""):
+    for name, values in sorted(zip(names, metrics, strict=True), key=lambda pair: pair[0] or ""):
         if name is None:
             continue
         metric = from_db(name)
         if metric and metric.column not in columns:
-            values = values * metric.scale
+            values *= metric.scale
             is_null = ~(np.abs(values) < 2.0**63)
             if fields.field(metric.column).type == pa.int64():
                 values = np.rint(np.where(is_null, 0, values)).astype(np.int64)
@@ -104,6 +135,6 @@ def _columns(names: list[str | None], matrix: NDArray[np.float64]) -> dict[str, 
     return columns
 
 
-def _is_placeholder(name: str, values: NDArray[np.float64]) -> bool:
+def _is_placeholder(name: str, values: Floats) -> bool:
     """The file lists the cube's pipes for the vector core too, which has none."""
     return name.startswith(("aiv_mac_", "aiv_mte1_")) and not np.nan_to_num(values).any()

@@ -44,7 +44,7 @@ class Pages:
     def leaves(self, root: int) -> list[int]:
         """The numbers of a table's leaf pages in row order, with `LOST` for what cannot be reached."""
         with self.path.open("rb", buffering=0) as file:
-            found = np.array(list(self._descend(file, [root], set(), 0)), np.int64)
+            found = np.concatenate(list(self._descend(file, [root], set(), 0)))
         is_first = np.zeros(len(found), np.bool_)
         is_first[np.unique(found, return_index=True)[1]] = True
         numbers: list[int] = np.where(is_first & (found <= self.count), found, LOST).tolist()
@@ -86,30 +86,31 @@ class Pages:
         file.seek((number - 1) * self.size)
         return file.read(self.size)
 
-    def _descend(self, file: BinaryIO, siblings: list[int], seen: set[int], depth: int) -> Iterator[int]:
+    def _descend(self, file: BinaryIO, siblings: list[int], seen: set[int], depth: int) -> Iterator[list[int]]:
         for at, number in enumerate(siblings):
             page = self._page(file, number)
             start = FILE_HEADER if number == 1 else 0
             kind = page[start] if page else None
             if kind == LEAF:
-                yield from siblings[at:]  # the tree is balanced
+                yield siblings[at:]  # the tree is balanced
                 return
             if kind == INTERIOR and number not in seen and depth < _MAX_DEPTH:
                 seen.add(number)
                 yield from self._descend(file, self._children(page, start), seen, depth + 1)
             else:
-                yield LOST
+                yield [LOST]
 
     def _children(self, page: bytes, start: int) -> list[int]:
         count = int.from_bytes(page[start + 3 : start + 5])
         end = start + 12 + 2 * count
         if end > self.usable or not (count or start):
             return [LOST]
-        cells = np.frombuffer(page, ">u2", count, start + 12).tolist()
-        return [
-            int.from_bytes(page[at : at + 4]) if at == start + 8 or end <= at < self.usable - 4 else LOST
-            for at in (*cells, start + 8)
-        ]
+        cells = np.frombuffer(page, ">u2", count, start + 12).astype(np.int64)
+        is_inside = np.append((cells >= end) & (cells < self.usable - 4), True)
+        places = np.append(cells, start + 8) * is_inside
+        numbers = np.frombuffer(page, np.uint8)[places[:, None] + np.arange(4)].view(">u4")[:, 0]
+        children: list[int] = np.where(is_inside, numbers, LOST).tolist()
+        return children
 
 
 def _check_header(header: bytes, name: str) -> None:

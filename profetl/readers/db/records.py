@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from profetl.columns.arrays import Ints, ints, mask
+from profetl.columns.arrays import Ints, Mask, ints, mask
 from profetl.readers.db.pages import FILE_HEADER, LEAF, PADDING, Bytes, Pages
 
 # `int` columns have -1 for NULL, `float` ones NaN, and `text` ones are Arrow arrays.
 Kind: TypeAlias = Literal["int", "float", "text"]
+Words: TypeAlias = NDArray[np.uint64]
 ROWID = -1  # the position of a column that is the table's integer key
 
 # By a value's serial type: NULL, integers of six sizes, a float, 0, 1, and two that are never used. Text follows.
@@ -43,6 +44,7 @@ def decode(pages: Pages, numbers: Sequence[int], width: int, wanted: Mapping[int
     if size.max(initial=0) > pages.usable - 35:
         data = _with_long_rows(pages, data, at, size, is_bad)
     end = at + size
+    aligned = data[: len(data) // 8 * 8].view(">u8").astype(np.uint64)
 
     header_size, next_code = _varints(data, at)
     header_end = body = at + header_size
@@ -55,7 +57,7 @@ def decode(pages: Pages, numbers: Sequence[int], width: int, wanted: Mapping[int
         if codes.max(initial=0) >= len(_WIDTH):
             widths = np.where(codes >= len(_WIDTH), np.minimum((codes - _TEXT) >> 1, 1 << 40), widths)
         if position in wanted:
-            columns[position] = _Values(data, codes, body, widths, is_bad).read(wanted[position])
+            columns[position] = _Values(data, aligned, codes, body, widths, is_bad).read(wanted[position])
         body = body + widths
     is_bad |= (body != end) | (next_code != header_end) | (end > len(data) - PADDING)
 
@@ -68,7 +70,7 @@ def decode(pages: Pages, numbers: Sequence[int], width: int, wanted: Mapping[int
     return Decoded(int(kept.sum()), columns, int(is_damaged.sum()))
 
 
-def _cells(pages: Pages, data: Bytes, numbers: Ints) -> tuple[Ints, Ints, NDArray[np.bool_]]:
+def _cells(pages: Pages, data: Bytes, numbers: Ints) -> tuple[Ints, Ints, Mask]:
     """Where each row starts, how many each page has, and which pages have a bad header."""
     base = np.arange(len(numbers)) * pages.size
     head = base + np.where(numbers == 1, FILE_HEADER, 0)
@@ -113,7 +115,7 @@ def _after_varints(data: Bytes, at: Ints) -> Ints:
     return at + length
 
 
-def _with_long_rows(pages: Pages, data: Bytes, at: Ints, size: Ints, is_bad: NDArray[np.bool_]) -> Bytes:
+def _with_long_rows(pages: Pages, data: Bytes, at: Ints, size: Ints, is_bad: Mask) -> Bytes:
     """Put each row that outgrows its page together at the end of the buffer, and point `at` there."""
     least, most = (pages.usable - 12) * 32 // 255 - 23, pages.usable - 35
     parts, end, allowance = [data.tobytes()], len(data), pages.count * pages.size
@@ -133,8 +135,9 @@ def _with_long_rows(pages: Pages, data: Bytes, at: Ints, size: Ints, is_bad: NDA
 class _Values:
     """One column. SQLite lets each row store any type, so each is converted as `CAST` would, or becomes NULL."""
 
-    def __init__(self, data: Bytes, codes: Ints, at: Ints, widths: Ints, is_bad: NDArray[np.bool_]) -> None:
-        self.data, self.codes, self.at, self.widths, self.is_bad = data, codes, at, widths, is_bad
+    def __init__(self, data: Bytes, aligned: Words, codes: Ints, at: Ints, widths: Ints, is_bad: Mask) -> None:
+        self.data, self.aligned = data, aligned
+        self.codes, self.at, self.widths, self.is_bad = codes, at, widths, is_bad
         self.lowest, self.highest = (int(codes.min()), int(codes.max())) if len(codes) else (0, 0)
 
     def read(self, kind: Kind) -> Any:
@@ -171,12 +174,13 @@ class _Values:
         return pc.if_else(is_number, pc.if_else(self.codes == _FLOAT, floats, integers), texts)
 
     def _words(self) -> Ints:
-        """The eight bytes at each value."""
-        every_byte = np.ndarray((len(self.data) - 7,), ">i8", self.data, strides=(1,))
-        try:
-            return every_byte[self.at].astype(np.int64)
-        except IndexError:
-            return every_byte[np.clip(self.at, 0, len(every_byte) - 1)].astype(np.int64)
+        """The eight bytes at each value. Two aligned words are several times quicker to fetch than one that is not."""
+        if self.highest <= 1:
+            return self.data.take(self.at, mode="clip").astype(np.int64) << 56
+        word, bits = self.at >> 3, (self.at & 7).view(np.uint64) << np.uint64(3)
+        found = self.aligned.take(word, mode="clip") << bits
+        found |= self.aligned[1:].take(word, mode="clip") >> np.uint64(64) - bits
+        return found.view(np.int64)
 
     def _integers(self, words: Ints) -> Ints:
         codes = self.codes if self.lowest < self.highest else self.codes[:1]

@@ -10,7 +10,8 @@ from profetl.columns.index import Index
 from profetl.columns.joins import gather
 from profetl.intake.cards import Cards
 from profetl.readers.db.database import Database, Rows
-from profetl.readers.db.host import Connected, Markers
+from profetl.readers.db.host import Markers
+from profetl.readers.db.links import Connected
 from profetl.readers.db.placing import ORPHANS, append, known, masked, span, where
 from profetl.vendor.db_tables import DEVICE_MARKER, KERNEL_TEXTS, NO_ID
 

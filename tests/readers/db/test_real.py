@@ -180,7 +180,7 @@ def test_unknown_tables_and_columns_are_named_and_old_spellings_are_read(copy_of
 
 def test_results_do_not_depend_on_the_working_sizes(captures, converted, tmp_path, monkeypatch):
     expected = converted(LEVEL1, "db")
-    for name, size in (("BATCH_ROWS", 64), ("CHUNK_BYTES", 1), ("SPOOL_BYTES", 200_000)):
+    for name, size in (("BATCH_ROWS", 64), ("CHUNK_BYTES", 1), ("SPOOL_BYTES", 60_000)):
         monkeypatch.setattr(limits, name, size)
     store = convert(captures / LEVEL1, tmp_path, form="db", align="none")
     for table in schema.TABLES:

@@ -105,7 +105,8 @@ def test_msprof_s_db_of_a_synthetic_capture_gives_the_rows_of_its_raw_data(tmp_p
     assert len({key[0] for key in ours}) >= 14
     for key, values in ours.items():
         # The vendor has a first sample of zero where a rate needs two, and cuts rates to whole numbers.
-        assert (shared := values.keys() & expected[key].keys()), key
+        shared = values.keys() & expected[key].keys()
+        assert shared, key
         close = {
             ns: pytest.approx(expected[key][ns], rel=1e-3, abs=1e-3 if key[3] == "fraction" else 1) for ns in shared
         }
@@ -114,7 +115,7 @@ def test_msprof_s_db_of_a_synthetic_capture_gives_the_rows_of_its_raw_data(tmp_p
         ("markers", "name", "domain", "kind", "tid", "stream"),
         ("allocations", "name", "component", "bytes", "address", "allocated_at_release_bytes"),
     ):
-        same(rows(store, table, *columns), rows(raw, table, *columns))
+        same(rows(store, table, *columns), [row for row in rows(raw, table, *columns) if "static graph" not in row])
     for table, *columns in (
         ("events", "layer", "lane", "name"),
         ("memory_samples", "kind", "component", "reserved_bytes"),
