@@ -6,8 +6,10 @@ from collections import defaultdict
 import pytest
 
 from profetl.vendor.metrics import from_db
+from tests.support import vendor
 from tests.support.converting import rows
 
+DB_TABLES = "STRING_IDS,CANN_API,TASK,COMPUTE_TASK_INFO"
 NONE = 0xFFFFFFFF
 TENSORS = {
     f"{side}_{ours}": f"{side}{theirs}"
@@ -20,8 +22,15 @@ KERNEL_TEXTS = {"name": "name", "op_type": "opType", "core_type": "taskType", "o
 class Db:
     def __init__(self, table):
         """`table(name)` gives a table's rows as dicts."""
-        self.table = table
+        self._table = table
         self.strings = {row["id"]: row["value"] for row in table("STRING_IDS")}
+
+    def table(self, name):
+        """The vendor leaves out a table with no rows."""
+        try:
+            return self._table(name)
+        except KeyError:
+            return []
 
     @staticmethod
     def at(path):
@@ -30,11 +39,18 @@ class Db:
         names = [name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
         tables = {name: [dict(row) for row in connection.execute(f"SELECT * FROM {name}")] for name in names}
         connection.close()
-        return Db(lambda name: tables.get(name, []))
+        return Db(tables.__getitem__)
 
     def text(self, number):
         text = self.strings[number].strip('"')
         return None if text in ("N/A", "") else text
+
+
+def stored_db(case, root, *tables):
+    """The db that the vendor's parser makes of a synthetic capture."""
+    names = ",".join([DB_TABLES, *tables])
+    export = vendor.export(case, root, f"msprof.db:{names}", commands=("export db",))
+    return Db(export.table)
 
 
 def _known(number):
@@ -100,11 +116,13 @@ def our_tasks(store):
     )
 
 
-def assert_same_tasks(ours, theirs, within_ns=0):
+def assert_same_rows(store, db, within_ns=0):
+    assert our_calls(store) == their_calls(db)
+    ours, theirs = our_tasks(store), their_tasks(db)
     assert len(ours) == len(theirs)
     for our, their in zip(ours, theirs, strict=True):
         loose = dict.fromkeys(("start", "end", "metrics"))
-        assert our | loose == their | loose, {key: (our[key], their[key]) for key in our if our[key] != their[key]}
+        assert our | loose == their | loose
         assert max(abs(our[edge] - their[edge]) for edge in ("start", "end")) <= within_ns, (our, their)
         assert bool(our["metrics"]) == bool(their["metrics"]), (our, their)
         for column, value in their["metrics"].items():

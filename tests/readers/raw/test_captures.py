@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from profetl.vendor.metrics import from_csv
-from tests.readers.raw.compare import Db, assert_same_tasks, our_calls, our_tasks, their_calls, their_tasks
+from tests.readers.raw.compare import Db, assert_same_rows
 from tests.support.converting import findings, profetl, rows
 
 COUNTS = {
@@ -34,11 +34,10 @@ def report(captures, name, pattern):
 def test_the_rows_are_the_vendors(captures, converted, name):
     store, db = converted(f"raw/{name}", "raw"), vendor_db(captures, name)
     assert tuple(len(rows(store, table, "id")) for table in ("tasks", "kernels", "api_calls")) == COUNTS[name]
-    assert our_calls(store) == their_calls(db)
     if name == "310b-addcmul":  # its db files the one kernel's metrics under no task
         for row in db.table("TASK_PMU_INFO"):
             row["globalTaskId"] = db.table("COMPUTE_TASK_INFO")[0]["globalTaskId"]
-    assert_same_tasks(our_tasks(store), their_tasks(db), within_ns=name.startswith("310b"))
+    assert_same_rows(store, db, within_ns=name.startswith("310b"))
     assert not [code for code in findings(store, "warning") | findings(store, "error") if code.startswith("raw.")]
 
 

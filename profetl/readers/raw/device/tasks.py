@@ -113,10 +113,9 @@ class Tasks:
         is_known = launch >= 0
         task_type = launches["type"][launch]
         core = np.full(len(launch), -1, np.int32)
-        if not is_known.all():
-            unknown = np.flatnonzero(~is_known)
-            task_type[unknown] = self._hardware_types(tasks["type"][unknown], tasks["context"][unknown] >= 0)
-            unknown = unknown[~tasks["is_wrapper"][unknown] & ~tasks["communicates"][unknown]]
+        if len(untyped := np.flatnonzero((task_type < 0) | (task_type == texts.code("FFTS_PLUS")))):
+            task_type[untyped] = self._hardware_types(tasks["type"][untyped], tasks["context"][untyped] >= 0)
+        if len(unknown := np.flatnonzero(~is_known & ~tasks["is_wrapper"] & ~tasks["communicates"])):
             core[unknown] = texts.translated(task_type[unknown], _CORE_OF_HARDWARE)
             count = int((task_type[unknown] != texts.code("PLACE_HOLDER_SQE")).sum())
             run.report(UNDESCRIBED("tasks have no host record", file=self.spans.series.file, count=count))
