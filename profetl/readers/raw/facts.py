@@ -25,8 +25,14 @@ DEVICE_DATA_MISSING = Code(
 HOST_DATA_MISSING = Code(
     "raw.host_data_missing",
     "error",
-    "A dictionary or the log of API calls is absent from `host/data`, so names are null.",
+    "A dictionary, the log of calls or the log of launches is absent from `host/data`, so names are null.",
     "Times were kept. Copy the folder again. The dictionaries are written when the profiler stops.",
+)
+SETTINGS_MISSING = Code(
+    "raw.settings_missing",
+    "error",
+    "A device's `sample.json` is absent or damaged. Only it says what the counters count, so they give no ratios.",
+    "Times were kept. Copy the folder again, with its small files.",
 )
 UNKNOWN_CHIP = Code(
     "raw.unknown_chip",
@@ -48,15 +54,16 @@ def add_facts(run: Run) -> None:
         if run.clocks(folder).end_ns is None:
             run.report(UNFINISHED("end_info is absent or damaged: the collection was cut short", file=folder.path))
     for folder in run.devices:
+        if not folder.sample and any(folder.series(kind) for kind in ("ffts_profile", "aicore", "l2_cache")):
+            run.report(SETTINGS_MISSING("sample.json is absent or damaged", file=folder.path))
         run.card(folder).facts |= _hardware(folder)
 
 
-def report_missing(run: Run, launched_on: NDArray[Any]) -> None:
+def report_missing(run: Run, launched_on: NDArray[Any], *, has_nodes: bool) -> None:
     """Name the files that the rest of the capture shows to be absent. `launched_on` is each launch's device."""
     host = run.host
     if host.series("api_event") or host.series("task_track"):
-        wanted = ["type_info_dic", "api_event"]
-        wanted += ["hash_dic"] * any(kind in host.kinds for kind in ("node_basic_info", "hccl_info"))
+        wanted = ["type_info_dic", "api_event", *("hash_dic", "task_track") * has_nodes]
         if absent := [kind for kind in wanted if not host.series(kind)]:
             run.report(HOST_DATA_MISSING(f"absent: {', '.join(absent)}", file=host.path))
     logged = {folder.device for folder in run.devices if folder.series(run.chip.log_kind)}

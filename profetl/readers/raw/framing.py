@@ -107,7 +107,7 @@ def _next_record(stretch: Stretch, start: int, size: int, magic: Magic) -> int:
         marked = _marked(data, magic, places + size, 1)
         for place in np.flatnonzero(marked[:places] & marked[size:]).tolist():
             # A run of zeros can end in the bytes before the magic.
-            may_be_zeroed = magic.offset and at + place and not data[place]
+            may_be_zeroed = magic.offset and (start or at + place >= size) and not data[place]
             if not may_be_zeroed and magic.confirms(data[place : place + size].tobytes()):
                 return int(at + place)
     return stretch.size

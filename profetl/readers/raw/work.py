@@ -31,7 +31,7 @@ def read_work(run: Run) -> None:
         launches = Launches(run)
         communication = Communication(run, launches.calls)
         add_fusions(run, launches.calls)
-        report_missing(run, launches["device"][:-1])
+        report_missing(run, launches["device"][:-1], has_nodes=launches.calls.nodes.size > 0)
         for at, folder in enumerate(devices):
             spans = ahead.pop().result()
             ahead += [pool.submit(Spans, run, following) for following in devices[at + 1 : at + 2]]

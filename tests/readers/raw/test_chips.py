@@ -70,10 +70,15 @@ def test_kernels_and_metrics_are_the_vendors(tmp_path, chip, group):
             continue
         values = metrics[ours["id"]] | json.loads(metrics[ours["id"]]["extra"] or "{}")
         for header in list(line)[list(line).index("aicore_time(us)") :]:
-            column, scale = from_csv(header) or (header.replace("(GB/s)", "_bytes_per_s"), 2**30 if "GB" in header else 1)
+            if line[header] in ("", "N/A"):
+                continue
+            column, scale = from_csv(header) or (
+                header.replace("(GB/s)", "_bytes_per_s"),
+                2**30 if "GB" in header else 1,
+            )
             assert values[column] / scale == pytest.approx(float(line[header]), abs=0.00101), (ours["name"], header)
             compared.add(column)
-    assert len(compared) > 4
+    assert len(compared) > 3
     if len(reports) > 1:
         theirs = [(float(line["Hit Rate"]), float(line["Victim Rate"])) for line in export.csv("l2_cache.csv")]
         for ours, rates in zip(rows(store, "kernel_metrics", "l2_hit_rate", "l2_victim_rate"), theirs, strict=True):

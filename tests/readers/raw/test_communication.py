@@ -61,7 +61,9 @@ def expanded():
     npu = prof.device(0)
     announce(prof, 500, **PLACE)
     for at, start in enumerate((20_000, 40_000)):
-        expanded_collective(npu, "hcom_allReduce_", 1000 + 2000 * at, start, 9000, ring(start + 1000), retried=at, **PLACE)
+        expanded_collective(
+            npu, "hcom_allReduce_", 1000 + 2000 * at, start, 9000, ring(start + 1000), retried=at, **PLACE
+        )
     return prof
 
 
@@ -91,12 +93,15 @@ def assert_same_collectives(store, db):
          c["count"], enums["DATA_TYPE"][c["dataType"]], db.text(c["algType"]), c["retry"])
         for c in db.table("COMMUNICATION_OP")
     )  # fmt: skip
-    names, starts = {c["id"]: c["name"] for c in ours}, {t["globalTaskId"]: t["startNs"] for t in db.table("TASK")}
-    assert [
-        (t["start_ns"], names[t["collective_id"]], t["name"], t["plane"], t["is_master"], t["src_group_rank"],
+    # The replays of a task share a number in the db, so tasks are compared by the start of their first run.
+    names, starts, first_runs = {c["id"]: c["name"] for c in ours}, {}, {}
+    for task in sorted(db.table("TASK"), key=lambda t: t["startNs"]):
+        first_runs[task["startNs"]] = starts.setdefault(task["globalTaskId"], task["startNs"])
+    assert sorted(
+        (first_runs[t["start_ns"]], names[t["collective_id"]], t["name"], t["plane"], t["is_master"], t["src_group_rank"],
          t["dst_group_rank"], t["bytes"], t["link"], t["transport"], t["rdma_type"], t["data_type"])
         for t in rows(store, "comm_tasks")
-    ] == sorted(
+    ) == sorted(
         (starts[t["globalTaskId"]], db.text(t["name"]), db.text(t["taskType"]), t["planeId"], t["isMaster"],
          t["srcRank"], t["dstRank"] if 0 <= t["dstRank"] < 2**32 - 1 else None, t["size"],
          *(enums[kind].get(t[column]) for kind, column in (("LINK_TYPE", "linkType"),
@@ -108,11 +113,17 @@ def assert_same_collectives(store, db):
 def assert_figures(store, report, within_ns):
     """`report` is communication.json's entry for each collective."""
     report = {key.partition("@")[0]: entry for key, entry in report.items() if not key.startswith("Total")}
-    transfers = {(key, link): rest for key, link, *rest in rows(store, "comm_transfers", "collective_id", "link", "bytes", "transit_ns")}
+    transfers = {
+        (key, link): rest
+        for key, link, *rest in rows(store, "comm_transfers", "collective_id", "link", "bytes", "transit_ns")
+    }
     collectives = rows(store, "collectives")
     assert {row["name"] for row in collectives} == set(report)
     for row in collectives:
-        times, links = report[row["name"]]["Communication Time Info"], report[row["name"]]["Communication Bandwidth Info"]
+        times, links = (
+            report[row["name"]]["Communication Time Info"],
+            report[row["name"]]["Communication Bandwidth Info"],
+        )
         for part in PARTS:
             assert row[f"{part}_ns"] == pytest.approx(times[f"{part.title()} Time(ms)"] * 1e6, abs=within_ns), part
         for link, moved in links.items():
@@ -156,9 +167,9 @@ def test_mc2_operators(tmp_path):
     assert rows(store, "collectives", "start_ns", "dur_ns", "name") == [
         row[:3] for row in communication if not row[3].startswith("Plane")
     ]
-    assert [(*row[:3], f"Plane {row[3]}") for row in rows(store, "comm_tasks", "start_ns", "dur_ns", "name", "plane")] == [
-        row for row in communication if row[3].startswith("Plane")
-    ]
+    assert [
+        (*row[:3], f"Plane {row[3]}") for row in rows(store, "comm_tasks", "start_ns", "dur_ns", "name", "plane")
+    ] == [row for row in communication if row[3].startswith("Plane")]
     turns = sorted(rows(store, "events", "start_ns", "dur_ns", "name", "layer", "lane"))
     assert len(turns) == 16 and turns == [row for row in slices if row[2].endswith(" 0")]
 
@@ -219,7 +230,9 @@ def db_report(file):
 
 @pytest.mark.parametrize("rank", [0, 1])
 @pytest.mark.parametrize("capture", ["db-level1", "text-level1"])
-def test_a_real_export_turned_back_into_raw_records_gives_its_figures_again(captures, converted, tmp_path, capture, rank):
+def test_a_real_export_turned_back_into_raw_records_gives_its_figures_again(
+    captures, converted, tmp_path, capture, rank
+):
     folder = captures / "pytorch" / capture / f"rank{rank}_ascend_pt" / "ASCEND_PROFILER_OUTPUT"
     if capture == "db-level1":
         report = db_report(folder / "analysis.db")

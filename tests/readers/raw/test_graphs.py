@@ -19,7 +19,7 @@ def static_graph():
         fusion(prof, -49_000, "ConvRelu", ["Conv", "Relu"], [1024, 2048, 4096, 0, 7168])
         prof.report("additional.logic_stream_info", MODEL, -48_500, (24, "4I", 1, 2, 2, 3))
         conv = kernel(npu, "ConvRelu", -48_000, None, 0, op_type="Conv2D", inputs=[Tensor((1, 3, 8, 8), 1, 0)])
-        whole = subgraph(npu, "part0", -46_000, [("Left", "Add", [0, 1]), ("Right", "Mul", [2])])
+        whole = subgraph(npu, "part0", -46_000, [("Split", "Add", [0, 1, 2])])
     for run, starts in enumerate([[100_000], [200_000, 250_000]]):
         prof.api("ModelExecute", starts[0] - 9000, starts[0] - 7000, MODEL, 7, request=run)
         plain_task(npu, "MODEL_EXECUTE", starts[0] - 8000, starts[0] - 2000, 100, api="aclmdlExecute", stream=1)
@@ -58,7 +58,7 @@ def test_a_static_graph(tmp_path):
     store = convert(root, tmp_path / "out")
     export = vendor.export("graph-910b", root, f"msprof.db:{DB_TABLES}", "step_trace.csv", "fusion_op.csv")
     assert_same_rows(store, Db(export.table))
-    in_graph = [row for row in rows(store, "tasks") if row["name"] in ("ConvRelu", "Left", "Right")]
+    in_graph = [row for row in rows(store, "tasks") if row["name"] in ("ConvRelu", "Split")]
     assert len(in_graph) == 12 and all(row["is_replayed"] and row["model"] == 7 for row in in_graph)
     assert {json.loads(row["extra"])["logical_stream"] for row in in_graph} == {1}
 
@@ -80,6 +80,18 @@ def test_a_static_graph(tmp_path):
     assert (fused["model"], fused["model_name"]) == (int(line["Model ID"]), line["Model Name"])
     for part in ("input", "output", "weight", "workspace", "total"):
         assert fused[f"{part}_bytes"] == float(line[f"Memory {part.title()}(KB)"]) * 1024
+
+
+def test_each_operator_of_a_subgraph_keeps_its_name(tmp_path):
+    """The vendor's C++ parser keeps only the last."""
+    prof = Prof()
+    npu = prof.device(0)
+    whole = subgraph(npu, "part0", 1000, [("Left", "Add", [0, 2]), ("Right", "Mul", [1])])
+    npu.span(2, whole, 9000, 9000)
+    for context in range(3):
+        npu.span(2, whole, 10_000 + 2000 * context, 1000, context=context)
+    kernels = rows(convert(prof.write(tmp_path), tmp_path / "out"), "kernels", "name", "op_type")
+    assert kernels == [("Left", "Add"), ("Right", "Mul"), ("Left", "Add")]
 
 
 def test_a_captured_graph(tmp_path):

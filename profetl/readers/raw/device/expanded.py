@@ -45,6 +45,10 @@ def with_expanded(tasks: Tasks, launched: Collectives) -> Collectives:
         return launched
     expansion, launches = _Expansion(tasks), tasks.launches
     runs, members = expansion.runs, expansion.members()
+    masters = taken(members, members["is_master"])  # where they are known, they give the span, as for any collective
+    runs["start"][masters["run"]], runs["end"][masters["run"]] = 2**62, 0
+    np.minimum.at(runs["start"], masters["run"], tasks["start"][masters["task"]])
+    np.maximum.at(runs["end"], masters["run"], tasks["end"][masters["task"]])
     outer = launches.calls.outer_nodes(launches["node"][runs["launch"]])
     hosts = Index(pair(launches["node"][launched.runs["launch"]], launched.runs["replay"]))
     host = np.where(runs["flags"] >= 0, hosts.find(pair(outer, runs["replay"])), -1)

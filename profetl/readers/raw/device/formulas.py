@@ -97,8 +97,10 @@ _V6_GROUPS = {
     "ResourceConflictRatio": _shares(vec_bank_cflt=(0x540, 0x556)) | {"vec_resc_cflt_ratio": _share(0x528, of=0x502)},
     "Memory": _bandwidths(
         l1_read_bw=(4096, 0x707), l1_write_bw=(2048, 0x709), main_mem_read_bw=(64, 0x400), main_mem_write_bw=(64, 0x401),
-        ub_write_bw=(1024, 0x570),
-    ) | {"ub_read_bw_bytes_per_s": Formula({0x56F: 128, 0x571: 32}, "second")},
+    ) | {
+        "ub_read_bw_bytes_per_s": Formula({0x56F: 128, 0x571: 32}, "second"),
+        "ub_write_bw_bytes_per_s": Formula({0x570: 128}, "second"),
+    },
     "MemoryL0": _bandwidths(
         l0a_read_bw=(4096, 0x304), l0a_write_bw=(4096, 0x703), l0b_read_bw=(2048, 0x306), l0b_write_bw=(2048, 0x705),
         l0c_read_bw=(2048, 0x712), l0c_read_bw_cube=(2048, 0x30A), l0c_write_bw_cube=(2048, 0x308),
@@ -115,7 +117,7 @@ _V6_GROUPS = {
 }  # fmt: skip
 
 # A chip with two kinds of core counts the same events on both, though each kind lacks some units.
-_LACKS = {"aic": r"vec|^ub_|_ub_datas", "aiv": r"mac|cube|mte1|fixp|l0a|l0b|l1_|l0c_to"}
+_LACKS = {"aic": r"vec|^ub_.*(bw|mte)_bytes", "aiv": r"mac|cube|mte1|fixpipe|^l0[ab]_|^l1_"}
 
 
 def events_in(text: Any) -> list[int]:

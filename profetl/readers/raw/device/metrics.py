@@ -10,7 +10,7 @@ from profetl.readers.raw.device.formulas import Core, Floats, Metrics, events_in
 from profetl.readers.raw.device.frequency import Frequency
 from profetl.readers.raw.device.readings import UNMATCHED_COUNTERS, Readings, in_order
 from profetl.readers.raw.device.tasks import Tasks
-from profetl.readers.raw.keys import Column, repeats
+from profetl.readers.raw.keys import Column, firsts, order_by, repeats
 from profetl.readers.raw.layouts import layout
 from profetl.readers.raw.series import Fields, taken
 from profetl.readers.raw.task_ids import task_key
@@ -49,54 +49,62 @@ class KernelMetrics:
             card.append("kernel_metrics", {"id": tasks["id"][rest]} | {n: _known(v[rest]) for n, v in l2.items()})
 
     def _sum_blocks(self) -> None:
-        """For each mix kernel: how many blocks ran on its other kind of core, their cycles, and their counters."""
+        """Add up the readings of each mix kernel's other kind of core. The last sum is of none."""
         tasks, chip = self._tasks, self._run.chip
         mixed = np.flatnonzero(tasks["is_kernel"] & ((tasks["context"] >= 0) | chip.is_v6) & chip.has_vector_cores)
         self._place = np.full(len(tasks), -1, np.int32)
         self._place[mixed] = np.arange(len(mixed))
-        self._sums = np.zeros((2 + self._readings.width, len(mixed) + 1), np.int64)
+        self._sums = {name: np.zeros(len(mixed) + 1, np.int64) for name in ("blocks", "cycles", "ns")}
+        self._sums["counters"] = np.zeros((len(mixed) + 1, self._readings.width), np.int64)
         for readings in self._readings.of_blocks() if len(mixed) else ():
             place, expected = self._place[readings["task"]], tasks["mix_blocks"][readings["task"]]
-            counts = (place >= 0) & ((expected <= 0) | (self._sums[0, place] + repeats(place)[0] < expected))
-            for sums, values in zip(self._sums, (counts, readings["cycles"], *readings["counters"].T), strict=True):
-                np.add.at(sums, place[counts], values[counts].astype(np.int64))
+            counts = (place >= 0) & ((expected <= 0) | (self._sums["blocks"][place] + repeats(place)[0] < expected))
+            order = np.flatnonzero(counts)[order_by(place[counts])]
+            heads, readings["blocks"] = np.flatnonzero(firsts(place[order])), counts.astype(np.int64)
+            for name in self._sums.keys() & readings.keys():
+                self._sums[name][place[order[heads]]] += np.add.reduceat(readings[name][order], heads)
 
     def _rows(self, readings: Fields) -> dict[str, Column | pa.Array]:
-        tasks, task = self._tasks, readings["task"]
-        blocks, mix_blocks, place = tasks["blocks"][task], tasks["mix_blocks"][task], self._place[task]
-        self._run.report(NO_BLOCK_COUNT("core times read 0", file=self._folder.path, count=int((blocks <= 0).sum())))
-        sums = self._sums[:, place] if (place >= 0).any() else None
+        tasks, task, is_v6 = self._tasks, readings["task"], self._run.chip.is_v6
+        main = {name: readings[name] for name in readings.keys() & self._sums.keys()} | {
+            "blocks": tasks["blocks"][task]
+        }
+        untimed = int((main["blocks"] <= 0).sum()) * (not is_v6)
+        self._run.report(NO_BLOCK_COUNT("core times read 0", file=self._folder.path, count=untimed))
+        place, mix_blocks = self._place[task], tasks["mix_blocks"][task]
+        other = taken(self._sums, place) if (place >= 0).any() else None
         columns: dict[str, Column | pa.Array] = {"id": tasks["id"][task]}
         extra: dict[str, pa.Array] = {}
         for core in self._metrics:
             is_main = (readings["is_vector"] == (core == "aiv")) | (len(self._metrics) == 1)
-            cycles, counters, core_blocks = readings["cycles"], readings["counters"], blocks
-            if not is_main.all():
-                cycles, counters = cycles * is_main, counters * is_main[:, None]
-            is_unsure = None
-            if sums is not None:
-                is_other = ~is_main & (mix_blocks > 0)
-                cycles, counters = cycles + sums[1] * is_other, counters + (sums[2:] * is_other).T
-                core_blocks = np.where(is_main, blocks, mix_blocks)
+            counted, is_unsure = _only(main, is_main), None
+            if other is not None:
+                is_shown = ~is_main & ((mix_blocks > 0) | is_v6)
+                shown = _only(other | {"blocks": mix_blocks}, is_shown)
+                counted = {name: values + shown[name] for name, values in counted.items()}
                 if self._folder.series("ffts_profile").is_incomplete:
-                    is_unsure = is_other & (sums[0] < mix_blocks)
-                elif (is_hidden := ~is_main & (mix_blocks <= 0) & (sums[0] > 0)).any():
-                    hidden = {"total_cycles": sums[1]} | self._metrics[core].of(sums[2:].T, sums[1])
+                    is_unsure = is_shown & (other["blocks"] < (np.minimum(mix_blocks, 1) if is_v6 else mix_blocks))
+                elif (is_hidden := ~is_main & ~is_shown & (other["blocks"] > 0)).any():
+                    hidden = {"total_cycles": other["cycles"]} | self._metrics[core].of(
+                        other["counters"], other["cycles"]
+                    )
                     extra |= {f"{core}_{name}": pa.array(values, mask=~is_hidden) for name, values in hidden.items()}
-            for name, values in self._of_core(core, task, cycles, counters, core_blocks).items():
+            for name, values in self._of_core(core, task, counted).items():
                 column = next((c for c in (f"{core}_{name}", name) if c in self._columns), None)
                 (columns if column else extra)[column or f"{core}_{name}"] = pa.array(values, mask=is_unsure)
         return columns | ({"extra": _as_json(extra)} if extra else {})
 
-    def _of_core(self, core: Core, task: Column, cycles: Column, counters: Column, blocks: Column) -> Fields:
-        tasks, chip, metrics = self._tasks, self._run.chip, self._metrics[core]
+    def _of_core(self, core: Core, task: Column, counted: Fields) -> Fields:
+        tasks, chip, metrics, cycles = self._tasks, self._run.chip, self._metrics[core], counted["cycles"]
         cores = int(self._folder.hardware("DeviceInfo", "ai_core_num" if core == "aic" else "aiv_num") or 0)
-        rounds = -(-blocks // cores) if cores else 0
-        mhz = self._frequency.at(tasks["end"][task]) if chip.has_vector_cores else self._frequency.nominal_mhz
-        time = share(cycles * 1000.0 * rounds, mhz * blocks)
-        if not chip.is_read_in_cpp:
-            time = np.round(time, -1)
-        values = {"total_time_ns": _whole(time), "total_cycles": cycles} | metrics.of(counters, cycles)
+        if chip.is_v6:
+            time = counted["ns"].astype(np.float64)
+        else:  # the cycles are summed over blocks, which run in rounds when there are more than cores
+            mhz = self._frequency.at(tasks["end"][task]) if chip.has_vector_cores else self._frequency.nominal_mhz
+            rounds = -(-counted["blocks"] // cores) if cores else 0
+            time = share(cycles * 1000.0 * rounds, mhz * counted["blocks"])
+            time = time if chip.is_read_in_cpp else np.round(time, -1)
+        values = {"total_time_ns": _whole(time), "total_cycles": cycles} | metrics.of(counted["counters"], cycles)
         if not metrics.is_pipes:
             return values
         pipes = {name.removesuffix("_ratio"): ratio for name, ratio in values.items() if name.endswith("_ratio")}
@@ -124,6 +132,11 @@ class KernelMetrics:
             rates["l2_hit_rate"][task] = share(hits, requests)
         rates["l2_victim_rate"][task] = share(victims, requests)
         return {name: values[:-1] for name, values in rates.items()}
+
+
+def _only(fields: Fields, chosen: Column) -> Fields:
+    """Zero in the other rows."""
+    return fields if chosen.all() else {name: (values.T * chosen).T for name, values in fields.items()}
 
 
 def _whole(values: Floats) -> Column:

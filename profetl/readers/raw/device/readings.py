@@ -19,15 +19,20 @@ UNMATCHED_COUNTERS = Code(
     "Hardware counters were recorded for a task that is absent, or that lost records leave in doubt.",
     "Those counters are left out. Synchronise before starting and stopping the profiler.",
 )
+OVERFLOWED = Code(
+    "raw.counter_overflow",
+    "warning",
+    "A kernel ran so long that a hardware counter overflowed, so its metrics are too low.",
+    "Its duration is right. Distrust the metrics of the longest kernels, or sample the counters instead.",
+)
 
-_IDS = {"header": (0, "<u2"), "first": (4, "<u2"), "second": (6, "<u2"), "end": (120, "<i8")}
+_IDS = {"header": (0, "<u2"), "first": (4, "<u2"), "second": (6, "<u2"), "role": (17, "u1")}
+_IDS |= {"start": (112, "<i8"), "end": (120, "<i8")}
 FFTS = layout(
     128, DEVICE_MAGIC, **_IDS, subtask=(16, "u1"), context=(18, "<u2"), flags=(20, "<u2"), cycles=(32, "<i8"),
     counters=(48, ("<i8", 8)),
 )  # fmt: skip
-FFTS_V6 = layout(
-    128, DEVICE_MAGIC, **_IDS, cycles=(8, "<i8"), role=(17, "u1"), flags=(20, "u1"), counters=(32, ("<i8", 10))
-)
+FFTS_V6 = layout(128, DEVICE_MAGIC, **_IDS, cycles=(8, "<i8"), flags=(20, "u1"), counters=(32, ("<i8", 10)))
 AI_CORE = layout(128, DEVICE_MAGIC, task=(6, "<u2"), cycles=(16, "<i8"), counters=(32, ("<i8", 8)), stream=(96, "<u4"))
 EVENT_COUNTS = tagged(112, stream=(10, "<u2"), task=(12, "<u2"), counters=(24, ("<i8", 8)), cycles=(88, "<i8"))
 
@@ -36,7 +41,7 @@ _FFTS_PLUS = 4
 
 
 class Readings:
-    """Batches of `task`, `is_vector`, `cycles` and `counters`."""
+    """Batches of `task`, `is_vector`, `cycles` and `counters`; on the 950 also `ns`, the time on that core."""
 
     def __init__(self, tasks: Tasks) -> None:
         self._tasks, self._run, self._folder = tasks, tasks.run, tasks.folder
@@ -81,10 +86,14 @@ class Readings:
             else:  # blocks of the kernel's main kind are already in its own reading
                 context = np.where(is_vector == is_cube, context, -2)
         key = task_key(*run.unpack(records["first"], records["second"]), run.chip)
-        end = run.clocks(self._folder).device.task_ns(records["end"])
+        clock = run.clocks(self._folder).device
+        end = clock.task_ns(records["end"])
+        overflows = np.count_nonzero(records["role"] & 4) if is_main else 0
+        run.report(OVERFLOWED("kernels overflowed a counter", file=self._series.file, count=int(overflows)))
         task, _ = self._history.around(pair(context, key), end)
         task[(self._tasks["end"][task] < end) if len(self._tasks) else ...] = -1
-        return {"task": task, "is_vector": is_vector, "cycles": records["cycles"], "counters": records["counters"]}
+        readings = {"task": task, "is_vector": is_vector, "cycles": records["cycles"], "counters": records["counters"]}
+        return readings | ({"ns": end - clock.task_ns(records["start"])} if run.chip.is_v6 else {})
 
     def _in_order(self) -> Iterator[Fields]:
         run, folder = self._run, self._folder
