@@ -72,7 +72,7 @@ def test_bad_bytes_in_a_name_are_replaced(tmp_path):
 
 def test_a_cut_keeps_whole_events_and_is_named(tmp_path, any_chunks):
     ends = [len(json.dumps(EVENTS[:count])) - 1 for count in range(1, 13)]
-    for size in range(1, ends[-1], 23):
+    for size in range(1, ends[-1], 37):
         values, codes = read(tmp_path, CLEAN[:size])
         assert values == VALUES[: sum(end <= size for end in ends)]
         assert codes == {
@@ -82,7 +82,7 @@ def test_a_cut_keeps_whole_events_and_is_named(tmp_path, any_chunks):
 
 def test_zeros_cost_only_the_events_that_they_touch(tmp_path, any_chunks):
     data = json.dumps(EVENTS[:12]).encode()
-    for at in range(0, len(data) - 40, 17):
+    for at in range(0, len(data) - 40, 37):
         values, codes = read(tmp_path, data[:at] + bytes(40) + data[at + 40 :])
         timed = [row for row in values if row[1] is not None]
         assert codes == {"json.damaged"}

@@ -97,7 +97,9 @@ def _kinds(events: _Events, left: Mask) -> dict[str, Mask]:
     tests: dict[str, Callable[[], Mask]] = {
         "framework_ops": lambda: _among(events.category, traces.FRAMEWORK_CATEGORIES),
         "api_calls": lambda: args.has("level") & args.has("Mode"),
-        "tasks": lambda: args.has("Task Type") & args.has("Task Id"),
+        "tasks": lambda: (
+            args.has("Task Type") & args.has("Task Id") & ~args.has("Thread Id")
+        ),  # a DPU task has a thread
         "comm_tasks": lambda: args.has("transport type") & args.has("task id"),
         "collectives": lambda: args.has("alg_type"),
         "markers": lambda: args.has("event_type"),

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.columns.arrays import Ints, ints, mask
-from profetl.diagnostics import Code, Diagnostic
+from profetl.diagnostics import Code, Diagnostics
 from profetl.intake.json_stream import read_events
 from profetl.readers.text.events import Sorted, sort_events
 from profetl.readers.text.exports import Export
@@ -42,38 +42,32 @@ class Gathered:
         self._remembered: dict[str, int] = defaultdict(int)
 
     def read(self, exports: list[Export]) -> None:
-        """`trace_view.json` holds all of msprof's timeline, unless it is damaged or pruned, as it is at level 0."""
-        # The step trace goes first, as the other files repeat only a part of it.
+        # The step trace goes before msprof's timeline, which repeats only a part of it.
         ranks = {"trace_view": 0, "step_trace": 1, "msprof": 2}
         exports = sorted(exports, key=lambda export: ranks.get(export.stem.rstrip("_0123456789"), 3))
-        for export in exports:
-            if export.stem.startswith("msprof") and self._is_complete(exports[0]):
-                continue
-            self.file = self.file or export.path
-            self._remember()
-            self._read(export)
+        self.file = exports[0].path
+        is_whole = self._read(exports[0], self._wanted)
+        # `trace_view.json` holds all of msprof's timeline, but for what level 0 prunes: the calls and some counters.
+        lacking = {kind for kind in self._wanted if not self.shelves[kind].rows}
+        for export in exports[1:]:
+            is_repeat = is_whole and exports[0].stem == "trace_view" and export.stem.startswith("msprof")
+            if not is_repeat or lacking & {"api_calls", "tasks"}:
+                self._remember()
+                self._read(export, lacking if is_repeat else self._wanted)
         self._run.clock.observe(self._latest)
 
-    def _is_complete(self, first: Export) -> bool:
-        has_all = all(self.shelves[kind].rows for kind in ("api_calls", "tasks") if kind in self._wanted)
-        is_damaged = any(finding.severity == "error" and finding.file == first.path for finding in self._findings)
-        return first.stem == "trace_view" and has_all and not is_damaged and self._count > 0
-
-    @property
-    def _findings(self) -> list[Diagnostic]:
-        return list(self._run.cards.diagnostics)
-
-    def _read(self, export: Export) -> None:
-        run = self._run
+    def _read(self, export: Export, wanted: Collection[str]) -> bool:
+        """Returns whether the export is whole."""
+        run, findings = self._run, Diagnostics()
         for file in export.parts:
-            with run.guarded():
-                convert = partial(sort_events, wanted=self._wanted)
-                for batch in read_events(run.inputs.path(file), file.path, run.cards.report, convert):
+            with run.guarded(findings.add):
+                convert = partial(sort_events, wanted=wanted)
+                for batch in read_events(run.inputs.path(file), file.path, findings.add, convert):
                     self._add(batch, folder_device(file.folder))
-                    run.cards.report(
-                        UNKNOWN_EVENTS("events have an unknown phase", file=file.path, count=batch.unknown)
-                    )
-                    run.cards.report(UNKNOWN_EVENTS("events have no time", file=file.path, count=batch.untimed))
+                    findings.add(UNKNOWN_EVENTS("events have an unknown phase", file=file.path, count=batch.unknown))
+                    findings.add(UNKNOWN_EVENTS("events have no time", file=file.path, count=batch.untimed))
+        run.cards.diagnostics.extend(sorted(findings, key=str))
+        return all(finding.severity != "error" for finding in findings)
 
     def _add(self, events: Sorted, device: int) -> None:
         numbers = self.lanes.numbers(device, events.lanes)

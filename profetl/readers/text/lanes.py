@@ -22,6 +22,8 @@ class Layer:
 
     @property
     def name(self) -> str:
+        if self.facts.get("process_labels", "").startswith("DPU"):
+            return "DPU"  # the vendor names this layer CANN too
         return self.facts.get("process_name") or f"Process {self.pid}"
 
     @property

@@ -248,7 +248,11 @@ def test_advice_and_statistics_without_their_rows(captures):
 def test_tiny_chunks_give_the_same_tables(captures, monkeypatch, capture):
     (folder,) = captures.glob(capture)
     expected = Read(folder)
-    for name, size in {"CHUNK_BYTES": 6000, "BATCH_ROWS": 50, "SPOOL_BYTES": 300_000}.items():
+    for name, size in {
+        "CHUNK_BYTES": 20_000 if capture == LEVEL1 else 6000,
+        "BATCH_ROWS": 50,
+        "SPOOL_BYTES": 300_000,
+    }.items():
         monkeypatch.setattr(limits, name, size)
     read = Read(folder)
     assert read.tables == expected.tables

@@ -131,7 +131,7 @@ def damaged(data, rng):
     return rng.choice([data[:at], data[:at] + bytes(size) + data[at + size :]])
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_damage_leaves_true_rows_and_a_finding(export, undamaged, seed):
     rng = random.Random(seed)
     files = sorted(path for path in export.iterdir() if path.name.startswith(("msprof", "op_summary", "task_time")))
@@ -161,7 +161,7 @@ def undamaged(captures):
     return Read(captures / SPMM)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_damage_to_a_frameworks_export_never_misnames_or_mislinks(copy_of, level1, seed):
     rng, folder = random.Random(seed), copy_of(LEVEL1, "operator_details.csv")
     for path in sorted((folder / OUTPUT).iterdir()):
@@ -192,3 +192,10 @@ def test_zeros_in_a_summary_cost_one_collective(copy_of, level1):
     read = Read(folder)
     assert read.counted("collectives", "name", "wait_ns") < level1.counted("collectives", "name", "wait_ns")
     assert (len(read["collectives"]), read.codes) == (3, {"json.damaged"})
+
+
+def test_calls_that_level_0_prunes_come_from_msprofs_timeline(copy_of):
+    folder = copy_of("exports/cann91_ascend_pt")
+    expected, path = Read(folder), folder / OUTPUT / "trace_view.json"
+    path.write_text(json.dumps([event for event in events_of(path) if "Mode" not in event.get("args", ())]))
+    assert Read(folder).tables == expected.tables

@@ -48,3 +48,11 @@ def test_mindspores_reports(tmp_path):
     assert [(row[1], json.loads(row[3])["Input Shapes"]) for row in statistics if row[0] == "operator_details"] == [
         (line["Name"], line["Input Shapes"]) for line in export.csv("operator_details.csv")
     ]
+
+
+def test_dpu_tasks_are_no_calls(tmp_path):
+    export, read = stored("offload-chip15", tmp_path)
+    events = export.json("msprof.json")
+    layers = {event["pid"] for event in events if event.get("args", {}).get("labels", "").startswith("DPU")}
+    slices = [event for event in events if event["ph"] == "X" and event["pid"] in layers]
+    assert read.counted("events", "layer")["DPU",] == len(slices) > 0
