@@ -52,7 +52,7 @@ class Clock:
         if self.mhz in (1000, _USUAL_MHZ):
             return elapsed * int(1000 / self.mhz) + self.anchor_ns
         scaled = np.rint(elapsed * 1000.0 / self.mhz) if self.rounds else elapsed * (1000 / self.mhz)
-        return np.asarray(scaled, np.int64) + self.anchor_ns
+        return np.asarray(scaled.astype(np.int64) + self.anchor_ns)
 
     def published(self, ns: Ints, absent: Mask | None = None) -> pa.Array:
         return pa.nulls(len(ns), pa.int64()) if self.is_lost else pa.array(ns, mask=absent)
