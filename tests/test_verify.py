@@ -71,15 +71,15 @@ def test_one_changed_duration_in_a_text_export_fails(copy_of, pattern):
     ("sql", "table", "says"),
     [
         ("UPDATE TASK SET startNs = startNs + 50000, endNs = endNs + 50000", "tasks", "constant shift of +50,000 ns"),
-        ("UPDATE CANN_API SET startNs = startNs - 9 WHERE rowid = (SELECT max(rowid) FROM CANN_API)", "api_calls", "start_ns differs in 1 row"),
+        ("UPDATE CANN_API SET startNs = startNs - 9 WHERE connectionId = 9", "api_calls", "start_ns differs in 1 row"),
         ("UPDATE TASK SET taskId = 9999 WHERE rowid = 200", "tasks", "the raw data lacks what the export has in 1 row"),
-        ("DELETE FROM COMPUTE_TASK_INFO WHERE rowid = (SELECT globalTaskId FROM TASK WHERE rowid = 200)", "kernels", "the export lacks what the raw data has in 1 row"),
+        ("DELETE FROM TASK WHERE rowid = 200", "kernels", "the export lacks what the raw data has in 1 row"),
         ("UPDATE COMPUTE_TASK_INFO SET name = name + 1 WHERE rowid % 2", "kernels", "name differs"),
         ("UPDATE TASK_PMU_INFO SET value = value * 2 + 99 WHERE rowid = 1", "kernel_metrics", "differs in 1 row"),
-        ("UPDATE TASK SET connectionId = (SELECT connectionId FROM TASK WHERE rowid = 201) WHERE rowid = 200", "flows", "link"),
+        ("UPDATE TASK SET connectionId = connectionId + 1 WHERE rowid = 200", "flows", "lacks the export's link"),
         ("UPDATE AICORE_FREQ SET freq = 5", "counters", "value differs"),
     ],
-)  # fmt: skip
+)
 def test_other_changes_fail(copy_of, sql, table, says):
     root = copy_of("raw/910b-div-level1")
     change_db(root, sql)

@@ -4,11 +4,12 @@ from itertools import pairwise
 
 import pytest
 
+from fixtures.generator.raw import Prof, usage
 from fixtures.generator.raw.hardware import TIMES
 from fixtures.generator.raw.prof import UPTIME_NS
 from profetl.vendor.counters import NETDEV_COUNTS, named
 from tests.readers.raw_samples.series import CHIPS, assert_same, series_of, traced_series
-from tests.support.converting import findings, rows
+from tests.support.converting import convert, findings, rows
 
 HOST = {"CPU Usage", "Memory Usage", "Disk Usage", "Network Usage", "NPU MEM", "HBM"}
 SOC = {"SIO", "Acc PMU", "Stars Soc Info", "Stars Chip Trans"}
@@ -142,6 +143,18 @@ def test_copies_of_proc(sampled_case, chip, side, folder):
     used = theirs("ProCpuUsage", "cpu_usage.db", lambda row: row["utime"] + row["stime"])
     totals = theirs("ProCpuUsage", "cpu_usage.db", lambda row: row["sys_usage"])
     assert_same(ours[f"{side} CPU", "process_usage", "77"], share(used, totals))
+
+
+def test_a_threads_name_may_hold_anything(tmp_path):
+    prof = Prof()
+    lines = [
+        line
+        for step, time in enumerate(TIMES[:2])
+        for line in (f"time {UPTIME_NS + time}", f"{7 + step}.00 1.00", usage.stat(9, "a) (b 1", 30 * step, 5 * step, 3))
+    ]
+    usage.write(prof.host, "host_cpu.data", lines)
+    ours = series_of(convert(prof.write(tmp_path), tmp_path / "out"))
+    assert ours["CPU Usage", "usage", "3"] == {prof.start_ns + TIMES[0]: 0.35}
 
 
 def test_every_series_has_a_unit(sampled_case):

@@ -13,9 +13,10 @@ ARGUMENTS |= {"Instruction ID": "instruction", "Notify Instruction ID": "instruc
 def test_ccu_and_dpu_events_are_the_vendors(tmp_path):
     root = offloaded().write(tmp_path)
     export = vendor.export("offload-chip15", root, "msprof.json", commands=["export timeline"])
-    theirs = {
-        e["name"]: (layer or "DPU", e) for layer, e in layered(export) if layer in ("CCU", "DPU", "") and e["ph"] == "X"
-    }
+    slices = [(layer, event) for layer, event in layered(export) if event["ph"] == "X"]
+    theirs = {event["name"]: ("CCU", event) for layer, event in slices if layer == "CCU"}
+    # The vendor gives a DPU a second process named CANN.
+    theirs |= {e["name"]: ("DPU", e) for layer, e in slices if layer == "CANN" and "Physic Stream Id" in e["args"]}
     store = convert(root, tmp_path / "out")
     ours = {row["name"]: row for row in rows(store, "events")}
     assert ours.keys() == theirs.keys() == {"LoopGroup", "Wait", "dpu_kernel", "Memcpy"}

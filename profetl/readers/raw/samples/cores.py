@@ -51,7 +51,8 @@ def _add(run: Run, folder: Folder, sampler: Sampler, samples: Fields, last_cube_
     """Utilization, and the metrics of each period under their `kernel_metrics` names."""
     is_vector = samples["core"].astype(np.int64) > last_cube_core
     counters, cycles = samples["counters"].astype(np.float64), samples["cycles"].astype(np.float64)
-    values, units = {}, {}
+    values: Fields = {}
+    units: dict[str, str] = {}
     cores: tuple[tuple[Core, str, Mask], ...] = (("aic", "", ~is_vector), ("aiv", "vector_", is_vector))
     for core, prefix, chosen in cores:
         mhz = folder.hardware("DeviceInfo", "aic_frequency") or 0

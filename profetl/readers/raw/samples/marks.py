@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from profetl.columns.arrays import Ints, Mask, labels
 from profetl.columns.joins import combined_key, gather, lookup, occurrence
@@ -38,15 +39,19 @@ STEP_TRACE, POINT, RANGE_END = 10, 11, 12
 
 def read_marks(run: Run, folder: Folder) -> None:
     """The host's marks, and then each device's, which take their names from them."""
+    if not run.cards.wants("markers"):
+        return
     sampler = Sampler(run, folder, "msproftx")
-    records = sampler.records(MARK, sampler.host_ticks)
+    records = sampler.series.gather(MARK)
+    messages = records.pop("message")  # too wide to be copied with every choice of rows
+    records = sampler.stamped(records | {"row": np.arange(len(messages))}, sampler.host_ticks)
     records["dur"] = np.maximum(sampler.host_ticks(records["end"]) - records["time"], 0) * (records["end"] > 0)
 
     plain = taken(records, records["is_mstx"] == 0)
     extra = objects(category=plain["category"], payload_type=plain["payload_type"], payload=plain["payload"])
-    run.cards.host.append("markers", _columns(plain) | {"name": strings(plain["message"]), "extra": extra})
+    run.cards.host.append("markers", _columns(plain) | {"name": strings(messages[plain["row"]]), "extra": extra})
 
-    marks, names = _joined_segments(taken(records, records["is_mstx"] != 0), sampler.series.is_incomplete)
+    marks, names = _joined_segments(taken(records, records["is_mstx"] != 0), messages, sampler.series.is_incomplete)
     described = pa.table(_columns(marks) | {"name": names, "domain": run.texts.named(marks["domain"])})
     ids = run.cards.host.append("markers", described)
     for device in run.devices:
@@ -64,7 +69,7 @@ def _columns(marks: Fields) -> dict[str, pa.Array | np.ndarray]:
     return {"start_ns": marks["time"], "dur_ns": marks["dur"], "kind": kind, "pid": marks["pid"], "tid": marks["tid"]}
 
 
-def _joined_segments(segments: Fields, has_losses: bool) -> tuple[Fields, pa.Array]:
+def _joined_segments(segments: Fields, messages: NDArray[np.uint8], has_losses: bool) -> tuple[Fields, pa.Array]:
     """One row for each mark, with its whole message or none."""
     segments = taken(segments, np.lexsort((segments["segment"], segments["mark"], segments["pid"])))
     mark = combined_key(segments["pid"], segments["mark"])
@@ -72,8 +77,9 @@ def _joined_segments(segments: Fields, has_losses: bool) -> tuple[Fields, pa.Arr
     is_cut = np.bincount(mark, segments["segment"] != occurrence(mark)) > 0
     if has_losses:  # a full last segment may have had another after it
         last = np.flatnonzero(np.diff(mark, append=-1))
-        is_cut |= lengths(segments["message"][last]) >= MESSAGE_BYTES - 1
-    return taken(segments, first), pc.if_else(is_cut, None, strings(segments["message"], first).cast(pa.string()))
+        is_cut |= lengths(messages[segments["row"][last]]) >= MESSAGE_BYTES - 1
+    names = strings(messages[segments["row"]], first).cast(pa.string())
+    return taken(segments, first), pc.if_else(is_cut, None, names)
 
 
 def _add_stamps(run: Run, folder: Folder, described: pa.Table, mark_ids: Ints, row_ids: Ints) -> None:

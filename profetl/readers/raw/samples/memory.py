@@ -13,6 +13,7 @@ from profetl.readers.raw.samples.sampler import Sampler, previous
 from profetl.readers.raw.samples.texts import objects
 from profetl.readers.raw.series import Fields, taken
 from profetl.vendor.db_tables import ENUMS
+from profetl.vendor.reports import STATIC_GRAPH
 
 USAGE = layout(32, time=(0, "<u4"), holder=(4, "<u4"), ddr=(16, "<i8"), hbm=(24, "<i8"))
 USAGE_2 = layout(32, holder=(4, "<u4"), time=(8, "<u8"), ddr=(16, "<i8"), hbm=(24, "<i8"))
@@ -24,7 +25,7 @@ CHANGE = reported(
 PLANNED = reported(
     256, bytes=(24, "<i8"), op=(32, "<u8"), first=(40, "<u8"), last=(48, "<u8"), model=(64, "<u8"), graph=(72, "<u4")
 )
-STATIC = "static graph"
+
 NEVER_FREED = 2**32 - 1
 
 
@@ -103,8 +104,13 @@ def read_static(run: Run, folder: Folder) -> None:
         first_node=blocks["first"],
         last_node=np.where(blocks["last"] == NEVER_FREED - 1, NEVER_FREED, blocks["last"]),
     )
-    columns = {"name": run.texts.named(blocks["op"]), "component": STATIC, "bytes": blocks["bytes"], "extra": extra}
+    columns = {
+        "name": run.texts.named(blocks["op"]),
+        "component": STATIC_GRAPH,
+        "bytes": blocks["bytes"],
+        "extra": extra,
+    }
     run.cards.host.append("allocations", columns)
     extra = objects(graph_id=totals["graph"], model_name=run.texts.named(totals["model"]))
-    columns = {"reserved_bytes": totals["bytes"], "kind": "allocator", "component": STATIC, "extra": extra}
+    columns = {"reserved_bytes": totals["bytes"], "kind": "allocator", "component": STATIC_GRAPH, "extra": extra}
     run.cards.host.append("memory_samples", columns)

@@ -10,11 +10,12 @@ from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.run import Run
 from profetl.readers.raw.samples.lines import INTEGER, Lines, floats
 from profetl.readers.raw.samples.sampler import Floats, Sampler, growth, previous, ratio
-from profetl.readers.raw.samples.usage import PAGE_BYTES, STAT, timed_blocks
+from profetl.readers.raw.samples.usage import PAGE_BYTES, timed_blocks
 
 HEADER = rf"TimeStamp:\s*(?P<time>{INTEGER})$"
 STATES = ("user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal", "guest", "guest_nice")
 CPU = r"(?P<cpu>cpu\d*)" + "".join(rf"\s+(?P<{state}>{INTEGER})" for state in STATES)
+STAT = rf"(?P<id>{INTEGER}) \((?P<name>.*)\)(?: \S+){{11}} (?P<user>{INTEGER}) (?P<system>{INTEGER})"
 STATM = rf"(?P<size>{INTEGER}) (?P<resident>{INTEGER}) (?P<shared>{INTEGER})(?: \d+){{4}}$"
 MEMINFO = {
     "MemTotal": "total", "MemFree": "free", "Buffers": "buffers", "Cached": "cached", "Shmem": "shared",

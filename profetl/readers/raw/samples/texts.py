@@ -13,7 +13,8 @@ from profetl.columns.arrays import Ints, labels
 
 def lengths(characters: NDArray[np.uint8]) -> Ints:
     """The length of the C string in each row."""
-    return np.asarray(np.logical_and.accumulate(characters != 0, axis=1).sum(axis=1))
+    first_zero = (characters == 0).argmax(axis=1)
+    return np.where((first_zero == 0) & (characters[:, 0] != 0), characters.shape[1], first_zero)
 
 
 def strings(characters: NDArray[np.uint8], first_rows: Ints | None = None) -> pa.DictionaryArray:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, ints
+from profetl.columns.arrays import Ints, ints, mask
 from profetl.columns.joins import combined_key, gather, lookup
 from profetl.readers.raw.folders import Folder, integer
 from profetl.readers.raw.run import Run
@@ -21,8 +21,7 @@ PAGE_BYTES = 4096
 HEADER = rf"time\s+(?P<time>{INTEGER})$"
 UPTIME = rf"(?P<seconds>{NUMBER})(?:\s+{NUMBER})?$"
 # A line of /proc/PID/stat. The name in brackets may hold anything.
-STAT = rf"(?P<id>{INTEGER}) \((?P<name>.*)\)(?: \S+){{11}} (?P<user>{INTEGER}) (?P<system>{INTEGER})"
-THREAD = STAT + r"(?: \S+){23} (?P<cpu>\d{1,9})"
+THREAD = rf"^{INTEGER} \(.*\)(?: [^ )]+){{11}}(?: {INTEGER}){{2}}(?: [^ )]+){{23}} \d{{1,9}}(?: [^)]*)?$"
 INTERFACE = rf"(?P<name>[^\s:]+):\s*(?P<rx>{NUMBER})(?:\s+\d+){{7}}\s+(?P<tx>{NUMBER})\s"
 IOTOP = (
     rf"\S+\s+\d+\s+\S+\s+\S+\s+(?P<read>{NUMBER})\s+(?P<read_unit>[BKMG])/s\s+(?P<write>{NUMBER})\s+"
@@ -42,12 +41,12 @@ def read_cpu(run: Run, folder: Folder) -> None:
     period = np.round(np.diff(uptime) * tick_hz, 6)  # in ticks, from each sample to the next
     period[(uptime[1:] < 0) | (uptime[:-1] < 0) | (period <= 0)] = np.nan
 
-    threads = lines.matching(THREAD)
-    sample, cpu = sample_of[ints(threads["line"])], ints(threads["cpu"])
-    before = _in_previous_sample(sample, ints(threads["id"]))
-    ticks = growth(ints(threads["user"]) + ints(threads["system"]), before)
-    start, cpu, ticks = (column[np.isfinite(ticks)] for column in (sample - 1, cpu, ticks))
-    usage = np.minimum(ticks / period[start], 1)
+    threads = _threads(lines)
+    sample, cpu = sample_of[threads["line"]], threads["cpu"]
+    ticks = growth(threads["ticks"], _in_previous_sample(sample, threads["id"]))
+    is_counted = np.isfinite(ticks)
+    start, cpu = sample[is_counted] - 1, cpu[is_counted]
+    usage = np.minimum(ticks[is_counted] / period[start], 1)
 
     core = combined_key(start, cpu)
     first = lookup(np.arange(core.max(initial=-1) + 1), core)
@@ -116,6 +115,16 @@ def timed_blocks(sampler: Sampler, lines: Lines, header: str, clock: ToUnix) -> 
     blocks, block_of = lines.blocks(header)
     samples = sampler.stamped(blocks | {"block": np.arange(len(blocks["time"]))}, clock)
     return samples, lookup(block_of, samples["block"])
+
+
+def _threads(lines: Lines) -> Fields:
+    """Splitting these long lines is several times faster than capturing groups in them."""
+    line = np.flatnonzero(mask(pc.match_substring_regex(lines.text, THREAD)))
+    halves = pc.split_pattern(lines.text.take(line), ") ", max_splits=1, reverse=True)
+    thread = pc.list_element(pc.split_pattern(pc.list_element(halves, 0), " ", max_splits=1), 0)
+    words = pc.split_pattern(pc.list_element(halves, 1), " ", max_splits=37)
+    user, system, cpu = (ints(pc.list_element(words, index)) for index in (11, 12, 36))
+    return {"line": line, "id": ints(thread), "ticks": user + system, "cpu": cpu}
 
 
 def _in_previous_sample(sample: Ints, key: Ints) -> Ints:
