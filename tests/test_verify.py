@@ -11,6 +11,7 @@ from tests.readers.raw_samples.conftest import sampled_export
 from tests.support.converting import profetl as run
 
 WITH_EXPORTS = ("310b-addcmul", "910b-add-pmu", "910b-div-level1", "910b-mix-contexts", "910b-qwen", "910b-spmm-l2")
+LAUNCH = "(SELECT connectionId FROM TASK WHERE rowid = 201)"
 
 
 def differences(results):
@@ -71,12 +72,12 @@ def test_one_changed_duration_in_a_text_export_fails(copy_of, pattern):
     ("sql", "table", "says"),
     [
         ("UPDATE TASK SET startNs = startNs + 50000, endNs = endNs + 50000", "tasks", "constant shift of +50,000 ns"),
-        ("UPDATE CANN_API SET startNs = startNs - 9 WHERE connectionId = 9", "api_calls", "start_ns differs in 1 row"),
+        (f"UPDATE CANN_API SET startNs = startNs - 9 WHERE connectionId = {LAUNCH}", "api_calls", "start_ns differs"),
         ("UPDATE TASK SET taskId = 9999 WHERE rowid = 200", "tasks", "the raw data lacks what the export has in 1 row"),
         ("DELETE FROM TASK WHERE rowid = 200", "kernels", "the export lacks what the raw data has in 1 row"),
         ("UPDATE COMPUTE_TASK_INFO SET name = name + 1 WHERE rowid % 2", "kernels", "name differs"),
         ("UPDATE TASK_PMU_INFO SET value = value * 2 + 99 WHERE rowid = 1", "kernel_metrics", "differs in 1 row"),
-        ("UPDATE TASK SET connectionId = connectionId + 1 WHERE rowid = 200", "flows", "lacks the export's link"),
+        (f"UPDATE TASK SET connectionId = {LAUNCH} WHERE rowid = 200", "flows", "lacks the export's link"),
         ("UPDATE AICORE_FREQ SET freq = 5", "counters", "value differs"),
     ],
 )
