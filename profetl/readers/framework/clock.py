@@ -50,7 +50,7 @@ class Clock:
         """Only plausible stamps give a meaningful time."""
         elapsed = np.where(self.is_plausible(stamps), stamps - self.ticks, 0)
         if self.mhz in (1000, _USUAL_MHZ):
-            return elapsed * int(1000 / self.mhz) + self.anchor_ns
+            return np.asarray(elapsed * int(1000 / self.mhz) + self.anchor_ns)
         scaled = np.rint(elapsed * 1000.0 / self.mhz) if self.rounds else elapsed * (1000 / self.mhz)
         return np.asarray(scaled.astype(np.int64) + self.anchor_ns)
 
