@@ -6,8 +6,9 @@ from contextlib import closing
 import pytest
 
 import profetl
-from fixtures.generator.raw import Prof, kernel
+from fixtures.generator.raw import CommTask, Prof, collective, kernel
 from tests.readers.raw_samples.conftest import sampled_export
+from tests.support import vendor
 from tests.support.converting import profetl as run
 
 WITH_EXPORTS = ("310b-addcmul", "910b-add-pmu", "910b-div-level1", "910b-mix-contexts", "910b-qwen", "910b-spmm-l2")
@@ -100,6 +101,20 @@ def test_a_changed_sample_fails(tmp_path):
     _, root, export = sampled_export(5, "1.0", tmp_path)
     change_db(export.restore(root), "UPDATE HBM SET bandwidth = bandwidth * 1.01 WHERE rowid = 12")
     assert differences(profetl.verify(root))["db", "counters"][0].startswith("value differs in 1 row: HBM/")
+
+
+def test_communication_is_compared(tmp_path):
+    prof = Prof(dur_ns=2_000_000)
+    tasks = [CommTask("Notify_Wait", 20_000, 3_000, peer=1), CommTask("Memcpy", 24_000, 2_000, 1, 4096, "SDMA", "HCCS")]
+    collective(prof.device(0), "hcom_allReduce_", 1_000, tasks, group="tp", rank=0, size=2)
+    root = prof.write(tmp_path)
+    vendor.export("verify-collective", root, "msprof.db", "msprof.json").restore(root)
+    results = profetl.verify(root)
+    assert differences(results) == {}
+    same = {(result["export"], result["table"]) for result in results if result["result"] == "same"}
+    assert same >= {(export, table) for export in ("db", "text") for table in ("collectives", "comm_tasks")}
+    change_db(root, "UPDATE COMMUNICATION_TASK_INFO SET size = 8192 WHERE size = 4096")
+    assert differences(profetl.verify(root))["db", "comm_tasks"][0].startswith("bytes differs in 1 row")
 
 
 def test_lost_raw_data_fails_and_names_the_damage(copy_of):

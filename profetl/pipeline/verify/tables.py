@@ -30,13 +30,13 @@ class Rule:
 
 
 RULES = (
-    Rule("tasks", ("stream", "task_number", "context"), guessed_in_text=("name", "task_type", "kernel_name")),
+    Rule("tasks", ("stream", "task_number", "context"), guessed_in_text=("task_type", "kernel_name")),
     Rule("kernels", ("stream", "task_number"), is_whole=True),
-    Rule("api_calls", ("tid", "name")),
+    Rule("api_calls", ("tid", "name"), guessed_in_text=("pid", "item")),
     Rule("collectives", ("name",), is_whole=True),
     Rule("comm_tasks", ("name", "plane")),
-    Rule("framework_ops", ("tid", "name"), series=("category",)),
-    Rule("markers", ("name", "tid", "stream")),
+    Rule("framework_ops", ("tid", "name"), series=("category",), guessed_in_text=("pid",)),
+    Rule("markers", ("name", "tid", "stream"), guessed_in_text=("pid",)),
     Rule("events", ("layer", "name"), tolerance_ns=1000, series=("layer",)),
     Rule("memory_samples", ("kind", "component"), "ts_ns", 1000, ("kind", "component")),
     Rule("allocations", ("name",), "allocated_ns", 1000, ("component",)),
@@ -44,6 +44,8 @@ RULES = (
 )
 # Derived later from the compared columns, or said of the export itself.
 UNCOMPARED = ("card", "rank", "id", "extra", "lane", "step", "gap_ns", "is_wrapper", "is_start_rounded")
+UNRECORDED = {"int": 0, "float": 0.0, "bool": False, "text": "RESERVED"}  # what the vendor writes in place of null
+CARRIED_OVER = ("attributes", "stream_pointer")  # the vendor repeats these on later rows that have none
 # Half of the last digit that the vendor prints, by unit, with a little to spare.
 PRINTED = {"fraction": 6e-4, "ratio": 6e-4, "bytes/s": 6e-4 * 2**30}
 MEMORY_PRINTED = 6e-4 * 2**20
@@ -114,9 +116,12 @@ class _Rows:
             name = column.name
             if name in self._uncompared or name.endswith("_id") or not self._theirs.has(table, name):
                 continue
+            if (table, name) == ("tasks", "name"):
+                continue  # `kernels` and `comm_tasks` have the names that an export states
             theirs = whole(self._theirs.read(table, [name])[name])
             ours = whole(self._ours.read(table, [name])[name].take(nullable(found)))
             differs = (found >= 0) & mask(theirs.is_valid()) & ~self._agree(table, column, ours, theirs)
+            differs &= mask(ours.is_valid()) | (name not in CARRIED_OVER)
 
             def example(row: int, ours: pa.Array = ours, theirs: pa.Array = theirs) -> str:
                 values = f"raw {ours[row].as_py()!r}, export {theirs[row].as_py()!r}"
@@ -125,8 +130,10 @@ class _Rows:
             result.count(differs, f"{name} differs", example)
 
     def _agree(self, table: str, column: schema.Column, ours: pa.Array, theirs: pa.Array) -> Mask:
-        if column.type in ("int", "float") and column.name != "dur_ns":
-            ours = ours.fill_null(0)  # the vendor writes 0 for what was not recorded
+        if column.type in UNRECORDED and column.name != "dur_ns":
+            ours = ours.fill_null(UNRECORDED[column.type])
+        if (table, column.name) == ("kernels", "name"):  # MindSpore puts the scope before it
+            ours, theirs = (pc.replace_substring_regex(side, "^.*::.*/", "") for side in (ours, theirs))
         if column.type == "instant":
             tolerance, ours = float(self._rule.tolerance_ns), pc.add(ours, self._shift)
         elif column.unit == "ns":
