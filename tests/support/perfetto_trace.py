@@ -47,7 +47,7 @@ def loaded(path, processor=None):
     return Contents(
         Counter(slices.values()),
         Counter(_pair(slices[a], slices[b]) for a, b in processor.query("SELECT slice_out, slice_in FROM flow")),
-        Counter((ts + zero, value) for ts, value in processor.query("SELECT ts, value FROM counter")),
+        Counter((ts + zero, _digits(value)) for ts, value in processor.query("SELECT ts, value FROM counter")),
     )
 
 
@@ -70,13 +70,18 @@ def expected(store, capture=None):
     )
     amounts = ("allocated_bytes", "reserved_bytes", "active_bytes")
     samples = Counter(
-        (ts, value)
+        (ts, _digits(value))
         for table, columns in (("counters", ("value",)), ("memory_samples", amounts))
         for card, ts, *values in rows(store, table, "card", "ts_ns", *columns)
         for value in values
         if card in cards and ts is not None and value is not None
     )
     return Contents(slices, flows, samples)
+
+
+def _digits(value):
+    """Perfetto's JSON parser can miss a double's last bit."""
+    return f"{value:.13g}"
 
 
 def _pair(source, target):

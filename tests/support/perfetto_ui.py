@@ -78,25 +78,33 @@ def demo_trace(folder):
     return folder / "trace" / "trace.pftrace"
 
 
-def screenshot(page, path):
-    """Two ranks opened, and a collective selected."""
-    page.evaluate(_ARRANGE)
+def arrange(page, *, details):
+    """Open rank 0 and the straggler, show the first step, and select the collective that rank 0 waits longest in."""
+    page.evaluate(_ARRANGE, details)
     settle(page)
-    page.screenshot(path=path)
 
 
-_ARRANGE = """async () => {
+_ARRANGE = """async (details) => {
     const trace = app.trace;
     if (app.sidebar.visible) app.sidebar.toggleVisibility();
-    const open = {0: /Steps|Python|CANN|Hardware|Communication|Overlap/, 2: /Hardware|Communication/};
+    const open = {0: /Python|CANN|Hardware|Communication|Overlap/, 2: /Hardware|Communication/};
     trace.workspace.children.forEach((card, rank) => {
         if (!open[rank]) return;
         card.expand();
         card.children.filter(layer => open[rank].test(layer.name)).forEach(layer => layer.expand());
     });
+    const row = async (sql, columns) => (await trace.engine.query(sql)).firstRow(columns);
+    const step = await row("SELECT min(ts) AS start, max(ts + dur) AS end FROM slice WHERE name = 'Step 10'",
+                           {start: 0n, end: 0n});
+    const longest = await row(`SELECT id FROM slice WHERE name GLOB 'hcom_*' AND ts + dur < ${step.end}
+                               AND id IN (SELECT slice_out FROM flow) ORDER BY dur DESC, id`, {id: 0});
+    trace.scrollTo({time: {start: step.start, end: step.end, viewPercentage: 0.98}});
+    trace.selection.selectSqlEvent("slice", longest.id, {switchToCurrentSelectionTab: details});
+    app.raf.scheduleFullRedraw();
+    await new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)));
 }"""
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch, opened(demo_trace(Path(scratch))) as shown:
-        print(tree(shown))
-        screenshot(shown, sys.argv[1])
+    with tempfile.TemporaryDirectory() as scratch, opened(demo_trace(Path(scratch)), height=1120) as shown:
+        arrange(shown, details=False)
+        shown.screenshot(path=sys.argv[1])

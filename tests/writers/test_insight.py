@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from profetl.writers.timeline import chunks
-from tests.support.converting import convert, findings, rows
+from tests.support.converting import ROOT, convert, findings, rows
 from tests.support.datasets import T0, dataset
 from tests.support.insight_probe import probe
 from tests.support.perfetto_trace import export
@@ -82,6 +82,13 @@ def test_round_trip(capture, form, converted, tmp_path):
     assert findings(again, "error") == {}
     assert contents(store)["tasks"]
     assert changes(contents(store), contents(again)) == {}
+
+
+def test_round_trip_of_markers_and_other_events(tmp_path):
+    store = training_step(tmp_path / "in", [{}])
+    export(store, "insight", tmp_path / "out")
+    before, after = contents(store), contents(convert(tmp_path / "out" / "insight", tmp_path / "again"))
+    assert changes({table: before[table] for table in ("markers", "events", "flows", "api_calls")}, after) == {}
 
 
 def test_awkward_names_survive_and_are_no_formulas(tmp_path):
@@ -225,15 +232,31 @@ def numbers_of(value):
     return pytest.approx(value, rel=1e-4, abs=1e-5) if isinstance(value, float) else value
 
 
-def test_msprof_analyze_gets_the_same_cluster_figures(captures, converted, tmp_path):
+def analysed(folder):
+    """What msprof-analyze makes of the cards, without our own `cluster_analysis_output`."""
     if not (program := os.environ.get("MSPROF_ANALYZE") or shutil.which("msprof-analyze")):
         pytest.skip("msprof-analyze is absent: install it, or set MSPROF_ANALYZE")
-    export(converted("pytorch/text-level1"), "insight", tmp_path / "out")
-    folder = tmp_path / "out" / "insight"
     shutil.rmtree(folder / "cluster_analysis_output")
     subprocess.run([program, "cluster", "-m", "all", "-d", folder], check=True, capture_output=True, timeout=300)
+    return folder / "cluster_analysis_output"
+
+
+def test_msprof_analyze_takes_cards_with_no_framework(tmp_path):
+    inputs = [path for rank in (0, 2) for path in (ROOT / f"fixtures/cluster/rank{rank}_ascend_pt").glob("PROF_*")]
+    store = convert(
+        [shutil.copytree(path, tmp_path / "in" / path.name) for path in inputs], tmp_path / "out", ["insight"]
+    )
+    folder = tmp_path / "out" / "insight"
+    assert sorted(path.name for path in folder.glob("PROF_*")) == [f"PROF_rank{card['rank']}" for card in store.cards]
+    times = json.loads((analysed(folder) / "cluster_communication.json").read_bytes())
+    listed = [ranks for steps in times.values() for ops in steps.values() for op, ranks in ops.items() if "hcom" in op]
+    assert sum(map(len, listed)) == store.rows("collectives")
+
+
+def test_msprof_analyze_gets_the_same_cluster_figures(captures, converted, tmp_path):
+    export(converted("pytorch/text-level1"), "insight", tmp_path / "out")
+    ours = analysed(tmp_path / "out" / "insight")
     (steps,) = (captures / "expected/msprof-analyze-26.2").glob("text-level1/**/cluster_step_trace_time.csv")
-    ours = folder / "cluster_analysis_output"
     for name in ("cluster_communication.json", "cluster_communication_matrix.json"):
         assert json.loads((ours / name).read_bytes()) == numbers_of(json.loads((steps.parent / name).read_bytes()))
     for mine, theirs in zip(*(sorted(read_csv(p), key=str) for p in (ours / steps.name, steps)), strict=True):

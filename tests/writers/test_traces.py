@@ -103,13 +103,12 @@ def test_perfetto_groups_layers_and_lanes_are_named_and_ordered(tmp_path):
     cards = tree(None)
     assert sorted(cards) == ["Rank 02 (a, NPU 0)", "Rank 10 (NPU 1)"]
     assert [(layer, list(lanes)) for layer, lanes in cards["Rank 10 (NPU 1)"].items()] == [
-        ("Steps", ["Steps"]),
         ("Python", ["Thread 7", "Thread 7 (Python stack)", "Thread 9", "Thread 10"]),
         ("Markers", ["Thread 7"]),
         ("CANN", ["Thread 10"]),
         ("Ascend Hardware", ["Stream 2", "Stream 2 (markers, d)", "Stream 10"]),
         ("AI Core Freq", ["frequency"]),
-        ("Communication", ["Group world Communication", "Plane 0 (world)"]),
+        ("Communication", ["Group world", "Plane 0 (world)"]),
         ("Overlap Analysis", ["Computing", "Free"]),
         ("Memory", ["PTA allocated"]),
         ("HBM", ["read_bandwidth (0)"]),

@@ -13,6 +13,7 @@ from profetl.writers.perfetto.wire import block, blocks, number, numbers, pick
 from profetl.writers.timeline.chunks import Rows, distinct
 from profetl.writers.timeline.encoding import Bytes
 from profetl.writers.timeline.flows import Ends
+from profetl.writers.timeline.lanes import STEPS, Lane
 from profetl.writers.timeline.projection import Chunk, Track
 from profetl.writers.timeline.scope import Group
 from profetl.writers.timeline.weaving import Part, binary, data, lines, offsets, woven
@@ -84,12 +85,14 @@ class PerfettoEncoder:
         for track in tracks:
             group, lane = track.group, track.lane
             card, layer = self._uuid(group, 0), self._uuid(group, 2 * track.layer_number + 2)
-            if not are_extra and layer not in declared:
+            if not are_extra and card not in declared:
                 declared[card] = _descriptor(card, None, group.title, group.number, _RANKED_CHILDREN)
+            if (own := self._track_uuid(track)) == card:
+                continue
+            if layer not in declared:
                 declared[layer] = _descriptor(layer, card, lane.layer, track.layer_number, _RANKED_CHILDREN)
             unit = _BYTES_UNIT if lane.unit == "bytes" else block(_UNIT_NAME, lane.unit.encode()) if lane.unit else b""
             counter = block(Descriptor.COUNTER, unit) if lane.is_counter else b""
-            own = self._track_uuid(track)
             declared[own] = _descriptor(own, layer, lane.title, track.position, counter)
         return b"".join(declared.values())
 
@@ -114,7 +117,9 @@ class PerfettoEncoder:
         return b""
 
     def _track_uuid(self, track: Track) -> int:
-        return self._uuid(track.group, 2 * track.number + 1)
+        """Steps lie on the card's own track, which is all that Perfetto shows when it opens a trace."""
+        is_steps = track.lane == Lane(STEPS, STEPS) and track.number == track.position
+        return self._uuid(track.group, 0 if is_steps else 2 * track.number + 1)
 
     def _uuid(self, group: Group, within: int) -> int:
         return within * self._cards + group.number + 1

@@ -48,10 +48,12 @@ class Lane:
     section: str = ""  # lanes sort by this first
     unit: str | None = None
     is_counter: bool = False
+    short_name: str | None = None  # for viewers that do not go by the vendor's names
 
     @property
     def title(self) -> str:
-        return f"{self.name} ({self.note})" if self.note else self.name
+        name = self.short_name or self.name
+        return f"{name} ({self.note})" if self.note else name
 
     @property
     def order(self) -> tuple[object, ...]:

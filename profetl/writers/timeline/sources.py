@@ -1,5 +1,6 @@
 """How each table is drawn: the lane of a row, its name, and the columns that are its details."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -37,13 +38,16 @@ class Source:
 def sources(store: Store, card: int) -> list[Source]:
     """Everything that the card has to draw."""
     groups = {row["comm_group"]: row for row in store.read("comm_groups", card=card).to_pylist()}
+    kinds = Counter(row["kind"] for row in groups.values() if row["kind"])
 
     def group_lane(group: str | None, plane: int | None = None, *, is_plane: bool = False) -> Lane:
         known = groups.get(group, {})
         name = known.get("name") or group or "0"
+        role = known["kind"] if kinds[known.get("kind")] == 1 else name
         if is_plane:
-            return Lane(lanes.COMMUNICATION, f"Plane {plane or 0}", known.get("kind") or name, section=name)
-        return Lane(lanes.COMMUNICATION, f"Group {name} Communication", known.get("kind"), section=name)
+            return Lane(lanes.COMMUNICATION, f"Plane {plane or 0}", role, section=name)
+        note = None if role == name else name
+        return Lane(lanes.COMMUNICATION, f"Group {name} Communication", note, section=name, short_name=f"Group {role}")
 
     every = (
         Source("steps", ("model",), _step_lane, name=_step_names),
@@ -96,7 +100,7 @@ def _marker_lane(stream: int | None, tid: int | None, domain: str | None) -> Lan
 
 
 def _step_lane(model: int | None) -> Lane:
-    return Lane(lanes.STEPS, "Steps", None if model is None else f"model {model}")
+    return Lane(lanes.STEPS, lanes.STEPS, None if model is None else f"model {model}")
 
 
 def _step_names(rows: Rows) -> pa.Array:
