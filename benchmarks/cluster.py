@@ -90,9 +90,5 @@ def judge() -> None:
     ):
         report(job, f"{count[hits]:,}", f"{count[total]:,}", f"{count[hits] / count[total]:.1%}", target)
     true, bound = median(errors) / 1000, median(stated) / 1000
-    report(
-        "Median error through symmetric collectives",
-        f"{true:.1f} µs",
-        f"stated, {bound:.1f} µs",
-        f"{true / bound:.2f}x",
-    )
+    job = "Median error through symmetric collectives"
+    report(job, f"{true:.1f} µs", f"stated, {bound:.1f} µs", f"{true / bound:.2f}x")

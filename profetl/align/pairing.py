@@ -17,6 +17,7 @@ _AGREEING = 0.8
 _GROSS = 20  # tolerances; a shift by one period misses by this much where the period breaks
 
 _FLOOR_NS = 1_000  # even the smallest collectives of real cards end about this far apart
+_SKEW, _MAX_SKEW_NS = 4e-4, 5_000  # and long ones further, by a share of their duration, the same way each time
 _LONE_NS = 12_000  # nothing confirms a single anchor
 P2P_BIAS_NS = 30_000  # a receive ends some 26 µs after its send
 
@@ -101,6 +102,7 @@ class Pairing:
         shorter = medians(np.minimum(ops.dur[ours], ops.dur[theirs]), spread_out(counts)[0], len(counts))
         bias = np.where(style == SYMMETRIC, 0, P2P_BIAS_NS + np.where(style == UNEVEN, shorter, 0))
         deviation = np.hypot(lines.deviation, np.where(counts == 1, _LONE_NS, _FLOOR_NS))
+        deviation = np.hypot(deviation, np.minimum(_SKEW * shorter, _MAX_SKEW_NS))
         cards = self._card[lanes[matched]], self._card[partners[matched]]
         found = Measurements(
             *cards, counts, lines.time, lines.value, deviation, bias, lines.slope, lines.slope_deviation

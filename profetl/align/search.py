@@ -43,9 +43,8 @@ def search(ops: Ops, lane: int, partner: int) -> Anchors | str:
     share = 0.3 if is_p2p else 0.6
     found: list[Anchors] = []
     for probe, candidate in _finalists(ops, ours, theirs):
-        if any(((known.ours == probe) & (known.theirs == candidate)).any() for known in found):
-            continue
-        found.append(_follow(ops, ours, theirs, probe, candidate))
+        if not any(((known.ours == probe) & (known.theirs == candidate)).any() for known in found):
+            found.append(_follow(ops, ours, theirs, probe, candidate))
     shorter = min(len(ours), len(theirs))
     same_range = all(ops.seq[ours[edge]] == ops.seq[theirs[edge]] >= 0 for edge in (0, -1))
 
@@ -94,7 +93,9 @@ def _finalists(ops: Ops, ours: Ints, theirs: Ints) -> list[tuple[int, int]]:
             found = theirs[nearest(expected, ops.end[theirs])]
             scores.append(_scores(ops, window, found, ops.end[found] - expected, since).sum(axis=1))
             pairs.append(np.column_stack([np.full(len(candidates), probe), candidates]))
-    best = np.concatenate(pairs)[np.argsort(-np.concatenate(scores), kind="stable")[: _FINALISTS * _PROBES]]
+    votes = np.concatenate(scores)
+    order = np.argsort(-votes, kind="stable")[: _FINALISTS * _PROBES]
+    best = np.concatenate(pairs)[order[votes[order] >= votes.max(initial=0) / 2]]
     # Several probes find the same offset. One of each will do.
     offsets = ops.end[best[:, 0]] - ops.end[best[:, 1]]
     is_repeat = np.tril(np.abs(offsets[:, None] - offsets) < 10 * _EXACT_NS, -1).any(axis=1)
@@ -122,7 +123,7 @@ def _follow(ops: Ops, ours: Ints, theirs: Ints, probe: int, candidate: int) -> A
         kept = np.flatnonzero((scores > 0) & (np.abs(ours - probe) <= reach))
         kept = kept[np.argsort(np.abs(miss[kept]), kind="stable")]
         kept = np.sort(kept[np.unique(found[kept], return_index=True)[1]])  # the closest of those with one partner
-        if is_settled or not len(kept):
+        if is_settled or len(kept) < 2:
             break
         line = fit(our_end[kept], our_end[kept] - ops.end[found[kept]], np.array([len(kept)]))
         time, value, slope = line.time[0], line.value[0], line.slope[0]

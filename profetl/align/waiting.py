@@ -13,7 +13,7 @@ from profetl.align.clocks import Clocks
 from profetl.align.ops import P2P, SYMMETRIC, Ops
 from profetl.align.peers import over_peers
 from profetl.align.segments import greatest, least, medians, sums
-from profetl.columns.arrays import Ints, Mask, ints
+from profetl.columns.arrays import Ints, Mask, ints, whole
 from profetl.columns.joins import combined_key, lookup
 
 CAUSES = ("compute", "host", "link")
@@ -30,12 +30,13 @@ class _Steps:
     lack some counts only as much as its sound steps typically do.
     """
 
-    def __init__(self, card: Ints, step: Ints, peers: Ints) -> None:
+    def __init__(self, card: Ints, step: Ints, op_type: Ints, peers: Ints) -> None:
         self.keys, self._row_of_op, count = np.unique(_key(card, step), return_inverse=True, return_counts=True)
         self._card, self._cards = self.keys >> _STEP_BITS, len(peers)
         self._peers = combined_key(peers[self._card], self.keys & (1 << _STEP_BITS) - 1)
         is_whole = count == greatest(count, self._peers, len(count))[self._peers]
-        has_match = (over_peers(-count, self._peers) == 0) & (np.bincount(self._peers)[self._peers] > 1)
+        contents = self.of_ops((op_type + 2) ** 3)  # differs if each of two cards lacks another type
+        has_match = (over_peers(-contents, self._peers) == 0) & (np.bincount(self._peers)[self._peers] > 1)
         self._trust = is_whole * (1 + has_match)
 
     def of_ops(self, values: Ints) -> Ints:
@@ -51,7 +52,8 @@ class _Steps:
 
 
 def _key(card: Ints, step: Ints) -> Ints:
-    return card << _STEP_BITS | np.clip(step + 1, 0, (1 << _STEP_BITS) - 1)
+    key: Ints = card << _STEP_BITS | np.clip(step + 1, 0, (1 << _STEP_BITS) - 1)
+    return key
 
 
 class Waiting:
@@ -80,7 +82,8 @@ class Waiting:
             return least(totals, peers, cards)[peers] > 0
 
         kept = (step >= 0) | _while_all_record(ops, clocks, peers)
-        by_step = _Steps(ops.card[kept], step[kept], peers)
+        op_type = ints(whole(collectives["op_type"]).dictionary_encode().indices)[ops.row]
+        by_step = _Steps(ops.card[kept], step[kept], op_type[kept], peers)
         transit = transit * on_all_peers(sums(transit, ops.card, cards))[ops.card]
         spared = by_step.excess(-by_step.of_ops((ops.dur - transit)[kept]))
         self.cost = np.maximum(np.minimum(spared, late), 0)

@@ -78,7 +78,7 @@ def identify(inputs: Inputs, cards: Cards) -> None:
     devices = {stated.pop("device", None)} - {None} or set(map(_device_of, process.files)) - {None}
     # The framework knows its settings best, and the reader the hardware and the times.
     settings = {name: stated[name] for name in ("settings", "profiler_level", "metadata") if name in stated}
-    sources = [process.given, rank or choose_rank(None), settings, cards.facts, stated]
+    sources: list[Facts] = [process.given, rank or choose_rank(None), settings, cards.facts, stated]
     facts = _first_of([*sources, *infos.values(), *samples.values(), place])
     if facts.get("clock") == "monotonic" and "session_end_ns" not in cards.facts:
         facts |= {"session_start_ns": None, "session_end_ns": None}

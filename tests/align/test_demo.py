@@ -26,7 +26,7 @@ def test_raw_db_and_text_ranks_make_one_capture(demo):
 
 
 def test_links_have_global_ranks(demo):
-    pairs = {pair for pair in rows(demo, "comm_links", "src_rank", "dst_rank")}
+    pairs = set(rows(demo, "comm_links", "src_rank", "dst_rank"))
     assert pairs == {(0, 1), (1, 0), (2, 3), (3, 2), (0, 2), (2, 0), (1, 3), (3, 1), (1, 2), (3, 0)}
 
 

@@ -44,13 +44,13 @@ def test_one_root_holds_five_captures(root):
 
 @pytest.mark.parametrize(
     ("run", "expected_us", "within_us"),
-    [("text-level1", [-8], 0.5), ("db-level1", [14.5], 0.5), ("db-level0", [18], 0.5), ("qwen3", [-2, -25, 1], 2)],
+    [("text-level1", [-8], 0.5), ("db-level1", [14.5], 0.5), ("db-level0", [18], 0.5), ("qwen3", [-2, -25, 1], 1.5)],
 )
 def test_estimates(root, run, expected_us, within_us):
     reference, *others = of(root, run, "cards")
     assert (reference["rank"], reference["offset_ns"], reference["align_method"]) == (0, 0, "reference")
     assert [card["offset_ns"] / 1000 for card in others] == pytest.approx(expected_us, abs=within_us)
-    assert all(card["align_method"] == "collectives" and card["align_error_ns"] < 20_000 for card in others)
+    assert all(card["align_method"] == "collectives" and card["align_error_ns"] < 25_000 for card in others)
 
 
 def test_groups_of_one_rank_are_not_matched(root):
@@ -157,6 +157,7 @@ STEP_FIGURES = {
     "preparing": "preparing_ns",
 }
 TIMES = ("elapse", "transit", "wait", "synchronization", "idle")
+TRAFFIC = ("Transit Size(MB)", "Transit Time(ms)")
 
 
 def analysed_db(folder):
@@ -183,10 +184,10 @@ def analysed_text(folder):
         for name, group, rank, op in entries("cluster_communication.json")
     }
     links = {
-        (group, name, *map(int, pair.split("-")), link["Transport Type"]): (link["Transit Size(MB)"], link["Transit Time(ms)"])
+        (group, name, *map(int, pair.split("-")), link["Transport Type"]): [link[figure] for figure in TRAFFIC]
         for name, group, pair, link in entries("cluster_communication_matrix.json")
         if name.endswith("-total")
-    }  # fmt: skip
+    }
     return {int(row[2]): list(map(float, row[3:])) for row in steps}, times, links
 
 
