@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-NAMES = ("raw", "exports", "scale", "cluster", "storage")
+NAMES = ("raw", "exports", "scale", "cluster", "storage", "summary")
 
 chosen = sys.argv[1:] or NAMES
 if not set(chosen) <= set(NAMES):

@@ -1,5 +1,7 @@
 """`profetl query`."""
 
+import sys
+
 import click
 
 import profetl
@@ -18,7 +20,8 @@ def query(dataset: str, sql: str, form: str) -> None:
     from profetl.api.dataset import store_of
     from profetl.cli.results import PRINTERS
     from profetl.dataset.sql import Session
+    from profetl.intake.encoding import decode
 
-    text = click.get_text_stream("stdin", "utf-8-sig", "replace").read() if sql == "-" else sql
+    text = decode(sys.stdin.buffer.read()) if sql == "-" else sql
     with Session(store_of(profetl.open(dataset))) as session, session.ask(text) as result:
         PRINTERS[form](result)

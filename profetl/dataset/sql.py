@@ -92,9 +92,9 @@ class Session:
             lists_them = re.search(r"\b(show|describe\W*$|information_schema|duckdb_|pragma|sqlite_)", sql.lower())
             self._define([name for name in RELATIONS if lists_them or name in words])
             try:
-                kinds = [statement.type for statement in self._connection.extract_statements(sql)]
-                is_pivot = "pivot" in words and ";" not in sql.rstrip("; \r\n")  # it becomes several statements
-                if (kinds[-1:] if is_pivot else kinds) != [duckdb.StatementType.SELECT]:
+                if "pivot" in words and ";" not in (bare := sql.rstrip("; \t\r\n")):
+                    sql = f"FROM ({bare}\n)"  # DuckDB does not say whether a pivot writes, but no subquery can
+                elif [s.type for s in self._connection.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
                     raise UsageError("expected one query that only reads, such as SELECT, DESCRIBE or SHOW TABLES.")
                 yield _reader(self._connection.sql(sql, params=list(parameters)))
             except duckdb.PermissionException:

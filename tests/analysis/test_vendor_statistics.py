@@ -38,12 +38,17 @@ def vendor(captures, capture, name):
         return list(csv.DictReader(file))
 
 
-def assert_equal(ours, theirs):
-    """Count, total, min, mean and max. Older toolkits add up durations that have fractions of a nanosecond."""
+def fractions_of(capture):
+    """The two oldest toolkits add up times before they round them, and those have fractions: 1280.03125 ns."""
+    return 4e-5 if capture in (*LEVEL0, *LEVEL1, "raw/310b-addcmul") else 0
+
+
+def assert_equal(ours, theirs, fractions=0):
+    """Count, total, min, mean and max."""
     assert ours.keys() == theirs.keys()
-    for key, (count, total, *others) in theirs.items():
-        assert ours[key][:2] == [count, pytest.approx(total, abs=1 + count // 8)], key
-        assert ours[key][2:] == pytest.approx(others, abs=1), key
+    for key, (count, *times) in theirs.items():
+        assert ours[key][0] == count, key
+        assert ours[key][1:] == pytest.approx(times, abs=1, rel=fractions), key
 
 
 @pytest.mark.parametrize("capture", [CANN91, *LEVEL1, *QWEN3, "raw/910b-spmm-l2", "raw/310b-addcmul"])
@@ -56,6 +61,7 @@ def test_op_statistic(capture, captures, stripped):
     assert_equal(
         {key: [row[k] for k in ("count", "total_ns", "min_ns", "mean_ns", "max_ns")] for key, row in ours.items()},
         {(row["OP Type"], row["Core Type"]): [int(row["Count"]), *(ns(row[k]) for k in figures)] for row in theirs},
+        fractions_of(capture),
     )
     for row in theirs:
         assert ours[row["OP Type"], row["Core Type"]]["share"] * 100 == pytest.approx(float(row["Ratio(%)"]), abs=0.001)
@@ -72,6 +78,7 @@ def test_api_statistic(capture, captures, stripped):
             for r in vendor(captures, capture, "api_statistic")
             if ns(r["Time(us)"]) < 10**14  # one call of 310b-addcmul began before the clock did, and "lasts" 51 hours
         },
+        fractions_of(capture),
     )
 
 
@@ -94,7 +101,7 @@ def test_operator_details(capture, captures, stripped):
     assert ours.keys() == theirs.keys()
     for name, runs in theirs.items():
         for found, expected in zip(sorted(ours[name]), sorted(runs), strict=True):
-            assert found == pytest.approx(expected, abs=1), name
+            assert found == pytest.approx(expected, abs=1, rel=fractions_of(capture)), name
 
 
 @pytest.mark.parametrize("capture", [CANN91, *LEVEL1, *LEVEL0, *QWEN3, "raw/910b-qwen"])

@@ -10,7 +10,7 @@ from profetl.analysis.units import counted, duration, listed, percent, ratio, wr
 
 _STRAGGLERS_ON_SCREEN = 3
 _MAP_SIDE = 64
-_MAP_COLUMNS = 32  # of the cards that are waited for, so that one among a thousand can be seen
+_MAP_COLUMNS = 16  # of the cards that are waited for, so that one among a thousand can be seen
 _BULK_BYTES = 1 << 20  # less than this measures a link's latency, not its bandwidth
 _BANDWIDTH = Column("bytes_per_s", "bandwidth", "bytes/s")
 
@@ -57,7 +57,13 @@ def show(facts: Facts) -> list[Block]:
 
 
 def detail(scope: Scope, facts: Facts) -> list[Block]:
-    return [*show(facts), *_who_waits(scope), *_link_matrix(scope), _collectives(scope), _links(scope)]
+    return [
+        *show(facts),
+        *_who_waits(scope, facts["stragglers"]),
+        *_link_matrix(scope),
+        _collectives(scope),
+        _links(scope),
+    ]
 
 
 def _sentence(verdict: str) -> str:
@@ -65,7 +71,7 @@ def _sentence(verdict: str) -> str:
     return verdict[0].upper() + verdict[1:] if verdict.startswith(("rank ", "no ", "not ")) else verdict
 
 
-def _who_waits(scope: Scope) -> list[Block]:
+def _who_waits(scope: Scope, stragglers: list[Facts]) -> list[Block]:
     waits = scope.session.keep(
         "waits",
         "SELECT card, last_card, sum(waited_ns) AS ns FROM collective_arrivals WHERE waited_ns > 0 GROUP BY ALL",
@@ -74,7 +80,8 @@ def _who_waits(scope: Scope) -> list[Block]:
     if not awaited:
         return []
     cards = scope.per_card([{"card": card["card"]} for card in scope.cards])
-    shown = {row["card"] for row in (awaited[:_MAP_COLUMNS] if len(cards) > _MAP_COLUMNS else [*awaited, *cards])}
+    wanted = [*stragglers, *awaited, *(cards if len(cards) <= _MAP_COLUMNS else ())]
+    shown = list(dict.fromkeys(row["card"] for row in wanted))[:_MAP_COLUMNS]
     last = scope.per_card([{"card": card} for card in shown])
     noun, labels = axis(cards)
     width, rows = bands(labels, _MAP_SIDE)

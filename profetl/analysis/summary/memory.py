@@ -48,7 +48,7 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
         blocks.append(Lines(title, series, "bytes", "time from the capture's start", "ns", stepped=True))
     if len(cards) > 1:
         columns = [Column("called", "card"), *(Column(key, word, "bytes") for key, word in FIGURES.items())]
-        blocks.append(Table(columns, cards, "Peaks"))
+        blocks.append(Table(columns, ordered, "Peaks"))
     alive = scope.rows(f"""
         SELECT coalesce(name, '(unnamed)') AS name, count(*) AS count, sum(bytes) AS bytes FROM peak_allocations
         WHERE card = {peak["card"]} GROUP BY 1 ORDER BY bytes DESC, name LIMIT {scope.top}""")

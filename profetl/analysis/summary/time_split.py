@@ -13,6 +13,7 @@ _MEANS = ", ".join(f"round(sum({key}) / count(*))::BIGINT AS {key}" for key in (
 
 _FIGURES = [Column("device_ns", "device time", "ns"), *(Column(key, title, "ns") for key, title in _PARTS.items())]
 _STEPS_ON_SCREEN = 5
+_EXTREMES = 6
 
 
 def measure(scope: Scope) -> Facts | None:
@@ -46,8 +47,17 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
     title, labels = axis(cards)
     per = "Mean step" if steps else f"The {facts['per']}"
     blocks: list[Block] = [Bars(f"{per}, by {title}", labels, _series(cards), "ns", title, horizontal=len(cards) < 3)]
+    if len(cards) > 4 * _EXTREMES:
+        cards = sorted(cards, key=lambda row: -row["computing_ns"])
+        ends = [*cards[:_EXTREMES], *cards[-_EXTREMES:]]
+        subject = f"The {_EXTREMES} cards that compute longest, and the {_EXTREMES} that compute least"
+        blocks.append(Bars(subject, axis(ends)[1], _series(ends), "ns", title))
     if len(steps) > 1:
-        blocks.append(Bars("Mean card, by step", [str(row["step"]) for row in steps], _series(steps), "ns", "step"))
+        blocks.append(
+            Bars(
+                "Each step, as a mean over the cards", [str(row["step"]) for row in steps], _series(steps), "ns", "step"
+            )
+        )
     return [*blocks, Table([Column("called", "card"), *_FIGURES], cards, per), *_notes(facts)]
 
 

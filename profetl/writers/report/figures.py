@@ -3,6 +3,7 @@
 import html
 import math
 from collections.abc import Iterable
+from itertools import cycle
 from typing import Any
 
 from profetl.analysis.blocks import Bars, Chart, HeatMap, Lines, Points, Values
@@ -12,9 +13,10 @@ Figure = dict[str, Any]
 
 _COLOURS = ("#2f6db5", "#e8842c", "#b9c0ca", "#3c9a68", "#8d5fc0", "#c94a55", "#3aa6b5", "#8a6a4a")
 _LINE_COLOURS = tuple(colour for colour in _COLOURS if colour != "#b9c0ca")
-_HEAT = ("#fdf0dc", "#f5b469", "#dd6330", "#8c1d24")
+_HEAT = ("#f9dfb0", "#f2a95a", "#dd6330", "#8c1d24")
 _LONGEST_LABEL = 44
 _MOST_TICKS = 32
+_DENSE = 128
 
 
 def figure(chart: Chart) -> Figure:
@@ -48,16 +50,19 @@ def _bars(chart: Bars) -> Figure:
     values, labels = _Scale(chart.series.values(), chart.unit), _labels(chart.labels)
     along, across = ("y", "x") if chart.horizontal else ("x", "y")
     data = [
-        {"type": "bar", "name": _plain(name), along: labels, across: values(series)}
-        | {"orientation": "h" if chart.horizontal else "v", "marker": {"line": {"width": 0}}}
-        | {"hovertemplate": f"%{{{across}}} {values.symbol}"}
+        {"type": "bar", "orientation": "h" if chart.horizontal else "v", "name": _plain(name)}
+        | {along: labels, across: values(series), "hovertemplate": f"%{{{across}}} {values.symbol}"}
         for name, series in chart.series.items()
     ]
+    if len(labels) > _DENSE:  # a bar that is a pixel wide would vanish under its neighbours; an outline does not
+        for trace, colour in zip(data, cycle(_COLOURS)):
+            trace |= {"type": "scatter", "stackgroup": "all", "fillcolor": f"{colour}99"}
+            trace["line"] = {"color": colour, "width": 1.5, "shape": "hvh"}
     categories = _categories(chart.label_title, labels)
     if chart.horizontal:
         categories |= {"autorange": "reversed", "dtick": 1}
     layout = {f"{along}axis": categories, f"{across}axis": values.axis(), "hovermode": f"{along} unified"}
-    layout |= {"barmode": "stack", "bargap": 0 if len(labels) > 128 else 0.3}
+    layout |= {"barmode": "stack", "bargap": 0.3}
     if chart.horizontal:
         return _figure(data, layout, 70 + 40 * (len(data) > 1) + 26 * len(labels))
     return _figure(data, layout, 280, is_half=len(labels) <= _MOST_TICKS // 2)
@@ -84,7 +89,7 @@ def _lines(chart: Lines) -> Figure:
 def _points(chart: Points) -> Figure:
     values, labels = _Scale([chart.values], chart.unit), _labels(chart.labels)
     errors = values([error or 0 for error in chart.errors])
-    is_dense = len(labels) > 128
+    is_dense = len(labels) > _DENSE
     trace = {"type": "scatter", "mode": "markers", "x": labels, "y": values(chart.values, 9), "customdata": errors}
     marks = {"marker": {"size": 3 if is_dense else 8}, "error_y": {"array": errors, "width": 0 if is_dense else 6}}
     hover = {"hovertemplate": f"%{{x}}: %{{y}} ± %{{customdata}} {values.symbol}<extra></extra>"}
@@ -107,9 +112,9 @@ def _heat_map(chart: HeatMap) -> Figure:
         "texttemplate": "%{z:.3~r}" if len(rows) <= 16 and len(columns) <= 8 else "",
     }
     layout = {
-        "xaxis": _categories(chart.column_title, columns),
-        "yaxis": _categories(chart.row_title, rows) | {"autorange": "reversed"},
-        "plot_bgcolor": "#f4f5f7",
+        "xaxis": _categories(chart.column_title, columns, _MOST_TICKS // 2),
+        "yaxis": _categories(chart.row_title, rows, _MOST_TICKS // 2) | {"autorange": "reversed"},
+        "plot_bgcolor": "#fafbfc",
     }
     return _figure([trace], layout, min(520, 150 + 36 * len(rows)), is_half=True)
 
@@ -125,9 +130,9 @@ def _figure(data: list[Figure], layout: Figure, height: int, *, is_half: bool = 
     return {"data": data, "layout": common | layout, "height": height, "is_half": is_half}
 
 
-def _categories(title: str, labels: list[str]) -> Figure:
+def _categories(title: str, labels: list[str], ticks: int = _MOST_TICKS) -> Figure:
     every = 1
-    while len(labels) > every * _MOST_TICKS:
+    while len(labels) > every * ticks:
         every *= 2
     axis = {"type": "category", "dtick": every, "showgrid": False, "automargin": True}
     return axis | {"title": {"text": _plain(title), "standoff": 8}, "ticklabelstandoff": 4}

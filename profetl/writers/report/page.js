@@ -68,7 +68,7 @@ function addTable(parent, { title, columns }) {
   }
 
   const longColumns = kinds.filter((kind) => kind === "long").length;
-  table.style.setProperty("--long", `${Math.max(20, 100 - 8 * (columns.length - longColumns)) / longColumns}%`);
+  table.style.setProperty("--long", `${Math.max(20, 100 - (columns.length > 10 ? 4 : 8) * (columns.length - longColumns)) / longColumns}%`);
   for (const column of columns) {
     const cell = add(head, "th", { className: column.places ? "figure" : "" });
     add(cell, "button", { textContent: column.title });
