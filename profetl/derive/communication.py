@@ -96,7 +96,7 @@ def _transfers(card: Card, tasks: _Tasks) -> _Transfers:
 
 
 def _rdma_runs(card: Card, tasks: _Tasks, is_payload: Mask) -> tuple[Ints, Ints, Ints]:
-    """Each transfer's first task, last task and last payload. Two tasks confirm a send or receive, and four the rest."""
+    """Each transfer's first task, last task and last payload. Two tasks confirm a send or receive, four the rest."""
     payload = np.flatnonzero(is_payload)
     ends_run = (np.diff(payload, append=-1) != 1) | (np.diff(tasks.lane[payload], append=-1) != 0)
     last_payload = payload[ends_run][np.cumsum(ends_run) - ends_run]

@@ -49,15 +49,14 @@ class Loader:
             terms[id(value)] = literal or len(bound)
             bound += [] if literal else [column]
 
+        def row(batch: Mapping[str, Any], at: int) -> str:
+            listed = (terms[id(value)] for value in batch.values())
+            return ", ".join(term if isinstance(term, str) else f"?{at * len(bound) + term + 1}" for term in listed)
+
         def statement(width: int) -> str:
-            rows = (
-                ", ".join(
-                    t if isinstance(t := terms[id(v)], str) else f"?{at * len(bound) + t + 1}" for v in b.values()
-                )
-                for at in range(width)
-                for b in batches
-            )
-            return f"INSERT INTO {quoted(table)} ({', '.join(map(quoted, batches[0]))}) VALUES ({'), ('.join(rows)})"
+            """`OR FAIL` spares SQLite the preparation to undo a statement."""
+            rows = "), (".join(row(batch, at) for at in range(width) for batch in batches)
+            return f"INSERT OR FAIL INTO {quoted(table)} ({', '.join(map(quoted, batches[0]))}) VALUES ({rows})"
 
         width = max(1, min(_VALUES_PER_STATEMENT // len(bound), _VALUES_PER_STATEMENT // len(batches)))
         even = count // width * width if count > width * width else 0

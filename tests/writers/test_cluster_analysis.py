@@ -116,7 +116,7 @@ def test_msprof_analyze_gets_the_same_figures_from_our_db_form(captures, tmp_pat
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=tmp_path)
     assert "ERROR" not in done.stdout + done.stderr
     theirs = captures / EXPECTED / "db-level1/cluster_analysis.db"
-    assert_same_tables(result / "cluster_analysis_output/cluster_analysis.db", theirs)
+    assert_same_tables(result / "cluster_analysis_output/cluster_analysis.db", theirs, ["profilePath"])
 
 
 def test_a_window_without_steps_is_step_0_and_awkward_names_stay_text(tmp_path):

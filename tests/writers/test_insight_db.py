@@ -7,7 +7,7 @@ from functools import cache
 
 import pytest
 
-from profetl import limits, writers
+from profetl import limits, schema, writers
 from profetl.dataset.selection import Selection
 from tests.readers.raw_samples.conftest import sampled_export
 from tests.support.converting import convert, rows
@@ -65,9 +65,10 @@ FRAMEWORK = {
         S(algType), count, S(opType) FROM COMMUNICATION_OP""",
     "COMMUNICATION_TASK_INFO": f"""t.startNs, S(i.name), S(i.taskType), planeId, S(i.groupName), notifyId, srcRank,
         dstRank, size, {enum("HCCL_LINK_TYPE", "linkType")}, {enum("HCCL_TRANSPORT_TYPE", "transportType")}, S(opName),
-        t.connectionId = o.connectionId FROM {TASK.format("COMMUNICATION_TASK_INFO")} JOIN COMMUNICATION_OP o USING (opId)""",
+        t.connectionId = o.connectionId FROM {TASK.format("COMMUNICATION_TASK_INFO")}
+        JOIN COMMUNICATION_OP o USING (opId)""",
     "MEMORY_RECORD": "S(component), timestamp, totalAllocated, totalReserved, totalActive, deviceId FROM MEMORY_RECORD",
-    "OP_MEMORY": "S(name), size, allocationTime, releaseTime, activeDuration, releaseTotalActive, streamPtr FROM OP_MEMORY",
+    "OP_MEMORY": "S(name), size, allocationTime, releaseTime, activeDuration, releaseTotalActive FROM OP_MEMORY",
     "NPU_OP_MEM": "S(operatorName), addr, S(type), size, timestampNs, totalAllocate, totalReserve FROM NPU_OP_MEM",
     "NPU_MODULE_MEM": f"{enum('MODULE', 'moduleId')}, timestampNs, totalReserved FROM NPU_MODULE_MEM",
     "NPU_MEM": "S(type), ddr, hbm, timestampNs FROM NPU_MEM",
@@ -171,6 +172,14 @@ def test_awkward_names_survive(tmp_path):
     again = convert(export(store, tmp_path / "export")[0], tmp_path / "out")
     for table in (*content, "collectives"):
         assert rows(again, table, "name") == [(name,) for name in NAMES], table
+
+
+def test_every_metric_comes_back_in_its_unit(tmp_path):
+    names = schema.table("kernel_metrics").arrow.names[3:-1]
+    metrics = [{name: 2048 + at for at, name in enumerate(names)}, {names[0]: 7}]
+    store = dataset(tmp_path / "in", tasks=timed("ab"), kernels=timed("ab"), kernel_metrics=metrics)
+    again = convert(export(store, tmp_path / "export")[0], tmp_path / "out")
+    assert rows(again, "kernel_metrics", *names) == rows(store, "kernel_metrics", *names)
 
 
 def test_each_device_s_file_has_the_host_s_calls_and_its_own_launches(tmp_path):

@@ -60,7 +60,9 @@ def _add_allocations(db: Database, cards: Cards, rows: Rows) -> None:
 
 
 def _moment(rows: Rows) -> Ints:
-    return np.where(rows["allocationTime"] < 0, rows["releaseTime"], rows["allocationTime"])
+    allocated: Ints = rows["allocationTime"]
+    released: Ints = rows["releaseTime"]
+    return np.where(allocated < 0, released, allocated)
 
 
 def _lives(db: Database, events: Rows) -> Rows:

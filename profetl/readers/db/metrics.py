@@ -52,7 +52,7 @@ class Metrics:
             values = rows["value"]
             if min(place.min(), metric.min()) < 0:
                 is_known = (place >= 0) & (metric >= 0)
-                self._orphans += np.count_nonzero(~is_known)
+                self._orphans += int((~is_known).sum())
                 place, metric, values = place[is_known], metric[is_known], values[is_known]
             if self._is_small:
                 self._keep(place, metric, values)

@@ -188,7 +188,7 @@ class _Values:
         if (is_zero := values == 0).any():  # SQLite would not spend two bytes on it, so it was overwritten
             self.is_bad |= is_zero & (codes > 1) & (codes < _FLOAT)
         if self.lowest < 1 or self.highest >= _FLOAT:
-            return values & _KEEP.take(codes, mode="clip") | _CONSTANT.take(codes, mode="clip")
+            values = values & _KEEP.take(codes, mode="clip") | _CONSTANT.take(codes, mode="clip")
         return values
 
     def _texts(self) -> pa.Array:

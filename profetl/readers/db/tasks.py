@@ -38,7 +38,7 @@ class Tasks:
     def described(self, table: str, global_ids: Ints) -> tuple[Ints, Ints]:
         """Each match between rows of a table and tasks, as positions in both."""
         row, task = self.index.pairs(global_ids)
-        lost = np.count_nonzero(self.index.place(global_ids) < 0)
+        lost = int((self.index.place(global_ids) < 0).sum())
         self._cards.report(ORPHANS(f"rows of {table} describe no task", file=self._db.file, count=lost))
         return row, task
 

@@ -1,4 +1,4 @@
-"""MindStudio Insight's db form: `ascend_pytorch_profiler_N.db` and `analysis.db` for each card, and the cluster's db."""
+"""MindStudio Insight's db form: `ascend_pytorch_profiler_N.db` and `analysis.db` per card, and the cluster's db."""
 
 import json
 from functools import partial
@@ -63,7 +63,9 @@ def _tell(findings: list[Diagnostic], store: Store, folder: Path, scratch: Path)
     return findings
 
 
-def _write_cluster(cards: list[Placed], options: Options, store: Store, folder: Path, scratch: Path) -> list[Diagnostic]:
+def _write_cluster(
+    cards: list[Placed], options: Options, store: Store, folder: Path, scratch: Path
+) -> list[Diagnostic]:
     write_cluster_db(store, cards, options.selection, folder / FOLDER / cards[0].root)
     return []
 
@@ -122,6 +124,8 @@ def _left_out(source: Source) -> list[Diagnostic]:
     counts.update({f"rows of {table}": store.rows(table, card) for table in _NO_TABLE})
     for table in _TIMED:
         counts[f"{table} with no start time"] += sum(b[0].null_count for b in store.batches(table, ["start_ns"], card))
-    details = [f"{table}.{name}" for table, names in _NO_COLUMN.items() for name in store.filled_columns(table, card, names)]
+    details = [
+        f"{table}.{name}" for table, names in _NO_COLUMN.items() for name in store.filled_columns(table, card, names)
+    ]
     findings = [NOT_HELD(f"left out: {what}", file=FOLDER, count=count) for what, count in counts.items() if count]
     return findings + [DETAILS_NOT_HELD(f"left out: {', '.join(details)}", file=FOLDER)] * bool(details)

@@ -1,5 +1,6 @@
 """Tasks, and what describes them: kernels, their metrics, and collectives. A task's place is its `globalTaskId`."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,19 +12,19 @@ from profetl import schema
 from profetl.columns.arrays import Ints, ints, mask
 from profetl.columns.joins import gather
 from profetl.vendor.db_tables import KERNEL_TEXTS, NO_ID, NO_NOTIFY, NOT_AVAILABLE, OVERLAP_NAMES
+from profetl.vendor.metrics import from_db
 from profetl.writers.insight_db.connections import Connections
 from profetl.writers.insight_db.profile import Profile, span
 from profetl.writers.insight_db.source import Source
 from profetl.writers.timeline.chunks import distinct, plain
-
-_GIBI = 2.0**30
 
 
 def write_tasks(source: Source, profile: Profile, connections: Connections) -> None:
     parent = np.full(len(connections.tasks.order), -1)  # the connection of a task's collective
     for rows, task in _describing(source, connections, "comm_tasks", ["id", "collective_id"]):
         parent[task] = connections.of(ints(rows["collective_id"]))
-    for rows, task in _describing(source, connections, "tasks"):
+    names = ["id", "name", "task_type", "context", "stream", "task_number", "model", "bytes", "direction"]
+    for rows, task in _describing(source, connections, "tasks", names):
         columns = {
             "connectionId": np.where(parent[task] >= 0, parent[task], connections.of(ints(rows["id"]))),
             "globalTaskId": task,
@@ -54,7 +55,9 @@ def write_kernels(source: Source, profile: Profile, connections: Connections) ->
             "mixBlockNum": ints(rows["mix_block_num"], 0),
             "hf32Eligible": profile.strings(pc.if_else(rows["hf32_eligible"], "YES", "NO")),
         }
-        profile.insert("COMPUTE_TASK_INFO", columns | dict.fromkeys(("gridDim", "blockDim"), profile.string(NOT_AVAILABLE)))
+        profile.insert(
+            "COMPUTE_TASK_INFO", columns | dict.fromkeys(("gridDim", "blockDim"), profile.string(NOT_AVAILABLE))
+        )
 
 
 def write_metrics(source: Source, profile: Profile, connections: Connections) -> None:
@@ -64,9 +67,10 @@ def write_metrics(source: Source, profile: Profile, connections: Connections) ->
         for name in names[1:]:
             if (values := rows[name]).null_count == len(rows):
                 continue
-            if name.endswith("_bytes_per_s"):
-                values = pc.divide(values, _GIBI)
-            metric = profile.string(name.removesuffix("_ns").removesuffix("_bytes_per_s"))
+            theirs = re.sub("_(ns|bytes|bytes_per_s)$", "", name)
+            if (known := from_db(theirs)) and known.scale != 1:
+                values = pc.divide(values.cast(pa.float64(), safe=False), known.scale)
+            metric = profile.string(theirs)
             if values.null_count:
                 chosen = task[mask(values.is_valid())]
                 profile.insert("TASK_PMU_INFO", {"globalTaskId": chosen, "name": metric, "value": values.drop_null()})

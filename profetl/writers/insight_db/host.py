@@ -51,7 +51,9 @@ def write_framework(source: Source, profile: Profile, connections: Connections) 
         frames = pc.split_pattern(stacks.take(used), "\n")
         owner = ints(pc.list_parent_indices(frames))
         columns = {"id": ints(used)[owner] + chains, "stack": profile.strings(frames.flatten())}
-        profile.insert("PYTORCH_CALLCHAINS", columns | {"stackDepth": np.arange(len(owner)) - ints(frames.offsets)[owner]})
+        profile.insert(
+            "PYTORCH_CALLCHAINS", columns | {"stackDepth": np.arange(len(owner)) - ints(frames.offsets)[owner]}
+        )
         chains += len(stacks)
     profile.insert("CONNECTION_IDS", connections.of_ops)
     if "PYTORCH_API" in profile.db.tables:

@@ -65,7 +65,8 @@ def deep(tmp_path_factory):
     numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3000) INSERT INTO t SELECT"
     edit(
         path,
-        f"""PRAGMA page_size = 512; CREATE TABLE t (time, name); {numbers} 1760000000000000001 + i * 257, 'op' || i FROM n;
+        f"""PRAGMA page_size = 512; CREATE TABLE t (time, name);
+        {numbers} 1760000000000000001 + i * 257, 'op' || i FROM n;
         ALTER TABLE t ADD COLUMN late; {numbers} 1770000000000000001 + i * 257, 'op' || i, i * 2 + 1 FROM n;""",
     )
     return path
@@ -116,7 +117,8 @@ def test_a_value_of_another_type_is_converted(tmp_path):
     edit(
         path := tmp_path / "a.db",
         """CREATE TABLE t (v); INSERT INTO t VALUES
-        ('1736410576398511140'), (' 12 '), (2.5e3), (7), ('N/A'), (NULL), ('9999999999999999999'), (CAST(x'ff41' AS TEXT))""",
+        ('1736410576398511140'), (' 12 '), (2.5e3), (7), ('N/A'), (NULL), ('9999999999999999999'),
+        (CAST(x'ff41' AS TEXT))""",
     )
     db = opened(path)
     assert db.read("t", "v")["v"].tolist() == [1736410576398511140, 12, 2500, 7, -1, -1, -1, -1]

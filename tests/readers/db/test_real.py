@@ -34,8 +34,8 @@ def test_tasks_kernels_calls_and_launches_are_the_file_s(captures, converted, ca
     store, path = converted(capture, "db"), profile_in(captures / capture)
     sql = "SELECT startNs, endNs - startNs, S(taskType), streamId, taskId, nullif(contextId, 4294967295) FROM TASK"
     same(rows(store, "tasks", "start_ns", "dur_ns", "task_type", "stream", "task_number", "context"), query(path, sql))
-    sql = """SELECT startNs, S(name), S(opType), S(i.taskType), nullif(trim(S(inputShapes), '"'), ''), S(outputDataTypes)
-        FROM TASK JOIN COMPUTE_TASK_INFO i USING (globalTaskId)"""
+    sql = """SELECT startNs, S(name), S(opType), S(i.taskType), nullif(trim(S(inputShapes), '"'), ''),
+        S(outputDataTypes) FROM TASK JOIN COMPUTE_TASK_INFO i USING (globalTaskId)"""
     columns = ("start_ns", "name", "op_type", "core_type", "input_shapes", "output_dtypes")
     same(rows(store, "kernels", *columns), query(path, sql))
     sql = """SELECT startNs, endNs - startNs, S(a.name), replace(e.name, 'hccl', 'communication'), globalTid >> 32,
