@@ -12,6 +12,7 @@ class Flips:
     def __init__(self, stream: Column, time_ns: Ints, task: Column, number: Column) -> None:
         self.stream, self.time_ns = stream.astype(np.uint16), time_ns
         self._task = np.append(np.where(number == DESTROYED, 0, task), 0)
+        self.late_streams = self.stream[self._task[:-1] > 0]
         self._history = History(self.stream, time_ns)
 
     def count_before(self, stream: Column, time_ns: Ints) -> Rows:

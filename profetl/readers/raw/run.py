@@ -15,10 +15,11 @@ from profetl.readers.raw.chips import CHIPS, Chip
 from profetl.readers.raw.clocks import Clocks, clocks_of
 from profetl.readers.raw.dictionaries import Texts
 from profetl.readers.raw.folders import Folder, integer
-from profetl.readers.raw.layouts import reported
+from profetl.readers.raw.layouts import DEVICE_MAGIC, layout, reported
 from profetl.readers.raw.task_ids import unpack
 
 STREAM_SPEC = reported(64, is_wide=(24, "u1"))
+IDS = layout(64, DEVICE_MAGIC, first=(4, "<u2"))
 
 
 class Run:
@@ -65,7 +66,11 @@ class Run:
 
     @cached_property
     def has_wide_streams(self) -> bool:
-        return bool(np.any(self.host.series("expand_stream_spec").gather(STREAM_SPEC)["is_wide"] == 1))
+        """The host says so. Where its word is lost, a flag that only wide ids use gives them away."""
+        if len(stated := self.host.series("expand_stream_spec").gather(STREAM_SPEC)["is_wide"]):
+            return bool(np.any(stated == 1))
+        logs = [folder.series("stars_soc") for folder in self.devices if self.chip.number == 5]
+        return any(np.any(chunk.records["first"] & 0xB000 == 0x8000) for log in logs for chunk in log.chunks(IDS))
 
     def unpack(self, first: NDArray[Any], second: NDArray[Any]) -> tuple[Ints, Ints]:
         """The stream and task that a device record packs into two 16-bit fields. On the 950 the stream is 0."""

@@ -80,6 +80,8 @@ class _Matching:
         if self._launches.is_incomplete or lost_flips:
             return np.zeros(1 << 16, np.bool_)
         trusted = np.bincount(host.stream, minlength=1 << 16) == np.bincount(device.stream, minlength=1 << 16)
+        if self._spans.gaps:  # a late flip is placed by the ids before it, and some of those are lost
+            trusted[device.late_streams] = False
         if self._is_timed:
             sent, done = (np.lexsort((flips.time_ns, flips.stream)) for flips in (host, device))
             sent, done = sent[trusted[host.stream[sent]]], done[trusted[device.stream[done]]]

@@ -75,6 +75,9 @@ class Tasks:
 
     def add(self) -> None:
         """Add the rows. A name that is already in `table` stands, and so does `communicates`."""
+        kinds = (*self.run.host.kinds.values(), *self.folder.kinds.values())
+        self._is_lossy = self.launches.is_incomplete or any(series.is_incomplete for series in kinds)
+        self._is_lossy |= not self.run.texts.type_names
         for part in batches(len(self)):
             rows = part if self["is_kept"][part].all() else np.flatnonzero(self["is_kept"][part]) + part.start
             self._add(rows, taken(self.table, rows))
@@ -126,10 +129,9 @@ class Tasks:
 
         self["name"][rows] = np.where(computes, name, tasks["name"])
         # A type is no stand-in for a name that was lost.
-        is_plain = ~computes & ~tasks["communicates"] & (is_known | (not launches.is_incomplete))
-        if launches.calls.is_incomplete:
-            is_plain &= launches["node"][launch] >= 0
-            is_plain |= is_known & ~computes & (not run.host.series("hccl_info"))
+        is_plain = ~computes & ~tasks["communicates"] & ((launches["type"][launch] >= 0) | (not self._is_lossy))
+        if launches.calls.is_incomplete and run.host.series("hccl_info"):
+            is_plain[:] = False
         task_number = tasks["key"] if run.chip.is_v6 else tasks["key"] & 0xFFFF
         shared = {
             "id": tasks["id"],

@@ -114,9 +114,11 @@ class Launches:
 
         bare = loose[is_a("^KERNEL_(AICORE|AIVEC|AICPU|SIMT|MIX_AI[CV])$")[loose]]
         table["op"][bare] = operators.of_captured(*(table[name][bare] for name in ("device", "key", "time", "model")))
-        # Its node may be among the lost calls, and would have given it another name.
+        # Its node or its description may be among the lost records, and would have given it another name.
         may_have_node = self._outlives_calls(bare) | calls.is_incomplete
-        table["name"][bare] = np.where(may_have_node, -1, table["binary"][bare])
+        graphs = (self.run.host.series(kind) for kind in ("capture_op_info", "capture_stream_info"))
+        is_unsure = may_have_node | any(series.is_incomplete for series in graphs)
+        table["name"][bare] = np.where(is_unsure, -1, table["binary"][bare])
         bare = bare[table.pop("has_binary")[bare] | (table["op"][bare] >= 0) | may_have_node]
         table["is_bare"] = np.zeros(len(node), np.bool_)
         table["is_bare"][bare] = True
