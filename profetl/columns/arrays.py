@@ -1,6 +1,6 @@
 """Moving between NumPy and Arrow without passing integers through floats."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,14 @@ def labels(codes: NDArray[Any], texts: Sequence[str | None] | pa.Array) -> pa.Di
     absent = codes < 0
     if texts.null_count:
         absent = absent | np.asarray(texts.is_null())[np.maximum(codes, 0)]
-    return pa.DictionaryArray.from_arrays(pa.array(codes.astype(np.int32), mask=absent), texts.fill_null(""))
+    return pa.DictionaryArray.from_arrays(
+        pa.array(codes.astype(np.int32), mask=absent if absent.any() else None), texts.fill_null("")
+    )
+
+
+def with_codes(fields: pa.Schema, coded: Collection[str]) -> pa.Schema:
+    """The schema in which these text columns are codes into a dictionary."""
+    return pa.schema([f.with_type(pa.dictionary(pa.int32(), f.type)) if f.name in coded else f for f in fields])
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:

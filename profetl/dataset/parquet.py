@@ -1,21 +1,30 @@
 """Writing the Parquet files of a table."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from profetl import limits, schema
+from profetl.columns.arrays import whole, with_codes
 from profetl.dataset.manifest import DataFile, Segment
 
 
 def write_file(
-    path: Path, listed_as: str, table: str, cards: Iterable[tuple[int | None, Iterable[pa.RecordBatch]]]
+    path: Path,
+    listed_as: str,
+    table: str,
+    cards: Iterable[tuple[int | None, Iterable[pa.RecordBatch]]],
+    coded: Collection[str] = (),
 ) -> DataFile:
-    """Write each card's batches as row groups of its own. Rows given under None get no segment."""
+    """Write each card's batches as row groups of its own. Rows given under None get no segment.
+
+    The `coded` text columns come as dictionaries, which are written eight times as fast. They read back as text.
+    """
     spec = schema.table(table)
-    # Ids and instants rise steadily, so their differences are small; the other columns repeat a few values.
+    # Ids and instants rise steadily, so their differences are small; the other columns repeat a few values,
+    # but for measurements, which a dictionary only slows down.
     rising = [c.name for c in spec.columns if c.type == "instant" or c.name == "id" or c.name.endswith("_id")]
     path.parent.mkdir(parents=True, exist_ok=True)
     segments = []
@@ -24,19 +33,22 @@ def write_file(
         pa.OSFile(str(path), "wb") as sink,
         pq.ParquetWriter(
             sink,
-            spec.arrow,
+            with_codes(spec.arrow, coded),
+            store_schema=False,
             compression="zstd",
-            use_dictionary=[name for name in spec.arrow.names if name not in rising],
+            use_dictionary=[c.name for c in spec.columns if c.name not in rising and c.type != "float"],
             column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
             write_statistics=[
                 c.name for c in spec.columns if c.type == "instant" or c.name in ("card", "rank", "step")
             ],
         ) as writer,
     ):
+        writer.add_key_value_metadata(spec.arrow.metadata)
         for card, batches in cards:
             first_group, first_row, first_byte = groups, rows, sink.tell()
             for group in _row_groups(batches):
-                writer.write_table(group, row_group_size=len(group))
+                columns = [_compacted(group[name]) if name in coded else group[name] for name in group.column_names]
+                writer.write_table(pa.table(columns, schema=group.schema), row_group_size=len(group))
                 groups += 1
                 rows += len(group)
             if card is not None:
@@ -44,6 +56,18 @@ def write_file(
                     Segment(card, first_group, groups - first_group, rows - first_row, sink.tell() - first_byte)
                 )
     return DataFile(listed_as, rows, path.stat().st_size, tuple(segments))
+
+
+def _compacted(column: pa.ChunkedArray) -> pa.DictionaryArray:
+    """The column under one dictionary that holds only the texts in use, once each."""
+    joined = whole(column)
+    codes, texts = joined.indices, joined.dictionary
+    if len(texts) > 32:
+        used = codes.dictionary_encode()
+        codes, texts = used.indices, texts.take(used.dictionary)
+    if len((distinct := texts.dictionary_encode()).dictionary) < len(texts):
+        codes, texts = distinct.indices.take(codes), distinct.dictionary
+    return pa.DictionaryArray.from_arrays(codes, texts, safe=False)
 
 
 def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

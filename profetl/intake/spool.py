@@ -1,7 +1,7 @@
 """One table of one card while it is being filled: in memory when small, in scratch files when not."""
 
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import schema
-from profetl.columns.arrays import whole
+from profetl.columns.arrays import whole, with_codes
+
+_NUMBERS = (pa.int64(), pa.float64())
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Spool:
         self._name = name
         self._scratch = scratch
         self._pieces: list[_Piece] = []
+        self._plain: set[str] = set()
 
     def append(self, rows: int, columns: Mapping[str, pa.Array]) -> None:
         piece = _Piece(rows, {})
@@ -47,6 +50,7 @@ class Spool:
 
     def extend(self, other: "Spool") -> None:
         self._pieces += other._pieces
+        self._plain |= other._plain
         self.rows += other.rows
         self.memory_bytes += other.memory_bytes
 
@@ -68,14 +72,21 @@ class Spool:
         """The columns with at least one value."""
         return {name for piece in self._pieces for name in piece.columns}
 
-    def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+    def coded_columns(self) -> set[str]:
+        """The text columns that were only ever given as codes into a dictionary."""
+        return {name for name in self.filled_columns() - self._plain if self.schema.field(name).type == pa.string()}
+
+    def batches(self, columns: Sequence[str] | None = None, coded: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
         fields = pa.schema([self.schema.field(name) for name in columns]) if columns else self.schema
+        fields = with_codes(fields, coded) if coded else fields
         for piece in self._pieces:
+            nulls = {
+                kind: pa.nulls(piece.rows, kind) for kind in {f.type for f in fields if f.name not in piece.columns}
+            }
             arrays = [
-                pa.nulls(piece.rows, field.type) if (column := piece.column(field.name)) is None else column
-                for field in fields
+                nulls[f.type] if (column := piece.column(f.name)) is None else column.cast(f.type) for f in fields
             ]
-            yield pa.record_batch([a.cast(f.type) for a, f in zip(arrays, fields, strict=True)], schema=fields)
+            yield pa.record_batch(arrays, schema=fields)
 
     def pieces(self, column: str) -> Iterator[tuple[int, pa.Array | None]]:
         return ((piece.rows, piece.column(column)) for piece in self._pieces)
@@ -103,5 +114,13 @@ class Spool:
             return
         if pa.types.is_floating(column.type) and pa.types.is_integer(kind):
             raise TypeError(f"{self._name}.{name} holds integers, which must not pass through a float")
-        piece.columns[name] = column if pa.types.is_dictionary(column.type) else column.cast(kind)
+        if not pa.types.is_dictionary(column.type) or column.dictionary.null_count:
+            self._plain.add(name)
+            is_narrow = pa.types.is_integer(column.type) and column.type.bit_width < 64 and kind in _NUMBERS
+            column = column if is_narrow else column.cast(kind)
+        elif len(column.dictionary) < 128:
+            column = pa.DictionaryArray.from_arrays(
+                column.indices.cast(pa.int8(), safe=False), column.dictionary, safe=False
+            )
+        piece.columns[name] = column
         self.memory_bytes += column.nbytes

@@ -1,6 +1,6 @@
 """Write the cards of one process as parts, in recorded time, with their summary."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -25,8 +25,8 @@ def write_parts(process: Process, cards: Cards, fingerprint: str, folder: Path, 
     rows = _card_rows(process, cards)
     _resolve_flows({row["card"]: card for card, row in rows.items()})
 
-    def stamped(card: Card, table: str) -> Iterator[pa.RecordBatch]:
-        for batch in card.batches(table):
+    def stamped(card: Card, table: str, coded: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
+        for batch in card.spools[table].batches(coded=coded):
             for at, name in enumerate(("card", "rank")):
                 batch = batch.set_column(at, name, pa.repeat(pa.scalar(rows[card].get(name), pa.int64()), len(batch)))
             yield batch
@@ -34,10 +34,12 @@ def write_parts(process: Process, cards: Cards, fingerprint: str, folder: Path, 
     def write(card: Card, table: str) -> tuple[str, DataFile]:
         number = rows[card]["card"]
         name = f"{table}-{number}.part"
-        return table, write_file(folder / name, f"{listed_under}/{name}", table, [(number, stamped(card, table))])
+        coded = card.spools[table].coded_columns()
+        batches = [(number, stamped(card, table, coded))]
+        return table, write_file(folder / name, f"{listed_under}/{name}", table, batches, coded)
 
     filled = [(card, table) for card in rows for table in schema.TABLES if card.rows(table)]
-    largest_first = sorted(filled, key=lambda part: -part[0].rows(part[1]))
+    largest_first = sorted(filled, key=lambda part: -part[0].rows(part[1]) * len(schema.table(part[1]).columns))
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         parts = list(pool.map(lambda p: write(*p), [p for p in largest_first if p[1] not in summary.ACROSS_CARDS]))
     tables = {"cards": summary.pack(pa.Table.from_pylist(list(rows.values()), schema.table("cards").arrow))}

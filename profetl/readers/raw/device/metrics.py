@@ -1,5 +1,7 @@
 """A device's `kernel_metrics`."""
 
+from typing import TypeAlias
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,6 +24,8 @@ NO_BLOCK_COUNT = Code(
     "read 0, and so does a mix kernel's other kind of core; what that core counted is in `extra`.",
     "Cycles and ratios are right. For times, profile at level 1.",
 )
+
+Arrays: TypeAlias = dict[str, pa.Array]
 
 L2_CACHE = layout(72, stream=(2, "<u2"), task=(4, "<u2"), counters=(8, ("<i8", 8)))
 
@@ -64,7 +68,7 @@ class KernelMetrics:
             for name in self._sums.keys() & readings.keys():
                 self._sums[name][place[order[heads]]] += np.add.reduceat(readings[name][order], heads)
 
-    def _rows(self, readings: Fields) -> dict[str, Column | pa.Array]:
+    def _rows(self, readings: Fields) -> Arrays:
         tasks, task, is_v6 = self._tasks, readings["task"], self._run.chip.is_v6
         main = {name: readings[name] for name in readings.keys() & self._sums.keys()} | {
             "blocks": tasks["blocks"][task]
@@ -73,10 +77,14 @@ class KernelMetrics:
         self._run.report(NO_BLOCK_COUNT("core times read 0", file=self._folder.path, count=untimed))
         place, mix_blocks = self._place[task], tasks["mix_blocks"][task]
         other = taken(self._sums, place) if (place >= 0).any() else None
-        columns: dict[str, Column | pa.Array] = {"id": tasks["id"][task]}
-        extra: dict[str, pa.Array] = {}
+        columns: Arrays = {"id": pa.array(tasks["id"][task])}
+        extra: Arrays = {}
         for core in self._metrics:
             is_main = (readings["is_vector"] == (core == "aiv")) | (len(self._metrics) == 1)
+            if other is None and not is_main.any():  # no kernel used this core: one narrow column of zeros serves
+                unused = self._of_core(core, task[:0], taken(main, slice(0)))
+                self._file(core, dict.fromkeys(unused, pa.array(np.zeros(len(task), np.int8))), columns, extra)
+                continue
             counted, is_unsure = _only(main, is_main), None
             if other is not None:
                 is_shown = ~is_main & ((mix_blocks > 0) | is_v6)
@@ -89,10 +97,15 @@ class KernelMetrics:
                         other["counters"], other["cycles"]
                     )
                     extra |= {f"{core}_{name}": pa.array(values, mask=~is_hidden) for name, values in hidden.items()}
-            for name, values in self._of_core(core, task, counted).items():
-                column = next((c for c in (f"{core}_{name}", name) if c in self._columns), None)
-                (columns if column else extra)[column or f"{core}_{name}"] = pa.array(values, mask=is_unsure)
+            values = self._of_core(core, task, counted)
+            self._file(core, {name: pa.array(value, mask=is_unsure) for name, value in values.items()}, columns, extra)
         return columns | ({"extra": _as_json(extra)} if extra else {})
+
+    def _file(self, core: Core, values: Arrays, columns: Arrays, extra: Arrays) -> None:
+        """Put each metric under its column, or in `extra` if it has none."""
+        for name, value in values.items():
+            column = next((c for c in (f"{core}_{name}", name) if c in self._columns), None)
+            (columns if column else extra)[column or f"{core}_{name}"] = value
 
     def _of_core(self, core: Core, task: Column, counted: Fields) -> Fields:
         tasks, chip, metrics, cycles = self._tasks, self._run.chip, self._metrics[core], counted["cycles"]
@@ -147,7 +160,7 @@ def _known(values: Floats) -> pa.Array:
     return pa.array(values, mask=np.isnan(values))
 
 
-def _as_json(numbers: dict[str, pa.Array]) -> pa.Array:
+def _as_json(numbers: Arrays) -> pa.Array:
     members = [
         pc.binary_join_element_wise(f',"{name}":', values.cast(pa.string()), "") for name, values in numbers.items()
     ]
