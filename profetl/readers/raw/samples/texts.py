@@ -14,7 +14,8 @@ from profetl.columns.arrays import Ints, labels
 def lengths(characters: NDArray[np.uint8]) -> Ints:
     """The length of the C string in each row."""
     first_zero = (characters == 0).argmax(axis=1)
-    return np.where((first_zero == 0) & (characters[:, 0] != 0), characters.shape[1], first_zero)
+    is_full = (first_zero == 0) & (characters[:, 0] != 0)
+    return np.asarray(np.where(is_full, characters.shape[1], first_zero))
 
 
 def strings(characters: NDArray[np.uint8], first_rows: Ints | None = None) -> pa.DictionaryArray:
