@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
 import pyarrow as pa
@@ -46,8 +47,8 @@ class Layout:
         report: Callable[[Diagnostic], None],
     ) -> None:
         self.file, self.report = file, report
-        self.header = [name.strip() for name in header]
-        self.keys = [header_key(name) for name in header]
+        self.header = _numbered([name.strip() for name in header])
+        self.keys = [header_key(name) for name in self.header]
         self.positions = {key: at for at, (key, _) in reversed(list(enumerate(self.keys))) if key}
         self._exact = {key: at for at, key in reversed(list(enumerate(self.keys))) if key[0]}
         self.rounded_instant: str | None = None  # the first time that a spreadsheet had rounded away
@@ -168,6 +169,17 @@ class Rows:
             message = f"cells of {self.layout.header[at]!r} are no numbers, or too large"
             self.layout.report(UNREADABLE(message, file=self.layout.file, count=values.null_count - texts.null_count))
         return values
+
+
+def _numbered(header: list[str]) -> list[str]:
+    """A second `Start(us)` becomes `Start 2(us)`."""
+    seen: Counter[tuple[str, str]] = Counter()
+    names = []
+    for name in header:
+        seen[key := header_key(name)] += 1
+        stem, bracket, unit = name.partition("(")
+        names.append(f"{stem} {seen[key]}{bracket}{unit}" if seen[key] > 1 and key[0] else name)
+    return names
 
 
 def _decimal_mark(mark: str, other: str) -> str:

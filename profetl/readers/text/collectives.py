@@ -42,8 +42,12 @@ class Collectives:
         self._ops.append(np.stack([ids, lane, ints(batch["start_ns"]), ints(batch["dur_ns"], 0), connection]))
         for at in np.unique(lane).tolist():
             # Before 2025 the lane has the group's position, which says nothing beyond this file.
-            if found := re.fullmatch(r"Group (?!\d{1,5} )(.+) Communication", self._placing.lanes.all[at].name):
+            if found := re.fullmatch(
+                r"Group (?!\d{1,5} )(.+?)(?: Aicpu)? Communication", self._placing.lanes.all[at].name
+            ):
                 self._run.named_groups.setdefault(found[1], []).append(ids[lane == at])
+                if "size" in batch.schema.names and (size := pc.max(batch["size"].filter(lane == at)).as_py()):
+                    self._run.group_sizes[found[1]] = size
 
     def add_tasks(self) -> None:
         """A task on a plane is also on its stream, where it already has a row, unless the trace lacks that layer."""
@@ -115,6 +119,7 @@ def add_groups(run: Run) -> None:
             "comm_group": group.dictionary,
             "name": labels(name[:-1], [None if text.isdecimal() else text for text in names]),
             "group_rank": nullable(position[:-1]),
+            "size": nullable(gather(np.array([run.group_sizes.get(text, -1) for text in names], np.int64), name[:-1])),
         }
         is_known = mask(pc.or_(rows["name"].is_valid(), rows["group_rank"].is_valid()))
         card.append("comm_groups", pa.table(rows).filter(is_known))

@@ -97,9 +97,7 @@ def _kinds(events: _Events, left: Mask) -> dict[str, Mask]:
     tests: dict[str, Callable[[], Mask]] = {
         "framework_ops": lambda: _among(events.category, traces.FRAMEWORK_CATEGORIES),
         "api_calls": lambda: args.has("level") & args.has("Mode"),
-        "tasks": lambda: (
-            args.has("Task Type") & args.has("Task Id") & ~args.has("Thread Id")
-        ),  # a DPU task has a thread
+        "tasks": lambda: args.has("Task Type") & args.has("Task Id") & ~args.has("Thread Id"),  # else a DPU's
         "comm_tasks": lambda: args.has("transport type") & args.has("task id"),
         "collectives": lambda: args.has("alg_type"),
         "markers": lambda: args.has("event_type"),
@@ -163,8 +161,9 @@ def _task(args: Objects) -> Columns:
 
 
 def _collective(args: Objects) -> Columns:
-    extra = args.rest((*traces.COLLECTIVE_ARGS.values(), *_REDUNDANT))
-    return _by_schema(args, "collectives", traces.COLLECTIVE_ARGS) | {"extra": extra}
+    extra = args.rest((*traces.COLLECTIVE_ARGS.values(), "rank_size", *_REDUNDANT))
+    size = known(args.integers("rank_size"))
+    return _by_schema(args, "collectives", traces.COLLECTIVE_ARGS) | {"extra": extra, "size": size}
 
 
 def _comm_task(args: Objects) -> Columns:

@@ -66,6 +66,7 @@ class Run:
         self.clock = Clock(inputs, cards)
         self.refusals: list[InputError] = []
         self.named_groups: dict[str, list[Ints]] = {}  # the ids of each group's collectives
+        self.group_sizes: dict[str, int] = {}
         self._exports: dict[str, list[Export]] = {}
         self._devices: dict[int | None, Card] = {}
 

@@ -1,5 +1,7 @@
 """`step_trace_time`, with the frameworks' figures for each step, and `step_trace`, with a graph's iterations."""
 
+from itertools import chain, count, takewhile
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +12,7 @@ from profetl.intake.cards import Card
 from profetl.intake.csv_columns import Rows
 from profetl.readers.text.matching import mixed
 from profetl.readers.text.run import Run, columns_of, csv_columns, known
+from profetl.vendor import traces
 from profetl.vendor.reports import STEP_TRACE_TIME
 
 
@@ -20,7 +23,7 @@ def read_steps(run: Run) -> None:
     if report.shelf.rows:
         rows = pa.Table.from_batches(run.clock.on_wall("steps", batch) for batch in report.shelf.drain())
         for card, chosen in run.by_card(ints(rows["device"])):
-            _add_iterations(card, rows.take(chosen))
+            _add_iterations(run, card, rows.take(chosen))
         run.report_rounded(report)
     for card in run.devices:
         if card.has("steps", "forward_start_ns"):
@@ -40,7 +43,11 @@ def _iterations(rows: Rows) -> dict[str, pa.Array]:
         times = rows.instants(header)
         return pc.if_else(pc.greater(times, 0), times, None)
 
+    turns = takewhile(lambda turn: rows.has(f"Reduce Start{turn}"), chain([""], (f" {n}" for n in count(2))))
+    reduces = [(instants(f"Reduce Start{turn}"), rows.ns(f"Reduce Duration{turn}")) for turn in turns]
     return {
+        "reduce_starts": _listed([start for start, _ in reduces], len(rows)),
+        "reduce_durations": _listed([duration for _, duration in reduces], len(rows)),
         "step": known(rows.integers("Iteration ID")),
         "model": known(rows.integers("Model ID")),
         "start_ns": pc.subtract(instants("Iteration End"), duration),
@@ -51,7 +58,14 @@ def _iterations(rows: Rows) -> dict[str, pa.Array]:
     }
 
 
-def _add_iterations(card: Card, rows: pa.Table) -> None:
+def _listed(columns: list[pa.Array], rows: int) -> pa.Array:
+    """A list for each row, of its value in each column."""
+    values = pa.concat_arrays([pa.array([], pa.int64()), *columns])
+    by_row = values.take(np.arange(len(values)).reshape(len(columns), rows).T.ravel())
+    return pa.ListArray.from_arrays(np.arange(rows + 1, dtype=np.int32) * len(columns), by_row)
+
+
+def _add_iterations(run: Run, card: Card, rows: pa.Table) -> None:
     """The trace has the same iterations, and in 2023 each iteration's file lists all of them."""
     traced = card.read("steps", ["step", "model"])
     has_models = rows["model"].null_count < len(rows)
@@ -59,7 +73,12 @@ def _add_iterations(card: Card, rows: pa.Table) -> None:
     if len(traced):
         card.fill("steps", data_wait_ns=rows["data_wait_ns"].take(nullable(lookup(theirs, ours))))
     is_new = ~np.isin(ours, theirs) & (occurrence(mixed(ours, ints(rows["start_ns"]))) == 0)
-    card.append("steps", columns_of("steps", rows.filter(is_new)))
+    rows = rows.filter(is_new).combine_chunks()
+    card.append("steps", columns_of("steps", rows))
+    start, duration = (pc.list_flatten(rows[name]) for name in ("reduce_starts", "reduce_durations"))
+    reduces = pa.table({"start_ns": run.clock.wall(start), "dur_ns": duration}).filter(start.is_valid())
+    words = {"layer": traces.STEP_TRACE, "lane": "Reduce", "name": "Reduce", "category": "Reduce"}
+    card.append("events", columns_of("events", reduces) | words)
 
 
 def _fill_data_waits(card: Card) -> None:

@@ -101,15 +101,20 @@ def _add_events(placing: Placing, rows: pa.RecordBatch) -> None:
     lanes, lane = placing.lanes.all, ints(rows["lane"])
     category = rows["category"].cast(pa.string())
     names = {
-        "layer": labels(lane, [each.layer.name for each in lanes]),
+        "layer": labels(lane, [_layer_of(each) for each in lanes]),
         "lane": labels(lane, [each.name for each in lanes]),
         "category": pc.if_else(pc.equal(category, ""), None, category),
     }
     placing.add("events", rows, names)
 
 
+def _layer_of(lane: Lane) -> str:
+    """msprof's timeline draws the step trace among the streams. The other forms, and its own file, give it a layer."""
+    return traces.STEP_TRACE if lane.name.startswith("Step Trace(") else lane.layer.name
+
+
 def _holds_collectives(lane: Lane) -> bool:
-    is_groups = lane.name == "Communication Kernel" or lane.name.startswith("Group ")
+    is_groups = lane.name in ("Communication", "Communication Kernel") or lane.name.startswith("Group ")
     return is_groups and lane.layer.name in traces.COMMUNICATION_LAYERS
 
 

@@ -106,10 +106,17 @@ def test_markers_and_named_groups(tmp_path):
     on_device = piece("step", 9, 2, 20, 9, {"Physic Stream Id": 2, "Task Id": 4})
     events = [on_host, on_device, *flow("MsTx", 1, on_host, on_device), *layer(9, "Ascend Hardware", "NPU 0")]
     events += layer(8, "Communication", "NPU 0", {0: "Group a Communication", 1: "Plane 0"})
-    events += layer(8, "Communication", "NPU 0", {2: "Group b Communication", 3: "Plane 0"})
+    events += layer(8, "Communication", "NPU 0", {2: "Group b Aicpu Communication", 3: "Plane 0"})
     for tid, name in ((0, "hcom_allReduce__1_0_1"), (2, "hcom_send__2_0_1")):
         events.append(
-            piece(name, 8, tid, 30, 10, {"alg_type": "RING", "count": 4, "data_type": "FP16", "retry": "yes"})
+            piece(
+                name,
+                8,
+                tid,
+                30,
+                10,
+                {"alg_type": "RING", "count": 4, "data_type": "FP16", "retry": "yes", "rank_size": 8},
+            )
         )
         args = {"transport type": "SDMA", "stream id": tid, "task id": 1, "src rank": tid}
         events.append(piece("Memcpy", 8, tid + 1, 31, 2, args))
@@ -124,14 +131,15 @@ def test_markers_and_named_groups(tmp_path):
         (group_hash("b"), 8, True, True),
     ]
     assert read.columns("comm_tasks", "collective_id") == read.columns("collectives", "id")
-    assert read.columns("comm_groups", "name", "group_rank") == [("a", 0), ("b", 2)]
+    assert read.columns("comm_groups", "name", "group_rank", "size") == [("a", 0, 8), ("b", 2, 8)]
 
 
 def test_the_reports_of_2022_and_2023(tmp_path):
     iteration = (
         "Iteration ID,FP Start,BP End,Iteration End,Iteration Time(us),FP to BP Time(us),Data Aug Bound(us),Model ID\n"
     )
-    iteration += "1,5010.5,5050,5100,100,39.5,N/A,2\n2,5210,5250,5300,100,40,110,2\n"
+    iteration = iteration.rstrip() + ",Reduce Start,Reduce Duration(us)" * 2 + "\n"
+    iteration += "1,5010.5,5050,5100,100,39.5,N/A,2,5051,1,5061,2\n2,5210,5250,5300,100,40,110,2,5251,3,N/A,N/A\n"
     summary = "Model Name,Model ID,Task ID,Stream ID,Infer ID,Op Name,OP Type,Task Type,Task Start Time,"
     summary += "Task Duration(us),Task Wait Time(us),Block Dim,Mix Block Dim\n"
     files = {
@@ -155,6 +163,11 @@ def test_the_reports_of_2022_and_2023(tmp_path):
     assert read.columns("steps", "step", "start_ns", "forward_start_ns", "data_wait_ns") == [
         (1, NS + 5000000, NS + 5010500, None),
         (2, NS + 5200000, NS + 5210000, 110000),
+    ]
+    assert read.columns("events", "start_ns", "dur_ns") == [
+        (NS + 5051000, 1000),
+        (NS + 5061000, 2000),
+        (NS + 5251000, 3000),
     ]
     assert read.columns("fusions", "name", "original_ops", "input_bytes") == [("conv", "a;b", 64)]
 

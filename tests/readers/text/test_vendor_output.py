@@ -56,3 +56,15 @@ def test_dpu_tasks_are_no_calls(tmp_path):
     layers = {event["pid"] for event in events if event.get("args", {}).get("labels", "").startswith("DPU")}
     slices = [event for event in events if event["ph"] == "X" and event["pid"] in layers]
     assert read.counted("events", "layer")["DPU",] == len(slices) > 0
+
+
+def test_a_graphs_iterations_and_fusions(tmp_path):
+    export, read = stored("graph-910b", tmp_path)
+    assert [(row["start_ns"] + row["dur_ns"], row["forward_start_ns"], row["model"]) for row in read["steps"]] == [
+        (ns(line["Iteration End(us)"]), ns(line["FP Start(us)"]), int(line["Model ID"]))
+        for line in export.csv("step_trace.csv")
+    ]
+    assert read.columns("fusions", "name", "original_ops", "total_bytes") == [
+        (line["Fusion Op"], line["Original Ops"], round(float(line["Memory Total(KB)"]) * 1024))
+        for line in export.csv("fusion_op.csv")
+    ]
