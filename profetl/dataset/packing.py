@@ -54,7 +54,7 @@ def is_ready(pieces: Sequence[Piece]) -> bool:
 
 def pack(dataset: Location, table: str, number: int, pieces: Sequence[Piece], scratch: str | None) -> DataFile:
     """Publish the pieces as one file. A ready file is moved, or stays where it is."""
-    listed_as = _new_name(table, number)
+    listed_as = new_name(table, number)
     if is_ready(pieces):
         file = pieces[0].file
         if not file.path.startswith(WORK):
@@ -68,7 +68,7 @@ def pack(dataset: Location, table: str, number: int, pieces: Sequence[Piece], sc
             for piece in pieces:
                 if piece.file.path != opened:
                     stack.close()
-                    opened, source = piece.file.path, stack.enter_context(open_parquet(dataset / piece.file.path))
+                    opened, source = piece.file.path, stack.enter_context(open_parquet(dataset, piece.file))
                 yield piece.segment.card, _shifted(source, table, piece)
 
     with drafts(dataset, scratch) as folder:
@@ -80,7 +80,7 @@ def pack(dataset: Location, table: str, number: int, pieces: Sequence[Piece], sc
 def publish_rows(dataset: Location, table: str, rows: pa.Table, scratch: str | None) -> DataFile:
     """Publish a small table that is already on the aligned clock."""
     with drafts(dataset, scratch) as folder:
-        file = write_file(Path(folder) / "draft", _new_name(table, 0), table, [(None, rows.to_batches())])
+        file = write_file(Path(folder) / "draft", new_name(table, 0), table, [(None, rows.to_batches())])
         (dataset / file.path).receive(Path(folder) / "draft")
     return file
 
@@ -105,6 +105,6 @@ def _shifted(source: pq.ParquetFile, table: str, piece: Piece) -> Iterator[pa.Re
         yield from (shift(rows, table, piece.shift_ns) if piece.shift_ns else rows).to_batches()
 
 
-def _new_name(table: str, number: int) -> str:
+def new_name(table: str, number: int) -> str:
     """Never used before, so that no reader can mistake a new file for one that an older manifest lists."""
     return f"parquet/{table}/part-{number:05}-{uuid.uuid4().hex[:12]}.parquet"

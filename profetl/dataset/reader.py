@@ -14,15 +14,17 @@ from profetl.dataset import manifest
 from profetl.dataset.manifest import DataFile, Manifest, Segment
 from profetl.errors import ProfetlError
 from profetl.storage.location import Location
+from profetl.storage.ranges import RemoteFile
 
 _COLUMNS_AT_ONCE = 16
 
 
 @contextmanager
 def open_parquet(
-    location: Location, metadata: pq.FileMetaData | None = None, coded: Sequence[str] = ()
+    dataset: Location, file: DataFile, metadata: pq.FileMetaData | None = None, coded: Sequence[str] = ()
 ) -> Iterator[pq.ParquetFile]:
-    with pa.OSFile(str(location.local)) if location.local else location.open() as stream:
+    location = dataset / file.path
+    with pa.OSFile(str(location.local)) if location.local else RemoteFile(location, file.bytes) as stream:
         yield pq.ParquetFile(stream, metadata=metadata, read_dictionary=list(coded))
 
 
@@ -136,15 +138,14 @@ class Store:
     ) -> Iterator[pa.RecordBatch]:
         if not file.rows:
             return
-        location = self.location / file.path
         try:
-            with open_parquet(location, self._footers.get(file.path), coded) as source:
+            with open_parquet(self.location, file, self._footers.get(file.path), coded) as source:
                 self._footers[file.path] = source.metadata
                 first, count = (segment.first_group, segment.groups) if segment else (0, source.num_row_groups)
                 for group in range(first, first + count):
                     yield from source.read_row_group(group, columns).to_batches()
         except (FileNotFoundError, pa.ArrowInvalid):
             raise ProfetlError(
-                f"{location}: the manifest lists this file, but it is missing or damaged."
+                f"{self.location / file.path}: the manifest lists this file, but it is missing or damaged."
                 " If a run is writing the dataset, try again after it; otherwise convert again."
             ) from None

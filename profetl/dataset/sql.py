@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import IO, Any, Self
+from typing import Any, Self
 
 import duckdb
 import fsspec
@@ -18,6 +18,7 @@ from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 from profetl.dataset.views import literal, quoted
 from profetl.errors import ProfetlError, UsageError
+from profetl.storage.ranges import RemoteFile
 
 RELATIONS = tuple(sorted((*schema.TABLES, *views.VIEWS)))
 
@@ -176,13 +177,11 @@ class _ListedFiles(fsspec.AbstractFileSystem):  # type: ignore[misc]
     def modified(self, path: str) -> datetime:
         return datetime(2000, 1, 1, tzinfo=UTC)  # a published file never changes
 
-    def _open(self, path: str, mode: str = "rb", **_: Any) -> IO[bytes]:
+    def _open(self, path: str, mode: str = "rb", **_: Any) -> RemoteFile:
         if mode != "rb":
             raise PermissionError(path)
-        location = self._location / self.info(path)["name"]
-        # DuckDB asks for the ranges that it needs, so reading ahead would only waste transfers.
-        stream: IO[bytes] = location.open(cache_type="none")
-        return stream
+        facts = self.info(path)
+        return RemoteFile(self._location / facts["name"], facts["size"])
 
 
 def _reader(result: duckdb.DuckDBPyRelation) -> pa.RecordBatchReader:

@@ -7,6 +7,7 @@ from profetl.intake.process import Form
 
 HEAD_BYTES = 8192
 UNKNOWN = "unknown"
+SQLITE = b"SQLite format 3\0"
 
 # A report's kind, and words that its header holds in every known release.
 _REPORTS = {
@@ -90,7 +91,7 @@ def classify(path: str, head: Callable[[], bytes]) -> str | None:
 
 
 def _by_content(head: bytes) -> str | None:
-    if head.startswith(b"SQLite format 3\0"):
+    if head.startswith(SQLITE):
         if re.search(rb"CREATE TABLE \W?(StepTraceTime|CommAnalyzer)", head):
             return "analysis_db"
         tables = rb"STRING_IDS|SESSION_TIME_INFO|NPU_INFO|CANN_API|ENUM_API_TYPE|RANK_DEVICE_MAP|COMPUTE_TASK_INFO"

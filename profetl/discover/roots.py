@@ -13,7 +13,7 @@ _INNER = re.compile(
     r"|(host|device_\d+)(/(data|timeline|summary))?|core\d+\.\w+)$"
 )
 _FRAMEWORK_ROOT = re.compile(r"_ascend_(pt|ms)$")
-_FRAMEWORK_PART = re.compile(r"(^|/)(ASCEND_PROFILER_OUTPUT/|FRAMEWORK/|profiler_info[^/]*$)")
+_FRAMEWORK_PART = re.compile(r"(^|/)(ASCEND_PROFILER_OUTPUT/|FRAMEWORK/|profiler_(info|metadata)[^/]*$)")
 _OPERATOR_ROOT = re.compile(r"^(.*/)?OPPROF_[^/]*(?=/)")
 _VENDOR_STEM = re.compile(r"^(trace_view|msprof(_tx)?|step_trace|task_time|hccl)(_\d+)*$")
 

@@ -126,9 +126,18 @@ class Search:
 def _head(location: Location, entry: Entry) -> bytes:
     try:
         head = location.read(kinds.HEAD_BYTES) if entry.size else b""
+        if head.startswith(kinds.SQLITE) and head[100:101] == b"\x05":
+            return head + _first_schema_page(location, head)
     except OSError:
         return b""  # then it is counted among the files that were not read
     return archives.unpacked_head(head, kinds.HEAD_BYTES)
+
+
+def _first_schema_page(database: Location, head: bytes) -> bytes:
+    """When the list of tables outgrows page 1, that page only points to others."""
+    page_bytes, cells = int.from_bytes(head[16:18]) or 1, int.from_bytes(head[103:105])
+    pointer = int.from_bytes(head[112:114]) if cells else 108
+    return database.read(page_bytes, max(int.from_bytes(head[pointer : pointer + 4]) - 1, 0) * page_bytes)
 
 
 def _natural(path: str) -> list[str]:

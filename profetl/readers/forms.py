@@ -40,7 +40,7 @@ UNUSABLE = Code(
 
 _MAIN_TABLES = ("tasks", "api_calls", "framework_ops")
 # The other findings of a form that only adds are about rows that the base gave.
-_ABOUT_ANY_ROWS = ("raw.unchecked", "raw.unknown_kind")
+_ABOUT_ANY_ROWS = ("raw.unconfirmed", "raw.unknown_kind")
 
 
 @dataclass

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 from profetl.errors import UsageError
 from profetl.storage.failures import attempt, redacted
@@ -100,12 +100,6 @@ class Location:
             return [Location(path) for path in sorted(glob.glob(self.url, recursive=True))]  # noqa: PTH207
         head = self.url.removesuffix(self.call(lambda _, path: path))
         return [Location(head + path, self.options) for path in sorted(self.call(lambda fs, path: fs.glob(path)))]
-
-    def open(self, **settings: Any) -> IO[bytes]:
-        if path := self.local:
-            return path.open("rb")
-        stream: IO[bytes] = self.call(lambda fs, path: fs.open(path, "rb", **settings))
-        return stream
 
     def read(self, size: int | None = None, start: int = 0) -> bytes:
         """The file's bytes, or `size` of them."""

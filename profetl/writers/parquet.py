@@ -8,6 +8,7 @@ import msgspec
 import pyarrow as pa
 
 from profetl import schema
+from profetl.dataset.packing import new_name
 from profetl.dataset.parquet import write_file
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
@@ -36,7 +37,7 @@ def _write(selection: Selection, store: Store, folder: Path, scratch: Path) -> l
             cards = (
                 [None] if table in ACROSS_CARDS else [c["card"] for c in store.cards if store.rows(table, c["card"])]
             )
-            path = f"parquet/{table}/part-00000.parquet"
+            path = new_name(table, 0)
             tables[table] = [write_file(folder / path, path, table, ((card, batches(table, card)) for card in cards))]
     source = store.manifest
     msgspec.structs.replace(

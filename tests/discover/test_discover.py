@@ -60,6 +60,14 @@ def test_renamed_files_are_known_by_their_content(tmp_path):
     assert found(tmp_path, files) == {"after.json": ("text",), "before.json": ("text",), "sheet": ("text",)}
 
 
+def test_every_real_database_is_known_under_any_name(captures, tmp_path):
+    databases = [path for folder in ("raw", "pytorch") for path in (captures / folder).rglob("*.db")]
+    for number, path in enumerate(databases):
+        (Location.of(tmp_path) / f"{number}/renamed.db").write(path.read_bytes())
+    kinds = [process.files[0].kind for process in discover([Source(Location.of(tmp_path))], Diagnostics(), tmp_path)]
+    assert kinds == ["analysis_db" if path.name == "analysis.db" else "profile_db" for path in databases]
+
+
 def test_a_lone_file_is_read_without_its_neighbours(tmp_path):
     assert found(tmp_path, ["trace_view.json", "msprof_1.db"], "msprof_1.db") == {"msprof_1.db": ("db",)}
 
