@@ -7,12 +7,15 @@ from profetl.dataset.views import literal
 
 # These hold a process's host rows, which a selected card brings along from its `host_card`.
 _HOST_TABLES = ("api_calls", "framework_ops", "markers", "flows", "cards", "diagnostics")
+# DuckDB checks a list against every row group, to skip some. For a long list, a join is quicker.
+_SHORT_LIST = 64
 
 
 class Conditions:
     def __init__(self, store: Store, selection: Selection) -> None:
         self._selection = selection
         self._cards = selection.cards(store) if selection != Selection() else []
+        self._cards_in_all = len(store.manifest.cards)
         self._narrows_time = bool(selection.steps or selection.time_ns)
         windows = [
             f"({card['card']}, {card['host_card'] or card['card']}, {start}, {end})"
@@ -38,7 +41,11 @@ class Conditions:
     def _on_card(self, table: str) -> str:
         keys = ("card", "host_card") if table in _HOST_TABLES else ("card",)
         cards = sorted({card[key] for card in self._cards for key in keys} - {None})
-        return f"(t.card IS NULL OR t.card IN ({', '.join(map(str, cards)) or 'NULL'}))"
+        if len(cards) == self._cards_in_all:
+            return "true"
+        listed = ", ".join(map(str, cards)) or "NULL"
+        among = f"t.card IN ({listed if len(cards) <= _SHORT_LIST else f'SELECT unnest([{listed}])'})"
+        return f"(t.card IS NULL OR {among})" if table == "diagnostics" else among
 
     def _in_time(self, table: str) -> list[str]:
         columns = schema.table(table).arrow.names

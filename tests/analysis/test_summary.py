@@ -64,6 +64,11 @@ def test_ranks_and_steps_narrow_it(demo):
     assert "No kernels" not in empty
 
 
+def test_many_ranks_of_more(made):
+    dataset = made([{}] * 100, steps=[step(1, rank, card=rank + 1) for rank in range(100)])
+    assert [card["rank"] for card in only(dataset, ranks="10-89")["time"]["cards"]] == list(range(10, 90))
+
+
 def test_a_time_cuts_the_intervals_and_keeps_ops_whole(made):
     spans = {"Computing": (0, 400), "Free": (400, 600), "Communication(Not Overlapped)": (1000, 500)}
     dataset = made(

@@ -37,7 +37,7 @@ def compare(before: Side, after: Side, top: int, fail_above: str | None = None) 
 
 
 def _comparison(old: Scope, new: Scope, limit: float | None) -> Facts:
-    gates = [
+    gates: list[Facts] = [
         {"name": gate.name} | change(gate.before_ns, gate.after_ns)
         for section in SECTIONS
         for gate in section.gates(old, new)

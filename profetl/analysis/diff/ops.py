@@ -22,7 +22,7 @@ def compare(table: str, by_shape: bool, old: Scope, new: Scope) -> Facts | None:
     before, after = (_means(scope, table, keys, per_step(old, new)) for scope in (old, new))
     if not (before and after) and (table == "kernels" or not (old.has("kernels") and new.has("kernels"))):
         return None  # not collected, rather than gone
-    rows = []
+    rows: list[Facts] = []
     for key in sorted(before.keys() | after.keys(), key=str):
         (old_count, old_ns), (new_count, new_ns) = before.get(key, (0, 0)), after.get(key, (0, 0))
         if (old_count, old_ns) != (new_count, new_ns):

@@ -57,13 +57,8 @@ def show(facts: Facts) -> list[Block]:
 
 
 def detail(scope: Scope, facts: Facts) -> list[Block]:
-    return [
-        *show(facts),
-        *_who_waits(scope, facts["stragglers"]),
-        *_link_matrix(scope),
-        _collectives(scope),
-        _links(scope),
-    ]
+    maps = [*_who_waits(scope, facts["stragglers"]), *_link_matrix(scope)]
+    return [*show(facts), *maps, _collectives(scope), _links(scope)]
 
 
 def _sentence(verdict: str) -> str:

@@ -49,7 +49,7 @@ class _Scale:
 def _bars(chart: Bars) -> Figure:
     values, labels = _Scale(chart.series.values(), chart.unit), _labels(chart.labels)
     along, across = ("y", "x") if chart.horizontal else ("x", "y")
-    data = [
+    data: list[Figure] = [
         {"type": "bar", "orientation": "h" if chart.horizontal else "v", "name": _plain(name)}
         | {along: labels, across: values(series), "hovertemplate": f"%{{{across}}} {values.symbol}"}
         for name, series in chart.series.items()
