@@ -90,7 +90,8 @@ def clocks_of(
 ) -> Clocks:
     """Read a folder's anchors. Its siblings stand in for the files that say nearly the same in every folder."""
     others = [other for other in siblings if other is not folder]
-    lost, borrowed = [], []
+    lost: list[str] = []
+    borrowed: list[str] = []
 
     start_ns, epoch_ns = _instant(folder.start_info, "collectionTimeBegin")
     end_ns, epoch_at_end = _instant(folder.end_info, "collectionTimeEnd")

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from profetl.columns.arrays import Mask, labels
+from profetl.columns.arrays import Mask, ints, labels, mask
 from profetl.readers.raw.series import Series
 
 Codes = NDArray[np.int32]
@@ -31,13 +31,13 @@ class Texts:
 
     def of_hashes(self, hashes: NDArray[np.uint64]) -> Codes:
         found = pc.index_in(pa.array(np.ascontiguousarray(hashes)), self._hashes)
-        return self._hash_codes[np.asarray(found.fill_null(-1))]
+        return self._hash_codes[ints(found)]
 
     def of_numbers(self, numbers: NDArray[Any], names: dict[int, str], *, or_digits: bool = True) -> Codes:
         """The codes of an enumeration's names. A number with no name is shown as it is."""
         distinct = pa.array(np.ascontiguousarray(numbers)).dictionary_encode()
         known = [self.code(names.get(n, str(n) if or_digits else None)) for n in distinct.dictionary.to_pylist()]
-        return np.array(known, np.int32)[np.asarray(distinct.indices)]
+        return np.array(known, np.int32)[ints(distinct.indices)]
 
     def translated(self, codes: NDArray[Any], names: dict[str, str]) -> Codes:
         """The codes of the texts that `names` gives for these texts."""
@@ -46,7 +46,7 @@ class Texts:
 
     def matches(self, codes: NDArray[Any], pattern: str) -> Mask:
         """Whether each text holds the regular expression."""
-        return np.append(np.asarray(pc.match_substring_regex(self._all(), pattern)), False)[codes]
+        return np.asarray(np.append(mask(pc.match_substring_regex(self._all(), pattern)), False)[codes])
 
     def column(self, codes: NDArray[Any]) -> pa.DictionaryArray:
         return labels(codes, self._all())

@@ -119,7 +119,7 @@ def _by_position(stretch: Stretch, size: int) -> Iterator[tuple[int, Bytes]]:
     for at in range(0 if stretch.starts_whole else stretch.size % size, stretch.size - size + 1, step):
         before = size if at >= size else 0
         data = stretch.read(at - before, before + step + size)
-        blank = ~data[: len(data) // size * size].reshape(-1, size).any(axis=1)
+        blank = np.asarray(data[: len(data) // size * size].reshape(-1, size).max(axis=1) == 0)
         spoilt = blank.copy()
         spoilt[1:] |= blank[:-1]
         spoilt[:-1] |= blank[1:]

@@ -15,7 +15,10 @@ Rows = NDArray[np.int32]
 
 def pair(high: Column, low: Column) -> Ints:
     """One key from two. `low` must be below 2^32 and not negative."""
-    return high.astype(np.int64) << 32 | low
+    key = high.astype(np.int64)
+    key <<= 32
+    key |= low
+    return key
 
 
 def batches(rows: int) -> list[slice]:
@@ -96,6 +99,7 @@ class History:
             by_time = order_by(times, ties)
         ranks = order_by(keys[by_time])
         rows = by_time[ranks]
+        del by_time
         begins = firsts(keys[rows])
         self._keys = keys[rows[begins]]
         self._places = pair(np.cumsum(begins, dtype=np.int32) - 1, ranks)
@@ -127,8 +131,9 @@ class History:
             group = np.searchsorted(self._keys[:-1], keys[part])
             first[part] = self._starts[group]
             end[part] = np.where(self._keys[group] == keys[part], self._starts[group + 1], first[part])
-            place = np.searchsorted(self._places, group << 32 | np.searchsorted(self._times, times[part], side))
-            at[part] = np.minimum(place, end[part])
+            places, order = group << 32 | np.searchsorted(self._times, times[part], side), order_by(group)
+            at[part][order] = np.searchsorted(self._places, places[order])  # in order, the searches stay in the cache
+            np.minimum(at[part], end[part], out=at[part])
         return first, at, end
 
 

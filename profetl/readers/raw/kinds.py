@@ -49,40 +49,41 @@ class Kind:
         return "real" if chip in self.real else "vendor" if chip in self.vendor else "unchecked"
 
 
-_CORE = (
-    Kind("hash_dic", "host", real=(5, 7)),
-    Kind("type_info_dic", "host", real=(5, 7)),
-    Kind("api_event", "host", real=(5, 7)),
-    Kind("task_track", "host", real=(5, 7)),
-    Kind("node_basic_info", "host", real=(5, 7)),
-    Kind("tensor_info", "host", real=(7,)),
-    Kind("expand_stream_spec", "host", real=(5,)),
-    Kind("context_id_info", "host", real=(5,)),
-    Kind("node_attr_info", "host"),
-    Kind("memcpy_info", "host"),
-    Kind("hccl_info", "host"),
-    Kind("hccl_op_info", "host"),
-    Kind("mc2_comm_info", "host"),
-    Kind("capture_stream_info", "host"),
-    Kind("capture_op_info", "host"),
-    Kind("fusion_op_info", "host"),
-    Kind("graph_id_map", "host"),
-    Kind("logic_stream_info", "host"),
-    Kind("stars_soc", "device", real=(5, 7)),
-    Kind("ffts_profile", "device", real=(5, 7)),
-    Kind("ts_track", "device", read_iterations, real=(5,)),
-    Kind("l2_cache", "device", real=(5,)),
-    Kind("lpmFreqConv", "device", real=(5,)),
-    Kind("lpmInfoConv", "device", real=(5,)),
-    Kind("hwts", "device"),
-    Kind("hwts.aiv_data", "device"),
-    Kind("aicore", "device"),
-    Kind("aiVectorCore", "device"),
-    Kind("aicpu", "device", read_turns),
-)
-
 _STARS = (5, 7, 15)
 _EVERY = (0, 1, 4, *_STARS)
+
+_CORE = (
+    Kind("hash_dic", "host", real=(5, 7), vendor=_EVERY),
+    Kind("type_info_dic", "host", real=(5, 7), vendor=_EVERY),
+    Kind("api_event", "host", real=(5, 7), vendor=_EVERY),
+    Kind("task_track", "host", real=(5, 7), vendor=_EVERY),
+    Kind("node_basic_info", "host", real=(5, 7), vendor=_EVERY),
+    Kind("tensor_info", "host", real=(7,), vendor=_EVERY),
+    Kind("expand_stream_spec", "host", real=(5,)),
+    Kind("context_id_info", "host", real=(5,)),
+    Kind("node_attr_info", "host", vendor=(5,)),
+    Kind("memcpy_info", "host", vendor=(5,)),
+    Kind("hccl_info", "host", vendor=(1, 4, *_STARS)),
+    Kind("hccl_op_info", "host", vendor=(5,)),
+    Kind("mc2_comm_info", "host", vendor=(5,)),
+    Kind("capture_stream_info", "host", vendor=(5,)),
+    Kind("capture_op_info", "host", vendor=(5,)),
+    Kind("fusion_op_info", "host", vendor=_EVERY),
+    Kind("graph_id_map", "host", vendor=_EVERY),
+    Kind("logic_stream_info", "host", vendor=(5,)),
+    Kind("stars_soc", "device", real=(5, 7), vendor=_STARS),
+    Kind("ffts_profile", "device", real=(5, 7), vendor=_STARS),
+    Kind("ts_track", "device", real=(5,), vendor=(0, 1, 4, 7)),
+    Kind("ts_track", "device", read_iterations, vendor=_EVERY, part="step trace"),
+    Kind("l2_cache", "device", real=(5,), vendor=(1, 4)),
+    Kind("lpmFreqConv", "device", real=(5,)),
+    Kind("lpmInfoConv", "device", real=(5,)),
+    Kind("hwts", "device", vendor=(1, 4)),
+    Kind("hwts.aiv_data", "device", vendor=(4,)),
+    Kind("aicore", "device", vendor=(1, 4)),
+    Kind("aiVectorCore", "device"),
+    Kind("aicpu", "device", read_turns, vendor=(5,)),
+)
 
 _SAMPLED = (
     Kind("msproftx", "host", marks.read_marks, vendor=_EVERY),

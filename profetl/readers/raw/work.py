@@ -1,6 +1,8 @@
 """The work of a run: the host's calls, and each device's tasks joined to their launches."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import pyarrow as pa
 
 from profetl.readers.raw.device.collectives import add_collectives, launched_by_host, name_tasks
 from profetl.readers.raw.device.expanded import with_expanded
@@ -28,9 +30,12 @@ def read_work(run: Run) -> None:
     run.has_wide_streams  # noqa: B018  # settled before two threads ask for it
     with ThreadPoolExecutor(1) as pool:  # a device's log is paired while the host, or the device before it, is read
         ahead = [pool.submit(Spans, run, folder) for folder in devices[:1]]
+        wait(ahead if pa.cpu_count() == 1 else ())
         launches = Launches(run)
         communication = Communication(run, launches.calls)
         add_fusions(run, launches.calls)
+        if not run.host.series("mc2_comm_info"):
+            launches.calls.nodes.close()
         report_missing(run, launches["device"][:-1], has_nodes=launches.calls.nodes.size > 0)
         for at, folder in enumerate(devices):
             spans = ahead.pop().result()

@@ -5,9 +5,11 @@ import shutil
 
 import pytest
 
-from fixtures.generator.raw import Prof, Tensor, kernel, plain_task
+from fixtures.generator.raw import Prof, Tensor, collective, kernel, plain_task
 from fixtures.generator.raw.counters import EVENTS, EVENTS_V6, count, frequencies, l2_reading, reading
+from fixtures.generator.raw.graphs import fusion, loading, point
 from profetl.vendor.metrics import from_csv
+from tests.readers.raw.test_communication import PLACE, ring
 from tests.support import vendor
 from tests.support.converting import convert, findings, rows
 from tests.support.vendor_files import ns
@@ -103,3 +105,57 @@ def test_a_custom_group_keeps_its_plain_counts(tmp_path):
     prof.sample |= {"ai_core_metrics": "Custom:0x49,0x1a5", "ai_core_profiling_events": "0x49,0x1a5"}
     (first,), _ = rows(convert(prof.write(tmp_path), tmp_path / "out"), "kernel_metrics", "extra")
     assert json.loads(first) == {"aic_r49": 9 * 20_011, "aic_r1a5": 8 * 20_011}
+
+
+def test_the_310ps_vector_cores_have_logs_of_their_own(tmp_path):
+    prof = capture(4, "PipeUtilization")
+    npu = prof.device(0)
+    npu.data["hwts.aiv_data.0"] = npu.data["hwts.data.0"][128:256]
+    npu.data["aiVectorCore.data.0"] = npu.data["aicore.data.0"][128:]
+    del npu.data["hwts.data.0"][128:256], npu.data["aicore.data.0"][128:]
+    root = prof.write(tmp_path)
+    lines = vendor.export("vector-310p", root, "op_summary.csv", commands=("export summary",)).csv("op_summary.csv")
+    store = convert(root, tmp_path / "out")
+    assert rows(store, "kernels", "name", "start_ns", "dur_ns") == [
+        (line["Op Name"], ns(line["Task Start Time(us)"]), ns(line["Task Duration(us)"])) for line in lines
+    ]
+    assert rows(store, "kernel_metrics", "aic_total_cycles") == [(400_000,), (450_001,)]
+
+
+def job(chip):
+    """A graph that runs twice, with a collective in each run, and a stream whose ids are used again."""
+    prof = Prof(chip, dur_ns=2_000_000)
+    npu = prof.device(0)
+    with loading(prof, 7, "net", 1000, 9000):
+        fusion(prof, 2000, "ConvRelu", ["Conv", "Relu"], [1024, 2048, 4096, 0, 7168])
+        conv = kernel(npu, "ConvRelu", 3000, None, 0, op_type="Conv2D", inputs=[Tensor((1, 3))] * 6)
+    for run, start in enumerate((100_000, 200_000)):
+        for number, time in ((0, 0), (2, 1000), (3, 30_000), (1, 50_000)):
+            point(npu, start + time, number, 7)
+        npu.span(2, conv, start + 2000, 4000)
+        collective(npu, "hcom_allReduce_", start - 9000, ring(start + 10_000), ffts=False, **PLACE)
+        kernel(npu, f"Eager{run}", start - 5000, start + 20_000, 1000, op_type="Add", stream=9)
+        if chip != 0 and not prof.is_v6:
+            npu.flip(9, start + 60_000, start + 62_000, 65535, 65535)
+            npu.restart_tasks(9)
+    point(npu, 300_000, 0, 7)
+    return prof
+
+
+@pytest.mark.parametrize("chip", ["310", "910a", "310p", "310b", "950"])
+def test_graphs_and_collectives_are_the_vendors(tmp_path, chip):
+    root = job(CHIPS[chip]).write(tmp_path)
+    reports = ("op_summary.csv", "step_trace.csv", "fusion_op.csv")
+    export, store = vendor.export(f"job-{chip}", root, *reports, commands=("export summary",)), convert(root, tmp_path / "out")
+    ours = [row for table in ("kernels", "collectives") for row in rows(store, table, "start_ns", "dur_ns", "name")]
+    headers = ("Task Start Time(us)", "Task Duration(us)")
+    theirs = sorted((*(ns(line[h]) for h in headers), line["Op Name"]) for line in export.csv(reports[0]))
+    assert len(ours) == 6
+    assert theirs == sorted(ours)[: 1 if chip == "310" else 6]  # of a 310 it exports only the graph's first iteration
+    assert rows(store, "steps", "step", "model", "dur_ns", "backward_end_ns") == [
+        (int(line["Iteration ID"]), int(line["Model ID"]), ns(line["Iteration Time(us)"]), ns(line["BP End(us)"]))
+        for line in export.csv(reports[1])
+    ]
+    assert rows(store, "fusions", "model_name", "original_ops") == [
+        (line["Model Name"], line["Original Ops"]) for line in export.csv(reports[2])
+    ]

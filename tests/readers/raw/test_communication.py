@@ -102,8 +102,8 @@ def assert_same_collectives(store, db):
          t["dst_group_rank"], t["bytes"], t["link"], t["transport"], t["rdma_type"], t["data_type"])
         for t in rows(store, "comm_tasks")
     ) == sorted(
-        (starts[t["globalTaskId"]], db.text(t["name"]), db.text(t["taskType"]), t["planeId"], t["isMaster"],
-         t["srcRank"], t["dstRank"] if 0 <= t["dstRank"] < 2**32 - 1 else None, t["size"],
+        (starts[t["globalTaskId"]], db.text(t["name"]), db.text(t["taskType"]), t["planeId"],
+         t["isMaster"], t["srcRank"], t["dstRank"] if 0 <= t["dstRank"] < 2**32 - 1 else None, t["size"],
          *(enums[kind].get(t[column]) for kind, column in (("LINK_TYPE", "linkType"),
            ("TRANSPORT_TYPE", "transportType"), ("RDMA_TYPE", "rdmaType"), ("DATA_TYPE", "dataType"))))
         for t in db.table("COMMUNICATION_TASK_INFO")

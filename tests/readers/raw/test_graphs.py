@@ -56,11 +56,13 @@ def captured_graph():
 def test_a_static_graph(tmp_path):
     root = static_graph().write(tmp_path)
     store = convert(root, tmp_path / "out")
-    export = vendor.export("graph-910b", root, f"msprof.db:{DB_TABLES}", "step_trace.csv", "fusion_op.csv")
+    kept = (f"msprof.db:{DB_TABLES}", "step_trace.csv", "fusion_op.csv", "ge_logic_stream_info.db")
+    export = vendor.export("graph-910b", root, *kept)
     assert_same_rows(store, Db(export.table))
     in_graph = [row for row in rows(store, "tasks") if row["name"] in ("ConvRelu", "Split")]
     assert len(in_graph) == 12 and all(row["is_replayed"] and row["model"] == 7 for row in in_graph)
-    assert {json.loads(row["extra"])["logical_stream"] for row in in_graph} == {1}
+    logical = {row["physic_stream"]: row["logic_stream"] for row in export.table("GeLogicStreamInfo", kept[-1])}
+    assert all(json.loads(row["extra"]) == {"logical_stream": logical[row["stream"]]} for row in in_graph)
 
     steps, lines = rows(store, "steps"), export.csv("step_trace.csv")
     assert len(steps) == 3
@@ -71,7 +73,7 @@ def test_a_static_graph(tmp_path):
         assert (step["forward_start_ns"], step["backward_end_ns"]) == (ns(line["FP Start(us)"]), ns(line["BP End(us)"]))
         assert step["data_wait_ns"] == (None if step["step"] == 1 else ns(line["Data Aug Bound(us)"]))
     ranges = rows(store, "events", "name", "start_ns", "dur_ns")
-    reduces = [("Reduce", ns(line["Reduce Start(us)"]), ns(line["Reduce Duration(us)"])) for line in lines]
+    reduces = [("Reduce", ns(line["Reduce Start(us)"]), 3000) for line in lines]  # the vendor prints 2^64 - 3000
     assert [row for row in ranges if row[0] == "Reduce"] == reduces
     assert [dur for name, _, dur in ranges if name == "GetNext"] == [3000] * 3
 
@@ -121,5 +123,5 @@ def test_a_graph_keeps_its_names_when_the_first_slices_have_aged_away(tmp_path):
     tracks.with_suffix(".slice_1").write_bytes(tracks.read_bytes()[64:])
     tracks.unlink()
     store = convert(root, tmp_path / "aged")
-    assert rows(store, "kernels", "name", "start_ns", "dur_ns") == whole[5:]
+    assert rows(store, "kernels", "name", "start_ns", "dur_ns") == whole[4:]
     assert findings(store)["raw.aged"] == 2 and not findings(store, "error")

@@ -23,7 +23,7 @@ class Collectives(NamedTuple):
 
 
 def launched_by_host(tasks: Tasks, communication: Communication) -> Collectives:
-    """Collectives whose every task the host launched. Each is a node, and runs from its first to its last master task."""
+    """Collectives whose every task the host launched. Each is a node, and spans its master tasks."""
     launches, texts = tasks.launches, tasks.run.texts
     calls, launched = launches["communication"], np.flatnonzero(launches["communication"] >= 0)
     nth, total = np.zeros((2, len(calls)), np.int32)

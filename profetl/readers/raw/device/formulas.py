@@ -20,7 +20,7 @@ Core = Literal["aic", "aiv"]
 class Formula:
     """A weighted sum of whichever of these events were counted, divided by the cycles or by another event."""
 
-    weights: dict[int, float]
+    weights: dict[int, int]
     per: Literal["cycle", "second"] | int | None
 
 
@@ -29,7 +29,7 @@ def _share(*events: int, of: Literal["cycle"] | int = "cycle") -> Formula:
 
 
 def _bandwidth(bits: int, *events: int) -> Formula:
-    return Formula(dict.fromkeys(events, bits / 8), "second")
+    return Formula(dict.fromkeys(events, bits // 8), "second")
 
 
 def _shares(**events: int | tuple[int, ...]) -> dict[str, Formula]:
@@ -65,14 +65,14 @@ def _groups(chip: Chip) -> dict[str, dict[str, Formula]]:
             l2_read_bw=(2048, 0xF), l2_write_bw=(2048, 0x10), main_mem_read_bw=(64, 0x12), main_mem_write_bw=(64, 0x13),
         ),
         "MemoryL0": _bandwidths(
-            l0a_read_bw=(4096, 0x1B), l0a_write_bw=(4096, 0x1C), l0b_read_bw=(l0b_read, 0x21), l0b_write_bw=(2048, 0x22),
-            l0c_read_bw=(2048, 0x27), l0c_write_bw=(2048, 0x29), l0c_read_bw_cube=(l0c_cube, 0x28),
-            l0c_write_bw_cube=(l0c_cube, 0x2A),
+            l0a_read_bw=(4096, 0x1B), l0a_write_bw=(4096, 0x1C), l0b_read_bw=(l0b_read, 0x21),
+            l0b_write_bw=(2048, 0x22), l0c_read_bw=(2048, 0x27), l0c_write_bw=(2048, 0x29),
+            l0c_read_bw_cube=(l0c_cube, 0x28), l0c_write_bw_cube=(l0c_cube, 0x2A),
         ),
         "MemoryUB": _bandwidths(
             ub_read_bw_vector=(256, 0x43, 0x17F, 0x180), ub_write_bw_vector=(256, 0x44, 0x191),
             ub_read_bw_scalar=(128, 0x37), ub_write_bw_scalar=(128, 0x38),
-            **({} if chip.has_vector_cores else {"ub_read_bw_mte": (128, 0x3D, 0x1A5), "ub_write_bw_mte": (128, 0x3E, 0x1A6)}),
+            ub_read_bw_mte=(128, 0x3D, 0x1A5), ub_write_bw_mte=(128, 0x3E, 0x1A6),
         ),
         "L2Cache": _counts(
             write_cache_hit=0x500, write_cache_miss_allocate=0x502, r0_read_cache_hit=0x504,
@@ -96,7 +96,8 @@ _V6_GROUPS = {
     | {"cube_fops": Formula({0x323: 8192, 0x324: 16384}, None)},
     "ResourceConflictRatio": _shares(vec_bank_cflt=(0x540, 0x556)) | {"vec_resc_cflt_ratio": _share(0x528, of=0x502)},
     "Memory": _bandwidths(
-        l1_read_bw=(4096, 0x707), l1_write_bw=(2048, 0x709), main_mem_read_bw=(64, 0x400), main_mem_write_bw=(64, 0x401),
+        l1_read_bw=(4096, 0x707), l1_write_bw=(2048, 0x709), main_mem_read_bw=(64, 0x400),
+        main_mem_write_bw=(64, 0x401),
     ) | {
         "ub_read_bw_bytes_per_s": Formula({0x56F: 128, 0x571: 32}, "second"),
         "ub_write_bw_bytes_per_s": Formula({0x570: 128}, "second"),

@@ -35,15 +35,16 @@ class _Matching:
     def result(self) -> tuple[Rows, Rows]:
         launches, spans = self._launches, self._spans
         rows = np.flatnonzero(launches["device"][:-1] == self._folder.device).astype(np.int32)
-        host_keys, _ = self._keys(self._flips, launches["key"][rows], launches["time"][rows])
-        history = History(host_keys, launches["time"][rows])
-        del host_keys
+        history = History(self._host_keys(rows), launches["time"][rows])
         time = (
             np.where(spans.is_unstamped, spans["end"], spans["start"]) if spans.is_unstamped.any() else spans["start"]
         )
-        keys, batch = self._keys(spans.flips, spans["key"], time)
+        batch = self._batches(spans.flips, spans["key"], time)
         rows = np.append(rows, np.int32(-1))
-        before, after = (rows[found] for found in history.around(keys, time))
+        before, after = np.empty((2, len(spans)), np.int32)
+        for part in batches(len(spans)):
+            around = history.around(self._keys(spans["key"][part], batch[part]), time[part])
+            before[part], after[part] = rows[around[0]], rows[around[1]]
         del history
 
         is_claimed = np.zeros(len(launches["key"]), np.bool_)
@@ -59,19 +60,26 @@ class _Matching:
         if not self._is_timed or spans.is_unstamped.any():
             timeless = np.flatnonzero(spans.is_unstamped & (spans["end"] == spans["start"]) | (not self._is_timed))
             found[timeless] = np.where(
-                self._is_sole(timeless, keys, rows[:-1]), np.maximum(before, after)[timeless], -1
+                self._is_sole(timeless, batch, rows[:-1]), np.maximum(before, after)[timeless], -1
             )
         doubtful = np.flatnonzero(~self._trusted[spans["key"] >> 16] & (found >= 0) & self._is_timed)
         found[doubtful[~self._is_certain(doubtful, found[doubtful], time[doubtful])]] = -1
         return found, batch
 
     def _slack(self, time_ns: Ints) -> Ints:
-        return _SKEW_NS + np.abs(time_ns - self._anchor_ns) // _DRIFT
+        return np.asarray(_SKEW_NS + np.abs(time_ns - self._anchor_ns) // _DRIFT)
 
-    def _keys(self, flips: Flips, key: Column, time_ns: Ints) -> tuple[Ints, Rows]:
-        stream = (key >> 16).astype(np.uint16)
-        batch = flips.batches(stream, key & 0xFFFF, time_ns) if self._has_batches else np.zeros(len(key), np.int32)
-        return pair(batch * self._trusted[stream], key), batch
+    def _batches(self, flips: Flips, key: Column, time_ns: Ints) -> Rows:
+        if not self._has_batches:
+            return np.zeros(len(key), np.int32)
+        return flips.batches((key >> 16).astype(np.uint16), key.astype(np.uint16), time_ns)
+
+    def _keys(self, key: Column, batch: Rows) -> Ints:
+        return pair(batch * self._trusted[key >> 16], key)
+
+    def _host_keys(self, rows: Rows) -> Ints:
+        key = self._launches["key"][rows]
+        return self._keys(key, self._batches(self._flips, key, self._launches["time"][rows]))
 
     def _trusted_streams(self) -> Mask:
         """The streams on which host and device report the same flips."""
@@ -90,14 +98,14 @@ class _Matching:
             ] = False
         return np.asarray(trusted | (not self._has_batches))
 
-    def _is_sole(self, tasks: Ints, keys: Ints, rows: Rows) -> Mask:
+    def _is_sole(self, tasks: Ints, batch: Rows, rows: Rows) -> Mask:
         """With no time to go by, a match holds only where the id was launched once and nothing could hide a second."""
         launches, spans = self._launches, self._spans
         is_once = Index(launches["key"][rows]).count(spans["key"][tasks]) == 1
         ran_once = repeats(spans["key"], spans["context"])[1][tasks] == 1
         is_whole = self._trusted[spans["key"][tasks] >> 16]
         by_batch = (
-            Index(self._keys(self._flips, launches["key"][rows], launches["time"][rows])[0]).count(keys[tasks]) == 1
+            Index(self._host_keys(rows)).count(self._keys(spans["key"][tasks], batch[tasks])) == 1
         )
         return np.asarray(
             np.where(

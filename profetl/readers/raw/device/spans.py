@@ -25,7 +25,8 @@ UNPAIRED = Code(
 OTHER_RECORDS = Code(
     "raw.other_records",
     "info",
-    "A device's task log also holds records that are no task's start or end, such as those of single blocks.",
+    "A device's logs also hold details that are not read: single blocks, parts of fused tasks, the states of memory "
+    "copies, or the points of a model that a queue drives.",
     "The tasks themselves are complete. For these details, export the capture with the vendor's msprof.",
 )
 
@@ -52,6 +53,9 @@ class Spans:
         flips = with_tag(run, folder, 14, FLIP)
         stream = flips["stream"] & (0x7FFF if run.has_wide_streams else _PLAIN_STREAM)
         self.flips = Flips(stream, clocks.device.ns(flips["ticks"]), flips["task"], flips["number"])
+
+        copies = len(with_tag(run, folder, 11, tagged())["tag"])
+        run.report(OTHER_RECORDS("states of copies are not read", file=folder.series("ts_track").file, count=copies))
 
         edges = self._edges()
         is_edge = edges["edge"] != _OTHER
@@ -160,4 +164,5 @@ class Spans:
         """Where ids repeat, a loss between a start and an end may have taken the real end and the next start."""
         stream, clock = (edges["key"][start] >> 16).astype(np.uint16), self._run.clocks(self._folder).device
         flips = [self.flips.count_before(stream, clock.ns(edges["ticks"][edge])) for edge in (start, end)]
-        return (edges["losses"][start] == edges["losses"][end]) | ((flips[0] == flips[1]) & (not has_repeats))
+        is_unbroken: Column = edges["losses"][start] == edges["losses"][end]
+        return np.asarray(is_unbroken | ((flips[0] == flips[1]) & (not has_repeats)))

@@ -4,12 +4,14 @@ import numpy as np
 
 from profetl.columns.arrays import labels
 from profetl.readers.raw.device.expanded import of_type
+from profetl.readers.raw.device.spans import OTHER_RECORDS
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import reported
 from profetl.readers.raw.run import Run
 
 COMMUNICATING = reported(256, type=(4, "<u4"), edges=(24, ("<i8", 7)), ids=(92, ("<u2", 2)), turn=(98, "u1"))
 COMPUTING = reported(256, type=(4, "<u4"), edges=(24, ("<i8", 3)), ids=(60, ("<u2", 2)), turn=(66, "u1"))
+_MODEL_POINT = 2
 _PHASES = (
     (
         4,
@@ -21,6 +23,8 @@ _PHASES = (
 
 
 def read_turns(run: Run, folder: Folder) -> None:
+    points = len(of_type(folder, COMPUTING, _MODEL_POINT))
+    run.report(OTHER_RECORDS("model points are not read", file=folder.series("aicpu").file, count=points))
     clock = run.clocks(folder).device
     for number, form, phases in _PHASES if run.cards.wants("events") else ():
         records = of_type(folder, form, number)

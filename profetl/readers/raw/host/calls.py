@@ -9,7 +9,7 @@ import pyarrow as pa
 from profetl.columns.arrays import Ints, labels
 from profetl.diagnostics import Code
 from profetl.readers.raw.enums import ACL, ACL_FAMILIES, COMMUNICATION, LEVELS, MODEL, NODE
-from profetl.readers.raw.keys import Column, Enclosing, order_by, pair, repeats
+from profetl.readers.raw.keys import Column, Enclosing, Rows, order_by, pair, repeats
 from profetl.readers.raw.layouts import HOST_MAGIC, NONE32, layout
 from profetl.readers.raw.run import Run
 from profetl.readers.raw.series import Fields, joined, padded, taken
@@ -51,12 +51,19 @@ class Level:
     """The calls of one level. Each column has a last row for position -1."""
 
     def __init__(self, calls: Fields) -> None:
-        self.find = Enclosing(calls["thread"], calls["begin"], calls.pop("end")).find
+        self._index = Enclosing(calls["thread"], calls["begin"], calls.pop("end"))
         self.size = len(calls["begin"])
         self.columns = padded(calls)
 
     def __getitem__(self, name: str) -> Column:
         return self.columns[name]
+
+    def find(self, thread: Column, time: Column, *, outer: bool = False) -> Rows:
+        return self._index.find(thread, time, outer=outer)
+
+    def close(self) -> None:
+        """Free what only `find` and the placing of records need."""
+        del self._index, self.columns["thread"], self.columns["row"], self.columns["type"]
 
 
 class Calls:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import labels
+from profetl.columns.arrays import ints, labels
 from profetl.readers.raw.enums import TENSOR_FORMATS, TENSOR_TYPES
 from profetl.readers.raw.keys import Column, Rows
 from profetl.readers.raw.layouts import NONE32
@@ -30,7 +30,7 @@ class Signatures:
         known = list(self._numbers)
         distinct = _lists_as_bytes(counts * parts.itemsize, parts).dictionary_encode()
         whole = [b"".join(known[n] for n in np.frombuffer(key, parts.dtype)) for key in distinct.dictionary.to_pylist()]
-        return self._numbered(pa.array(whole, pa.large_binary()))[np.asarray(distinct.indices)]
+        return self._numbered(pa.array(whole, pa.large_binary()))[ints(distinct.indices)]
 
     def texts(self) -> dict[str, pa.Array]:
         """The six text columns of `kernels`, with a row for each number."""
@@ -49,7 +49,7 @@ class Signatures:
     def _numbered(self, lists: pa.Array) -> Rows:
         distinct, numbers = lists.dictionary_encode(), self._numbers
         known = [numbers.setdefault(key, len(numbers)) for key in distinct.dictionary.to_pylist()]
-        return np.array(known, np.int32)[np.asarray(distinct.indices)]
+        return np.array(known, np.int32)[ints(distinct.indices)]
 
 
 def _offsets(sizes: Column) -> Column:
