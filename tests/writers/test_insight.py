@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from profetl.writers import insight
 from profetl.writers.timeline import chunks
-from tests.support.converting import ROOT, convert, findings, rows
+from tests.support.converting import convert, findings, rows
 from tests.support.datasets import T0, dataset
 from tests.support.insight_probe import probe
 from tests.support.perfetto_trace import export
@@ -241,16 +242,31 @@ def analysed(folder):
     return folder / "cluster_analysis_output"
 
 
-def test_msprof_analyze_takes_cards_with_no_framework(tmp_path):
-    inputs = [path for rank in (0, 2) for path in (ROOT / f"fixtures/cluster/rank{rank}_ascend_pt").glob("PROF_*")]
-    store = convert(
-        [shutil.copytree(path, tmp_path / "in" / path.name) for path in inputs], tmp_path / "out", ["insight"]
-    )
-    folder = tmp_path / "out" / "insight"
-    assert sorted(path.name for path in folder.glob("PROF_*")) == [f"PROF_rank{card['rank']}" for card in store.cards]
-    times = json.loads((analysed(folder) / "cluster_communication.json").read_bytes())
-    listed = [ranks for steps in times.values() for ops in steps.values() for op, ranks in ops.items() if "hcom" in op]
-    assert sum(map(len, listed)) == store.rows("collectives")
+def test_msprofs_files_give_the_same_communication_figures(captures, converted, tmp_path, monkeypatch):
+    """No real capture has communication but no framework, so one with a framework is written in msprof's files."""
+    monkeypatch.setattr(insight, "_has_framework", lambda store, card: False)
+    store = converted("pytorch/text-level1")
+    export(store, "insight", tmp_path / "out")
+    ours = analysed(tmp_path / "out" / "insight")
+    (theirs,) = (captures / "expected/msprof-analyze-26.2").glob("text-level1/**/cluster_communication.json")
+    for name, word in ((theirs.name, "hcom"), ("cluster_communication_matrix.json", "-total")):
+        mine, wanted = (
+            {
+                op: figures
+                for steps in json.loads(path.read_bytes()).values()
+                for ops in steps.values()
+                for op, figures in ops.items()
+                if word in op
+            }
+            for path in (ours / name, theirs.with_name(name))
+        )
+        assert wanted
+        assert mine == numbers_of(wanted)
+    again = convert(tmp_path / "out" / "insight", tmp_path / "again", align="none")
+    assert findings(again, "error") == {}
+    assert contents(again)["collectives"] == contents(store)["collectives"]
+    columns = ("rank", "op_kind", "src_group_rank", "dst_group_rank", "bytes")
+    assert sorted(rows(again, "comm_links", *columns)) == sorted(rows(store, "comm_links", *columns))
 
 
 def test_msprof_analyze_gets_the_same_cluster_figures(captures, converted, tmp_path):

@@ -7,9 +7,10 @@ from pathlib import Path
 from profetl.dataset.reader import Store
 from profetl.diagnostics import Code, Diagnostic
 from profetl.writers import Options, Piece
-from profetl.writers.card_folders import EXPORT_FOLDER, Placed, place
-from profetl.writers.cluster_analysis.text_form import write_card_json, write_cluster_text
+from profetl.writers.card_folders import Placed, place
+from profetl.writers.cluster_analysis.text_form import write_cluster_text
 from profetl.writers.insight import kernels, memory, small_reports
+from profetl.writers.insight.communication import write_communication
 from profetl.writers.insight.export import Export
 from profetl.writers.insight.operators import write_operator_details
 from profetl.writers.insight.statistics import write_statistics
@@ -110,11 +111,7 @@ def _write_rest(export: Export) -> None:
         small_reports.write_device_info(export)
         kernels.write_task_time(export)
         memory.write_device_memory(export)
-    summaries = export.root / (EXPORT_FOLDER if export.has_framework else "analyze")
-    summaries.mkdir(exist_ok=True)
-    write_card_json(export.store, export.card, export.selection, summaries, export.scratch)
-    if not export.has_framework and not any(summaries.iterdir()):
-        summaries.rmdir()
+    write_communication(export)
 
 
 def _write_cluster(

@@ -21,10 +21,7 @@ _NONE = reports.NONE
 
 
 def arguments(chunk: Chunk) -> list[pa.Array]:
-    own = _BY_TABLE.get(
-        chunk.source.table, lambda chunk: members({k: v for k, v in chunk.details.items() if k != "extra"})
-    )
-    return own(chunk) + _spliced(chunk.rows.get("extra"))
+    return _BY_TABLE.get(chunk.source.table, _as_in_the_table)(chunk) + _spliced(chunk.rows.get("extra"))
 
 
 def respelt(column: pa.Array | None, spell: Callable[[pa.Array], pa.Array]) -> pa.Array | None:
@@ -135,7 +132,7 @@ def _comm_task(chunk: Chunk) -> list[pa.Array]:
 
 
 def _marker(chunk: Chunk) -> list[pa.Array]:
-    return _keyed(chunk, traces.MARKER_ARGS | {"stream": "Physic Stream Id"}, kind="N/A")
+    return _keyed(chunk, traces.MARKER_ARGS, kind="N/A")
 
 
 def _iteration(chunk: Chunk) -> list[pa.Array]:
@@ -144,6 +141,10 @@ def _iteration(chunk: Chunk) -> list[pa.Array]:
     instants["Iteration End"] = pa.array(chunk.start + chunk.dur)
     found = _keyed(chunk, {"step": "Iteration ID", "dur_ns": "Iteration Time(ns)"})
     return found + [part for key, column in instants.items() for part in _time(key, column)]
+
+
+def _as_in_the_table(chunk: Chunk) -> list[pa.Array]:
+    return members({name: column for name, column in chunk.details.items() if name != "extra"})
 
 
 def _spliced(extra: pa.Array | None) -> list[pa.Array]:

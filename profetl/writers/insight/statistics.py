@@ -97,7 +97,7 @@ def _totals(export: Export, table: str, keys: Sequence[str], card: int) -> dict[
             squares[key] += (((row["high_sum"] << _HALF_BITS) + 2 * row["mixed_sum"]) << _HALF_BITS) + row["low_sum"]
             known = found.get(key, _Totals(0, 0, least, most))
             count, total = known.count + row["dur_ns_count"], known.total + row["dur_ns_sum"]
-            found[key] = _Totals(count, total, min(least, known.least), max(most, known.most))
+            found[key] = _Totals(count, total, min(least, known.least or 0), max(most, known.most or 0))
     for key, totals in found.items():
         totals.mean = (2 * totals.total + totals.count) // (2 * totals.count)
         totals.variance_us2 = (squares[key] * totals.count - totals.total**2) / (totals.count**2 * 10**6)

@@ -148,6 +148,8 @@ class Flows:
 
 def joined(first: Ends, second: Ends) -> Ends:
     order = np.argsort(np.concatenate([first.row, second.row]), kind="stable")
-    row, number, *rest = (np.concatenate([first[at], second[at]])[order] for at in (0, 1, 3, 4, 5))
-    kind = pa.concat_arrays([first.kind.cast(pa.string()), second.kind.cast(pa.string())]).take(order)
-    return Ends(row, number, kind, *rest)
+    kinds = [ends.kind.cast(pa.string()) for ends in (first, second)]
+    columns = {
+        name: np.append(getattr(first, name), getattr(second, name))[order] for name in Ends._fields if name != "kind"
+    }
+    return Ends(kind=pa.concat_arrays(kinds).take(order), **columns)

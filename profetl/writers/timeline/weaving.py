@@ -4,7 +4,7 @@ A part is a text or binary column, plain or dictionary-encoded, or one value for
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from profetl import limits
 
-Part = pa.Array | str | bytes
+Part: TypeAlias = pa.Array | str | bytes
 
 # Neighbouring parts with few values become one part with every pair of them, while that stays this small.
 _PAIRS = 1024
