@@ -6,7 +6,6 @@ The text must be valid and minified, as `json_stream` yields it. Quotes and brac
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 
 import msgspec
 import numpy as np
@@ -93,11 +92,14 @@ class _Level:
 
         self._word = text.words[self.key_start] & _WORD_MASKS.take(self.key_end - self.key_start, mode="clip")
         self._hash = (self._word * np.uint64(_SCATTER) >> np.uint64(56)).astype(np.uint8)
+        self._below: _Level | None = None
         self._found: dict[str, Ints] = {}
 
-    @cached_property
+    @property
     def below(self) -> "_Level":
-        return _Level(self.text, self.depth + 1)
+        # Not a `cached_property`, whose lock in Python 3.11 is shared by all threads.
+        self._below = self._below or _Level(self.text, self.depth + 1)
+        return self._below
 
     def member(self, key: str) -> Ints:
         """Each object's member of that key, or -1."""

@@ -6,7 +6,6 @@ A layer's name may come at the end of the file, or be lost with it, so the kinds
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +26,7 @@ SLICE_KINDS = ("framework_ops", "api_calls", "tasks", "collectives", "comm_tasks
 # These only link events, or follow from other columns.
 _REDUNDANT = ("connection_id", "correlation_id", "Python id", "Python parent id", "bandwidth(GB/s)")
 _INSTANT_KEY = re.compile(r"FP Start|BP End|Iteration End|(Reduce|GetNext) (Start|End).*")
-_NO_VALUE = pa.array(["", "N/A", "INVALID_TYPE"])
+_NO_VALUE = pa.array(["", "N/A", "INVALID_TYPE", "RESERVED"])
 _LEVELS = {"hccl": "communication", "AscendCL": "acl"}
 
 
@@ -47,6 +46,7 @@ class Sorted:
 class _Events:
     def __init__(self, events: Objects) -> None:
         self.objects = events
+        self.args = events.nested("args")
         self.phase = events.labels("ph")
         self.category = events.labels("cat")
         self.is_instant = _among(self.phase, "iInR")
@@ -57,10 +57,6 @@ class _Events:
         pids, tids = (["", *map(_plain_number, texts.dictionary.to_pylist())] for texts in (pid, tid))
         self.lane = ints(pairs.indices)
         self.lanes = [(pids[pair // width], tids[pair % width]) for pair in pairs.dictionary.to_pylist()]
-
-    @cached_property
-    def args(self) -> Objects:
-        return self.objects.nested("args")
 
     def common(self, rows: Ints) -> Columns:
         return {"order": pa.array(rows), "lane": pa.array(self.lane[rows]), "start_ns": self.start.take(rows)}

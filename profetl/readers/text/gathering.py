@@ -27,6 +27,7 @@ UNKNOWN_EVENTS = Code(
     "Slices are kept with a null start, and the others are skipped. Check the file against the original.",
 )
 
+_TRIM_EVERY = 32
 _DEVICE_KINDS = ("tasks", "collectives", "comm_tasks", "overlap")
 _HOST_KINDS = ("framework_ops", "api_calls", "markers")
 
@@ -37,7 +38,7 @@ class Gathered:
         self.shelves: dict[str, Shelf] = defaultdict(lambda: Shelf(run.cards.scratch))
         self.file: str | None = None
         self._run, self._wanted = run, wanted
-        self._count = self._latest = 0
+        self._count = self._latest = self._batches = 0
         self._seen: dict[str, Ints] = {}  # by kind, the sorted fingerprints of the earlier exports' events
         self._remembered: dict[str, int] = defaultdict(int)
 
@@ -86,6 +87,9 @@ class Gathered:
                 batch = batch.filter(np.take(seen, np.searchsorted(seen, prints), mode="clip") != prints)
             self.shelves[kind].add(batch)
         self._count += events.count
+        self._batches += 1
+        if self._batches % _TRIM_EVERY == 0:
+            pa.default_memory_pool().release_unused()  # rows that stay pin the heap between those that went
         self._latest = max(self._latest, events.latest)
 
     def _remember(self) -> None:

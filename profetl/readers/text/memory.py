@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from profetl.columns import decimals
 from profetl.columns.arrays import ints
 from profetl.intake.csv_columns import Rows
 from profetl.readers.text.run import Run, columns_of, csv_columns
@@ -64,6 +65,10 @@ def _rows(table: str, headers: Mapping[str, str], sample_kind: str | None, rows:
     columns = csv_columns(rows, table, headers)
     number = pc.extract_regex(rows.text("Device Type", "Device"), r"(?i)^NPU:(?P<n>\d{1,4})$")
     columns["named_device"] = pc.struct_field(number, "n").cast(pa.int64())
+    if sample_kind == "allocator" and rows.has("Total Active") and not rows.has("Stream Ptr"):
+        # Only MindSpore writes that header, and its MB is 1000 KiB.
+        sizes = {name: rows.floats(header) for name, header in headers.items() if name.endswith("_bytes")}
+        columns |= {name: decimals.rounded(values, 1000 * 1024) for name, values in sizes.items()}
     if sample_kind:
         columns["kind"] = pa.repeat(sample_kind, len(rows))
     elif not rows.has("Release Time"):

@@ -31,7 +31,10 @@ class Placing:
         self._is_host = np.array([lane.layer.is_host for lane in lanes], np.bool_)
         self._device = np.array([lane.layer.device(is_monotonic) for lane in lanes], np.int64)
         self._tid = np.array([number(lane.tid) for lane in lanes], np.int64)
-        self._pid = np.array([number(lane.layer.pid) for lane in lanes], np.int64)
+        # A framework's layer has the plain pid, but for that of its garbage collections.
+        self._pid = np.array(
+            [number(lane.layer.pid) >> 10 * (lane.layer.name == "Python GC") for lane in lanes], np.int64
+        )
         self._packed_pid = np.array([(lane.layer.packed(is_monotonic) or (-1,))[0] for lane in lanes], np.int64)
 
     def batches(self, kind: str) -> Iterator[pa.RecordBatch]:

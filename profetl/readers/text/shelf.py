@@ -23,7 +23,7 @@ class Shelf:
         self._starts.append(self.rows)
         self.rows += len(batch)
         self._held_bytes += batch.get_total_buffer_size()
-        if self._held_bytes <= limits.SPOOL_BYTES // 4:
+        if self._held_bytes <= limits.SPOOL_BYTES // 8:  # a trace fills about that many shelves
             self._batches.append(batch)
             return
         path = self._scratch / f"{uuid.uuid4().hex}.arrow"

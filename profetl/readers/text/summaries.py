@@ -77,7 +77,7 @@ def _files(run: Run, kind: str) -> list[InputFile]:
 def _entries(run: Run, file: InputFile) -> Iterator[tuple[Place, Any]]:
     text = json_document.read_text(run.inputs.path(file), file.path, limits.MAX_SUMMARY_BYTES)
     try:
-        steps = json_document.parse(text, file.path, dict[str, dict[str, dict[str, msgspec.Raw]]])
+        steps = _by_step(text, file.path)
     except InputError:
         if not (salvaged := list(_salvaged(text))):
             raise
@@ -89,6 +89,14 @@ def _entries(run: Run, file: InputFile) -> Iterator[tuple[Place, Any]]:
             for key, entry in entries.items():
                 name, _, group = key.partition("@")
                 yield (name, group or None, step, kind), json_document.parse(bytes(entry).decode(), file.path)
+
+
+def _by_step(text: str, file: str) -> dict[str | None, dict[str | None, dict[str, msgspec.Raw]]]:
+    """msprof's own files, in `analyze/`, list the collectives with no step or kind above them."""
+    is_flat = re.match(r'\s*\{\s*"(Total|[^"]*@|hcom)', text)
+    entries = dict[str, msgspec.Raw]
+    found = json_document.parse(text, file, entries if is_flat else dict[str, dict[str, dict[str, msgspec.Raw]]])
+    return {None: {None: found}} if is_flat else found
 
 
 def _salvaged(text: str) -> Iterator[tuple[Place, Any]]:

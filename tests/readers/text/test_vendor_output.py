@@ -41,6 +41,9 @@ def test_mindspores_reports(tmp_path):
     assert read.columns("kernels", "name") == [(line["Name"],) for line in export.csv("kernel_details.csv")]
     assert len(read["tasks"]) == len(read["kernels"])
     assert {"Scope Layer", "CPU OP"} == {layer for (layer,) in read.columns("events", "layer")}
+    assert ("MindSpore", 2**20, 2**23) in read.columns(
+        "memory_samples", "component", "allocated_bytes", "reserved_bytes"
+    )
     statistics = read.columns("reported_statistics", "kind", "name", "avg_ns", "extra")
     assert [row[1:3] for row in statistics if row[0] == "dataset"] == [
         (line["Operation"], ns(line["Avg. time (us)"])) for line in export.csv("dataset.csv")
@@ -67,4 +70,11 @@ def test_a_graphs_iterations_and_fusions(tmp_path):
     assert read.columns("fusions", "name", "original_ops", "total_bytes") == [
         (line["Fusion Op"], line["Original Ops"], round(float(line["Memory Total(KB)"]) * 1024))
         for line in export.csv("fusion_op.csv")
+    ]
+
+
+def test_msprofs_own_communication_summary(tmp_path):
+    export, read = stored("collectives-910b", tmp_path)
+    assert read.columns("collectives", "name", "comm_group") == [
+        tuple(key.split("@")) for key in export.json("communication.json") if not key.startswith("Total")
     ]
