@@ -1,0 +1,1 @@
+"""Coverage-guided fuzzing of profetl's parsers: `python -m fuzz --help`."""

@@ -1,0 +1,67 @@
+"""Run each target for a while, and report what it found."""
+
+import argparse
+import re
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from fuzz.harness import joined
+from fuzz.targets import TARGETS
+
+WORK = Path(".fuzz")
+# The worker's own caps end most runaway inputs. These end the ones that are stuck in native code.
+FLAGS = ("-timeout=120", "-rss_limit_mb=2560", "-max_len=262144", "-mutate_depth=2", "-print_final_stats=1")
+
+
+def prepare(name: str) -> None:
+    """The corpus is kept from run to run. Earlier findings join it, so that they are tried again."""
+    folder = WORK / name
+    for part in ("corpus", "findings"):
+        (folder / part).mkdir(parents=True, exist_ok=True)
+    for path in list((folder / "findings").iterdir()):
+        path.unlink() if path.suffix == ".txt" else path.replace(folder / "corpus" / path.name)
+    shutil.rmtree(folder / "clean", ignore_errors=True)
+    files = TARGETS[name].write(folder / "clean")
+    (folder / "files.txt").write_text("\n".join(files))
+    for scene, file in {file.partition("/")[0]: file for file in files}.items():
+        (folder / "corpus" / scene).write_bytes(joined(file, (folder / "clean" / file).read_bytes()))
+
+
+def run(name: str, seconds: int) -> bool:
+    """Whether the target ran and found nothing. A worker that an input killed is started again."""
+    folder, output, deadline = WORK / name, "", time.monotonic() + seconds
+    while (left := round(deadline - time.monotonic())) > 0:
+        shutil.rmtree(folder / "scenes", ignore_errors=True)
+        shutil.copytree(folder / "clean", folder / "scenes")
+        flags = (*FLAGS, f"-max_total_time={left}", f"-artifact_prefix={folder}/findings/", folder / "corpus")
+        with (folder / "log").open("w") as log:
+            subprocess.run([sys.executable, "-m", "fuzz.worker", folder, *flags], stdout=log, stderr=log)
+        output += (last := (folder / "log").read_text(errors="replace"))
+        if not (started := "INITED" in last):
+            break
+    executions = sum(map(int, re.findall(r"number_of_executed_units: (\d+)", output)))
+    edges = max(map(int, re.findall(r" cov: (\d+)", output)), default=0)
+    findings = sorted(path for path in (folder / "findings").iterdir() if path.suffix != ".txt")
+    lines = [f"{name}: {executions:,} executions, {edges:,} edges, {len(findings)} findings", *map(str, findings)]
+    print(*lines, *[f"it did not start: see {folder}/log"] * (not started), sep="\n  ", flush=True)
+    return started and not findings
+
+
+parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
+parser.add_argument("targets", nargs="*", metavar="TARGET", help=f"any of {', '.join(TARGETS)} (default: all)")
+parser.add_argument("--seconds", type=int, default=600, help="for each target (default: 600)")
+parser.add_argument("--jobs", type=int, default=1, help="targets that run at once (default: 1)")
+settings = parser.parse_args()
+if unknown := [name for name in settings.targets if name not in TARGETS]:
+    parser.error(f"no target is called {unknown[0]}; there are {', '.join(TARGETS)}")
+if min(settings.seconds, settings.jobs) < 1:
+    parser.error("--seconds and --jobs must be at least 1")
+chosen = list(dict.fromkeys(settings.targets or TARGETS))
+for target in chosen:
+    prepare(target)
+with ThreadPoolExecutor(settings.jobs) as pool:
+    sys.exit(not all(list(pool.map(lambda name: run(name, settings.seconds), chosen))))

@@ -1,0 +1,161 @@
+"""Small synthetic inputs. Each scene is a function that writes a folder."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import shutil
+import sqlite3
+import tarfile
+import tempfile
+import zipfile
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import profetl
+from fixtures.generator.cluster import Cluster
+from fixtures.generator.framework import RELEASES
+from fixtures.generator.framework.scenes import mindspore_scene, torch_scene
+from fixtures.generator.raw import Prof, kernel, sampled, usage
+from tests.readers.raw.test_chips import CHIPS, capture
+from tests.readers.raw.test_communication import expanded, fused, launched
+from tests.readers.raw.test_graphs import captured_graph, static_graph
+from tests.readers.raw.test_launches import eager, reused_ids
+from tests.support.vendor_files import Export
+
+ROOT = Path(__file__).parents[1]
+KERNELS = b"Name,Type,Accelerator Core,Start Time(us),Duration(us)\nadd,Add,AI_CORE,1760000000000000.125,2.5\n"
+TRACE = b'[{"ph": "X", "name": "add", "pid": 1, "tid": 1, "ts": 1760000000000000, "dur": 2}]'
+RULES = {
+    "Rule Type": "Block Dim",
+    "result": [{"Rule Subtype": "", "Rule Suggestion": "Use more", "Tuning Data": ["add"]}],
+}
+
+
+def raw(make, *arguments, **settings):
+    return lambda folder: make(*arguments).write(folder, "PROF_1", **settings)
+
+
+def framework(make, **settings):
+    def write(folder):
+        root = (run := make(**settings)).write(folder, f"job_{run.suffix}")
+        (root / "profiler_metadata.json").write_text(json.dumps(Cluster(dp=2).metadata(0)))
+
+    return write
+
+
+def with_samples(add, chip, version="1.0"):
+    prof = Prof(chip, dur_ns=100_000_000)
+    prof.info["version"] = version
+    kernel(npu := prof.device(1), "MatMul_1", 1_000, 20_000, 5_000, op_type="MatMul")
+    add(prof, npu)
+    return prof
+
+
+def add_usage(prof, npu):
+    for add in (usage.host_cpu, usage.host_mem, usage.host_disk, usage.host_network, usage.os_calls, usage.proc):
+        add(prof)
+    usage.proc(prof, npu)
+
+
+def sliced(folder):
+    for path in list(eager().write(folder, "PROF_1", slice_bytes=300).glob("device_*/data/*")):
+        Path(f"{path}.done").write_text(f"filesize:{path.stat().st_size}\n")
+
+
+def exported(scene, to, folder):
+    """profetl's own export of a raw scene."""
+    with tempfile.TemporaryDirectory() as scratch:
+        scene(Path(scratch, "in"))
+        profetl.convert([Path(scratch, "in")], Path(scratch, "out"), to=[to], workers=1)
+        shutil.copytree(Path(scratch, "out", to), folder)
+    for database in folder.rglob("*.db"):
+        with closing(sqlite3.connect(database)) as db:
+            db.executescript("PRAGMA page_size = 512; VACUUM")  # for interior and overflow pages
+
+
+def with_log(folder):
+    exported(raw(eager), "insight-db", folder)
+    database = next(folder.rglob("*.db"))
+    with closing(sqlite3.connect(database)) as db:
+        db.executescript("PRAGMA journal_mode = WAL; UPDATE TASK SET endNs = endNs + 1")
+        live = {path: path.read_bytes() for path in (database, Path(f"{database}-wal"))}
+    for path, content in live.items():
+        path.write_bytes(content)
+
+
+def stored(case, folder):
+    """What the vendor's programs exported from one of the generator's captures."""
+    files = json.loads((ROOT / "fixtures" / "expected" / f"{case}.json").read_text(), parse_float=str)["files"]
+    Export({name: content for name, content in files.items() if not name.endswith(".db")}).restore(folder)
+
+
+def files(contents, folder):
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def tarred(form):
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w", format=form) as tar:
+        for name, content in {"卡/kernel_details.csv": KERNELS, "long" * 30 + "/notes": b"x"}.items():
+            (member := tarfile.TarInfo(name)).size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return packed.getvalue().rstrip(b"\0") + bytes(1535)
+
+
+def zipped(method):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo("卡/kernel_details.csv"), KERNELS, method)
+    return packed.getvalue()
+
+
+def alone(prefix, contents):
+    return {f"{prefix}-{name}": partial(files, {name: content}) for name, content in contents.items()}
+
+
+SCENES = {
+    **{
+        f"work-{name}": raw(capture, chip, "Memory" if chip == 7 else "PipeUtilization") for name, chip in CHIPS.items()
+    },
+    **{f"work-{make.__name__}": raw(make) for make in (eager, reused_ids, launched, expanded, fused)},
+    **{f"work-{make.__name__}": raw(make) for make in (static_graph, captured_graph)},
+    "work-sliced": sliced,
+    **{f"sampled-hardware-{chip}": raw(with_samples, sampled.add_hardware, chip) for chip in (0, 5, 15)},
+    "sampled-format-2": raw(with_samples, sampled.add_hardware, 7, "2.0"),
+    **{f"sampled-marks-{chip}": raw(with_samples, sampled.add_marks, chip) for chip in (5, 15)},
+    "sampled-memory": raw(with_samples, sampled.add_memory, 5),
+    "sampled-usage": raw(with_samples, add_usage, 5),
+    **{f"sampled-cores-{chip}": raw(sampled.core_sampled, chip, chip == 4) for chip in (4, 5, 15)},
+    **{f"sampled-soc-{chip}": raw(sampled.soc_counted, chip) for chip in (5, 15)},
+    "sampled-offload": raw(sampled.offloaded),
+    "torch-new": framework(torch_scene),
+    "torch-old": framework(torch_scene, release=min(RELEASES), with_queue=False),
+    "mindspore": framework(mindspore_scene),
+    "db-torch": partial(exported, framework(torch_scene), "insight-db"),
+    "db-metrics": partial(exported, raw(capture, 5, "PipeUtilization"), "insight-db"),
+    "db-sampled": partial(exported, raw(sampled.sampled, 5), "insight-db"),
+    "db-log": with_log,
+    "text-torch": partial(exported, framework(torch_scene), "insight"),
+    "text-collectives": partial(exported, raw(launched), "insight"),
+    **{f"text-{case}": partial(stored, case) for case in ("mindspore", "verify-collective", "graph-910b")},
+    **{f"text-{case}": partial(stored, case) for case in ("metrics-310p-Memory", "sampled-chip5-format2")},
+    "text-rules": partial(files, {"prof_rule_0.json": json.dumps({"data": {"Op": [RULES]}}).encode()}),
+    **alone("packed", {"pax.tar": tarred(tarfile.PAX_FORMAT), "gnu.tar": tarred(tarfile.GNU_FORMAT)}),
+    **alone("packed", {"a.tgz": gzip.compress(tarred(tarfile.GNU_FORMAT), mtime=0)}),
+    **alone("packed", {"a.tar.bz2": bz2.compress(tarred(tarfile.GNU_FORMAT))}),
+    **alone("packed", {"a.tar.xz": lzma.compress(tarred(tarfile.GNU_FORMAT), preset=0)}),
+    **alone("packed", {f"{method}.zip": zipped(method) for method in (0, 8, 12, 14)}),  # stored, deflate, bzip2, LZMA
+    **alone(
+        "packed", {"trace_view.json.gz": gzip.compress(TRACE, mtime=0), "a.csv.gz": gzip.compress(KERNELS, mtime=0)}
+    ),
+    **alone("renamed", {"a.json": TRACE, "a.csv": KERNELS, "a.txt": KERNELS.decode().encode("utf-16")}),
+    "renamed-db": lambda folder: files(
+        {"a.db": next(ROOT.glob("fixtures/cluster/*/*/analysis.db")).read_bytes()}, folder
+    ),
+    "pipelines": lambda folder: files(
+        {path.name: path.read_bytes().replace(b"${", b"s3://b/{") for path in ROOT.glob("pipelines/*")}, folder
+    ),
+}
