@@ -25,14 +25,14 @@ _REPORTS = {
     "op_statistic": ("optype", "coretype", "count"),
     "api_statistic": ("level", "apiname"),
 }
-_OPERATOR_REPORTS = "OpBasicInfo|PipeUtilization|ArithmeticUtilization|L2Cache|Memory(L0|UB)?|ResourceConflictRatio"
+_OPERATOR_REPORTS = "PipeUtilization|ArithmeticUtilization|L2Cache|Memory(L0|UB)?|ResourceConflictRatio"
 _SUFFIX = r"(_slice)?(_\d+)*"
 
 _FORMS: dict[Form | None, tuple[str, ...]] = {
     "raw": ("raw_slice", "raw_done", "framework"),
     "db": ("profile_db", "analysis_db", "db_wal"),
     "text": (*_REPORTS, "trace", "communication", "communication_matrix", "prof_rule", "other_report"),
-    "operator": ("operator_csv", "instr_exe", "code_exe", "simulator_trace", "visualize_data"),
+    "operator": ("operator_info", "operator_csv", "instr_exe", "code_exe", "simulator_trace", "visualize_data"),
     "horizon": ("horizon_log", "horizon_csv", "horizon_console"),
 }
 FORM_OF = {kind: form for form, kinds in _FORMS.items() for kind in kinds}
@@ -65,11 +65,12 @@ _NAMES: tuple[tuple[str, str | None], ...] = (
     (rf"prof_rule{_SUFFIX}\.json", "prof_rule"),
     (r"[^/]*_ascend_ms/parallel_strategy_\d+\.json", "other_report"),
     *((rf"{kind}{_SUFFIX}\.csv", kind) for kind in _REPORTS),
+    (r"OpBasicInfo(_\d+)?\.csv", "operator_info"),
     (rf"({_OPERATOR_REPORTS})(_\d+)?\.csv", "operator_csv"),
     (r"[^/]*_instr_exe[^/]*\.csv", "instr_exe"),
     (r"[^/]*_code_exe[^/]*\.csv", "code_exe"),
     (r"visualize_data(_\d+)?\.bin", "visualize_data"),
-    (r"(simulator|core\d+\.\w+)/trace\.json", "simulator_trace"),
+    (r"(OPPROF_[^/]*|simulator|core\d+\.\w+)/trace\.json", "simulator_trace"),
     (r"profiler\.csv", "horizon_csv"),
 )
 _PATTERNS = [(re.compile(rf"(^|/)({pattern})(\.gz)?$"), kind) for pattern, kind in _NAMES]
@@ -85,8 +86,10 @@ def classify(path: str, head: Callable[[], bytes]) -> str | None:
             return kind
     if not _WORTH_A_LOOK.search(tail):
         return UNKNOWN
-    if found := _by_content(head()):
+    if found := _by_content(start := head()):
         return found
+    if tail.endswith("/profiler.log") and re.match(rb"\s*(\{\s*(\"[a-z_]*)?(\0|$)|ucp_v|\0|$)", start):
+        return "horizon_log"  # cut off or zeroed before its first key
     return "other_report" if _EXPORT_FOLDER.search(tail) else UNKNOWN
 
 
@@ -98,9 +101,15 @@ def _by_content(head: bytes) -> str | None:
         return "profile_db" if re.search(tables, head) else None
     # Dropping zero bytes is decoding enough for the ASCII words of a UTF-16 file.
     text = re.sub(r"[ \t\r\0]|^[^\0-\x7f]+", "", head.decode("latin-1")).lower().lstrip()
-    if '"perf_result"' in text or '"running_condition"' in text:
+    if re.search(r'"(perf_result|running_condition|model_latency|chip_latency)":', text):
         return "horizon_log"
-    if "hrt_model_exec" in text or "threadaverage:" in text or "frametotallylatency" in text:
+    if re.search(r'(?m)^"?running_condition"?[,;]*$', text):
+        return "horizon_csv"
+    if (
+        re.search("hrt_model_execperf.*--model_file|loadmodeltoddr", text)
+        or "threadaverage:" in text
+        or "frametotallylatency" in text
+    ):
         return "horizon_console"
     if text.startswith(("[", "{")):
         marks = {
@@ -113,6 +122,7 @@ def _by_content(head: bytes) -> str | None:
         }
         return next((kind for mark, kind in marks.items() if mark in text), None)
     headers = _REPORTS | {
+        "operator_info": ("opname", "optype", "taskduration", "block"),
         "operator_csv": ("block_id", "sub_block_id"),
         "instr_exe": ("instr", "pipe", "call_count"),
         "code_exe": ("code", "call_count"),

@@ -21,8 +21,11 @@ _VENDOR_STEM = re.compile(r"^(trace_view|msprof(_tx)?|step_trace|task_time|hccl)
 def group(kinds: Mapping[str, str]) -> tuple[dict[str, list[str]], list[str]]:
     """The paths of each process, by its root folder or, for a file that stands alone, by that file; and the rest."""
     roots: dict[str, list[str]] = defaultdict(list)
+    logged = {posixpath.dirname(path) for path, kind in kinds.items() if kind in ("horizon_log", "horizon_csv")}
     for path, kind in kinds.items():
-        if kind != UNKNOWN:
+        if kind == "horizon_console" and posixpath.dirname(path) not in logged:  # else it may be of the same run
+            roots[path].append(path)
+        elif kind != UNKNOWN:
             roots[_root(path, kind)].append(path)
     _join_framework_roots(roots, kinds)
     for root, paths in list(roots.items()):
@@ -42,8 +45,6 @@ def group(kinds: Mapping[str, str]) -> tuple[dict[str, list[str]], list[str]]:
 def _root(path: str, kind: str) -> str:
     if FORM_OF.get(kind) == "operator" and (match := _OPERATOR_ROOT.match(path)):
         return match[0]
-    if kind == "horizon_console":
-        return path
     folder = posixpath.dirname(path)
     if _INNER.search(folder):
         return _INNER.sub("", folder)

@@ -52,6 +52,14 @@ def blocks(path: Path, size: int) -> Iterator[bytes]:
             yield decoder.decode(block).encode() if decoder else block
 
 
+def blocks_within(path: Path, size: int, span: tuple[int, int]) -> Iterator[bytes]:
+    """The same of the UTF-8 text between two offsets of a binary file."""
+    with path.open("rb") as file:
+        file.seek(span[0])
+        while block := file.read(min(size, span[1] - file.tell())):
+            yield block
+
+
 def refuse_placeholder(path: Path, file: str) -> None:
     """Raise if the file is a Git LFS pointer, which a clone leaves in place of the data."""
     with path.open("rb") as opened:

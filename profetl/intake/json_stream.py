@@ -42,9 +42,16 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str)
 
 
 def read_events(
-    path: Path, file: str, report: Callable[[Diagnostic], None], convert: Callable[[Objects], T]
+    path: Path,
+    file: str,
+    report: Callable[[Diagnostic], None],
+    convert: Callable[[Objects], T],
+    span: tuple[int, int] | None = None,
 ) -> Iterator[T]:
-    """`convert` of each batch of events, in order. It runs on threads, so it must change nothing shared."""
+    """`convert` of each batch of events, in order. It runs on threads, so it must change nothing shared.
+
+    `span` is where the trace lies in a file that holds more.
+    """
 
     def work(array: bytes) -> T:
         events = Objects.parse(_repaired(array))
@@ -56,7 +63,7 @@ def read_events(
     pending: deque[Future[T]] = deque()
     threads = min(pa.cpu_count(), _MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
-        for array in _Splitter(path, file, report).arrays():
+        for array in _Splitter(path, file, report, span).arrays():
             pending.append(pool.submit(work, array))
             if len(pending) > threads:
                 yield pending.popleft().result()
@@ -65,10 +72,12 @@ def read_events(
 
 
 class _Splitter:
-    def __init__(self, path: Path, file: str, report: Callable[[Diagnostic], None]) -> None:
+    def __init__(
+        self, path: Path, file: str, report: Callable[[Diagnostic], None], span: tuple[int, int] | None
+    ) -> None:
         self._file, self._report = file, report
         self._size = limits.CHUNK_BYTES * _CHUNKS_PER_BATCH
-        self._blocks = encoding.blocks(path, self._size)
+        self._blocks = encoding.blocks_within(path, self._size, span) if span else encoding.blocks(path, self._size)
         self._data, self._at, self._ended = b"", 0, False
         self._wrapped = self._closed = self._adrift = False
         self._faults = 0

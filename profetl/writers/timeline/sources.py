@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.dataset.reader import Store
+from profetl.vendor import operators
 from profetl.vendor.traces import OVERLAP_NAMES
 from profetl.writers.timeline import lanes
 from profetl.writers.timeline.chunks import Rows, plain
@@ -71,7 +72,7 @@ def sources(store: Store, card: int) -> list[Source]:
             implied=("comm_group", "plane", "is_wrapper"),
         ),
         Source("overlap", ("name",), _overlap_lane),
-        Source("instructions", ("operator", "core", "pipe"), _pipe_lane, implied=("core", "pipe")),
+        Source("instructions", ("operator", "launch", "core", "pipe"), _pipe_lane, implied=("core", "pipe")),
         Source("events", ("layer", "lane"), _event_lane, implied=("layer", "lane")),
         Source("counters", ("layer", "name", "instance", "unit"), _counter_lane, value="value"),
         *(_memory(amount) for amount in ("allocated", "reserved", "active")),
@@ -113,8 +114,8 @@ def _overlap_lane(name: str | None) -> Lane:
     return Lane(lanes.OVERLAP, name or UNNAMED, section=str(place))
 
 
-def _pipe_lane(operator: str | None, core: str | None, pipe: str | None) -> Lane:
-    return Lane(" ".join(filter(None, (operator, core))) or "Simulator", pipe or UNNAMED)
+def _pipe_lane(operator: str | None, launch: int | None, core: str | None, pipe: str | None) -> Lane:
+    return Lane(operators.layer(operator, launch, core) or "Simulator", pipe or UNNAMED)
 
 
 def _event_lane(layer: str | None, lane: str | None) -> Lane:

@@ -1,0 +1,105 @@
+"""What a board measured: the launch as a kernel with no start time, and the counters of its blocks."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl.columns import decimals
+from profetl.intake.csv_columns import Rows, header_key
+from profetl.intake.csv_stream import read_rows
+from profetl.intake.process import InputFile
+from profetl.readers.operator import view_metrics
+from profetl.readers.operator.launches import Launch, Report, has_loss, surviving
+from profetl.readers.operator.views import Views, integer
+from profetl.vendor.operators import CORE_TYPES
+
+Kernel = dict[str, Any]
+_KERNEL_COLUMNS = ("name", "dur_ns", "core_type", "block_num", "mix_block_num", "extra")
+_REPORT_NAME = re.compile(r"(?:_\d+)?\.\w+$")
+
+
+def basic_facts(launch: Launch, views: Views) -> list[Kernel]:
+    """Names the launch and its device. Returns its kernel, which a simulated launch lacks."""
+    findings: list[Any] = []
+    kernels = [
+        kernel for file in _reports(launch, is_basic=True) for kernel in _from_csv(launch, file, findings.append)
+    ]
+    if in_view := _from_view(views):
+        kernels = [in_view | {k: v for k, v in kernel.items() if v is not None} for kernel in kernels] or [in_view]
+    if in_view and has_loss(findings):
+        launch.pass_over(findings)
+    else:
+        launch.cards.diagnostics.extend(findings)
+    if not kernels and (_reports(launch, is_basic=False) or views.of("compute_table") or views.of("memory_table")):
+        kernels = [{}]
+    for kernel in kernels[:1]:
+        launch.operator = kernel["name"] = kernel.get("name") or launch.operator
+        launch.device = kernel.get("device") if launch.device is None else launch.device
+        launch.card.facts |= {key: kernel[key] for key in ("chip", "pid", "core_mhz") if kernel.get(key) is not None}
+    return kernels
+
+
+def add_metrics(launch: Launch, kernels: list[Kernel], views: Views) -> None:
+    if not kernels:
+        return
+    ids = launch.card.append_rows("tasks", [{key: k.get(key) for key in ("name", "dur_ns")} for k in kernels])
+    for kernel in kernels:
+        kernel["extra"] = json.dumps({"launch": launch.number} | json.loads(kernel.get("extra") or "{}"))
+        kernel["core_type"] = CORE_TYPES.get(str(kernel.get("core_type")).lower(), kernel.get("core_type"))
+    launch.card.append("kernels", {"id": ids} | {key: [k.get(key) for k in kernels] for key in _KERNEL_COLUMNS})
+    key = launch.key | {"kernel_id": int(ids[0])}
+    for file in _reports(launch, is_basic=False):
+        with surviving(launch.cards.report):
+            for rows in read_rows(
+                launch.inputs.path(file), file.path, launch.cards.report, ("block_id", "sub_block_id")
+            ):
+                for columns in _counters(rows):
+                    launch.card.append(
+                        "block_metrics", key | columns | {"metric_group": _REPORT_NAME.sub("", file.name)}
+                    )
+    launch.card.append_rows("block_metrics", [key | row for row in view_metrics.metrics(views)])
+
+
+def _reports(launch: Launch, *, is_basic: bool) -> list[InputFile]:
+    return launch.of_kind("operator_info" if is_basic else "operator_csv")
+
+
+def _from_csv(launch: Launch, file: InputFile, report: Report) -> Iterator[Kernel]:
+    with surviving(report):
+        for rows in read_rows(launch.inputs.path(file), file.path, report, ("Op Name", "Op Type", "Task Duration")):
+            columns = {
+                "name": rows.text("Op Name"),
+                "core_type": rows.text("Op Type"),
+                "dur_ns": rows.ns("Task Duration"),
+                "block_num": rows.integers("Block Dim", "Block Num"),
+                "mix_block_num": rows.integers("Mix Block Dim", "Mix Block Num"),
+                "device": rows.integers("Device Id"),
+                "pid": rows.integers("Pid"),
+                "core_mhz": rows.floats("Rated Freq"),
+            }
+            yield from pa.table(columns | {"extra": rows.rest()}).to_pylist()
+
+
+def _from_view(views: Views) -> Kernel | None:
+    if not (info := views.parsed("basic_info", dict)):
+        return None
+    texts = {"name": "name", "core_type": "op_type", "chip": "soc"}
+    numbers = {"block_num": "block_dim", "mix_block_num": "mix_block_dim", "device": "device_id", "pid": "pid"}
+    kernel: Kernel = {ours: str(info[theirs]) for ours, theirs in texts.items() if info.get(theirs)}
+    kernel |= {ours: n for ours, theirs in numbers.items() if (n := integer(info.get(theirs))) is not None and n >= 0}
+    return kernel | {"dur_ns": decimals.scaled(pa.array([str(info.get("duration"))]), 3)[0].as_py()}
+
+
+def _counters(rows: Rows) -> Iterator[dict[str, Any]]:
+    """A cube's row has no value in the vector's columns, and the reverse."""
+    block, sub_block = rows.integers("block_id"), rows.text("sub_block_id")
+    for header in sorted(rows.unused(), key=header_key):
+        name, unit, factor = view_metrics.in_our_unit(header)
+        has_value = (values := rows.floats(header)).is_valid()
+        value = pc.round(pc.multiply(values.filter(has_value), factor), view_metrics.DIGITS)
+        place = {"block": block.filter(has_value), "sub_block": sub_block.filter(has_value)}
+        yield place | {"name": name.lower().replace(" ", "_"), "unit": unit, "value": value}
