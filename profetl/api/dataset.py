@@ -84,7 +84,7 @@ class Dataset:
         from profetl.analysis.summary import summarise
 
         selection = Selection.parse(capture, *(None if part is None else str(part) for part in (ranks, steps, time)))
-        return summarise(self._store, selection, int(top or (8 if find is None else 30)), find)
+        return summarise(self._store, selection, _top(top, 8 if find is None else 30), find)
 
     def diff(
         self,
@@ -94,18 +94,24 @@ class Dataset:
         capture_a: str | None = None,
         capture_b: str | None = None,
         ranks: str | None = None,
-        top: int = 10,
+        top: int | None = None,
     ) -> dict[str, Any]:
         """What `profetl diff --json` prints, with this dataset as the baseline. `failed` is the gate's outcome."""
         from profetl.analysis.diff import compare
 
         old, new = (Selection.parse(name, None if ranks is None else str(ranks)) for name in (capture_a, capture_b))
-        return compare((self._store, old), (after._store, new), int(top), fail_above)
+        return compare((self._store, old), (after._store, new), _top(top, 10), fail_above)
 
 
 def store_of(dataset: Dataset) -> Store:
     """For the command line; the store is no part of the public API."""
     return dataset._store
+
+
+def _top(rows: int | None, default: int) -> int:
+    if rows is not None and (not isinstance(rows, int) or rows < 1):
+        raise UsageError(f"top={rows!r}: expected a number of rows, 1 or more.")
+    return rows or default
 
 
 def _column(column: str, table: str, known: Sequence[str]) -> str:

@@ -16,7 +16,7 @@ from profetl.cli.terminal import print_json, printable
 @click.option("--capture-a", metavar="NAMES", help="Only these captures of OUT_A, with commas.")
 @click.option("--capture-b", metavar="NAMES", help="Only these captures of OUT_B.")
 @click.option("--ranks", metavar="LIST", help="Only these ranks, on both sides: 0-7,12.")
-@click.option("--top", type=click.IntRange(1, 10**9), default=10, metavar="N", help="Rows in a ranking.  [default: 10]")
+@click.option("--top", type=click.IntRange(1, 10**9), metavar="N", help="Rows in a ranking.  [default: 10]")
 @click.option("--json", "as_json", is_flag=True, help="Print the exact figures as JSON.")
 def diff(before: str, after: str, as_json: bool, **arguments: Any) -> None:
     """Say what changed from one dataset to another, per step.

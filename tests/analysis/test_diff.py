@@ -102,6 +102,14 @@ def test_lost_tasks_and_cards_without_kernels_lower_no_mean(made):
     assert changes(job(made, Add=40), after) == {}
 
 
+def test_the_vendors_statistic_stands_in_for_absent_kernels(made):
+    totals = {"kind": "op_statistic", "name": "Add", "count": 4, "total_ns": 480}
+    steps = [{"step": step, "computing_ns": 100, "free_ns": 100} for step in range(4)]
+    found = changes(job(made, Add=100), made(steps=steps, reported_statistics=[totals]), "--fail-above", "5%", status=1)
+    assert [(row["after_count"], row["change_ns"]) for row in found["op_types"]["top"]] == [(1, 20)]
+    assert "ops are not compared" in run("diff", job(made, Add=100), made(steps=steps))
+
+
 def test_the_memory_peak(made):
     before, after = (made(memory_samples=[{"kind": "allocator", "allocated_bytes": size}]) for size in (400, 500))
     assert changes(before, after) == {

@@ -8,25 +8,33 @@ def per_step(old: Scope, new: Scope) -> bool:
     return old.has_steps and new.has_steps
 
 
+def is_reported(scope: Scope) -> bool:
+    """Whether the vendor's op_statistic must stand in for the kernels."""
+    return not scope.has("kernels") and scope.has("reported_statistics", "kind = 'op_statistic'")
+
+
 def work(scope: Scope, table: str, *, stepwise: bool) -> tuple[str, int]:
     """The kernels or collectives that count, as SQL, and the number that their sums are divided by."""
-    if not scope.has(table):
-        return table, 0
-    if not stepwise:
-        return table, scope.row(f"SELECT count(DISTINCT card) AS n FROM {table}")["n"]
     steps = f"(SELECT * FROM {scope.periods} WHERE is_counted)"
-    rows = f"(SELECT * FROM {table} SEMI JOIN {steps} USING (card, step))"
+    if table == "kernels" and is_reported(scope):
+        rows = "(SELECT card, op_type, op_type AS name, total_ns AS dur_ns, count AS runs FROM op_type_statistics)"
+        steps = scope.periods  # its totals cover them all
+    elif scope.has(table):
+        rows = f"(SELECT *, 1 AS runs FROM {table} {f'SEMI JOIN {steps} USING (card, step)' * stepwise})"
+    else:
+        return table, 0
     # A card whose export has only step figures must not lower the mean.
-    return rows, scope.row(f"SELECT count(*) AS n FROM {steps} WHERE card IN (SELECT card FROM {rows})")["n"]
+    periods = f"{steps} WHERE card IN (SELECT card FROM {rows})" if stepwise else f"(SELECT DISTINCT card FROM {rows})"
+    return rows, scope.row(f"SELECT count(*) AS n FROM {periods}")["n"]
 
 
 def caveats(old: Scope, new: Scope) -> list[str]:
-    texts = []
+    texts, stepwise = [], per_step(old, new)
     for side, scope, other in (("before", old, new), ("after", new, old)):
         if other.has_steps and not scope.has_steps:
             texts.append(f"There are no steps {side}, so whole windows are compared, whatever their lengths.")
-        if other.has("kernels") and not scope.has("kernels"):
-            texts.append(f"There are no kernels {side}, so ops are not compared.")
+        if (other.has("kernels") or is_reported(other)) and not work(scope, "kernels", stepwise=stepwise)[1]:
+            texts.append(f"There are no kernels{' in the steps' * stepwise} {side}, so ops are not compared.")
         if damaged := sum(card["status"] != "ok" for card in scope.cards):
             texts.append(f"Data is lost on {counted(damaged, 'card')} {side}, which may pass for a change.")
         if (captures := len({card["capture"] for card in scope.cards})) > 1:

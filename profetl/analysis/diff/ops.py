@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from profetl.analysis.blocks import Block, Column, Facts, Table, Text
-from profetl.analysis.diff.basis import per_step, work
+from profetl.analysis.diff.basis import is_reported, per_step, work
 from profetl.analysis.diff.section import Section, change, change_columns
 from profetl.analysis.scope import Scope
 from profetl.analysis.units import listed, written
@@ -12,7 +12,8 @@ from profetl.analysis.units import listed, written
 
 def compare(table: str, by_shape: bool, old: Scope, new: Scope) -> Facts | None:
     def both_have(column: str) -> bool:
-        return all(scope.has(table, f"{column} NOTNULL") for scope in (old, new))
+        may_stand_in = (table, column) == ("kernels", "op_type")
+        return all(side.has(table, f"{column} NOTNULL") or (may_stand_in and is_reported(side)) for side in (old, new))
 
     if by_shape and not both_have("input_shapes"):
         return None
@@ -43,7 +44,8 @@ def _means(scope: Scope, table: str, keys: dict[str, str], stepwise: bool) -> di
     if not periods:
         return {}
     named = ", ".join(f"{sql} AS {key}" for key, sql in keys.items())
-    rows = scope.rows(f"SELECT {named}, count(*) AS n, coalesce(sum(dur_ns), 0) AS ns FROM {source} GROUP BY ALL")
+    totals = "coalesce(sum(runs), 0) AS n, coalesce(sum(dur_ns), 0) AS ns"
+    rows = scope.rows(f"SELECT {named}, {totals} FROM {source} GROUP BY ALL")
     return {tuple(row[key] for key in keys): (row["n"] / periods, round(row["ns"] / periods)) for row in rows}
 
 

@@ -15,7 +15,8 @@ _OP_TIMES = ("host_total_ns", "host_self_ns", "device_total_ns", "device_self_ns
 def measure(scope: Scope) -> Facts | None:
     if not (scope.has("api_calls") or scope.has("framework_ops") or scope.has("reported_statistics", _REPORTED)):
         return None
-    facts: Facts = {"is_too_large": scope.size("kernels", "api_calls", "framework_ops") > limits.SUMMARY_SWEEP_ROWS}
+    swept = max(scope.size("kernels", "api_calls"), scope.size("framework_ops"))
+    facts: Facts = {"is_too_large": swept > limits.SUMMARY_SWEEP_ROWS}
     if facts["is_too_large"] or not scope.has("kernels") or not scope.has("api_calls"):
         return facts | {"idle_ns": None, "causes": [], "host_calls": []}
     gaps = scope.session.keep(
@@ -39,7 +40,7 @@ def measure(scope: Scope) -> Facts | None:
 
 def show(facts: Facts) -> list[Block]:
     if facts["is_too_large"]:
-        return [Text("Too many rows to trace idle time here: select --ranks or --steps, or query idle_gaps.", "note")]
+        return [Text("Too many rows to explain idle time here: select --ranks or --steps, or query idle_gaps.", "note")]
     if not facts["idle_ns"] or [row["cause"] for row in facts["causes"]] == ["unknown"]:
         return []
     causes = ", ".join(f"{row['cause']} {percent(row['share'])}" for row in facts["causes"] if row["share"] >= 0.005)
