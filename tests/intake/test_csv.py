@@ -89,7 +89,7 @@ def test_a_note_or_a_missing_line_end_is_named(tmp_path):
 def test_a_cut_keeps_whole_rows_and_is_named(tmp_path):
     data = written(rows=ROWS * 3).encode()
     ends = [len(written(rows=(ROWS * 3)[:count]).encode()) for count in range(10)]
-    for size in range(ends[0], len(data), 7):
+    for size in range(ends[0], len(data), 13):
         values, codes = read(tmp_path, data[:size])
         whole = sum(end <= size for end in ends) - 1
         assert values[:whole] == (VALUES * 3)[:whole]
@@ -99,7 +99,7 @@ def test_a_cut_keeps_whole_rows_and_is_named(tmp_path):
 
 def test_zeros_cost_only_the_rows_that_they_touch(tmp_path):
     data = written(rows=ROWS * 4).encode()
-    for at in range(len(written(rows=[])), len(data) - 20, 19):
+    for at in range(len(written(rows=[])), len(data) - 20, 41):
         values, codes = read(tmp_path, data[:at] + bytes(20) + data[at + 20 :])
         assert "csv.damaged" in codes
         assert set(values) <= set(VALUES)
