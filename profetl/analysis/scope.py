@@ -41,7 +41,8 @@ class Scope:
     @property
     def is_timeline(self) -> bool:
         """False for operator profiles and Horizon runs, which have no steps, kernels or host."""
-        return any(card["form"] not in ("operator", "horizon") for card in self.cards)
+        forms = {card["form"] for card in self.cards if card["status"] != "failed"}
+        return not forms or not forms <= {"operator", "horizon"}
 
     @property
     def narrows_time(self) -> bool:
