@@ -20,6 +20,7 @@ class Texts:
     def __init__(self, hash_dic: Series, type_info_dic: Series) -> None:
         self._codes: dict[str, int] = {}
         self._array = pa.array([], pa.string())
+        self._matches: dict[str, Mask] = {}
         hashed = {int(key): text for key, text in _entries(hash_dic, r"(\d{1,20}):(.*)") if int(key) < 2**64}
         self._hashes = pa.array(list(hashed), pa.uint64())
         self._hash_codes = np.array([*map(self.code, hashed.values()), -1], np.int32)
@@ -46,7 +47,11 @@ class Texts:
 
     def matches(self, codes: NDArray[Any], pattern: str) -> Mask:
         """Whether each text holds the regular expression."""
-        return np.asarray(np.append(mask(pc.match_substring_regex(self._all(), pattern)), False)[codes])
+        known = self._matches.get(pattern, np.empty(0, np.bool_))
+        if len(known) < len(self._codes):
+            newer = mask(pc.match_substring_regex(self._all().slice(len(known)), pattern))
+            known = self._matches[pattern] = np.append(known, newer)
+        return np.asarray(np.append(known, False)[codes])
 
     def column(self, codes: NDArray[Any]) -> pa.DictionaryArray:
         return labels(codes, self._all())
@@ -57,7 +62,7 @@ class Texts:
 
     def _all(self) -> pa.Array:
         if len(self._array) != len(self._codes):
-            self._array = pa.array(list(self._codes), pa.string())
+            self._array = pa.concat_arrays([self._array, pa.array(list(self._codes)[len(self._array) :], pa.string())])
         return self._array
 
 

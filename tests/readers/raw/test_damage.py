@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from fixtures.generator.raw import Prof, Tensor, kernel
+from tests.readers.raw.test_chips import capture
 from tests.readers.raw.test_communication import expanded, launched
 from tests.readers.raw.test_graphs import captured_graph, static_graph
 from tests.readers.raw.test_launches import eager, reused_ids
@@ -162,6 +163,13 @@ def test_an_operator_never_keeps_only_some_of_its_tensors(tmp_path):
     file.write_bytes(file.read_bytes()[: 256 * 41 + 100])
     shapes = [shapes for (shapes,) in rows(convert(root, tmp_path / "out"), "kernels", "input_shapes")]
     assert shapes == [";".join([str(at + 1)] * 7) for at in range(20)] + [None] * 180
+
+
+def test_lost_block_counts_give_null_metrics_and_not_zeros(tmp_path):
+    root = capture(5, "PipeUtilization").write(tmp_path)
+    data_file(root, "node_basic_info").write_bytes(bytes(100))
+    columns = ("aic_total_cycles", "aic_total_time_ns", "aiv_total_cycles")
+    assert rows(convert(root, tmp_path / "out"), "kernel_metrics", *columns)[3] == (550_003, None, None)
 
 
 def test_a_size_that_disagrees_with_the_done_file(tmp_path):

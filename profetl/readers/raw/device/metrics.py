@@ -73,7 +73,9 @@ class KernelMetrics:
         main = {name: readings[name] for name in readings.keys() & self._sums.keys()} | {
             "blocks": tasks["blocks"][task]
         }
-        untimed = int((main["blocks"] <= 0).sum()) * (not is_v6)
+        has_no_blocks = (main["blocks"] <= 0) & (not is_v6)
+        lost_blocks = has_no_blocks & ((tasks["launch"][task] < 0) | tasks.is_lossy)
+        untimed = int((has_no_blocks & ~lost_blocks).sum())
         self._run.report(NO_BLOCK_COUNT("core times read 0", file=self._folder.path, count=untimed))
         place, mix_blocks = self._place[task], tasks["mix_blocks"][task]
         other = taken(self._sums, place) if (place >= 0).any() else None
@@ -90,15 +92,20 @@ class KernelMetrics:
                 is_shown = ~is_main & ((mix_blocks > 0) | is_v6)
                 shown = _only(other | {"blocks": mix_blocks}, is_shown)
                 counted = {name: values + shown[name] for name, values in counted.items()}
-                if self._folder.series("ffts_profile").is_incomplete:
-                    is_unsure = is_shown & (other["blocks"] < (np.minimum(mix_blocks, 1) if is_v6 else mix_blocks))
+                if self._folder.series("ffts_profile").is_incomplete or tasks.is_lossy:
+                    expected = np.minimum(mix_blocks, 1) if is_v6 else mix_blocks
+                    is_unsure = ~is_main & (place >= 0) & ((other["blocks"] < expected) | ~is_shown)
                 elif (is_hidden := ~is_main & ~is_shown & (other["blocks"] > 0)).any():
                     hidden = {"total_cycles": other["cycles"]} | self._metrics[core].of(
                         other["counters"], other["cycles"]
                     )
                     extra |= {f"{core}_{name}": pa.array(values, mask=~is_hidden) for name, values in hidden.items()}
             values = self._of_core(core, task, counted)
-            self._file(core, {name: pa.array(value, mask=is_unsure) for name, value in values.items()}, columns, extra)
+            is_untimed = (is_main & lost_blocks) | (False if is_unsure is None else is_unsure)
+            masks = {name: is_untimed if name.endswith("_ns") and is_untimed.any() else is_unsure for name in values}
+            self._file(
+                core, {name: pa.array(value, mask=masks[name]) for name, value in values.items()}, columns, extra
+            )
         return columns | ({"extra": _as_json(extra)} if extra else {})
 
     def _file(self, core: Core, values: Arrays, columns: Arrays, extra: Arrays) -> None:

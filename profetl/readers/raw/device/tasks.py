@@ -64,6 +64,12 @@ class Tasks:
     def __len__(self) -> int:
         return len(self.spans)
 
+    @property
+    def is_lossy(self) -> bool:
+        """Whether any record that describes tasks may be lost."""
+        kinds = (*self.run.host.kinds.values(), *map(self.folder.series, ("aicpu", "ts_track", self.run.chip.log_kind)))
+        return self.launches.is_incomplete or not self.run.texts.type_names or any(kind.is_incomplete for kind in kinds)
+
     def stream(self, rows: Column | slice) -> Column:
         if not self.run.chip.is_v6:
             return (self["key"][rows] >> 16).astype(np.int32)
@@ -75,9 +81,6 @@ class Tasks:
 
     def add(self) -> None:
         """Add the rows. A name that is already in `table` stands, and so does `communicates`."""
-        kinds = (*self.run.host.kinds.values(), *self.folder.kinds.values())
-        self._is_lossy = self.launches.is_incomplete or any(series.is_incomplete for series in kinds)
-        self._is_lossy |= not self.run.texts.type_names
         for part in batches(len(self)):
             rows = part if self["is_kept"][part].all() else np.flatnonzero(self["is_kept"][part]) + part.start
             self._add(rows, taken(self.table, rows))
@@ -129,7 +132,7 @@ class Tasks:
 
         self["name"][rows] = np.where(computes, name, tasks["name"])
         # A type is no stand-in for a name that was lost.
-        is_plain = ~computes & ~tasks["communicates"] & ((launches["type"][launch] >= 0) | (not self._is_lossy))
+        is_plain = ~computes & ~tasks["communicates"] & ((launches["type"][launch] >= 0) | (not self.is_lossy))
         if launches.calls.is_incomplete and run.host.series("hccl_info"):
             is_plain[:] = False
         task_number = tasks["key"] if run.chip.is_v6 else tasks["key"] & 0xFFFF
@@ -171,6 +174,7 @@ class Tasks:
         launch = tasks["launch"].copy()
         op, name = launches["op"][launch], launches["name"][launch]
         computes = launches["computes"][launch] & ~tasks["is_wrapper"]
+        launch[(tasks["context"] >= 0) & ~computes & (launches["communication"][launch] < 0)] = -1
         if len(inner := np.flatnonzero(computes & (tasks["context"] >= 0))):
             node = launches["node"][launch[inner]]
             is_listed, listed_name = operators.of_contexts(node, tasks["context"][inner])

@@ -27,10 +27,15 @@ class Signatures:
 
     def concatenated(self, counts: Column, parts: Rows) -> Rows:
         """The numbers of lists that are each made of `counts` numbered ones."""
-        known = list(self._numbers)
-        distinct = _lists_as_bytes(counts * parts.itemsize, parts).dictionary_encode()
-        whole = [b"".join(known[n] for n in np.frombuffer(key, parts.dtype)) for key in distinct.dictionary.to_pylist()]
-        return self._numbered(pa.array(whole, pa.large_binary()))[ints(distinct.indices)]
+        offsets, is_long = _offsets(counts), counts > 1
+        recipes = _lists_as_bytes(counts * parts.itemsize, parts).filter(is_long).dictionary_encode()
+        examples = np.flatnonzero(is_long)[np.unique(ints(recipes.indices), return_index=True)[1]]
+        lists = pa.LargeListArray.from_arrays(offsets, parts).take(examples)
+        pieces = pa.array(list(self._numbers), pa.large_binary()).take(lists.values)
+        whole = pc.binary_join(pa.LargeListArray.from_arrays(lists.offsets, pieces), pa.scalar(b"", pa.large_binary()))
+        numbers: Rows = parts[offsets[:-1]]
+        numbers[is_long] = self._numbered(whole)[ints(recipes.indices)]
+        return numbers
 
     def texts(self) -> dict[str, pa.Array]:
         """The six text columns of `kernels`, with a row for each number."""
