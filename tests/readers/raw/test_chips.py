@@ -146,7 +146,8 @@ def job(chip):
 def test_graphs_and_collectives_are_the_vendors(tmp_path, chip):
     root = job(CHIPS[chip]).write(tmp_path)
     reports = ("op_summary.csv", "step_trace.csv", "fusion_op.csv")
-    export, store = vendor.export(f"job-{chip}", root, *reports, commands=("export summary",)), convert(root, tmp_path / "out")
+    export = vendor.export(f"job-{chip}", root, *reports, commands=("export summary",))
+    store = convert(root, tmp_path / "out")
     ours = [row for table in ("kernels", "collectives") for row in rows(store, table, "start_ns", "dur_ns", "name")]
     headers = ("Task Start Time(us)", "Task Duration(us)")
     theirs = sorted((*(ns(line[h]) for h in headers), line["Op Name"]) for line in export.csv(reports[0]))

@@ -98,8 +98,9 @@ def assert_same_collectives(store, db):
     for task in sorted(db.table("TASK"), key=lambda t: t["startNs"]):
         first_runs[task["startNs"]] = starts.setdefault(task["globalTaskId"], task["startNs"])
     assert sorted(
-        (first_runs[t["start_ns"]], names[t["collective_id"]], t["name"], t["plane"], t["is_master"], t["src_group_rank"],
-         t["dst_group_rank"], t["bytes"], t["link"], t["transport"], t["rdma_type"], t["data_type"])
+        (first_runs[t["start_ns"]], names[t["collective_id"]], t["name"], t["plane"], t["is_master"],
+         t["src_group_rank"], t["dst_group_rank"], t["bytes"], t["link"], t["transport"], t["rdma_type"],
+         t["data_type"])
         for t in rows(store, "comm_tasks")
     ) == sorted(
         (starts[t["globalTaskId"]], db.text(t["name"]), db.text(t["taskType"]), t["planeId"],
