@@ -42,7 +42,7 @@ def test_every_format_keeps_nanoseconds_and_text(odd, monkeypatch):
 
 
 def test_any_type_of_result_prints(odd):
-    sql = """SELECT sum(start_ns) * 100 AS huge, [1, 2] AS list, {'a': 1} AS struct, 'nan'::DOUBLE AS nan, 1.50 AS money,
+    sql = """SELECT sum(start_ns) * 100 AS huge, [1, 2] AS list, {'a': 1} AS struct, 'nan'::DOUBLE AS nan, 1.50 AS d,
              make_timestamp_ns(min(start_ns)) AS moment, INTERVAL 1 DAY AS day, '\\xFF'::BLOB AS blob, 1 AS list,
              true AS yes, NULL AS nothing, 'x'::ENUM('x') AS choice FROM kernels"""
     (row,) = json.loads(run("query", odd, sql, "--format", "json"))

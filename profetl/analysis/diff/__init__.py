@@ -80,9 +80,7 @@ def brief(comparison: Facts, limit: float | None) -> Iterator[tuple[str, list[Bl
     if changes:
         verdict = f"{listed(moves).capitalize()}." if moves else "The two differ."
     else:
-        verdict = (
-            "No differences." if gates else "No differences found, but the two sides share no step or kernel times."
-        )
+        verdict = "No differences." if gates else "No differences found, but the sides share no step or kernel times."
     yield "", [Text(verdict, "verdict"), *(Text(caveat, "warning") for caveat in comparison["caveats"])]
     yield from ((section.title, section.show(changes[section.key])) for section in SECTIONS if section.key in changes)
     if limit is not None:

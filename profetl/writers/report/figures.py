@@ -61,8 +61,8 @@ def _bars(chart: Bars) -> Figure:
     categories = _categories(chart.label_title, labels)
     if chart.horizontal:
         categories |= {"autorange": "reversed", "dtick": 1}
-    layout = {f"{along}axis": categories, f"{across}axis": values.axis(), "hovermode": f"{along} unified"}
-    layout |= {"barmode": "stack", "bargap": 0.3}
+    layout: Figure = {f"{along}axis": categories, f"{across}axis": values.axis()}
+    layout |= {"barmode": "stack", "bargap": 0.3, "hovermode": f"{along} unified"}
     if chart.horizontal:
         return _figure(data, layout, 70 + 40 * (len(data) > 1) + 26 * len(labels))
     return _figure(data, layout, 280, is_half=len(labels) <= _MOST_TICKS // 2)
