@@ -25,7 +25,6 @@ CAPTURES = (
     "exports/cann91_ascend_pt",
     "exports/unprefixed-pmu",
     "exports/arithmetic-pmu",
-    "operator/simulator",
 )
 
 
@@ -54,7 +53,7 @@ def test_the_trace_holds_every_slice_of_the_vendors_own(captures, converted, tmp
     assert seen.flows.total() == sum(event["ph"] == "f" for event in events) == 611
 
 
-@pytest.mark.parametrize("capture", ["horizon/x3", "operator/opprof-2024"])
+@pytest.mark.parametrize("capture", ["horizon/x3", "operator/opprof-2024", "operator/simulator"])
 def test_totals_make_no_trace(capture, converted, tmp_path):
     assert {finding.code for finding in export(converted(capture), "perfetto", tmp_path / "out")} == {
         "timeline.no_timestamps"

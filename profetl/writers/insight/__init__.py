@@ -89,7 +89,7 @@ def _write_card(
     windows = options.selection.windows(store, placed.card)
     export = Export(store, placed, options.selection, windows, has_framework, folder / FOLDER, scratch)
     job(export)
-    return [
+    return export.findings + [
         TOO_LARGE("Insight will refuse this file for its size", file=path.relative_to(folder).as_posix())
         for path in export.written
         if path.exists() and path.stat().st_size > MAX_BYTES[path.suffix]

@@ -1,15 +1,24 @@
 """A card's communication summaries: by step as torch_npu has them, or flat as `msprof --analyze` writes them."""
 
 import mmap
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
+from profetl.diagnostics import Code
 from profetl.vendor.groups import TOTAL
 from profetl.writers.card_folders import EXPORT_FOLDER
 from profetl.writers.cluster_analysis.text_form import write_card_json
 from profetl.writers.insight.export import Export
+
+REPEATED = Code(
+    "insight.repeated_collectives",
+    "info",
+    "msprof's `communication.json` has one entry for a name, and a graph runs a collective of one name in every step.",
+    "Insight is not affected: the trace and `cluster_analysis_output` have every run. msprof-analyze misses them.",
+)
 
 _ByStep = dict[str, dict[str, dict[str, msgspec.Raw]]]  # step, `p2p` or `collective`, name
 
@@ -21,17 +30,24 @@ def write_communication(export: Export) -> None:
     for path in () if export.has_framework else folder.iterdir():
         (export.root / "analyze").mkdir(parents=True, exist_ok=True)
         with path.open("rb") as source, mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            _write_flat(export.root / "analyze" / path.name, content)
+            repeated = _write_flat(export.root / "analyze" / path.name, content)
+        if repeated:
+            message = "collectives that run again under one name are not in `analyze/communication.json`"
+            export.findings.append(REPEATED(message, count=repeated, card=export.id))
 
 
-def _write_flat(path: Path, content: mmap.mmap) -> None:
+def _write_flat(path: Path, content: mmap.mmap) -> int:
+    """Returns how many entries were left out because a reader would keep only the last of their name."""
     steps = msgspec.json.decode(content, type=_ByStep)
-    entries = _link_totals(steps) if "matrix" in path.name else _operations(steps)
+    entries = list(_link_totals(steps) if "matrix" in path.name else _operations(steps))
+    uses = Counter(name for name, _ in entries)
+    unique = [entry for entry in entries if uses[entry[0]] == 1]
     with path.open("wb") as file:
         file.write(b"{")
-        for at, (name, value) in enumerate(entries):
+        for at, (name, value) in enumerate(unique):
             file.writelines((b"," if at else b"", msgspec.json.encode(name), b":", value))
         file.write(b"}")
+    return len(entries) - len(unique)
 
 
 def _operations(steps: _ByStep) -> Iterator[tuple[str, msgspec.Raw]]:

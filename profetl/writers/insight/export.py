@@ -13,6 +13,7 @@ from profetl.columns.arrays import Ints, Mask, ints, mask
 from profetl.columns.joins import gather, lookup
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import EARLIEST, Selection, Window
+from profetl.diagnostics import Diagnostic
 from profetl.writers.card_folders import EXPORT_FOLDER, Placed
 from profetl.writers.timeline.chunks import Rows, arranged, plain, time_order
 from profetl.writers.timeline.scope import ALWAYS, Card, touching
@@ -28,6 +29,7 @@ class Export:
     folder: Path  # the one to import
     scratch: Path
     written: set[Path] = field(default_factory=set)
+    findings: list[Diagnostic] = field(default_factory=list)
 
     @property
     def card(self) -> Card:
