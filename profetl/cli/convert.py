@@ -1,6 +1,7 @@
 """`profetl convert` and `profetl run`."""
 
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -116,7 +117,12 @@ def _print_outputs(store: "Store") -> None:
 
 def print_insight_hint(paths: list[str]) -> None:
     for path in paths:
-        if path.endswith(("/insight", "/insight-db")):
+        if not path.endswith(("/insight", "/insight-db")):
+            continue
+        is_operator = [entry.name.startswith("OPPROF_") for entry in Path(path).glob("*")]
+        if any(is_operator):
+            click.echo(printable(f"In MindStudio Insight, import a visualize_data.bin below {path}, as a file."))
+        if not is_operator or not all(is_operator):
             click.echo(printable(f"In MindStudio Insight, import {path} (not the folder above it)."))
 
 

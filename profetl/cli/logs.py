@@ -13,6 +13,7 @@ import click
 from profetl.cli.terminal import log_json, printable
 
 _SHOWN_PER_CODE = 3
+_SHOWN_INFO = ("timeline.no_timestamps",)  # it explains an output that is missing
 _QUIET_S = 1.0  # progress is shown only once work has taken this long
 _LINE_EVERY_S = 5.0
 
@@ -51,7 +52,8 @@ class _Text(logging.Handler):
             self._progress(text, **fields)
         elif event == "diagnostic":
             self._seen[fields["code"]] += 1
-            if record.levelno > logging.INFO and self._seen[fields["code"]] <= _SHOWN_PER_CODE:
+            is_shown = record.levelno > logging.INFO or fields["code"] in _SHOWN_INFO
+            if is_shown and self._seen[fields["code"]] <= _SHOWN_PER_CODE:
                 self._print(f"{record.levelname.lower()}: {text} [{fields['code']}]")
             elif record.levelno > logging.INFO and self._seen[fields["code"]] == _SHOWN_PER_CODE + 1:
                 self._print(f"{record.levelname.lower()}: the diagnostics table has more of {fields['code']}")

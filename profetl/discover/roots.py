@@ -15,10 +15,11 @@ _INNER = re.compile(
 _FRAMEWORK_ROOT = re.compile(r"_ascend_(pt|ms)$")
 _FRAMEWORK_PART = re.compile(r"(^|/)(ASCEND_PROFILER_OUTPUT/|FRAMEWORK/|profiler_(info|metadata)[^/]*$)")
 _OPERATOR_ROOT = re.compile(r"^(.*/)?OPPROF_[^/]*(?=/)")
+_OPERATOR_LAUNCH = re.compile(r"(^|/)(device\d+/([^/]+/\d+/)?|[^/]+/\d+/)(simulator/(core[^/]+/)?)?[^/]+$")
 _VENDOR_STEM = re.compile(r"^(trace_view|msprof(_tx)?|step_trace|task_time|hccl)(_\d+)*$")
 
 
-def group(kinds: Mapping[str, str]) -> tuple[dict[str, list[str]], list[str]]:
+def group(kinds: Mapping[str, str], folder_name: str = "") -> tuple[dict[str, list[str]], list[str]]:
     """The paths of each process, by its root folder or, for a file that stands alone, by that file; and the rest."""
     roots: dict[str, list[str]] = defaultdict(list)
     logged = {posixpath.dirname(path) for path, kind in kinds.items() if kind in ("horizon_log", "horizon_csv")}
@@ -26,7 +27,7 @@ def group(kinds: Mapping[str, str]) -> tuple[dict[str, list[str]], list[str]]:
         if kind == "horizon_console" and posixpath.dirname(path) not in logged:  # else it may be of the same run
             roots[path].append(path)
         elif kind != UNKNOWN:
-            roots[_root(path, kind)].append(path)
+            roots[_root(path, kind, folder_name)].append(path)
     _join_framework_roots(roots, kinds)
     for root, paths in list(roots.items()):
         for path in _rivals([p for p in paths if posixpath.dirname(p) == root], kinds):
@@ -42,9 +43,14 @@ def group(kinds: Mapping[str, str]) -> tuple[dict[str, list[str]], list[str]]:
     return found, strays
 
 
-def _root(path: str, kind: str) -> str:
-    if FORM_OF.get(kind) == "operator" and (match := _OPERATOR_ROOT.match(path)):
-        return match[0]
+def _root(path: str, kind: str, folder_name: str) -> str:
+    if FORM_OF.get(kind) == "operator":
+        if match := _OPERATOR_ROOT.match(path):
+            return match[0]
+        if folder_name.startswith("OPPROF_"):
+            return ""
+        if match := _OPERATOR_LAUNCH.search(path):
+            return path[: match.start()]
     folder = posixpath.dirname(path)
     if _INNER.search(folder):
         return _INNER.sub("", folder)

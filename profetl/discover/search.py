@@ -76,7 +76,7 @@ class Search:
 
         classes = map(classify, entry_of.values()) if folder.local else at_once(classify, entry_of.values())
         kind_of = {path: kind for path, kind in zip(entry_of, classes, strict=True) if kind}
-        groups, strays = roots.group(kind_of)
+        groups, strays = roots.group(kind_of, folder.name)
         if strays:
             first = f"{shown_as}/{strays[0]}"
             self._diagnostics.add(NOT_A_PROFILE("not profiler data, so not read", file=first, count=len(strays)))

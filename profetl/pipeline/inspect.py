@@ -42,7 +42,7 @@ def peek(process: Process, scratch: Path) -> tuple[Cards, set[str], list[str]]:
     """The process's cards with their facts and no rows, the tables its database would fill, and any problems."""
     cards, tables, problems = Cards(scratch), set(), [str(finding) for finding in process.findings]
     for file in process.files:
-        if device := re.search(r"(?:^|/)device_(\d{1,4})/", file.path):
+        if device := re.search(r"(?:^|/)device_?(\d{1,4})/", file.path):
             cards.device(int(device[1]))
     with TemporaryDirectory(dir=scratch) as staging:
         inputs = Inputs(process, Path(staging))
@@ -66,7 +66,8 @@ def _describe(process: Process, scratch: Path) -> list[dict[str, Any]]:
         for content, (table, pattern) in _CONTENTS.items()
         if table not in tables and not any(re.match(pattern, name) for name in names)
     ]
-    if {"operator", "horizon"} & set(process.forms) or (process.of_kind("profile_db") and not tables and not problems):
+    is_job = {"operator", "horizon"}.isdisjoint(process.forms)
+    if not is_job or (process.of_kind("profile_db") and not tables and not problems):
         lacks = []  # these have other contents, and a large remote database was not opened
     if process.of_kind("start_info") and not process.of_kind("end_info"):
         problems.append("there is no end_info, so the collection did not end cleanly")
@@ -78,6 +79,6 @@ def _describe(process: Process, scratch: Path) -> list[dict[str, Any]]:
             | {key: facts.get(key) for key in ("rank", "host", "chip", "label")}
             | {"forms": list(process.forms), "files": len(process.files)}
             | {"bytes": sum(file.size for file in process.files), "problems": problems}
-            | {"lacks": lacks + ["rank"] * (facts.get("rank") is None)}
+            | {"lacks": lacks + ["rank"] * (is_job and facts.get("rank") is None)}
         )
     return described

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from profetl.analysis.blocks import Block, Facts, Text
-from profetl.analysis.diff import memory, ops, time_split
+from profetl.analysis.diff import benchmarks, memory, operators, ops, time_split
 from profetl.analysis.diff.basis import caveats, per_step
 from profetl.analysis.diff.section import change
 from profetl.analysis.scope import Scope, by_capture, opened
@@ -19,6 +19,8 @@ SECTIONS = (
     ops.SHAPES,
     ops.COLLECTIVES,
     memory.SECTION,
+    operators.SECTION,
+    benchmarks.SECTION,
 )
 
 Side = tuple[Store, Selection]

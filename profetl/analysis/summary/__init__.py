@@ -4,12 +4,26 @@ from collections.abc import Iterator
 
 from profetl.analysis.blocks import Block, Facts
 from profetl.analysis.scope import Scope, by_capture, opened
-from profetl.analysis.summary import alignment, communication, data, host, memory, ops, overview, search, time_split
+from profetl.analysis.summary import (
+    alignment,
+    benchmarks,
+    communication,
+    data,
+    host,
+    memory,
+    operators,
+    ops,
+    overview,
+    search,
+    time_split,
+)
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 
 SECTIONS = (
     overview.SECTION,
+    operators.SECTION,
+    benchmarks.SECTION,
     time_split.SECTION,
     communication.SECTION,
     ops.SECTION,

@@ -45,7 +45,7 @@ _REPORTED = """UNION ALL SELECT op_type, core_type, count, total_ns, min_ns, max
 
 def measure(scope: Scope) -> Facts | None:
     is_reported = scope.has("reported_statistics", "kind = 'op_statistic'")
-    if not scope.has("kernels") and not is_reported:
+    if not scope.is_timeline or (not scope.has("kernels") and not is_reported):
         return None
     types = scope.rows(_TYPES.format(reported=_REPORTED if is_reported else ""))
     total = sum(row["total_ns"] or 0 for row in types)

@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import lru_cache, reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -66,8 +67,9 @@ class Trace:
             events = events.drop_columns(["pid", "tid", "id"])
             phase, has_time = ints(events["phase"]), mask(events["ts"].is_valid())
             self._skipped += int(((phase < 0) | (~has_time & (phase != _METADATA))).sum())
-            self._flags.add_points(events.filter(has_time & (phase >= _FLOW) & (phase < _COUNTER)), _FLOW)
-            self._add_slices(self._paired(events.filter(has_time & (phase >= 0) & (phase < _FLOW))))
+            slices = self._paired(events.filter(has_time & (phase >= 0) & (phase < _FLOW)))
+            is_point = has_time & (phase >= _FLOW) & (phase < _COUNTER)
+            self._flags.add(events.filter(is_point), phase[is_point] != _FLOW, slices, self._add_slices(slices))
             if len(samples):
                 self._lanes_of["counters"].append(lane[ints(samples["row"])])
                 self._card.append("counters", samples.drop_columns("row"))
@@ -134,27 +136,27 @@ class Trace:
         self._open = _compact(slices.take(np.sort(halves[phase[halves] == _BEGIN])))
         return slices.set_column(slices.column_names.index("dur"), "dur", [dur]).take(opener[opener >= 0])
 
-    def _add_slices(self, slices: pa.Table) -> None:
-        is_instruction = (
-            mask(slices["address"].is_valid()) & ~mask(pc.is_in(slices["name"], _STAGES)) & self._is_simulated
-        )
-        for table, rows in (
-            ("instructions", slices.filter(is_instruction)),
-            ("events", slices.filter(~is_instruction)),
-        ):
-            if not len(rows):
+    def _add_slices(self, slices: pa.Table) -> Ints:
+        """Returns their ids. What is not an instruction is an event: a user's mark, or a slice measured on a board."""
+        lane, ids = np.asarray(slices["lane"]), np.empty(len(slices), np.int64)
+        is_core = np.array([bool(self._core or re.match(r"core\d", pid)) for pid, _ in self._lanes], np.bool_)
+        is_mark = mask(pc.match_substring(slices["extra"], '"trace_start"')) | mask(pc.is_in(slices["name"], _STAGES))
+        is_instruction = (mask(slices["address"].is_valid()) | is_core[lane]) & ~is_mark & self._is_simulated
+        for table, chosen in (("instructions", is_instruction), ("events", ~is_instruction)):
+            if not len(rows := slices.filter(chosen)):
                 continue
-            ids = self._launch.cards.new_ids(table, len(rows))
-            columns = {"id": ids, "start_ns": _ns(ints(rows["ts"])), "dur_ns": _ns(ints(rows["dur"], 0))}
+            ids[chosen] = self._launch.cards.new_ids(table, len(rows))
+            columns: dict[str, Any] = {"id": ids[chosen], "name": rows["name"]}
+            columns |= {"start_ns": _ns(ints(rows["ts"])), "dur_ns": _ns(ints(rows["dur"], 0))}
             if table == "instructions":
                 code = whole(rows["code"])
-                columns |= self._launch.key | {name: rows[name] for name in ("name", "address", "detail", "extra")}
+                columns |= self._launch.key | {name: rows[name] for name in ("address", "detail", "extra")}
                 columns |= {"source_line": _each(code, _source_line), "call_stack": _each(code, _call_stack)}
             else:
-                columns |= {"name": rows["name"], "category": rows["category"], "extra": _all_arguments(rows)}
+                columns |= {"category": rows["category"], "extra": _all_arguments(rows)}
             self._card.append(table, columns)
-            self._lanes_of[table].append(np.asarray(rows["lane"]))
-            self._flags.add_slices(rows, ids)
+            self._lanes_of[table].append(lane[chosen])
+        return ids
 
 
 def _columns(events: Objects) -> tuple[pa.Table, pa.Table, dict[tuple[str, str | None], str]]:

@@ -9,7 +9,7 @@ from profetl.diagnostics import Code, Diagnostic
 from profetl.writers import Options, Piece
 from profetl.writers.card_folders import Placed, place
 from profetl.writers.cluster_analysis.text_form import write_cluster_text
-from profetl.writers.insight import kernels, memory, small_reports
+from profetl.writers.insight import kernels, memory, operator_profile, small_reports
 from profetl.writers.insight.communication import write_communication
 from profetl.writers.insight.export import Export
 from profetl.writers.insight.operators import write_operator_details
@@ -48,8 +48,10 @@ _REPORTED = ("steps", "kernels", "collectives", "allocations", "reported_statist
 
 def plan(store: Store, options: Options) -> list[Piece]:
     selected = options.selection.cards(store)
+    profiles = [card for card in selected if card["form"] == "operator"]
+    selected = [card for card in selected if card["form"] != "operator"]
     timed, findings = with_timestamps(store, selected)
-    check_layers(store, timed, options.layers)
+    check_layers(store, [*timed, *profiles], options.layers)
     drawn = {card["card"] for card in timed}
     cards = [c for c in selected if c["card"] in drawn or any(store.rows(table, c["card"]) for table in _REPORTED)]
     captures, assigned = place(cards)
@@ -68,6 +70,7 @@ def plan(store: Store, options: Options) -> list[Piece]:
         for placed in capture
     ]
     pieces += [partial(_write_cluster, options, capture) for capture in captures]
+    pieces += operator_profile.plan(store, profiles, options, FOLDER)
     return [*pieces, partial(report, findings)] if findings else pieces
 
 
