@@ -111,8 +111,8 @@ def test_only_listed_files_count_wherever_the_dataset_lies(demo, tmp_path):
     (listed,) = (moved / "parquet/kernels").iterdir()
     shutil.copy(listed, listed.with_name("left-by-a-killed-run.parquet"))
     assert profetl.open(moved).table("kernels") == profetl.open(demo).table("kernels")
-    listed.write_bytes(b"cut")
-    assert "missing or damaged" in run("query", moved, "FROM kernels", status=1)
+    next((moved / "parquet/tasks").iterdir()).write_bytes(b"cut")
+    assert "missing or damaged" in run("query", moved, "FROM tasks", status=1)
 
 
 def test_a_table_with_filters(odd):
