@@ -2,7 +2,7 @@
 
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,16 +28,15 @@ def split(data: bytes) -> tuple[str, bytes]:
     return name.decode(errors="replace"), content
 
 
-def execute(scenes: Path, name: str, content: bytes) -> dict[str, int]:
-    """The rows of each table and the count of each diagnostic. Any exception or warning is a finding."""
+def execute(scenes: Path, name: str, content: bytes) -> Mapping[str, int | str]:
+    """The rows of each table and the count of each diagnostic, or the refusal. Other errors and warnings are raised."""
     with _replaced(scenes / name, content), warnings.catch_warnings(action="error"):
         try:
             if name.endswith(".yaml"):  # only loaded: the places that it names are never opened
                 return {"inputs": len(load(Location.of(scenes / name)).inputs)}
             return _read(scenes / name.partition("/")[0])
         except (InputError, UsageError) as refusal:
-            str(refusal).encode()  # it must be printable
-            return {"refused": 1}
+            return {"refused": str(refusal)}
 
 
 @contextmanager

@@ -16,7 +16,7 @@ _SHAPES = [None, True, [], {}, [[]], [None], {"": None}]
 
 def mutate(content: bytes, chance: Random) -> bytes:
     """An execution takes milliseconds, so each one tries several changes."""
-    count = chance.choice((1, 1, 2, 4, 8, 16))
+    count = chance.choice((1, 2, 4, 8, 16, 32))
     if content.startswith(b"SQLite") and chance.random() < 0.7:
         return _database(content, chance, count)
     if content.lstrip()[:1] in (b"[", b"{") and chance.random() < 0.7:

@@ -42,11 +42,11 @@ SIDE_KINDS = ("info", "sample", "start_info", "end_info", "host_start", "dev_sta
 
 # Searched in the path, in order. None: the vendor's logs and markers, which hold no data.
 _NAMES: tuple[tuple[str, str | None], ...] = (
-    (r"[^/]*\.slice_\d+\.done", "raw_done"),
+    (r"[^/]*\.slice_\d{1,9}\.done", "raw_done"),
     (r"\._[^/]*|\.DS_Store|Thumbs\.db|desktop\.ini|[^/]*(\.complete|\.done|\.db-shm|\.db-journal)", None),
     (r"README\.txt|incompatible_features\.json|mindstudio_insight_data\.db|cluster(_analysis)?\.db", None),
     (r"profiler_config\.json", None),
-    (r"[^/]*\.slice_\d+", "raw_slice"),
+    (r"[^/]*\.slice_\d{1,9}", "raw_slice"),
     (r"FRAMEWORK/[^/]+", "framework"),
     (r"info\.json(\.\d+)?", "info"),
     (r"sample\.json", "sample"),

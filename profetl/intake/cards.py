@@ -12,6 +12,7 @@ import pyarrow as pa
 from profetl import limits, schema
 from profetl.columns.arrays import Ints, whole
 from profetl.diagnostics import Diagnostic, Diagnostics
+from profetl.errors import InputError
 from profetl.intake.spool import Spool
 
 # Each value is an Arrow array (dictionary-encoded text is welcome), a NumPy array, a list, or one value for all rows.
@@ -120,6 +121,9 @@ class Cards:
     def device(self, number: int | None) -> Card:
         """The card of a device. None is for device rows whose device the input does not name."""
         if number not in self._devices:
+            if len(self._devices) >= limits.MAX_DEVICES:
+                cause = f"one process names more than {limits.MAX_DEVICES} devices, so they are damaged"
+                raise InputError("device ids", cause, "Copy or export the capture again.")
             self._devices[number] = Card(self, number)
         return self._devices[number]
 

@@ -1,12 +1,12 @@
 """A process's files as local, read-only paths, wherever they are stored."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from profetl import limits
 from profetl.errors import InputError
+from profetl.intake import json_document
 from profetl.intake.encoding import decode
 from profetl.intake.process import InputFile, Process
 from profetl.storage.archives import gunzip
@@ -52,8 +52,8 @@ class Inputs:
     def json(self, file: InputFile) -> dict[str, Any]:
         """The object in a small JSON file."""
         try:
-            content = json.loads(self.text(file))
-        except (ValueError, RecursionError) as error:
+            content = json_document.loose(self.text(file))
+        except ValueError as error:
             raise InputError(file.path, f"it is not valid JSON ({error})", "Copy the file again.") from None
         if not isinstance(content, dict):
             raise InputError(file.path, "it holds no JSON object", "Copy the file again.")

@@ -1,6 +1,7 @@
 """JSON that is read whole, with the liberties that editors and Python's own writer take."""
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ DAMAGED = Code(
 _STRING = r'"(?:[^"\\]++|\\.)*+"?'
 _LIBERTIES = re.compile(rf"({_STRING})|(NaN|-?Infinity)|,(?=\s*[\]}}])", re.DOTALL)
 _SURROGATES = re.compile(r"(\\[^u]|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u[dD][89a-fA-F]..")
+_DECODER = json.JSONDecoder(parse_float=lambda text: value if math.isfinite(value := float(text)) else None)
 
 
 def standard(text: str) -> str:
@@ -54,9 +56,24 @@ def parse(text: str, file: str, shape: Any = Any) -> Any:
         raise InputError(file, "its JSON is nested too deeply", "Export it again.") from None
 
 
+def loose(text: str) -> Any:
+    """A document of any shape, as values that can be stored and written as JSON again. Raises `ValueError`."""
+    try:
+        document = _DECODER.decode(standard(text))
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+    level = [document] if isinstance(document, (dict, list)) else []
+    for _ in range(limits.MAX_NESTING):
+        inner = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [item for items in inner for item in items if isinstance(item, (dict, list))]
+    if level:
+        raise ValueError("nested too deeply")
+    return document
+
+
 def value_at(text: str, start: int) -> tuple[Any, int] | None:
     """The value that starts there and where it ends, or None if it is damaged. For salvage."""
     try:
-        return json.JSONDecoder().raw_decode(text, start)
+        return _DECODER.raw_decode(text, start)
     except (ValueError, RecursionError):
         return None

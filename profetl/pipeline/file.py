@@ -106,9 +106,17 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
     def construct_number(self, node: yaml.ScalarNode) -> int | float | str:
-        if re.fullmatch(r"[-+]?(0|[1-9][\d_]{0,30})", node.value):
-            return int(node.value.replace("_", ""))
-        return float(node.value) if re.fullmatch(r"-?\d+\.\d+", node.value) else str(node.value)
+        text = self.construct_scalar(node)
+        if re.fullmatch(r"[-+]?(0|[1-9][\d_]{0,30})", text):
+            return int(text.replace("_", ""))
+        return float(text) if re.fullmatch(r"-?\d+\.\d+", text) else text
+
+    def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> str:
+        text = str(super().construct_scalar(node))
+        if re.search("[\0\ud800-\udfff]", text):
+            problem = "an escape in double quotes stands for no character"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+        return text
 
 
 for _tag in ("int", "float", "timestamp"):
@@ -129,7 +137,7 @@ def _parsed(file: Location) -> Any:
         content = root and loader.construct_document(root)
     except RecursionError:
         raise UsageError("it is nested too deeply. Compare it with the files in pipelines/.") from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, KeyError, OverflowError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)  # not its text, which quotes the line, and that may hold a secret
         problem = getattr(error, "problem", None) or getattr(error, "reason", "a value does not fit its tag")
         where = f"line {mark.line + 1}: " if mark else ""

@@ -62,7 +62,7 @@ class Job:
                 raise UsageError(f"the offset of {card} is {offset}: expected whole nanoseconds, within 146 years.")
         try:
             re.compile(self.step_marker or "")
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError, ValueError) as error:
             raise UsageError(f"--step-marker {self.step_marker}: this is no regular expression ({error}).") from None
 
     def settings(self) -> dict[str, Any]:

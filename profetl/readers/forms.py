@@ -69,6 +69,10 @@ def read_process(inputs: Inputs, scratch: Path, only: Form | None = None) -> Car
         readings.append(_read(form, inputs, scratch, merge.wanted_beside(complete) if complete else schema.TABLES))
     usable = [reading for reading in readings if not reading.refusal]
     if not usable:
+        if inputs.findings:  # a file that did not unpack is no more than empty or cut to its reader
+            raise InputError(
+                inputs.findings[0].file or inputs.process.source, inputs.findings[0].message.rstrip("."), ""
+            )
         raise next(reading.refusal for reading in readings if reading.refusal)
 
     def merit(reading: _Reading) -> tuple[int, bool, int]:

@@ -108,14 +108,11 @@ def world_size(inputs: Inputs) -> int | None:
 
 def _content(inputs: Inputs, file: InputFile, report: Callable[[Diagnostic], None]) -> dict[str, Any]:
     try:
-        content = inputs.json(file)
-        # Half a surrogate pair is valid JSON, but no text that can be stored.
-        clean: dict[str, Any] = json.loads(json.dumps(content, ensure_ascii=False).encode(errors="replace"))
-    except (InputError, OSError, RecursionError) as error:
+        return inputs.json(file)
+    except (InputError, OSError) as error:
         cause = error.cause if isinstance(error, InputError) else f"it cannot be read ({type(error).__name__})"
         report(SIDE_FILE_DAMAGED(f"{cause}, so it was left out", file=file.path))
         return {}
-    return clean
 
 
 def _metadata(inputs: Inputs, cards: Cards) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Unpacking archives and gzip files, within a folder and within a size."""
 
 import gzip
+import lzma
+import os
 import re
 import stat
 import tarfile
@@ -37,13 +39,30 @@ REFUSED_WHOLE = Code(
 )
 
 SUFFIX = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz|zip)$", re.IGNORECASE)
-_DAMAGE = (EOFError, OSError, RuntimeError, ValueError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (
+    *(EOFError, IndexError, OSError, OverflowError, RuntimeError, ValueError),
+    MemoryError,  # an LZMA header can ask for 4 GB
+    *(lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error),
+)
+_LONG_HEADERS = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE, b"X")
 
 
 class _Member(NamedTuple):
     name: str
     is_file: bool
     open: Callable[[], IO[bytes] | None]
+
+
+class _Header(tarfile.TarInfo):
+    """tarfile trusts a header's size: it allocates a long name at once, and loops for ever on a negative size."""
+
+    def _proc_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo:  # the hook that tarfile offers to subclasses
+        if self.size < 0 or (self.type in _LONG_HEADERS and self.size > limits.MAX_FIELD_BYTES):
+            raise ValueError("a member's header gives an impossible size")
+        member: tarfile.TarInfo = super()._proc_member(tar)  # type: ignore[misc]
+        if member.size < 0 or tar.offset <= self.offset:
+            raise ValueError("a member's header gives an impossible size")
+        return member
 
 
 class _Budget:
@@ -90,7 +109,7 @@ def unpack(archive: Path, shown_as: str, folder: Path, stamp: str) -> tuple[list
     if refused:
         message = f"links and paths that lead outside were not unpacked, such as {refused[0]}"
         findings.append(REFUSED(message, file=shown_as, count=len(refused)))
-    kept = [path for path in paths if (folder / path).is_file()]
+    kept = [path for path in paths if os.path.isfile(folder / path)]  # noqa: PTH113  a name may be too long to ask for
     return [Entry(path, (folder / path).stat().st_size, stamp) for path in kept], findings
 
 
@@ -121,7 +140,7 @@ def _members(archive: Path) -> Iterator[_Member]:
                         is_file = stat.S_IFMT(entry.external_attr >> 16) in (0, stat.S_IFREG)
                         yield _Member(_zip_name(entry), is_file, partial(zipped.open, entry))
             return
-        with tarfile.open(fileobj=file, errors="replace") as tar:
+        with tarfile.open(fileobj=file, errors="replace", tarinfo=_Header) as tar:
             for member in tar:
                 if not member.isdir():
                     yield _Member(member.name, member.isfile(), partial(tar.extractfile, member))
@@ -153,5 +172,5 @@ def _safe_path(name: str) -> str | None:
 def _damage(error: Exception, file: str) -> Diagnostic:
     if is_disk_full(error):
         raise error
-    cause = "it is no archive" if "could not be opened" in str(error) else str(error).rstrip(".")
+    cause = "it is no archive" if "could not be opened" in str(error) else str(error).rstrip(".") or "it is too large"
     return DAMAGED(f"it is cut short or corrupt ({cause}). Copy it again.", file=file)

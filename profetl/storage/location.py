@@ -1,5 +1,6 @@
 """A file or folder on any fsspec file system."""
 
+import errno
 import glob
 import os
 import posixpath
@@ -36,7 +37,7 @@ class Location:
     def of(where: "str | os.PathLike[str]", options: dict[str, Any] | None = None) -> "Location":
         url = os.fspath(where).removeprefix("file://")
         if "://" not in url:
-            url = Path(os.path.normpath(Path(url).expanduser().absolute())).as_posix()
+            url = Path(os.path.abspath(os.path.expanduser(url))).as_posix()  # noqa: PTH100, PTH111  `~typo` stays as it is
         return Location(url.rstrip("/") or "/", options or {})
 
     def __truediv__(self, relative: str) -> "Location":
@@ -87,7 +88,12 @@ class Location:
 
     def exists(self) -> bool:
         if path := self.local:
-            return path.exists()
+            try:
+                return path.exists()
+            except OSError as error:
+                if error.errno == errno.ENAMETOOLONG:
+                    return False
+                raise
         try:
             self.call(lambda fs, path: fs.info(path))  # `exists` would take a refused login for a missing file
         except (FileNotFoundError, NotADirectoryError):

@@ -46,7 +46,10 @@ def test_every_key(tmp_path, monkeypatch):
         f"{tmp_path}/性能/PROF_1",
         "s3://other/more",
     ]
-    assert (job.inputs[1].name, job.inputs[1].given) == ("007", {"rank": 24, "label": "prefill", "capture": "2026-07-16"})
+    assert (job.inputs[1].name, job.inputs[1].given) == (
+        "007",
+        {"rank": 24, "label": "prefill", "capture": "2026-07-16"},
+    )
     assert job.inputs[2].location.options == {"endpoint_url": "http://127.0.0.1:9"}
     assert job.output.local == tmp_path.parent / "out"
     assert (job.to, job.form, job.align, job.step_marker) == (("parquet", "insight"), "db", "start", "^decode")
@@ -60,6 +63,12 @@ def test_a_file_as_windows_saves_it(encoding, tmp_path, monkeypatch):
     monkeypatch.setenv("BUCKET", "s3://other")
     windows = WHOLE.replace("\n", "\r\n").replace("./性能/PROF_1", ".\\性能\\PROF_1")
     assert loaded(tmp_path, windows, encoding) == loaded(tmp_path, WHOLE)
+
+
+def test_a_path_that_cannot_exist_is_left_for_discovery_to_name(tmp_path):
+    job = loaded(tmp_path, f"inputs: ['~no-such-user/a', '{'a' * 300}\\b']\noutput: out")
+    assert [source.location.url.split("/")[-2] for source in job.inputs] == ["~no-such-user", "a" * 300]
+    assert not any(source.location.exists() for source in job.inputs)
 
 
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
@@ -83,6 +92,14 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" fo
         ('inputs: ["C:\\Users\\me"]\noutput: b', "line 1: this is not valid YAML.*Windows paths"),
         ("inputs:\n\t- a", "line 2: this is not valid YAML.*Indent with spaces"),
         ("inputs: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("inputs: !!bool x", "a value does not fit its tag"),
+        ("inputs: !!int []", "line 1: this is not valid YAML"),
+        (r'inputs: "a\0"', "line 1: .*stands for no character"),
+        (r'"\ud800": a', "line 1: .*stands for no character"),
+        (r'inputs: "\UFFFFFFFF"', "not valid YAML"),
+        ("inputs: [a]\noutput: b\nstep_marker: a{99999999999999}", "no regular expression"),
+        ("inputs: [a]\noutput: b\nstep_marker: (?a)(?u)x", "no regular expression"),
+        pytest.param("inputs: [a]\noutput: b\nstep_marker: " + "(" * 2000, "no regular expression", id="groups"),
         ("", "expected keys such as"),
         ("inputs: &a [*a]", "with its aliases"),
         pytest.param(LAUGHS, "with its aliases", id="aliases"),

@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from profetl.intake import json_document
 from profetl.intake.cards import Cards
 from profetl.readers.db.database import Database
 from profetl.vendor.db_tables import NO_HOST_UID, NO_ID
@@ -40,6 +41,6 @@ def _rows(db: Database, table: str, ints: str, texts: str = "") -> list[dict[str
 
 def _parsed(text: str | None) -> Any:
     try:
-        return json.loads(text, parse_constant=str) if text and text[0] in "{[" else text
-    except (ValueError, RecursionError):
+        return json_document.loose(text) if text and text[0] in "{[" else text
+    except ValueError:
         return text

@@ -3,6 +3,7 @@
 import json
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -72,8 +73,8 @@ def _objects(texts: pa.Array) -> pa.Array:
 
     def as_object(text: str | None) -> str | None:
         try:
-            return text if not text or isinstance(json.loads(text), dict) else json.dumps({"args": text})
-        except (ValueError, RecursionError):
+            return text if not text or isinstance(msgspec.json.decode(text), dict) else json.dumps({"args": text})
+        except (msgspec.DecodeError, RecursionError):
             return json.dumps({"args": text})
 
     return pa.array(map(as_object, texts.to_pylist()), pa.string())

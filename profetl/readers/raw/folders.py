@@ -59,12 +59,12 @@ class Folder:
         return {key: int(value) for key, value in re.findall(r"^(\w+) *[:=] *(\d{1,18}) *\r?\n", text, re.MULTILINE)}
 
     def hardware(self, part: str, key: str) -> float | None:
-        """A positive number about the first `CPU` or `DeviceInfo` of info.json."""
+        """A count or a frequency in MHz of the first `CPU` or `DeviceInfo` of info.json."""
         try:
             value = float(self.info[part][0][key])
-        except (LookupError, TypeError, ValueError):
+        except (LookupError, OverflowError, TypeError, ValueError):
             return None
-        return value if 0 < value < 1e6 else None
+        return value if 1 <= value < 1e6 else None
 
     def _json(self, kind: str) -> dict[str, Any]:
         try:

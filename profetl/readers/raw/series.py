@@ -48,7 +48,7 @@ AGED = Code(
     "The later part was kept. Raise `storage_limit` to keep the whole run.",
 )
 
-_NAME = re.compile(r"(?P<stem>.*)\.slice_(?P<number>\d+)")
+_NAME = re.compile(r"(?P<stem>.*)\.slice_(?P<number>\d+)", re.DOTALL)
 _DECORATION = re.compile(r"^(un)?aging\.((compact|additional|variable)\.)?|(\.data)?(\.\d+)?$")
 
 Fields: TypeAlias = dict[str, NDArray[Any]]

@@ -104,9 +104,7 @@ class _Matching:
         is_once = Index(launches["key"][rows]).count(spans["key"][tasks]) == 1
         ran_once = repeats(spans["key"], spans["context"])[1][tasks] == 1
         is_whole = self._trusted[spans["key"][tasks] >> 16]
-        by_batch = (
-            Index(self._host_keys(rows)).count(self._keys(spans["key"][tasks], batch[tasks])) == 1
-        )
+        by_batch = Index(self._host_keys(rows)).count(self._keys(spans["key"][tasks], batch[tasks])) == 1
         return np.asarray(
             np.where(
                 is_whole & ~spans.is_unstamped[tasks], by_batch, is_once & (is_whole | ran_once & (not spans.gaps))

@@ -1,0 +1,94 @@
+"""What fuzzing found, each cut down to the one change that matters, with the outcome that it must have."""
+
+import io
+import json
+import re
+import sqlite3
+import tarfile
+import zipfile
+from contextlib import closing
+from functools import cache
+
+import pytest
+
+from fuzz.harness import execute
+from fuzz.scenes import KERNELS, SCENES
+
+
+def keys(**changes):
+    return lambda content: json.dumps(json.loads(content) | changes).encode()
+
+
+def swap(pattern, new):
+    def change(content):
+        changed, count = re.subn(pattern, lambda _: new, content, count=1)
+        assert count, pattern
+        return changed
+
+    return change
+
+
+def put(at, size, value):
+    return lambda content: content[:at] + (value % 256**size).to_bytes(size, "little") + content[at + size :]
+
+
+def sql(script):
+    def change(content):
+        with closing(sqlite3.connect(":memory:")) as db:
+            db.deserialize(content)
+            db.executescript(script)
+            return db.serialize()
+
+    return change
+
+
+def tar_ending_in(kind, size, form=tarfile.GNU_FORMAT):
+    whole, last = tarfile.TarInfo("kernel_details.csv"), tarfile.TarInfo("last")
+    whole.size, last.type, last.size = len(KERNELS), kind, size
+    return lambda _: whole.tobuf() + KERNELS.ljust(512, b"\0") + last.tobuf(form) + bytes(1024)
+
+
+def zip_with(name):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        for member in ("kernel_details.csv", name):
+            archive.writestr(member, KERNELS)
+    return lambda _: packed.getvalue()
+
+
+KEPT = {"kernels": 1, "archive.damaged": 1}
+MANY = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3000)"
+DB = "db-metrics/**/*.db"
+
+# The file, the change, and a part of the outcome. A refusal is matched as a pattern.
+FINDINGS = {
+    "lzma": ("packed-14.zip/*", put(68, 4, 2**32 - 1), {"refused": "cut short or corrupt"}),
+    "huge long name": ("packed-gnu.tar/*", tar_ending_in(tarfile.GNUTYPE_LONGNAME, 1 << 40), KEPT),
+    "huge pax header": ("packed-gnu.tar/*", tar_ending_in(tarfile.XHDTYPE, 1 << 70), KEPT),
+    "negative size": ("packed-gnu.tar/*", tar_ending_in(tarfile.REGTYPE, -512), KEPT),
+    "negative pax size": ("packed-gnu.tar/*", tar_ending_in(tarfile.REGTYPE, -1536, tarfile.PAX_FORMAT), KEPT),
+    "long member name": ("packed-0.zip/*", zip_with("x" * 300), KEPT),
+    "line end in a name": ("packed-0.zip/*", zip_with("data/a\nb.slice_0"), {"kernels": 1}),
+    "tiny frequency": ("work-910b/*/device_0/info*", keys(DeviceInfo=[{"hwts_frequency": 1e-300}]), {"raw.clock_lost": 1}),
+    "huge frequency": ("work-910b/*/device_0/info*", keys(DeviceInfo=[{"hwts_frequency": 10**400}]), {"raw.clock_lost": 1}),
+    "deep side file": ("work-910b/*/host/sample.json", keys(x=json.loads("[" * 300 + "]" * 300)), {"identity.side_file_damaged": 1}),
+    "half a surrogate": (DB, sql(r"""INSERT INTO META_DATA VALUES ('a', '["\ud800"]')"""), {"kernels": 6}),
+    "devices": (DB, sql(f"{MANY} INSERT INTO NPU_INFO (id) SELECT i FROM n"), {"refused": "more than 256 devices"}),
+}  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def scenes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scenes")
+    return folder, cache(lambda name: SCENES[name](folder / name))
+
+
+@pytest.mark.parametrize(("pattern", "change", "expected"), FINDINGS.values(), ids=FINDINGS)
+def test_a_finding(scenes, pattern, change, expected):
+    folder, write = scenes
+    write(pattern.partition("/")[0])
+    path = max(folder.glob(pattern), key=lambda path: path.stat().st_size)
+    outcome = execute(folder, path.relative_to(folder).as_posix(), change(path.read_bytes()))
+    if "refused" in expected:
+        assert re.search(expected["refused"], outcome["refused"])
+    else:
+        assert {key: outcome.get(key) for key in expected} == expected, outcome
