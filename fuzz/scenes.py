@@ -18,7 +18,9 @@ import profetl
 from fixtures.generator.cluster import Cluster
 from fixtures.generator.framework import RELEASES
 from fixtures.generator.framework.scenes import mindspore_scene, torch_scene
+from fixtures.generator.operator import write_simulation
 from fixtures.generator.raw import Prof, kernel, sampled, usage
+from tests.readers.others.test_horizon import SHEET, write_j6
 from tests.readers.raw.test_chips import CHIPS, capture
 from tests.readers.raw.test_communication import expanded, fused, launched
 from tests.readers.raw.test_graphs import captured_graph, static_graph
@@ -27,6 +29,14 @@ from tests.support.vendor_files import Export
 
 ROOT = Path(__file__).parents[1]
 KERNELS = b"Name,Type,Accelerator Core,Start Time(us),Duration(us)\nadd,Add,AI_CORE,1760000000000000.125,2.5\n"
+BOARD = {
+    "OpBasicInfo.csv": b"Op Name,Op Type,Task Duration(us),Block Dim,Device Id,\nadd,vector,5.5,1,0,\n",
+    "PipeUtilization.csv": b"block_id,sub_block_id,aiv_time(us),aiv_vec_ratio,\n0,vector0,4.5,0.25,\n",
+}
+CONSOLE = (
+    b"hrt_model_exec perf --model_file a.bin --thread_num=2\nFrame count: 200, Thread Average: 5.3 ms, FPS: 73.4\n"
+    b"Running condition:\nProgram run time: 273.1 ms\nFrame rate is: 73.1 FPS\n"
+)
 TRACE = b'[{"ph": "X", "name": "add", "pid": 1, "tid": 1, "ts": 1760000000000000, "dur": 2}]'
 RULES = {
     "Rule Type": "Block Dim",
@@ -116,6 +126,14 @@ def alone(prefix, contents):
     return {f"{prefix}-{name}": partial(files, {name: content}) for name, content in contents.items()}
 
 
+def simulated(folder: Path, pattern: str) -> None:
+    """Only some of a simulation's files, so that no other copy stands in for them."""
+    simulator = write_simulation(folder)
+    for path in {*simulator.rglob("*")} - {*simulator.glob(pattern)}:
+        if path.is_file():
+            path.unlink()
+
+
 SCENES = {
     **{
         f"work-{name}": raw(capture, chip, "Memory" if chip == 7 else "PipeUtilization") for name, chip in CHIPS.items()
@@ -143,6 +161,13 @@ SCENES = {
     **{f"text-{case}": partial(stored, case) for case in ("mindspore", "verify-collective", "graph-910b")},
     **{f"text-{case}": partial(stored, case) for case in ("metrics-310p-Memory", "sampled-chip5-format2")},
     "text-rules": partial(files, {"prof_rule_0.json": json.dumps({"data": {"Op": [RULES]}}).encode()}),
+    "operator-files": write_simulation,
+    "operator-bin": lambda folder: simulated(folder, "visualize_data.bin"),
+    "operator-core": lambda folder: simulated(folder, "core0*/*"),
+    "operator-board": partial(files, BOARD),
+    "operator-views": partial(exported, partial(files, BOARD), "insight"),
+    "horizon-log": write_j6,
+    **alone("horizon", {"profiler.csv": SHEET.encode(), "run.txt": CONSOLE}),
     **alone("packed", {"pax.tar": tarred(tarfile.PAX_FORMAT), "gnu.tar": tarred(tarfile.GNU_FORMAT)}),
     **alone("packed", {"a.tgz": gzip.compress(tarred(tarfile.GNU_FORMAT), mtime=0)}),
     **alone("packed", {"a.tar.bz2": bz2.compress(tarred(tarfile.GNU_FORMAT))}),

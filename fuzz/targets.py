@@ -32,6 +32,8 @@ TARGETS = {
     "db": Target("db-", r"\.db(-wal)?$"),
     "json": Target("text-", r"/(?!profiler_)[^/]*\.json$"),
     "csv": Target("text-", r"\.csv$"),
+    "operator": Target("operator-"),
+    "horizon": Target("horizon-"),
     "discovery": Target("packed-|renamed-"),
     "pipeline": Target("pipelines"),
 }

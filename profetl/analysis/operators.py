@@ -83,7 +83,9 @@ def launches(scope: Scope) -> list[Facts]:
     """Each launch with its pipes and its balance, the longest first."""
     if all(card["form"] != "operator" for card in scope.cards):
         return []
-    found = {key_of(row): row | {"pipe_basis": None, "pipes": [], "balance": []} for row in scope.rows(_LAUNCHES)}
+    found: dict[object, Facts] = {
+        key_of(row): row | {"pipe_basis": None, "pipes": [], "balance": []} for row in scope.rows(_LAUNCHES)
+    }
     can_sweep = scope.size("instructions") <= limits.SUMMARY_SWEEP_ROWS
     queries = {"counters": _COUNTERS, "compute_chart": _COMPUTE_CHART} | ({"timeline": _TIMELINE} if can_sweep else {})
     for basis, query in (queries | {"cycles": _SUMS.format("cycles"), "durations": _SUMS.format("dur_ns")}).items():
@@ -123,7 +125,8 @@ def costliest_instructions(scope: Scope) -> list[Facts]:
 
 
 def costliest_lines(scope: Scope) -> list[Facts]:
-    return scope.rows((_LINES if scope.has("source_lines") else _TRACED_LINES).format(scope.top))
+    has_totals = scope.has("source_lines") and not scope.narrows_time
+    return scope.rows((_LINES if has_totals else _TRACED_LINES).format(scope.top))
 
 
 def pipe_name(pipe: Facts) -> str:

@@ -57,7 +57,7 @@ def _figures(old: Scope, new: Scope) -> list[dict[str, _Means]]:
 def _changes(before: _Means, after: _Means, suffix: str, *, is_whole: bool) -> list[Facts]:
     """Where each side `is_whole`, what one lacks is 0 rather than unknown."""
     keys = before | after if is_whole and before and after else [key for key in before if key in after]
-    rows = [
+    rows: list[Facts] = [
         {"operator": key[0], "name": key[1]} | change(before.get(key, 0), after.get(key, 0), suffix) for key in keys
     ]
     changed = (row for row in rows if abs(row[f"change{suffix}"]) > 1e-9)

@@ -72,7 +72,7 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
 
 def _name(row: Facts, *, threads: bool = True) -> str:
     parts = [row["model"] or "unnamed model", f"cores {row['cores']}" if row["cores"] not in (None, "0") else None]
-    return ", ".join(filter(None, [*parts, threads and row["threads"] and counted(row["threads"], "thread")]))
+    return ", ".join(filter(None, [*parts, counted(row["threads"], "thread") if threads and row["threads"] else None]))
 
 
 def _verdicts(facts: Facts) -> list[Block]:

@@ -14,5 +14,6 @@ FROM (
     UNION ALL SELECT card, id, 'markers', name, domain, start_ns, dur_ns, stream, tid, false FROM markers
     UNION ALL SELECT card, id, 'events', name, layer, start_ns, dur_ns, NULL, NULL, false FROM events
     UNION ALL SELECT card, id, 'instructions', name, pipe, start_ns, dur_ns, NULL, NULL, false FROM instructions
+        WHERE cycles IS NULL
 ) AS s
 JOIN cards AS c ON c.card = s.card

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import PurePosixPath
+from typing import Any
 
 from profetl.diagnostics import Diagnostic
 from profetl.errors import InputError
@@ -58,8 +59,8 @@ def _merge(runs: list[tuple[Run, list[InputFile]]], new: Run, file: InputFile) -
     runs.append((new, [file]))
 
 
-def _row(run: Run) -> dict[str, object]:
-    row = run.figures | {"extra": json.dumps(run.extra, ensure_ascii=False) if run.extra else None}
+def _row(run: Run) -> dict[str, Any]:
+    row: dict[str, Any] = run.figures | {"extra": json.dumps(run.extra, ensure_ascii=False) if run.extra else None}
     if row.keys() >= {"running_ns", "bpu_ns", "cpu_ns"}:
         row["framework_ns"] = max(row["running_ns"] - row["bpu_ns"] - row["cpu_ns"], 0)
     return row

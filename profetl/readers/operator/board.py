@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.columns import decimals
+from profetl.diagnostics import Diagnostic
+from profetl.errors import InputError
 from profetl.intake.csv_columns import Rows, header_key
 from profetl.intake.csv_stream import read_rows
 from profetl.intake.process import InputFile
@@ -24,9 +26,9 @@ _REPORT_NAME = re.compile(r"(?:_\d+)?\.\w+$")
 
 def basic_facts(launch: Launch, views: Views) -> list[Kernel]:
     """Names the launch and its device. Returns its kernel, which a simulated launch lacks."""
-    findings: list[Any] = []
+    findings: list[Diagnostic] = []
     kernels = [
-        kernel for file in _reports(launch, is_basic=True) for kernel in _from_csv(launch, file, findings.append)
+        kernel for file in launch.of_kind("operator_info") for kernel in _from_csv(launch, file, findings.append)
     ]
     if in_view := _from_view(views):
         kernels = [in_view | {k: v for k, v in kernel.items() if v is not None} for kernel in kernels] or [in_view]
@@ -34,7 +36,7 @@ def basic_facts(launch: Launch, views: Views) -> list[Kernel]:
         launch.pass_over(findings)
     else:
         launch.cards.diagnostics.extend(findings)
-    if not kernels and (_reports(launch, is_basic=False) or views.of("compute_table") or views.of("memory_table")):
+    if not kernels and (launch.of_kind("operator_csv") or views.of("compute_table") or views.of("memory_table")):
         kernels = [{}]
     for kernel in kernels[:1]:
         launch.operator = kernel["name"] = kernel.get("name") or launch.operator
@@ -52,20 +54,19 @@ def add_metrics(launch: Launch, kernels: list[Kernel], views: Views) -> None:
         kernel["core_type"] = CORE_TYPES.get(str(kernel.get("core_type")).lower(), kernel.get("core_type"))
     launch.card.append("kernels", {"id": ids} | {key: [k.get(key) for k in kernels] for key in _KERNEL_COLUMNS})
     key = launch.key | {"kernel_id": int(ids[0])}
-    for file in _reports(launch, is_basic=False):
+    for file in launch.of_kind("operator_csv"):
         with surviving(launch.cards.report):
-            for rows in read_rows(
-                launch.inputs.path(file), file.path, launch.cards.report, ("block_id", "sub_block_id")
-            ):
-                for columns in _counters(rows):
-                    launch.card.append(
-                        "block_metrics", key | columns | {"metric_group": _REPORT_NAME.sub("", file.name)}
-                    )
+            _add_report(launch, file, key)
     launch.card.append_rows("block_metrics", [key | row for row in view_metrics.metrics(views)])
 
 
-def _reports(launch: Launch, *, is_basic: bool) -> list[InputFile]:
-    return launch.of_kind("operator_info" if is_basic else "operator_csv")
+def _add_report(launch: Launch, file: InputFile, key: dict[str, Any]) -> None:
+    rows, group = None, _REPORT_NAME.sub("", file.name)
+    for rows in read_rows(launch.inputs.path(file), file.path, launch.cards.report, ("block_id", "sub_block_id")):
+        for columns in _counters(rows):
+            launch.card.append("block_metrics", key | columns | {"metric_group": group})
+    if rows is None:
+        raise InputError(file.path, "it has a header but no whole row", "Copy the file again.")
 
 
 def _from_csv(launch: Launch, file: InputFile, report: Report) -> Iterator[Kernel]:

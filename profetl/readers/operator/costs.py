@@ -39,7 +39,7 @@ def add_costs(launch: Launch, views: Views) -> None:
     lines = {described["address"]: described["source_line"] for described, _ in listed}
     _add(launch, "instructions", "instr_exe", lambda rows: _instructions(rows, lines), costs.cores or [], listed)
 
-    code = {}
+    code: dict[str, str] = {}
     for path, text in (views.text(*found) for found in views.of("source")):
         code |= {f"{path}:{number}": line.strip() for number, line in enumerate(text.split("\n"), 1)}
     costs = views.parsed("line_costs", _Costs) or _Costs()
@@ -64,7 +64,7 @@ def _add(
 ) -> None:
     left = dict(enumerate(cores)) if listed else {}
     for file in launch.of_kind(kind):
-        core, batches = launch.core_of(file), []
+        core, batches = launch.core_of(file), list[Row]()
         findings: list[Diagnostic] = []
         with surviving(findings.append):
             batches += map(convert, read_rows(launch.inputs.path(file), file.path, findings.append, _HEADERS))

@@ -1,6 +1,7 @@
 """The counters in the views of `visualize_data.bin`, as rows of `block_metrics`."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -67,11 +68,12 @@ class _CoreLoad(Struct):
 
 def in_our_unit(header: str) -> tuple[str, str | None, float]:
     """A counter's name, its unit, and the factor from the vendor's unit."""
-    found = re.fullmatch(r"(.*?)\s*[(\[]([^()]*)[)\]]", header.strip(), re.DOTALL)
+    header = unicodedata.normalize("NFKC", header).strip()
+    found = re.fullmatch(r"(.*)[(\[]([^()\[]*)[)\]]", header, re.DOTALL)
     if found and (given := header_key(found[2])[0]) in UNITS:
-        return found[1], *UNITS[given]
-    named = (unit for pattern, unit in _UNITS_BY_NAME.items() if re.search(pattern, header.strip().lower()))
-    return header.strip(), next(named, None), 1
+        return found[1].rstrip(), *UNITS[given]
+    named = (unit for pattern, unit in _UNITS_BY_NAME.items() if re.search(pattern, header.lower()))
+    return header, next(named, None), 1
 
 
 def metrics(views: Views) -> Iterator[dict[str, Any]]:

@@ -35,11 +35,12 @@ def plan(store: Store, cards: Sequence[Card], options: Options, root: str) -> li
     """The folders are laid out as `msprof op` lays them out."""
     pieces: list[Piece] = []
     folders = file_names(card["name"] for card in cards)
+    prefix = "" if all(name.startswith("OPPROF_") for name in folders.values()) else "OPPROF_"
     for card in cards:
         found = launches(store, card)
         operators = file_names(launch.operator for launch in found)
         for launch in found:
-            folder = Path(root, f"OPPROF_{folders[card['name']].removeprefix('OPPROF_')}")
+            folder = Path(root, prefix + folders[card["name"]])
             if len(found) > 1 or launch.number or (launch.operator and not launch.kernel):
                 folder /= f"{operators[launch.operator]}/{launch.number}"
             pieces.append(partial(_write, options, launch, [each.title for each in found], folder))

@@ -93,6 +93,13 @@ def test_every_cell_of_the_2024_csvs(captures, converted):
     assert len(expected) == 20 * 15
 
 
+def test_a_boards_csv_as_a_spreadsheet_saves_it(converted, copy_of, tmp_path):
+    path = copy_of("operator/opprof-2024") / "PipeUtilization.csv"
+    text = path.read_text().replace(",", ";").replace(".", ",").replace("(us)", " \uff08US\uff09")
+    path.write_text(text, "gbk", newline="\r\n")
+    assert metrics(convert(path.parent, tmp_path / "out")) == metrics(converted("operator/opprof-2024"))
+
+
 def test_every_row_of_the_real_instruction_csv(captures, converted):
     with next((captures / "operator/simulator").iterdir()).open() as file:
         expected = [
@@ -272,6 +279,7 @@ def test_the_summary_of_a_simulation(simulation, tmp_path, monkeypatch):
         ("Add(z, x, y, n);", 1200),
         ("DataCopy(x, xGm, n);", 960),
     ]
+    assert "'count': 6," in str(dataset.summary(find="VADD"))  # its executions, without its two totals
     monkeypatch.setattr(limits, "SUMMARY_SWEEP_ROWS", 1)
     (launch,) = dataset.summary()["captures"][0]["operator"]["launches"]
     assert (launch["pipe_basis"], launch["pipes"][0]["share"]) == ("cycles", pytest.approx(79 / 109))
@@ -309,6 +317,6 @@ def test_every_output_and_the_way_back_from_insights(captures, converted, simula
     original = (captures / "operator/on-board/visualize_data.bin").read_bytes()
     assert (out / "insight/OPPROF_on-board/visualize_data.bin").read_bytes() == original
     for number, place in enumerate((simulation.parent.name, "OPPROF_two/add/0")):
-        back = convert(out / "insight" / place, tmp_path / f"back{number}")
+        back = convert(out / f"insight/OPPROF_{place}", tmp_path / f"back{number}")
         assert (executions(back), flows(back), totals(back), findings(back)) == (EXECUTIONS, FLOWS, TOTALS, {})
         assert (back.rows("events"), back.rows("counters"), back.rows("source_lines")) == (1, 1, 4)
