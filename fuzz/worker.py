@@ -28,8 +28,10 @@ def main(folder: Path, flags: list[str]) -> None:
         import pyarrow as pa
 
         from fuzz.harness import execute, joined, split
+        from profetl.pipeline import parts
 
         pa.set_cpu_count(1)
+        parts.write_file = _discard  # Arrow's encoder would take a third of the time
         names = (folder / "files.txt").read_text().splitlines()
         originals = {name: (folder / "scenes" / name).read_bytes() for name in names}
 
@@ -60,6 +62,10 @@ def main(folder: Path, flags: list[str]) -> None:
         signal.signal(signal.SIGPROF, _hang)
         atheris.Setup([sys.argv[0], *flags], test_one, custom_mutator=mutator)
         atheris.Fuzz()
+
+
+def _discard(path, listed_as, table, cards, coded):
+    return [len(batch) for _, batches in cards for batch in batches]
 
 
 def _hang(*_: object) -> None:

@@ -68,12 +68,24 @@ FINDINGS = {
     "negative pax size": ("packed-gnu.tar/*", tar_ending_in(tarfile.REGTYPE, -1536, tarfile.PAX_FORMAT), KEPT),
     "long member name": ("packed-0.zip/*", zip_with("x" * 300), KEPT),
     "line end in a name": ("packed-0.zip/*", zip_with("data/a\nb.slice_0"), {"kernels": 1}),
-    "tiny frequency": ("work-910b/*/device_0/info*", keys(DeviceInfo=[{"hwts_frequency": 1e-300}]), {"raw.clock_lost": 1}),
-    "huge frequency": ("work-910b/*/device_0/info*", keys(DeviceInfo=[{"hwts_frequency": 10**400}]), {"raw.clock_lost": 1}),
-    "deep side file": ("work-910b/*/host/sample.json", keys(x=json.loads("[" * 300 + "]" * 300)), {"identity.side_file_damaged": 1}),
+    "tiny frequency": (
+        "work-910b/*/device_0/info*",
+        keys(DeviceInfo=[{"hwts_frequency": 1e-300}]),
+        {"raw.clock_lost": 1},
+    ),
+    "huge frequency": (
+        "work-910b/*/device_0/info*",
+        keys(DeviceInfo=[{"hwts_frequency": 10**400}]),
+        {"raw.clock_lost": 1},
+    ),
+    "deep side file": (
+        "work-910b/*/host/sample.json",
+        keys(x=json.loads("[" * 300 + "]" * 300)),
+        {"identity.side_file_damaged": 1},
+    ),
     "half a surrogate": (DB, sql(r"""INSERT INTO META_DATA VALUES ('a', '["\ud800"]')"""), {"kernels": 6}),
     "devices": (DB, sql(f"{MANY} INSERT INTO NPU_INFO (id) SELECT i FROM n"), {"refused": "more than 256 devices"}),
-}  # fmt: skip
+}
 
 
 @pytest.fixture(scope="module")
