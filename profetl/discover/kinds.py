@@ -81,6 +81,8 @@ _WORTH_A_LOOK = re.compile(r"\.(json|csv|tsv|db|sqlite3?|log|txt|out)(\.gz)?$", 
 def classify(path: str, head: Callable[[], bytes]) -> str | None:
     """The kind of the file at `path`, `UNKNOWN`, or None for litter. `head` is called only if the name says nothing."""
     tail = "/".join(path.rsplit("/", 3)[-3:])
+    if tail.endswith((".JSON", ".CSV", ".DB")):
+        tail = re.sub(r"[A-Z]+$", lambda extension: extension[0].lower(), tail)
     for pattern, kind in _PATTERNS:
         if pattern.search(tail):
             return kind

@@ -52,7 +52,7 @@ class Inputs:
     def json(self, file: InputFile) -> dict[str, Any]:
         """The object in a small JSON file."""
         try:
-            content = json_document.loose(self.text(file))
+            content = json_document.loose(json_document.read_text(self.path(file), file.path))
         except ValueError as error:
             raise InputError(file.path, f"it is not valid JSON ({error})", "Copy the file again.") from None
         if not isinstance(content, dict):

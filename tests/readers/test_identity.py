@@ -148,3 +148,12 @@ def test_what_watching_needs(tmp_path):
     assert world_size(Inputs(Process("p", Location.of(root), "p", files), tmp_path)) == 3
     assert world_size(Inputs(Process("p", Location.of(root), "p", ()), tmp_path)) is None
     assert facts_by_name(process("rank1", "/in", "profiler_info_7.json"))["rank"] == 7
+
+
+def test_a_side_file_as_other_programs_save_it(tmp_path):
+    root = a_prof().write(tmp_path / "in/job_ascend_pt").parent
+    (root / "profiler_info.JSON").write_text('{"rank_id": 3.0,}')
+    (root / "profiler_metadata.json").write_text("version https://git-lfs.github.com/spec/v1\n")
+    store = convert(root, tmp_path / "out")
+    assert rows(store, "cards", "rank", "status") == [(3, "ok")]
+    assert any("Git LFS pointer" in message for (message,) in rows(store, "diagnostics", "message"))

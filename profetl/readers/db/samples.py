@@ -42,9 +42,11 @@ def _add(db: Database, cards: Cards, sampled: Sampled, rows: Rows, series: Rows)
     shared["instance"] = labels(instance, [_instance(sampled, text) for text in instances])
     for pattern, values in series.items():
         names = [pattern.format(sampled.variants.get(text, text)) for text in variants]
+        # Damage can take the string that says which series a row is of.
+        is_named = np.array([text != "-1" or "{}" not in pattern for text in variants])[variant]
         columns = shared | {"name": labels(variant, names), "unit": labels(variant, [*map(sampled.unit, names)])}
         columns["value"] = values * np.array([*map(sampled.scale, names)])[variant]
-        has_value = np.isfinite(values)
+        has_value = np.isfinite(values) & is_named
         append(cards, "counters", rows["deviceId"][has_value], where(columns, has_value))
 
 

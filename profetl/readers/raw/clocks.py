@@ -48,12 +48,14 @@ class Clock:
         return (ticks > max(0, self.ticks - reach)) & (ticks < self.ticks + reach if self.ticks else True)
 
     def ns(self, ticks: NDArray[Any]) -> Ints:
-        if not self.ticks and self.mhz == 1000:  # the stamps are monotonic nanoseconds already
-            return ticks.astype(np.int64) + self.anchor_ns
+        if not self.ticks:
+            return self._since_boot(ticks.astype(np.int64)) + self.anchor_ns
         return self._picoseconds(ticks) // 1000 + self.anchor_ns
 
     def task_ns(self, ticks: NDArray[Any]) -> Ints:
         """As `ns`, for device tasks, whose monotonic time the vendor passes through a float."""
+        if not self.ticks:
+            return self.ns(ticks)
         whole, thousandths = np.divmod(self._picoseconds(ticks), 1000)
         whole += self.monotonic_ns
         step = np.spacing(float(whole.max(initial=0)))
@@ -65,6 +67,14 @@ class Clock:
                 total += digit * 10.0**power
         whole[moved] = total.astype(np.int64)
         return whole + self.epoch_ns
+
+    def _since_boot(self, ticks: Ints) -> Ints:
+        """With no anchor near them, the ticks may count years: too many for picoseconds."""
+        if self.mhz == 1000:  # the stamps are monotonic nanoseconds already
+            return ticks
+        hertz = round(self.mhz * 1e6)
+        seconds, rest = np.divmod(ticks, hertz)
+        return np.asarray(np.clip(seconds, 0, 2**31) * 10**9 + np.rint(rest * (1e9 / hertz)).astype(np.int64))
 
     def _picoseconds(self, ticks: NDArray[Any]) -> Ints:
         microseconds = (ticks.astype(np.int64, copy=False) - self.ticks) / self.mhz

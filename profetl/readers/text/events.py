@@ -120,7 +120,10 @@ def _slices(events: _Events, kind: str, chosen: Mask) -> Columns:
         columns["category"] = events.category.take(rows)
     if kind in ("api_calls", "tasks", "collectives"):
         columns["connection"] = args.integers("connection_id")
-    return columns | _DETAILS[kind](args)
+    columns |= _DETAILS[kind](args)
+    if (extra := columns.get("extra")) is not None and extra.null_count < len(extra):
+        columns["extra"] = pc.replace_substring(extra, '":"N/A"', '":null')
+    return columns
 
 
 def _framework_op(args: Objects) -> Columns:

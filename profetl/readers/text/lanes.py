@@ -89,4 +89,4 @@ class Lanes:
 
 
 def number(text: str) -> int:
-    return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else -1
+    return int(found[1]) if (found := re.fullmatch(r"([0-9]{1,18})(\.0)?", text)) else -1

@@ -34,6 +34,7 @@ def test_cut_or_zeroed_anywhere_each_row_is_right_and_the_loss_is_told(captures,
         except ProfetlError as error:
             assert path.name in str(error)
             return
+        assert set(rows(store, "counters", "layer", "name")) <= set(rows(whole, "counters", "layer", "name"))
         for table in ("tasks", "kernels", "api_calls", "framework_ops", "collectives"):
             columns = ("start_ns", "dur_ns", "name", *["task_type"] * (table == "tasks"))
             known = {(*row[:2], name) for row in rows(whole, table, *columns) for name in (None, *row[2:])}

@@ -237,3 +237,15 @@ def test_a_missing_small_file_or_dictionary(converted, copy_of, tmp_path, patter
         assert ours[0] == (whole[0] if has_name else None)
         assert abs(ours[1] - whole[1]) < 10_000 if has_start else ours[1] is None
         assert abs(ours[2] - whole[2]) <= 1
+
+
+@pytest.mark.parametrize("name", ["dev_start.log.0", "info.json.0"])
+def test_a_lost_clock_file_makes_no_figure_zero(converted, copy_of, tmp_path, name):
+    """This device had been up for more than a hundred days."""
+    root = next(copy_of("raw/910b-spmm-l2", *EXPORTS).iterdir())
+    (root / "device_0" / name).unlink()
+    store, whole = convert(root, tmp_path / "out"), converted("raw/910b-spmm-l2", "raw")
+    assert rows(store, "kernels", "dur_ns") == rows(whole, "kernels", "dur_ns")
+    utilization = [value for (value,) in rows(store, "kernel_metrics", "cube_utilization")]
+    intact = [value for (value,) in rows(whole, "kernel_metrics", "cube_utilization")]
+    assert utilization == ([None] * 21 if name == "info.json.0" else pytest.approx(intact))

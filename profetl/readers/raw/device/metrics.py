@@ -111,6 +111,8 @@ class KernelMetrics:
     def _file(self, core: Core, values: Arrays, columns: Arrays, extra: Arrays) -> None:
         """Put each metric under its column, or in `extra` if it has none."""
         for name, value in values.items():
+            if not self._folder.info and (name.endswith("_ns") or name == "cube_utilization"):
+                continue  # these need the frequency and the number of cores, which were lost with info.json
             column = next((c for c in (f"{core}_{name}", name) if c in self._columns), None)
             (columns if column else extra)[column or f"{core}_{name}"] = value
 
