@@ -6,10 +6,6 @@
 import inspect
 import json
 import shutil
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -21,7 +17,7 @@ from profetl.dataset import views
 from profetl.pipeline.file import json_schema
 from profetl.pipeline.job import OUTPUTS
 from profetl.storage.location import Location
-from tests.support.converting import DEMO, ROOT, environment
+from tests.support.converting import DEMO, ROOT
 
 RELEASED = ROOT / "fixtures" / "released"
 SNAPSHOT = RELEASED / "interface.txt"

@@ -65,5 +65,7 @@ def test_the_generated_pages_are_current():
 def test_the_diagnostics_page_has_every_code_once():
     sources = "".join(path.read_text("utf-8") for path in (ROOT / "profetl").rglob("*.py"))
     declared = Counter(re.findall(r'\bCode\(\s*"([^"]+)"', sources))
-    assert declared == Counter(re.findall(r"^\| `(.+?)` \|", (ROOT / "docs/diagnostics.md").read_text("utf-8"), re.MULTILINE))
+    assert declared == Counter(
+        re.findall(r"^\| `(.+?)` \|", (ROOT / "docs/diagnostics.md").read_text("utf-8"), re.MULTILINE)
+    )
     assert set(declared.values()) == {1}

@@ -38,6 +38,8 @@ def test_an_installed_package_converts_and_queries(way, repository, tmp_path):
     def run(*arguments):
         return subprocess.check_output(arguments, cwd=tmp_path, env=os.environ | {"PYTHONPATH": "site"}, text=True)
 
-    assert run(sys.executable, "-c", "from profetl import schema; print(schema.FOLDER)").endswith("site/profetl/schemas\n")
+    assert run(sys.executable, "-c", "from profetl import schema; print(schema.FOLDER)").endswith(
+        "site/profetl/schemas\n"
+    )
     assert "4 cards" in run("site/bin/profetl", "convert", DEMO, "-o", "out", "--to", "sqlite,perfetto,report")
     assert int(run("site/bin/profetl", "query", "out", "SELECT count(*) FROM slices", "--format", "csv").split()[1])

@@ -69,7 +69,11 @@ def test_secrets_reach_no_output_and_no_log(s3, tmp_path):
     done = profetl("run", tmp_path / "job.yaml", "--log-format", "json")
     assert done.returncode == 0
     assert SECRET not in done.stdout + done.stderr
-    assert not [name for name in ("manifest.json", "profile.sqlite") if SECRET.encode() in (tmp_path / "out" / name).read_bytes()]
+    assert not [
+        name
+        for name in ("manifest.json", "profile.sqlite")
+        if SECRET.encode() in (tmp_path / "out" / name).read_bytes()
+    ]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +94,10 @@ def test_wrong_credentials_are_named_and_the_next_run_completes(s3, demo_rows, t
         pytest.skip("moto accepts any credentials: put minio on the PATH")
     bucket = s3.bucket(job=DEMO)
     wrong = s3.options | {"secret": "not-the-secret"}
-    for source, output in ((Location(f"{bucket}/job", wrong), tmp_path / "out"), (DEMO, Location(f"{bucket}/out", wrong))):
+    for source, output in (
+        (Location(f"{bucket}/job", wrong), tmp_path / "out"),
+        (DEMO, Location(f"{bucket}/out", wrong)),
+    ):
         with pytest.raises(StorageError, match=r"s3://bucket-\w+/(job|out): .* Check the credentials") as raised:
             convert(source, output)
         assert "not-the-secret" not in str(raised.value)

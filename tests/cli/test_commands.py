@@ -33,7 +33,9 @@ def test_a_run_ends_with_its_cards_and_outputs(demo):
     assert [line.split()[0:3:2] for line in cards] == [[str(rank), "ok"] for rank in range(4)]
     assert "-8,000" in cards[1]
     assert totals.startswith("4 cards, ")
-    assert done.stdout.splitlines()[-3:] == [f"wrote {output}/{n}" for n in ("parquet", "profile.sqlite", "trace.pftrace")]
+    assert done.stdout.splitlines()[-3:] == [
+        f"wrote {output}/{n}" for n in ("parquet", "profile.sqlite", "trace.pftrace")
+    ]
 
 
 def test_other_tools_read_the_same_exact_rows(captures, tmp_path):
@@ -161,5 +163,7 @@ def test_export_writes_a_folder_a_lone_file_or_a_smaller_dataset(demo, tmp_path)
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys, profetl.cli; print(sorted({'numpy', 'pyarrow', 'rich', 'msgspec', 'fsspec'} & set(sys.modules)))"
+    script = (
+        "import sys, profetl.cli; print(sorted({'numpy', 'pyarrow', 'rich', 'msgspec', 'fsspec'} & set(sys.modules)))"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], env=environment(), text=True) == "[]\n"

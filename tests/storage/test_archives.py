@@ -24,7 +24,9 @@ def tar_of(path, *members):
     return path
 
 
-@pytest.mark.parametrize(("kind", "name"), [("tar", "a.tar"), ("gztar", "a.tar.gz"), ("gztar", "a.tgz"), ("zip", "a.ZIP")])
+@pytest.mark.parametrize(
+    ("kind", "name"), [("tar", "a.tar"), ("gztar", "a.tar.gz"), ("gztar", "a.tgz"), ("zip", "a.ZIP")]
+)
 def test_an_archive_gives_the_rows_of_its_folder_and_is_unpacked_once(kind, name, demo_rows, tmp_path, monkeypatch):
     shutil.move(shutil.make_archive(tmp_path / "made", kind, DEMO), tmp_path / name)
     unpacked, unpack = [], archives.unpack
@@ -91,7 +93,11 @@ def test_what_is_no_archive_is_named(content, tmp_path):
 
 def test_links_and_paths_that_lead_outside_are_refused(tmp_path):
     outside = ["../up", str(tmp_path / "absolute"), "a/../../up", "..\\up", "C:\\drive"]
-    links = [("link", (tarfile.SYMTYPE, str(tmp_path))), ("hard", (tarfile.LNKTYPE, "kept")), ("pipe", (tarfile.FIFOTYPE, ""))]
+    links = [
+        ("link", (tarfile.SYMTYPE, str(tmp_path))),
+        ("hard", (tarfile.LNKTYPE, "kept")),
+        ("pipe", (tarfile.FIFOTYPE, "")),
+    ]
     tar = tar_of(tmp_path / "a.tar", ("./kept", b"1"), *[(name, b"x") for name in outside], *links)
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as zipped:
         for name in ("kept", *outside):

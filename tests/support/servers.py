@@ -63,7 +63,12 @@ class S3Server:
             command += ["--address", address, "--console-address", f"127.0.0.1:{free_port()}"]
         else:
             command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", address.partition(":")[2]]
-        settings = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
+        settings = {
+            "MINIO_ROOT_USER": KEY,
+            "MINIO_ROOT_PASSWORD": SECRET,
+            "MINIO_UPDATE": "off",
+            "MINIO_BROWSER": "off",
+        }
         self._process = start(command, env=os.environ | S3_ENVIRONMENT | settings)
         health = self.endpoint + ("/minio/health/cluster" if self.is_minio else "/")
         wait_until(lambda: urllib.request.build_opener(urllib.request.ProxyHandler({})).open(health).status == 200)

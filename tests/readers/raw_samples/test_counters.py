@@ -150,7 +150,11 @@ def test_a_threads_name_may_hold_anything(tmp_path):
     lines = [
         line
         for step, time in enumerate(TIMES[:2])
-        for line in (f"time {UPTIME_NS + time}", f"{7 + step}.00 1.00", usage.stat(9, "a) (b 1", 30 * step, 5 * step, 3))
+        for line in (
+            f"time {UPTIME_NS + time}",
+            f"{7 + step}.00 1.00",
+            usage.stat(9, "a) (b 1", 30 * step, 5 * step, 3),
+        )
     ]
     usage.write(prof.host, "host_cpu.data", lines)
     ours = series_of(convert(prof.write(tmp_path), tmp_path / "out"))
