@@ -83,6 +83,7 @@ FINDINGS = {
         keys(x=json.loads("[" * 300 + "]" * 300)),
         {"identity.side_file_damaged": 1},
     ),
+    "negative pid": ("work-910b/*/host/info.json", keys(pid="-999999999999999999"), {"kernels": 6}),
     "half a surrogate": (DB, sql(r"""INSERT INTO META_DATA VALUES ('a', '["\ud800"]')"""), {"kernels": 6}),
     "devices": (DB, sql(f"{MANY} INSERT INTO NPU_INFO (id) SELECT i FROM n"), {"refused": "more than 256 devices"}),
 }

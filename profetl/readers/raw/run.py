@@ -32,7 +32,7 @@ class Run:
         self.devices = [folder for folder in folders if folder.device is not None]
         # With no `host/`, an empty folder stands in, so that every host kind reads as empty.
         self.host = folders[0] if folders[0].device is None else Folder(inputs, "host", [], report)
-        self.pid = integer(self.stated("pid"))
+        self.pid = pid if (pid := integer(self.stated("pid"))) and 0 < pid < 2**31 else None
         self._clocks: dict[str, Clocks] = {}
 
     def stated(self, key: str) -> Any:

@@ -192,7 +192,7 @@ class Calls:
             "item": texts.column(item[rows]),
             "level": labels(kind, [LEVELS.get(level, str(level)) for level, _ in distinct]),
             "family": labels(kind, [ACL_FAMILIES.get(n >> 16) if level == ACL else None for level, n in distinct]),
-            "pid": np.full(len(start), pid, np.int32) if (pid := self._run.pid) and pid < 2**31 else pid,
+            "pid": self._run.pid and np.full(len(start), self._run.pid, np.int32),
             "tid": calls["thread"][rows],
         }
         self._run.report(UNNAMED("calls have no name", file=self._series.file, count=columns["name"].null_count))
