@@ -38,6 +38,7 @@ class LocalRunner:
     def _in_workers(self, tasks: Sequence[Callable[[], Result]]) -> Iterator[tuple[int, Result | Died]]:
         from loky.process_executor import TerminatedWorkerError
 
+        pa.default_memory_pool().release_unused()  # what an earlier stage freed here would lie idle beside the workers
         slots = min(self._cores, len(tasks))
         self._executors += [_start_worker() for _ in range(slots - len(self._executors))]
         waiting = iter(enumerate(tasks))
