@@ -84,6 +84,12 @@ FINDINGS = {
         {"identity.side_file_damaged": 1},
     ),
     "negative pid": ("work-910b/*/host/info.json", keys(pid="-999999999999999999"), {"kernels": 6}),
+    "last instant": (
+        "db-torch/**/ascend*.db",
+        sql(f"UPDATE TASK SET startNs = {2**63 - 1} WHERE rowid = 1"),
+        {"derive.impossible_time": 1, "kernels": 8},
+    ),
+    "endless tasks": (DB, sql(f"UPDATE TASK SET endNs = {2**62}"), {"derive.impossible_time": 9, "tasks": 9}),
     "half a surrogate": (DB, sql(r"""INSERT INTO META_DATA VALUES ('a', '["\ud800"]')"""), {"kernels": 6}),
     "devices": (DB, sql(f"{MANY} INSERT INTO NPU_INFO (id) SELECT i FROM n"), {"refused": "more than 256 devices"}),
 }

@@ -3,6 +3,7 @@
 from profetl.derive import checks
 from profetl.derive.call_tree import derive_parents
 from profetl.derive.communication import derive_communication
+from profetl.derive.impossible import forget_impossible_times
 from profetl.derive.launches import Launches
 from profetl.derive.overlap import derive_gaps, derive_overlap
 from profetl.derive.steps import derive_steps
@@ -11,6 +12,7 @@ from profetl.intake.cards import Cards
 
 def derive(cards: Cards, step_marker: str | None = None) -> None:
     """Fill in what the input lacks. What the vendor already computed is kept, unless it rests on impossible times."""
+    forget_impossible_times(cards)
     derive_parents(cards.host)
     launches = Launches(cards.host)
     lost = checks.lost_launches(cards, launches)
