@@ -77,7 +77,7 @@ def identify(inputs: Inputs, cards: Cards) -> None:
     stated = _first_of([*profiler.values(), metadata])
     devices = {stated.pop("device", None)} - {None} or set(map(_device_of, process.files)) - {None}
     # The framework knows its settings best, and the reader the hardware and the times.
-    settings = {name: stated[name] for name in ("settings", "profiler_level", "metadata") if name in stated}
+    settings: Facts = {name: stated[name] for name in ("settings", "profiler_level", "metadata") if name in stated}
     sources: list[Facts] = [process.given, rank or choose_rank(None), settings, cards.facts, stated]
     facts = _first_of([*sources, *infos.values(), *samples.values(), place])
     if facts.get("clock") == "monotonic" and "session_end_ns" not in cards.facts:
