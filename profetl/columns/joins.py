@@ -1,11 +1,13 @@
 """Joins on integer keys. Each returns positions, with -1 where nothing matches."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from profetl.columns.arrays import Ints
+from profetl.columns.arrays import Ints, ints, whole
 
 
 def lookup(keys: NDArray[Any], among: NDArray[Any]) -> Ints:
@@ -43,3 +45,11 @@ def occurrence(keys: NDArray[Any]) -> Ints:
     counts = np.empty(len(keys), np.int64)
     counts[order] = np.arange(len(keys)) - np.searchsorted(ordered, ordered)
     return counts
+
+
+def shared_keys(ours: pa.Table, theirs: pa.Table, names: Sequence[str]) -> tuple[Ints, Ints]:
+    """A number for each row of each side, equal where the named columns are."""
+    both = pa.concat_tables([ours.select(names), theirs.select(names)])
+    codes = [ints(whole(both[name]).dictionary_encode().indices) for name in names]
+    key = combined_key(*codes) if codes else np.zeros(len(ours) + len(theirs), np.int64)
+    return key[: len(ours)], key[len(ours) :]

@@ -37,9 +37,6 @@ _FORMS: dict[Form | None, tuple[str, ...]] = {
 }
 FORM_OF = {kind: form for form, kinds in _FORMS.items() for kind in kinds}
 
-# These sit in `host/` or `device_N/`, and have no form: they describe the process.
-SIDE_KINDS = ("info", "sample", "start_info", "end_info", "host_start", "dev_start")
-
 # Searched in the path, in order. None: the vendor's logs and markers, which hold no data.
 _NAMES: tuple[tuple[str, str | None], ...] = (
     (r"[^/]*\.slice_\d{1,9}\.done", "raw_done"),

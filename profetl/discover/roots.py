@@ -5,7 +5,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from profetl.discover.kinds import FORM_OF, SIDE_KINDS, UNKNOWN
+from profetl.discover.kinds import FORM_OF, UNKNOWN
+from profetl.intake.process import SIDE_KINDS
 
 # Folders that the vendor makes inside a process's root.
 _INNER = re.compile(

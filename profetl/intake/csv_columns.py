@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from profetl.columns import decimals
 from profetl.columns.arrays import whole
+from profetl.columns.texts import member, object_of
 from profetl.diagnostics import Code, Diagnostic
 
 UNREADABLE = Code(
@@ -128,14 +129,12 @@ class Rows:
 
     def rest(self, only: Collection[str] | None = None) -> pa.Array:
         """The unused columns as a JSON object a row, or null where they are all empty."""
-        joined = pa.nulls(len(self), pa.string())
+        members = [pa.nulls(len(self), pa.string())]
         for header in sorted(self.unused() if only is None else only):
             encoded = self.text(header).dictionary_encode()
-            key = json.dumps(header, ensure_ascii=False)
-            members = [f"{key}:{self._json(text, header)}" for text in encoded.dictionary.to_pylist()]
-            member = pa.array(members, pa.string()).take(encoded.indices)
-            joined = pc.coalesce(pc.binary_join_element_wise(joined, member, ","), joined, member)
-        return pc.binary_join_element_wise("{", joined, "}", "")
+            literals = pa.array([self._json(text, header) for text in encoded.dictionary.to_pylist()], pa.string())
+            members.append(member(header, literals).take(encoded.indices))
+        return object_of(members)
 
     def _json(self, text: str, header: str) -> str:
         number = text.replace(",", ".") if self.layout.has_decimal_commas else text

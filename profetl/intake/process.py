@@ -1,6 +1,7 @@
 """One profiled process, as discovery finds it: the unit of work, of failure and of resuming."""
 
 import posixpath
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -9,6 +10,9 @@ from profetl.storage.location import Location
 
 Form = Literal["db", "text", "raw", "operator", "horizon"]
 FORMS: tuple[Form, ...] = ("db", "text", "raw", "operator", "horizon")  # in order of preference
+
+# Files of these kinds sit in `host/` or `device_N/`, and have no form: they describe the process.
+SIDE_KINDS = ("info", "sample", "start_info", "end_info", "host_start", "dev_start")
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,12 @@ class InputFile:
     @property
     def folder(self) -> str:
         return posixpath.dirname(self.path)
+
+    @property
+    def device(self) -> int:
+        """The N of a `device_N` folder that it lies in, or -1."""
+        found = re.search(r"(?:^|/)device_(\d{1,4})/", self.path)
+        return int(found[1]) if found else -1
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.columns.arrays import Ints, ints, mask, nullable, whole
-from profetl.columns.joins import combined_key, gather, lookup, occurrence
+from profetl.columns.joins import combined_key, gather, lookup, occurrence, shared_keys
+from profetl.columns.texts import number_in
 from profetl.diagnostics import Code
 from profetl.intake.cards import Card, Cards
 from profetl.vendor.groups import TIME_PARTS, TOTAL, name_parts, op_kinds
@@ -55,7 +56,7 @@ def add_summary(
 
 def step_numbers(steps: pa.Array | pa.ChunkedArray) -> pa.Array:
     """50 for `50` or `step50`, and null for a window without steps."""
-    return _number(steps, r"^(?:step)?(?P<n>\d{1,18})(?:\.0)?$")
+    return number_in(steps, r"^(?:step)?(?P<n>\d{1,18})(?:\.0)?$")
 
 
 def scaled(values: pa.Array | pa.ChunkedArray, factor: int) -> pa.Array:
@@ -90,8 +91,8 @@ def _add_times(card: Card, times: pa.Table) -> Ints:
 
 def _match(known: pa.Table, times: pa.Table, start: Ints) -> Ints:
     """Each known collective's summary row: by name and group, else by name alone. Repeats pair up in time order."""
-    name, summary_name = _codes([known["name"]], [times["name"]])
-    both, summary_both = _codes([known["name"], known["comm_group"]], [times["name"], times["group"]])
+    name, summary_name = shared_keys(known, times, ["name"])
+    both, summary_both = shared_keys(known.rename_columns({"comm_group": "group"}), times, ["name", "group"])
     found = np.full(len(known), -1, np.int64)
     ours, theirs = np.argsort(ints(known["start_ns"]), kind="stable"), np.argsort(start, kind="stable")
     for key, summary_key in ((both, summary_both), (name, summary_name)):
@@ -103,12 +104,12 @@ def _match(known: pa.Table, times: pa.Table, start: Ints) -> Ints:
 
 def _add_bandwidths(card: Card, rows: pa.Table, times: pa.Table, ids: Ints) -> int:
     key = ("name", "group", "step")
-    collective = gather(ids, lookup(*_codes([rows[name] for name in key], [times[name] for name in key])))
+    collective = gather(ids, lookup(*shared_keys(rows, times, key)))
     size, transit = scaled(rows["size_mb"], 10**6), scaled(rows["transit_ms"], 10**6)
     count = scaled(rows["count"], 1)
     moved = (ints(size, 0) > 0) | (ints(transit, 0) > 0) | (ints(count, 0) > 0)
     kept = moved & (collective >= 0)
-    is_first = occurrence(combined_key(collective, _codes([rows["link"]], [rows["link"][:0]])[0])) == 0
+    is_first = occurrence(combined_key(collective, ints(whole(rows["link"]).dictionary_encode().indices))) == 0
     shared = {"collective_id": collective, "link": rows["link"]}
     transfers = {"bytes": size, "transit_ns": transit, "large_packet_ratio": rows["large_packet_ratio"]}
     packets = {"packet_bytes": scaled(rows["packet_mb"], 10**6), "transit_ns": scaled(rows["packets_ms"], 10**6)}
@@ -127,8 +128,8 @@ def _add_matrix(card: Card, rows: pa.Table) -> int:
             # Older releases list each collective under its own name, with no samples and no sum.
             "op_kind": pc.coalesce(pc.struct_field(parts, "kind"), op_kinds(rows["name"])),
             "is_p2p": pc.coalesce(pc.equal(rows["type"], "p2p"), name_parts(rows["name"])["is_p2p"]),
-            "src_group_rank": _number(rows["src"], r"^(?P<n>\d{1,9})$"),
-            "dst_group_rank": _number(rows["dst"], r"^(?P<n>\d{1,9})$"),
+            "src_group_rank": number_in(rows["src"], r"^(?P<n>\d{1,9})$"),
+            "dst_group_rank": number_in(rows["dst"], r"^(?P<n>\d{1,9})$"),
             "link": rows["link"],
             "bytes": scaled(rows["size_mb"], 10**6),
             "transit_ns": scaled(rows["transit_ms"], 10**6),
@@ -148,14 +149,3 @@ def _add_matrix(card: Card, rows: pa.Table) -> int:
 def _without_totals(rows: pa.Table) -> pa.Table:
     """The sums over all collectives follow from the other rows."""
     return rows.filter(~mask(pc.is_in(rows["name"], pa.array([TOTAL, "Total HCCL Operators"]))))
-
-
-def _number(texts: pa.Array | pa.ChunkedArray, pattern: str) -> pa.Array:
-    return pc.struct_field(pc.extract_regex(whole(texts), pattern), "n").cast(pa.int64())
-
-
-def _codes(left: list[pa.ChunkedArray], right: list[pa.ChunkedArray]) -> tuple[Ints, Ints]:
-    """An integer for each row of either side, equal where all the text columns are."""
-    joined = (pa.concat_arrays([whole(a), whole(b)]) for a, b in zip(left, right, strict=True))
-    key = combined_key(*(ints(column.dictionary_encode().indices) for column in joined))
-    return key[: len(left[0])], key[len(left[0]) :]

@@ -58,7 +58,7 @@ def identify(inputs: Inputs, cards: Cards) -> None:
 
     def choose_rank(card: Card | None) -> Facts:
         found = cards.facts | (card.facts if card else {})
-        own = {file: facts for file, facts in infos.items() if card and _device_of(file) == card.device}
+        own = {file: facts for file, facts in infos.items() if card and file.device == card.device}
         collector = {facts.get("rank") for facts in (own or infos).values()} - {None}
         claims = [
             *((file.name, facts.get("rank")) for file, facts in profiler.items()),
@@ -75,7 +75,7 @@ def identify(inputs: Inputs, cards: Cards) -> None:
     rank = {name: cards.devices[0].facts[name] for name in ("rank", "rank_source")} if cards.devices else None
 
     stated = _first_of([*profiler.values(), metadata])
-    devices = {stated.pop("device", None)} - {None} or set(map(_device_of, process.files)) - {None}
+    devices = {stated.pop("device", None)} - {None} or {file.device for file in process.files} - {-1}
     # The framework knows its settings best, and the reader the hardware and the times.
     settings: Facts = {name: stated[name] for name in ("settings", "profiler_level", "metadata") if name in stated}
     sources: list[Facts] = [process.given, rank or choose_rank(None), settings, cards.facts, stated]
@@ -141,11 +141,6 @@ def _rank(process: Process, claims: list[Claim], by_folder: int | None, report: 
 def _ranks_in_names(files: Iterable[InputFile]) -> list[Claim]:
     matches = (_RANKED_FILE.fullmatch(file.name) for file in files)
     return [(f"the name {match[0]}", rank_number(match[1])) for match in matches if match]
-
-
-def _device_of(file: InputFile) -> int | None:
-    match = re.search(r"(?:^|/)device_(\d{1,4})/", file.path)
-    return int(match[1]) if match else None
 
 
 def _first_of(sources: Iterable[Facts]) -> Facts:

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import schema
-from profetl.columns.arrays import Ints, ints, mask, nullable, whole
-from profetl.columns.joins import combined_key, gather, lookup, occurrence
+from profetl.columns.arrays import Ints, ints, mask, nullable
+from profetl.columns.joins import combined_key, gather, lookup, occurrence, shared_keys
 from profetl.intake.cards import Card, Cards
 
 # The base's own rows of these are never added to, so another form need not be read for them.
@@ -82,7 +82,7 @@ class _Merge:
         if (card, table) not in self._matches:
             ours, theirs = (it.read(table, [*_KEYS[table], "start_ns", "dur_ns"]) for it in (card, twin))
             both = pa.concat_tables([ours, theirs])
-            key = combined_key(*(ints(whole(both[name]).dictionary_encode().indices) for name in _KEYS[table]))
+            key = np.concatenate(shared_keys(ours, theirs, _KEYS[table]))
             start, duration = ints(both["start_ns"]), ints(both["dur_ns"])
             turn = np.empty(len(both), np.int64)
             for side in (np.arange(len(ours)), np.arange(len(ours), len(both))):

@@ -100,9 +100,8 @@ def rank_number(value: Any) -> int | None:
 
 
 def _number(value: Any, below: int = 2**31) -> int | None:
-    if (isinstance(value, str) and re.fullmatch(r"[0-9]{1,19}", value.strip())) or (
-        isinstance(value, float) and value.is_integer() and value < 2**53
-    ):
+    is_digits = isinstance(value, str) and re.fullmatch(r"[0-9]{1,19}", value.strip())
+    if is_digits or (isinstance(value, float) and value.is_integer() and value < 2**53):
         value = int(value)
     return value if type(value) is int and 0 <= value < below else None
 

@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.columns.arrays import Mask, ints, mask
-from profetl.columns.joins import gather, occurrence
+from profetl.columns.joins import gather, occurrence, shared_keys
 from profetl.intake.cards import Card
 from profetl.pipeline.verify.comparison import Comparison
-from profetl.pipeline.verify.matching import around, nearest, shared_keys
+from profetl.pipeline.verify.matching import around, nearest
 from profetl.pipeline.verify.tables import MAX_SHIFT_NS
 
 SERIES = ("layer", "name", "instance")

@@ -1,20 +1,9 @@
 """Which row of the raw data each row of an export is."""
 
-from collections.abc import Sequence
-
 import numpy as np
-import pyarrow as pa
 
-from profetl.columns.arrays import Ints, ints, whole
+from profetl.columns.arrays import Ints
 from profetl.columns.joins import combined_key, gather, lookup, occurrence
-
-
-def shared_keys(ours: pa.Table, theirs: pa.Table, names: Sequence[str]) -> tuple[Ints, Ints]:
-    """A number for each row of each side, equal where the named columns are."""
-    both = pa.concat_tables([ours.select(names), theirs.select(names)])
-    codes = [ints(whole(both[name]).dictionary_encode().indices) for name in names]
-    key = combined_key(*codes) if codes else np.zeros(len(ours) + len(theirs), np.int64)
-    return key[: len(ours)], key[len(ours) :]
 
 
 def match(our_key: Ints, our_time: Ints, their_key: Ints, their_time: Ints) -> tuple[Ints, int]:

@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 
 from profetl import schema
 from profetl.columns.arrays import Ints, Mask, ints, mask, nullable, whole
-from profetl.columns.joins import combined_key, gather, lookup
+from profetl.columns.joins import combined_key, gather, lookup, shared_keys
 from profetl.intake.cards import Card
 from profetl.intake.process import Form
 from profetl.pipeline.verify.comparison import Comparison
-from profetl.pipeline.verify.matching import match, shared_keys
+from profetl.pipeline.verify.matching import match
 
 MAX_SHIFT_NS = 10_000  # old toolkits anchor a whole export a little differently
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.columns.arrays import Ints
+from profetl.columns.texts import member, object_of
 from profetl.intake.cards import Cards
 from profetl.readers.db.database import Database
 from profetl.readers.db.links import Connected, Targets
@@ -35,13 +36,12 @@ def read_calls(db: Database, cards: Cards, launched: Targets) -> None:
 
 def read_markers(db: Database, cards: Cards) -> Markers:
     rows = db.read("MSTX_EVENTS", "startNs endNs eventType category message globalTid domainId connectionId")
-    category = known(rows["category"]).cast(pa.string())
     columns = span(rows["startNs"], np.maximum(rows["endNs"], rows["startNs"])) | thread(rows["globalTid"])
     columns |= {
         "name": db.text(rows["message"]),
         "domain": db.text(rows["domainId"]),
         "kind": db.enum("ENUM_MSTX_EVENT_TYPE", rows["eventType"]),
-        "extra": pc.binary_join_element_wise('{"category":', category, "}", ""),
+        "extra": object_of([member("category", known(rows["category"]))]),
     }
     connected = Connected(cards.host.append("markers", columns), rows["connectionId"])
     return Markers(connected, rows["message"], rows["domainId"], rows["eventType"])

@@ -1,6 +1,5 @@
 """`TASK_PMU_INFO`, which has a row per task and metric and is most of a large file."""
 
-import json
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,13 +7,13 @@ from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from profetl import limits, schema
 from profetl.columns.arrays import Ints
 from profetl.columns.index import Index
 from profetl.columns.joins import occurrence
+from profetl.columns.texts import member, object_of
 from profetl.intake.cards import Cards
 from profetl.readers.db.database import Database
 from profetl.readers.db.placing import ORPHANS, append, masked
@@ -129,9 +128,9 @@ def _columns(names: list[str | None], metrics: list[Floats]) -> dict[str, pa.Arr
             columns[metric.column] = masked(values, is_null)
         elif not _is_placeholder(name, values):
             printed = masked(values, ~np.isfinite(values)).cast(pa.string()).fill_null("null")
-            others.append(pc.binary_join_element_wise(f"{json.dumps(name)}:", printed, ""))
+            others.append(member(name, printed))
     if others:
-        columns["extra"] = pc.binary_join_element_wise("{", pc.binary_join_element_wise(*others, ","), "}", "")
+        columns["extra"] = object_of(others)
     return columns
 
 

@@ -1,10 +1,9 @@
 """The sampled tables, as `counters`."""
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from profetl.columns.arrays import Ints, labels, nullable
+from profetl.columns.texts import objects
 from profetl.intake.cards import Cards
 from profetl.readers.db.database import Database, Rows
 from profetl.readers.db.placing import append, masked, where
@@ -24,14 +23,12 @@ def read_samples(db: Database, cards: Cards) -> None:
 def read_core_summary(db: Database, cards: Cards) -> None:
     """Each core's metrics over the whole run, whose samples the file does not keep."""
     for rows in db.batches("SAMPLE_PMU_SUMMARY", "deviceId metric coreId coreType", "value"):
-        value = masked(rows["value"], ~np.isfinite(rows["value"])).cast(pa.string()).fill_null("null")
-        core = pa.array(rows["coreId"]).cast(pa.string())
         columns = {
             "kind": "ai_core_utilization",
             "name": db.text(rows["metric"]),
             "category": db.text(rows["coreType"]),
+            "extra": objects(core=rows["coreId"], value=masked(rows["value"], ~np.isfinite(rows["value"]))),
         }
-        columns["extra"] = pc.binary_join_element_wise('{"core":', core, ',"value":', value, "}", "")
         append(cards, "reported_statistics", rows["deviceId"], columns)
 
 

@@ -8,8 +8,9 @@ from profetl.intake.cards import Card, Cards
 from profetl.readers import comm_summary
 from profetl.readers.db.database import Database
 from profetl.readers.db.placing import append, by_device, card_of, span, where
-from profetl.vendor.db_tables import OVERLAP_NAMES, STEP_FIGURES
+from profetl.vendor.db_tables import STEP_FIGURES
 from profetl.vendor.groups import TIME_PARTS
+from profetl.vendor.traces import OVERLAP_NAMES
 
 _SHARED = {"name": "hccl_op_name", "group": "group_name", "step": "step", "type": "type", "link": "transport_type"}
 _SUMMARY_COLUMNS = _SHARED | {

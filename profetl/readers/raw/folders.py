@@ -10,10 +10,8 @@ from typing import Any
 from profetl.diagnostics import Diagnostic
 from profetl.errors import InputError
 from profetl.intake.inputs import Inputs
-from profetl.intake.process import InputFile
+from profetl.intake.process import SIDE_KINDS, InputFile
 from profetl.readers.raw.series import Series, Slice
-
-_SIDE_KINDS = ("info", "sample", "start_info", "end_info", "host_start", "dev_start")
 
 
 class Folder:
@@ -23,7 +21,7 @@ class Folder:
         self.path = path
         self.device = _device_number(path, files)  # None for the host
         self._inputs = inputs
-        self._side = {file.kind: file for file in files if file.kind in _SIDE_KINDS}
+        self._side = {file.kind: file for file in files if file.kind in SIDE_KINDS}
         self._empty = Series(inputs, [], report)
         done = {file.name.removesuffix(".done"): file for file in files if file.kind == "raw_done"}
         slices = [Slice.of(file, done.pop(file.name, None)) for file in files if file.kind == "raw_slice"]
@@ -81,7 +79,7 @@ def integer(value: Any) -> int | None:
 def prof_directories(inputs: Inputs, report: Callable[[Diagnostic], None] = lambda _: None) -> list[list[Folder]]:
     """The folders of each `PROF_*` directory of a process: the host first, then the devices in order."""
     files = defaultdict(list)
-    for file in inputs.of_kind("raw_slice", "raw_done", *_SIDE_KINDS):
+    for file in inputs.of_kind("raw_slice", "raw_done", *SIDE_KINDS):
         files[re.sub(r"(^|/)data$", "", file.folder)].append(file)
     directories = defaultdict(list)
     for path, held in files.items():

@@ -70,8 +70,8 @@ def repeats(*columns: Column) -> tuple[Rows, Rows]:
     return earlier, total
 
 
-class Index:
-    """Rows by key, for many searches."""
+class Occurrences:
+    """Rows by key and turn. It takes any key, and a third of the memory of `columns.index.Index`."""
 
     def __init__(self, keys: Column) -> None:
         order = order_by(keys)

@@ -9,7 +9,7 @@ import msgspec
 from profetl import limits
 from profetl.intake import json_document
 from profetl.intake.process import InputFile
-from profetl.readers.text.run import Run, folder_device
+from profetl.readers.text.run import Run
 
 
 class _Result(msgspec.Struct):
@@ -81,7 +81,7 @@ def _add_rules(run: Run, file: InputFile) -> None:
     digits = file.name.split("_")[2:3]  # `prof_rule_<device>_<time>.json`
     named = int(digits[0]) if digits and digits[0].isdecimal() and len(digits[0]) < 5 else -1
     if rows:
-        run.card(named if named in run.numbers else folder_device(file.folder)).append_rows("advice", rows)
+        run.card(named if named in run.numbers else file.device).append_rows("advice", rows)
 
 
 def _add_pipeline(run: Run, summary: dict[str, Any]) -> None:

@@ -16,7 +16,7 @@ from profetl.readers.text.events import Sorted, sort_events
 from profetl.readers.text.exports import Export
 from profetl.readers.text.lanes import Lanes, number
 from profetl.readers.text.matching import mixed
-from profetl.readers.text.run import Run, folder_device
+from profetl.readers.text.run import Run
 from profetl.readers.text.shelf import Shelf
 from profetl.vendor import traces
 
@@ -64,7 +64,7 @@ class Gathered:
             with run.guarded(findings.add):
                 convert = partial(sort_events, wanted=wanted)
                 for batch in read_events(run.inputs.path(file), file.path, findings.add, convert):
-                    self._add(batch, folder_device(file.folder))
+                    self._add(batch, file.device)
                     findings.add(UNKNOWN_EVENTS("events have an unknown phase", file=file.path, count=batch.unknown))
                     findings.add(UNKNOWN_EVENTS("events have no time", file=file.path, count=batch.untimed))
         run.cards.diagnostics.extend(sorted(findings, key=str))

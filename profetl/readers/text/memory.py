@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from profetl.columns import decimals
 from profetl.columns.arrays import ints
+from profetl.columns.texts import number_in
 from profetl.intake.csv_columns import Rows
 from profetl.readers.text.run import Run, columns_of, csv_columns
 from profetl.vendor.reports import MEMORY_RECORD, NPU_MODULE_MEM, OPERATOR_MEMORY, PLACEHOLDER, STATIC_GRAPH
@@ -63,8 +64,7 @@ def _static_rows(rows: Rows) -> dict[str, pa.Array]:
 
 def _rows(table: str, headers: Mapping[str, str], sample_kind: str | None, rows: Rows) -> dict[str, pa.Array]:
     columns = csv_columns(rows, table, headers)
-    number = pc.extract_regex(rows.text("Device Type", "Device"), r"(?i)^NPU:(?P<n>\d{1,4})$")
-    columns["named_device"] = pc.struct_field(number, "n").cast(pa.int64())
+    columns["named_device"] = number_in(rows.text("Device Type", "Device"), r"(?i)^NPU:(?P<n>\d{1,4})$")
     if sample_kind == "allocator" and rows.has("Total Active") and not rows.has("Stream Ptr"):
         # Only MindSpore writes that header, and its MB is 1000 KiB.
         sizes = {name: rows.floats(header) for name, header in headers.items() if name.endswith("_bytes")}

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from profetl import schema
 from profetl.columns.arrays import Ints, ints
+from profetl.columns.texts import number_in
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError
 from profetl.intake.cards import Card, Cards
@@ -153,7 +154,7 @@ class Run:
         for file in (part for export in candidate for part in export.parts):
             with self.guarded(note):
                 for rows in read_rows(self.inputs.path(file), file.path, note, known):
-                    device = _devices(rows, folder_device(file.folder))
+                    device = _devices(rows, file.device)
                     report.shelf.add(pa.record_batch({"device": device, **convert(rows)}))
                     report.rounded = report.rounded or rows.layout.rounded_instant
         return report
@@ -162,11 +163,6 @@ class Run:
         if report.rounded:
             message = f"times read {report.rounded}, so a spreadsheet has rounded them. The other values were kept. "
             self.cards.report(ROUNDED(message + "For the times, supply the original file.", file=report.file))
-
-
-def folder_device(folder: str) -> int:
-    found = re.search(r"(?:^|/)device_(\d{1,4})(?:/|$)", folder)
-    return int(found[1]) if found else -1
 
 
 def columns_of(table: str, batch: pa.RecordBatch | pa.Table) -> dict[str, pa.Array]:
@@ -211,5 +207,4 @@ def flags(texts: pa.Array) -> pa.Array:
 
 def _devices(rows: Rows, default: int) -> pa.Array:
     """From `Device_id`, which may be `host`."""
-    digits = pc.extract_regex(rows.text("Device_id"), r"^(?P<n>\d{1,4})(?:[.,]0*)?$")
-    return pc.struct_field(digits, "n").cast(pa.int64()).fill_null(default)
+    return number_in(rows.text("Device_id"), r"^(?P<n>\d{1,4})(?:[.,]0*)?$").fill_null(default)

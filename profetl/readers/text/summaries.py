@@ -13,7 +13,7 @@ from profetl.errors import InputError
 from profetl.intake import json_document
 from profetl.intake.process import InputFile
 from profetl.readers import comm_summary
-from profetl.readers.text.run import Run, folder_device
+from profetl.readers.text.run import Run
 from profetl.vendor.groups import TIME_PARTS
 
 Place = tuple[str, str | None, str | None, str | None]  # name, group, step and kind
@@ -30,7 +30,7 @@ def read_summaries(run: Run) -> None:
             times, bandwidths = _Rows(comm_summary.TIMES), _Rows(comm_summary.BANDWIDTHS)
             for place, entry in _entries(run, file):
                 _add_collective(place, entry, times, bandwidths)
-            card = run.card(folder_device(file.folder))
+            card = run.card(file.device)
             comm_summary.add_summary(
                 run.cards, card, times=times.table(), bandwidths=bandwidths.table(), file=file.path
             )
@@ -42,7 +42,7 @@ def read_summaries(run: Run) -> None:
                     source, _, target = pair.partition("-")
                     words = (source, target, link.get("Transport Type"), link.get("Op Name") or None)
                     matrix.add(*place, *words, link.get("Transit Size(MB)"), link.get("Transit Time(ms)"))
-            card = run.card(folder_device(file.folder))
+            card = run.card(file.device)
             comm_summary.add_summary(run.cards, card, matrix=matrix.table(), file=file.path)
 
 

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from profetl import schema
 from profetl.columns.arrays import Ints, ints, mask
 from profetl.columns.joins import gather
-from profetl.vendor.db_tables import KERNEL_TEXTS, NO_ID, NO_NOTIFY, NOT_AVAILABLE, OVERLAP_NAMES
+from profetl.vendor.db_tables import KERNEL_TEXTS, NO_ID, NO_NOTIFY, NOT_AVAILABLE
 from profetl.vendor.metrics import from_db
+from profetl.vendor.traces import OVERLAP_NAMES
 from profetl.writers.insight_db.connections import Connections
 from profetl.writers.insight_db.profile import Profile, span
 from profetl.writers.insight_db.source import Source

@@ -11,7 +11,7 @@ from profetl.readers.raw.device.spans import Spans
 from profetl.readers.raw.flips import Flips
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.host.launches import Launches
-from profetl.readers.raw.keys import Column, History, Index, Rows, batches, pair, repeats
+from profetl.readers.raw.keys import Column, History, Occurrences, Rows, batches, pair, repeats
 
 _SKEW_NS = 1_000_000  # how far the two clocks may disagree at their anchor
 _DRIFT = 10_000  # and they may part by one in this many
@@ -101,10 +101,10 @@ class _Matching:
     def _is_sole(self, tasks: Ints, batch: Rows, rows: Rows) -> Mask:
         """With no time to go by, a match holds only where the id was launched once and nothing could hide a second."""
         launches, spans = self._launches, self._spans
-        is_once = Index(launches["key"][rows]).count(spans["key"][tasks]) == 1
+        is_once = Occurrences(launches["key"][rows]).count(spans["key"][tasks]) == 1
         ran_once = repeats(spans["key"], spans["context"])[1][tasks] == 1
         is_whole = self._trusted[spans["key"][tasks] >> 16]
-        by_batch = Index(self._host_keys(rows)).count(self._keys(spans["key"][tasks], batch[tasks])) == 1
+        by_batch = Occurrences(self._host_keys(rows)).count(self._keys(spans["key"][tasks], batch[tasks])) == 1
         return np.asarray(
             np.where(
                 is_whole & ~spans.is_unstamped[tasks], by_batch, is_once & (is_whole | ran_once & (not spans.gaps))

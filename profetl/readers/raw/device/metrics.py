@@ -4,9 +4,9 @@ from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from profetl import schema
+from profetl.columns.texts import member, object_of
 from profetl.diagnostics import Code
 from profetl.readers.raw.device.formulas import Core, Floats, Metrics, events_in, share
 from profetl.readers.raw.device.frequency import Frequency
@@ -106,7 +106,7 @@ class KernelMetrics:
             self._file(
                 core, {name: pa.array(value, mask=masks[name]) for name, value in values.items()}, columns, extra
             )
-        return columns | ({"extra": _as_json(extra)} if extra else {})
+        return columns | ({"extra": object_of([member(*pair) for pair in extra.items()])} if extra else {})
 
     def _file(self, core: Core, values: Arrays, columns: Arrays, extra: Arrays) -> None:
         """Put each metric under its column, or in `extra` if it has none."""
@@ -167,13 +167,3 @@ def _whole(values: Floats) -> Column:
 
 def _known(values: Floats) -> pa.Array:
     return pa.array(values, mask=np.isnan(values))
-
-
-def _as_json(numbers: Arrays) -> pa.Array:
-    members = [
-        pc.binary_join_element_wise(f',"{name}":', values.cast(pa.string()), "") for name, values in numbers.items()
-    ]
-    text = pc.binary_join_element_wise(*members, "", null_handling="replace")
-    return pc.if_else(
-        pc.equal(text, ""), None, pc.binary_join_element_wise("{", pc.utf8_slice_codeunits(text, 1), "}", "")
-    )

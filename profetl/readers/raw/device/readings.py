@@ -8,7 +8,7 @@ from profetl.diagnostics import Code
 from profetl.readers.raw.device.counter import Counter
 from profetl.readers.raw.device.tasks import Tasks
 from profetl.readers.raw.device.ts_track import tagged, with_tag
-from profetl.readers.raw.keys import Column, History, Index, Rows, batches, pair, repeats
+from profetl.readers.raw.keys import Column, History, Occurrences, Rows, batches, pair, repeats
 from profetl.readers.raw.layouts import DEVICE_MAGIC, Records, layout
 from profetl.readers.raw.series import Fields, Series, taken
 from profetl.readers.raw.task_ids import task_key
@@ -119,7 +119,7 @@ def in_order(tasks: Tasks, keys: Column, series: Series) -> Rows:
     """Match records that have no time: an id's nth record belongs to its nth kernel, if they are as many."""
     is_counted = tasks["is_kernel"] | (~tasks["is_kept"] & ~tasks["is_wrapper"])
     rows = np.flatnonzero(is_counted).astype(np.int32)
-    index, (nth, total) = Index(tasks["key"][rows]), repeats(keys)
+    index, (nth, total) = Occurrences(tasks["key"][rows]), repeats(keys)
     is_sure = index.count(keys) == total
     if series.is_incomplete and tasks.spans.gaps:  # each side may have lost a different run
         is_sure &= False

@@ -3,7 +3,7 @@
 import numpy as np
 
 from profetl.readers.raw.host.calls import Calls
-from profetl.readers.raw.keys import Column, Index, Rows, pair
+from profetl.readers.raw.keys import Column, Occurrences, Rows, pair
 from profetl.readers.raw.layouts import NONE32, Field, Records, reported
 from profetl.readers.raw.run import Run
 from profetl.readers.raw.series import Chunk, Fields, padded
@@ -50,7 +50,10 @@ class Communication:
         self._series = run.host.series("hccl_info")
         self.tasks = self._series.gather(TASK, task)
         self.operators = run.host.series("hccl_op_info").gather(OPERATOR, operator)
-        self._by_call, self.operator_of = Index(self.tasks.pop("key")), Index(self.operators.pop("node")).find
+        self._by_call, self.operator_of = (
+            Occurrences(self.tasks.pop("key")),
+            Occurrences(self.operators.pop("node")).find,
+        )
         padded(self.tasks)
         padded(self.operators)
 

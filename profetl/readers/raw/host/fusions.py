@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from profetl.columns.arrays import nullable
 from profetl.readers.raw.host.calls import Calls
-from profetl.readers.raw.keys import Index
+from profetl.readers.raw.keys import Occurrences
 from profetl.readers.raw.layouts import reported
 from profetl.readers.raw.run import Run
 
@@ -31,6 +31,6 @@ def add_fusions(run: Run, calls: Calls) -> None:
             pa.ListArray.from_arrays(np.append(0, counts.cumsum()).astype(np.int32), parts), ";"
         ),
         "model": nullable(model),
-        "model_name": run.texts.named(np.append(names["name"], np.uint64(0))[Index(names["model"]).find(model)]),
+        "model_name": run.texts.named(np.append(names["name"], np.uint64(0))[Occurrences(names["model"]).find(model)]),
     }
     run.cards.host.append("fusions", columns | dict(zip(_SIZES, fusions["sizes"].T, strict=True)))

@@ -6,7 +6,7 @@ from profetl.readers.raw.enums import COMMUNICATION, CORE_TYPES, NODE
 from profetl.readers.raw.framing import chained
 from profetl.readers.raw.host.calls import Calls
 from profetl.readers.raw.host.tensors import WORDS, Signatures
-from profetl.readers.raw.keys import Column, History, Index, Rows, firsts, order_by, pair
+from profetl.readers.raw.keys import Column, History, Occurrences, Rows, firsts, order_by, pair
 from profetl.readers.raw.layouts import Records, reported
 from profetl.readers.raw.run import Run
 from profetl.readers.raw.series import Chunk, Fields, joined, padded, taken
@@ -42,7 +42,7 @@ class Operators:
     def __init__(self, run: Run, calls: Calls) -> None:
         self._run, self._calls, self._signatures = run, calls, Signatures()
         on_nodes = self._on_nodes()
-        self._by_name = Index(pair(on_nodes.pop("node"), on_nodes["name"] + 1))
+        self._by_name = Occurrences(pair(on_nodes.pop("node"), on_nodes["name"] + 1))
         self._first_captured = len(on_nodes["name"])
         captured = self._captured()
         self.table = padded(joined([on_nodes, captured]))
@@ -104,9 +104,9 @@ class Operators:
         attributes = host.series("node_attr_info").gather(
             ATTRIBUTES, lambda c: {"key": self._key(c.records), "text": texts.of_hashes(c.records["text"])}
         )
-        table["attributes"] = padded(attributes)["text"][Index(attributes["key"][:-1]).find(keys)]
+        table["attributes"] = padded(attributes)["text"][Occurrences(attributes["key"][:-1]).find(keys)]
         tensors = self._tensors()
-        table["tensors"] = padded(tensors)["number"][Index(tensors["key"][:-1]).find(keys)]
+        table["tensors"] = padded(tensors)["number"][Occurrences(tensors["key"][:-1]).find(keys)]
         return table
 
     def _tensors(self) -> Fields:
@@ -172,5 +172,5 @@ class Operators:
         listed = taken(listed, listed["node"] >= 0)
         self.communication_has_subtasks[-1] = False
         self.node_has_subtasks = np.bincount(listed["node"], minlength=calls.nodes.size + 1) > 0
-        self._by_context = Index(pair(listed["node"], listed["id"]))
+        self._by_context = Occurrences(pair(listed["node"], listed["id"]))
         self._context_names = np.append(listed["name"], np.int32(-1))

@@ -6,13 +6,14 @@ import pyarrow.compute as pc
 
 from profetl.columns.arrays import Ints, ints, nullable
 from profetl.columns.joins import combined_key, gather
+from profetl.columns.texts import objects, prefixed
 from profetl.intake.cards import Card
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import Field, Layout, Magic, layout, reported
 from profetl.readers.raw.run import Run
 from profetl.readers.raw.samples.lines import INTEGER, Lines
 from profetl.readers.raw.samples.sampler import Sampler, fields_of, previous
-from profetl.readers.raw.samples.texts import objects, prefixed, strings
+from profetl.readers.raw.samples.texts import strings
 from profetl.readers.raw.series import Fields, taken
 
 

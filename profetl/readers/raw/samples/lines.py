@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from profetl.columns import decimals
 from profetl.columns.arrays import Ints, ints, mask
 from profetl.readers.raw.series import Fields, Series
 
@@ -71,9 +72,7 @@ def floats(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
 
 def scaled(column: pa.Array | pa.ChunkedArray, digits: int) -> Ints:
     """Text that matches `DECIMAL`, times ten to the power of `digits`, with no float on the way."""
-    parts = pc.split_pattern(column, ".")
-    fraction = pc.utf8_slice_codeunits(pc.utf8_rpad(pc.list_element(parts, 1), digits, "0"), 0, digits)
-    return np.asarray(ints(pc.list_element(parts, 0)) * 10**digits + ints(fraction))
+    return ints(decimals.scaled(column, digits), 0)
 
 
 def numeric(rows: pa.Table, time: Ints) -> Fields:

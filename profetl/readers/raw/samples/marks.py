@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from profetl.columns.arrays import Ints, Mask, labels
 from profetl.columns.joins import combined_key, gather, lookup, occurrence
+from profetl.columns.texts import objects
 from profetl.diagnostics import Code
 from profetl.readers.raw.device.ts_track import tagged, with_tag
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import HOST_MAGIC, layout
 from profetl.readers.raw.run import Run
 from profetl.readers.raw.samples.sampler import Sampler
-from profetl.readers.raw.samples.texts import lengths, objects, strings
+from profetl.readers.raw.samples.texts import lengths, strings
 from profetl.readers.raw.series import Fields, taken
 
 RANGE_CUT = Code(

@@ -5,12 +5,12 @@ import pyarrow as pa
 
 from profetl.columns.arrays import labels, nullable
 from profetl.columns.joins import gather, lookup
+from profetl.columns.texts import objects
 from profetl.intake.cards import Card
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import layout, reported
 from profetl.readers.raw.run import Run
 from profetl.readers.raw.samples.sampler import Sampler, previous
-from profetl.readers.raw.samples.texts import objects
 from profetl.readers.raw.series import Fields, taken
 from profetl.vendor.db_tables import ENUMS
 from profetl.vendor.reports import STATIC_GRAPH

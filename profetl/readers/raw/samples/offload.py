@@ -5,11 +5,11 @@ import pyarrow as pa
 
 from profetl.columns.arrays import labels, nullable
 from profetl.columns.joins import combined_key, gather, lookup
+from profetl.columns.texts import objects, prefixed
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import layout, reported
 from profetl.readers.raw.run import Run
 from profetl.readers.raw.samples.sampler import Sampler
-from profetl.readers.raw.samples.texts import objects, prefixed
 from profetl.readers.raw.series import Fields, taken
 
 MISSION = layout(

@@ -1,11 +1,7 @@
-"""Text columns made of record fields."""
-
-import json
-from typing import Any
+"""The C strings in records, as text columns."""
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from profetl.columns.arrays import Ints, labels
@@ -32,21 +28,3 @@ def strings(characters: NDArray[np.uint8], first_rows: Ints | None = None) -> pa
     except pa.ArrowInvalid:
         texts = [text.decode(errors="replace") for text in distinct.dictionary.to_pylist()]
     return labels(np.asarray(distinct.indices), texts)
-
-
-def prefixed(prefix: str, numbers: NDArray[Any] | pa.Array) -> pa.Array:
-    return pc.binary_join_element_wise(prefix, pa.array(numbers).cast(pa.string()), "")
-
-
-def objects(**columns: NDArray[Any] | pa.Array) -> pa.Array:
-    """A JSON object for each row, from columns of integers and of labels."""
-    members = [pc.binary_join_element_wise(f'"{key}":', _literals(column), "") for key, column in columns.items()]
-    return pc.binary_join_element_wise("{", pc.binary_join_element_wise(*members, ","), "}", "")
-
-
-def _literals(column: NDArray[Any] | pa.Array) -> pa.Array:
-    if not isinstance(column, pa.DictionaryArray):
-        return pa.array(column).cast(pa.string()).fill_null("null")
-    used = column.cast(pa.string()).dictionary_encode()
-    quoted = pa.array([json.dumps(text, ensure_ascii=False) for text in used.dictionary.to_pylist()], pa.string())
-    return quoted.take(used.indices).fill_null("null")
