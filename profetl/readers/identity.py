@@ -58,7 +58,8 @@ def identify(inputs: Inputs, cards: Cards) -> None:
 
     def choose_rank(card: Card | None) -> Facts:
         found = cards.facts | (card.facts if card else {})
-        own = {file: facts for file, facts in infos.items() if card and file.device == card.device}
+        device = card and (-1 if card.device is None else card.device)
+        own = {file: facts for file, facts in infos.items() if file.device == device}
         collector = {facts.get("rank") for facts in (own or infos).values()} - {None}
         claims = [
             *((file.name, facts.get("rank")) for file, facts in profiler.items()),

@@ -40,7 +40,7 @@ def _add(db: Database, cards: Cards, sampled: Sampled, rows: Rows, series: Rows)
     for pattern, values in series.items():
         names = [pattern.format(sampled.variants.get(text, text)) for text in variants]
         # Damage can take the string that says which series a row is of.
-        is_named = np.array([text != "-1" or "{}" not in pattern for text in variants])[variant]
+        is_named = np.array(["-1" not in name for name in names])[variant]
         columns = shared | {"name": labels(variant, names), "unit": labels(variant, [*map(sampled.unit, names)])}
         columns["value"] = values * np.array([*map(sampled.scale, names)])[variant]
         has_value = np.isfinite(values) & is_named
