@@ -18,13 +18,20 @@ import profetl
 from fixtures.generator.cluster import Cluster
 from fixtures.generator.framework import RELEASES
 from fixtures.generator.framework.scenes import mindspore_scene, torch_scene
+from fixtures.generator.horizon import SHEET, write_j6
 from fixtures.generator.operator import write_simulation
 from fixtures.generator.raw import Prof, kernel, sampled, usage
-from tests.readers.others.test_horizon import SHEET, write_j6
-from tests.readers.raw.test_chips import CHIPS, capture
-from tests.readers.raw.test_communication import expanded, fused, launched
-from tests.readers.raw.test_graphs import captured_graph, static_graph
-from tests.readers.raw.test_launches import eager, reused_ids
+from fixtures.generator.raw.scenes import (
+    CHIPS,
+    captured_graph,
+    counted,
+    eager,
+    expanded,
+    fused,
+    launched,
+    reused_ids,
+    static_graph,
+)
 from tests.support.vendor_files import Export
 
 ROOT = Path(__file__).parents[1]
@@ -136,7 +143,7 @@ def simulated(folder: Path, pattern: str) -> None:
 
 SCENES = {
     **{
-        f"work-{name}": raw(capture, chip, "Memory" if chip == 7 else "PipeUtilization") for name, chip in CHIPS.items()
+        f"work-{name}": raw(counted, chip, "Memory" if chip == 7 else "PipeUtilization") for name, chip in CHIPS.items()
     },
     **{f"work-{make.__name__}": raw(make) for make in (eager, reused_ids, launched, expanded, fused)},
     **{f"work-{make.__name__}": raw(make) for make in (static_graph, captured_graph)},
@@ -153,7 +160,7 @@ SCENES = {
     "torch-old": framework(torch_scene, release=min(RELEASES), with_queue=False),
     "mindspore": framework(mindspore_scene),
     "db-torch": partial(exported, framework(torch_scene), "insight-db"),
-    "db-metrics": partial(exported, raw(capture, 5, "PipeUtilization"), "insight-db"),
+    "db-metrics": partial(exported, raw(counted, 5, "PipeUtilization"), "insight-db"),
     "db-sampled": partial(exported, raw(sampled.sampled, 5), "insight-db"),
     "db-log": with_log,
     "text-torch": partial(exported, framework(torch_scene), "insight"),

@@ -13,6 +13,7 @@ import pytest
 
 from fuzz.harness import execute
 from fuzz.scenes import KERNELS, SCENES
+from fuzz.targets import TARGETS
 
 
 def keys(**changes):
@@ -111,3 +112,10 @@ def test_a_finding(scenes, pattern, change, expected):
         assert re.search(expected["refused"], outcome["refused"])
     else:
         assert {key: outcome.get(key) for key in expected} == expected, outcome
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_target_starts_from_files_that_are_read(name, tmp_path):
+    first = TARGETS[name].write(tmp_path)[0]
+    outcome = execute(tmp_path, first, (tmp_path / first).read_bytes())
+    assert outcome and "refused" not in outcome

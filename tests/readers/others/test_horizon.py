@@ -1,54 +1,15 @@
 """Horizon runs: the manual's log and real console output, and the other shapes with figures chosen by hand."""
 
-import json
 import random
 
 import pytest
 
 import profetl
+from fixtures.generator.horizon import SHEET, write_j6
 from tests.support import converting
 from tests.support.converting import contents, convert, findings, rows
 
 CONSOLE = "horizon/x5-console/test_ConvNeXt_atto.cell10.console.txt"
-SHEET = """ucp_version,3.7.3
-
-running_condition
-thread_num,2
-core_id,1,2
-frame_count,200
-run_time,500.000000
-model_name,net
-
-perf_result
-average_latency,4.250000
-FPS,400.000000
-"""
-
-
-def spread(ms):
-    return {"avg_time": ms, "max_time": ms * 2, "min_time": ms / 2}
-
-
-def write_j6(folder, threads=2, fps=400.0, bpu=3.5, model="net", name="profiler.log"):
-    condition = {
-        "core_id": "1,2",
-        "frame_count": 200,
-        "model_name": model,
-        "run_time": 2e5 / fps,
-        "thread_num": threads,
-    }
-    result = {"perf_result": {"FPS": fps, "average_latency": bpu + 0.75}, "running_condition": condition}
-    stages = {"Stage1-GenerateBpuTask": spread(0.5), "Stage2-BpuCoreProcess": spread(bpu - 0.5), "Total": spread(bpu)}
-    latencies = {
-        "model_latency": {"Node-0-BPU-net_bpu_segment_0": stages, "Node-1-Softmax-prob": spread(0.25)},
-        "processor_latency": {"BPU_inference_time_cost": spread(bpu), "CPU_inference_time_cost": spread(0.25)},
-        "task_latency": {"TaskRunningTime": spread(bpu + 0.5)},
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / name).write_text(
-        f"ucp_version: 3.7.3\n{json.dumps(result, indent=2)}\n***\n{json.dumps(latencies, indent=2)}\n"
-    )
-    return folder
 
 
 def test_the_x3_log_keeps_its_identities(converted):

@@ -5,16 +5,15 @@ import shutil
 
 import pytest
 
-from fixtures.generator.raw import Prof, Tensor, collective, kernel, plain_task
-from fixtures.generator.raw.counters import EVENTS, EVENTS_V6, count, frequencies, l2_reading, reading
+from fixtures.generator.raw import Prof, Tensor, collective, kernel
+from fixtures.generator.raw.counters import EVENTS, EVENTS_V6
 from fixtures.generator.raw.graphs import fusion, loading, point
+from fixtures.generator.raw.scenes import CHIPS, L2_EVENTS, PLACE, counted, ring
 from profetl.vendor.metrics import from_csv
-from tests.readers.raw.test_communication import PLACE, ring
 from tests.support import vendor
 from tests.support.converting import convert, findings, rows
 from tests.support.vendor_files import ns
 
-CHIPS = {"310": 0, "910a": 1, "310p": 4, "910b": 5, "310b": 7, "950": 15}
 GROUPS = [group for group in EVENTS if group not in ("PipeUtilizationExct", "PipelineExecuteUtilization")]
 CASES = [
     *(("910b", group) for group in GROUPS),
@@ -24,38 +23,11 @@ CASES = [
     ("910a", "PipeUtilization"),
     ("310", "PipeUtilization"),
 ]
-L2_EVENTS = {1: "0x59,0x5b,0x5c", 4: "0x78,0x79,0x77,0x71,0x6a,0x6c,0x74,0x62"}
-
-
-def capture(chip, group):
-    prof = Prof(chip, dur_ns=2_000_000)
-    npu = prof.device(0)
-    count(prof, group)
-    cores = ["AI_CORE", "AI_CORE", *["AI_VECTOR_CORE", "MIX_AIC", "MIX_AIV"] * (chip in (5, 15))]
-    for at, core in enumerate(cores):
-        start, blocks, ratio = 100_000 * (at + 1), (8, 50, 48, 2, 3)[at], {"MIX_AIC": 2, "MIX_AIV": 1}.get(core, 0)
-        details = {"core": core, "blocks": blocks, "mix_ratio": ratio, "inputs": [Tensor((at + 1, 16))]}
-        task = kernel(npu, f"Op{at}", 1000 * (at + 1), start, 60_000, op_type=f"Type{at}", **details)
-        counters = [(9 - slot) * 20_011 + 977 * at for slot in range(10 if prof.is_v6 else 8)]
-        reading(npu, 2, task, start, 60_000, 400_000 + 50_001 * at, counters, core, blocks * ratio)
-        if chip in L2_EVENTS:
-            prof.sample["l2CacheTaskProfilingEvents"] = L2_EVENTS[chip]
-            l2_reading(npu, 2, task, counters[:8])
-    plain_task(npu, "EVENT_RECORD", 9000, 700_000, 40)
-    if chip == 1:  # it logs AI CPU tasks apart
-        task = kernel(npu, "OnCpu", 10_000, None, 0, op_type="Cast", core="AI_CPU")
-        for state, time in ((1, 800_000), (2, 830_000)):
-            npu.ts_track(12, time, (16, "3HB", 2, task, 1, state))
-    else:
-        kernel(npu, "OnCpu", 10_000, 800_000, 30_000, op_type="Cast", core="AI_CPU")
-    if chip == 5:
-        frequencies(npu, (-5000, 1800), (180_000, 800), (390_000, 1650))
-    return prof
 
 
 @pytest.mark.parametrize(("chip", "group"), CASES)
 def test_kernels_and_metrics_are_the_vendors(tmp_path, chip, group):
-    root = capture(CHIPS[chip], group).write(tmp_path)
+    root = counted(CHIPS[chip], group).write(tmp_path)
     reports = ["op_summary.csv", *["l2_cache.csv"] * (CHIPS[chip] in L2_EVENTS)]
     export = vendor.export(f"metrics-{chip}-{group}", root, *reports, commands=("export summary",))
     store = convert(root, tmp_path / "out")
@@ -88,7 +60,7 @@ def test_kernels_and_metrics_are_the_vendors(tmp_path, chip, group):
 
 
 def test_a_310_with_no_host_folder_gives_nameless_kernels_with_their_counters(tmp_path):
-    root = capture(0, "PipeUtilization").write(tmp_path)
+    root = counted(0, "PipeUtilization").write(tmp_path)
     shutil.rmtree(root / "host")
     store = convert(root, tmp_path / "out")
     assert rows(store, "kernels", "name", "core_type", "dur_ns") == [
@@ -101,14 +73,14 @@ def test_a_310_with_no_host_folder_gives_nameless_kernels_with_their_counters(tm
 
 
 def test_a_custom_group_keeps_its_plain_counts(tmp_path):
-    prof = capture(7, "Memory")
+    prof = counted(7, "Memory")
     prof.sample |= {"ai_core_metrics": "Custom:0x49,0x1a5", "ai_core_profiling_events": "0x49,0x1a5"}
     (first,), _ = rows(convert(prof.write(tmp_path), tmp_path / "out"), "kernel_metrics", "extra")
     assert json.loads(first) == {"aic_r49": 9 * 20_011, "aic_r1a5": 8 * 20_011}
 
 
 def test_the_310ps_vector_cores_have_logs_of_their_own(tmp_path):
-    prof = capture(4, "PipeUtilization")
+    prof = counted(4, "PipeUtilization")
     npu = prof.device(0)
     npu.data["hwts.aiv_data.0"] = npu.data["hwts.data.0"][128:256]
     npu.data["aiVectorCore.data.0"] = npu.data["aicore.data.0"][128:]

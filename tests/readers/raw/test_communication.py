@@ -6,10 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from fixtures.generator.raw import CommTask, Prof, collective, kernel
-from fixtures.generator.raw.expansion import announce, expanded_collective, mc2_operator
-from fixtures.generator.raw.graphs import loading
-from fixtures.generator.raw.launches import SUBTASKS
+from fixtures.generator.raw import CommTask, Prof, collective
+from fixtures.generator.raw.scenes import PLACE, expanded, fused, launched, ring
 from tests.readers.raw.compare import DB_TABLES, Db, assert_same_rows
 from tests.support import vendor
 from tests.support.converting import convert, findings, rows
@@ -17,64 +15,6 @@ from tests.support.vendor_files import ns
 
 TABLES = f"msprof.db:{DB_TABLES},COMMUNICATION_OP,COMMUNICATION_TASK_INFO,ENUM_HCCL_*"
 PARTS = ("elapse", "transit", "wait", "synchronization", "idle")
-PLACE = {"group": "tp_group", "rank": 1, "size": 4}
-
-
-def ring(start):
-    copy = {"transport": "SDMA", "link": "HCCS", "peer": 2}
-    return [
-        CommTask("Notify_Wait", start, 3000, peer=0, notify=2**40 + 5),
-        CommTask("Memcpy", start + 3100, 2000, bytes=40_000, **copy),
-        CommTask("Reduce_Inline", start + 3200, 1000, bytes=8000, data_type="FP16", plane=1, **copy),
-        CommTask("Memcpy", start + 5200, 400, bytes=512, transport="SDMA", link="ON_CHIP"),
-        CommTask("Notify_Record", start + 6000, 20, peer=2, notify=9),
-    ]
-
-
-def across_hosts(start):
-    send = {"transport": "RDMA", "link": "ROCE", "peer": 3}
-    return [
-        CommTask("Notify_Wait", start, 1000, peer=3),
-        CommTask("RDMASend", start + 1100, 100, bytes=2**20, rdma_type="RDMA_SEND_PAYLOAD", **send),
-        CommTask("RDMASend", start + 1300, 100, bytes=4, rdma_type="RDMA_SEND_NOTIFY", **send),
-        CommTask("Notify_Wait", start + 1500, 6000, peer=3),
-    ]
-
-
-def launched():
-    prof = Prof(dur_ns=2_000_000)
-    npu = prof.device(0)
-    with loading(prof, 3, "graph", 1000, 5000):
-        collective(npu, "hcom_allGather_", 2000, ring(100_000), stream=20, group="graph_group", rank=0, size=2)
-    for context, task in enumerate(ring(200_000)):  # the graph's second run
-        npu.span(20, 0, task.start, task.dur, context=context, subtask=SUBTASKS.get(task.name, 8))
-    npu.span(20, 0, 199_600, 7000)
-    collective(npu, "hcom_allReduce_", 10_000, ring(20_000), **PLACE)
-    kernel(npu, "MatMul", 12_000, 24_000, 9000, op_type="MatMul")
-    collective(npu, "hcom_broadcast_", 14_000, ring(40_000), ffts=False, count=77, data_type="BFP16", **PLACE)
-    collective(npu, "hcom_send_", 16_000, across_hosts(60_000), ffts=False, group="pp_group", rank=0, size=8)
-    return prof
-
-
-def expanded():
-    prof = Prof(dur_ns=2_000_000)
-    npu = prof.device(0)
-    announce(prof, 500, **PLACE)
-    for at, start in enumerate((20_000, 40_000)):
-        expanded_collective(
-            npu, "hcom_allReduce_", 1000 + 2000 * at, start, 9000, ring(start + 1000), retried=at, **PLACE
-        )
-    return prof
-
-
-def fused():
-    prof = Prof(dur_ns=2_000_000)
-    npu = prof.device(0)
-    announce(prof, 500, **PLACE)
-    for at, start in enumerate((20_000, 40_000)):
-        kernel(npu, "MatmulAllReduce", 1000 + 2000 * at, start, 8000, op_type="MatmulAllReduce")
-        mc2_operator(npu, "MatmulAllReduceMc2AicpuKernel", 2000 + 2000 * at, start, 9000, ring(start + 1000), **PLACE)
-    return prof
 
 
 def assert_same_collectives(store, db):

@@ -7,10 +7,7 @@ import shutil
 import pytest
 
 from fixtures.generator.raw import Prof, Tensor, kernel
-from tests.readers.raw.test_chips import capture
-from tests.readers.raw.test_communication import expanded, launched
-from tests.readers.raw.test_graphs import captured_graph, static_graph
-from tests.readers.raw.test_launches import eager, reused_ids
+from fixtures.generator.raw.scenes import captured_graph, counted, eager, expanded, launched, reused_ids, static_graph
 from tests.support.converting import convert, findings, profetl, rows
 
 EXPORTS = ("mindstudio_profiler_output", "*.db", "ASCEND_PROFILER_OUTPUT", "*.complete")
@@ -166,7 +163,7 @@ def test_an_operator_never_keeps_only_some_of_its_tensors(tmp_path):
 
 
 def test_lost_block_counts_give_null_metrics_and_not_zeros(tmp_path):
-    root = capture(5, "PipeUtilization").write(tmp_path)
+    root = counted(5, "PipeUtilization").write(tmp_path)
     data_file(root, "node_basic_info").write_bytes(bytes(100))
     columns = ("aic_total_cycles", "aic_total_time_ns", "aiv_total_cycles")
     assert rows(convert(root, tmp_path / "out"), "kernel_metrics", *columns)[3] == (550_003, None, None)

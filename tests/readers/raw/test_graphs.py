@@ -2,55 +2,13 @@
 
 import json
 
-from fixtures.generator.raw import Prof, Tensor, kernel, plain_task
-from fixtures.generator.raw.graphs import capture, captured_kernel, fusion, loading, point, subgraph
-from fixtures.generator.raw.prof import MODEL
+from fixtures.generator.raw import Prof
+from fixtures.generator.raw.graphs import capture, captured_kernel, subgraph
+from fixtures.generator.raw.scenes import captured_graph, static_graph
 from tests.readers.raw.compare import DB_TABLES, Db, assert_same_rows, stored_db
 from tests.support import vendor
 from tests.support.converting import convert, findings, rows
 from tests.support.vendor_files import ns
-
-
-def static_graph():
-    """Loaded before collection began, and run twice; the second run loops over two iterations."""
-    prof = Prof(dur_ns=2_000_000)
-    npu = prof.device(0)
-    with loading(prof, 7, "resnet", -50_000, -40_000):
-        fusion(prof, -49_000, "ConvRelu", ["Conv", "Relu"], [1024, 2048, 4096, 0, 7168])
-        prof.report("additional.logic_stream_info", MODEL, -48_500, (24, "4I", 1, 2, 2, 3))
-        conv = kernel(npu, "ConvRelu", -48_000, None, 0, op_type="Conv2D", inputs=[Tensor((1, 3, 8, 8), 1, 0)])
-        whole = subgraph(npu, "part0", -46_000, [("Split", "Add", [0, 1, 2])])
-    for run, starts in enumerate([[100_000], [200_000, 250_000]]):
-        prof.api("ModelExecute", starts[0] - 9000, starts[0] - 7000, MODEL, 7, request=run)
-        plain_task(npu, "MODEL_EXECUTE", starts[0] - 8000, starts[0] - 2000, 100, api="aclmdlExecute", stream=1)
-        point(npu, starts[0] - 1000, 0, 7)
-        for start in starts:
-            npu.span(2, conv, start + 1000, 4000)
-            npu.span(2, whole, start + 6000, 9000)
-            for context in range(4):  # the last is no operator
-                npu.span(2, whole, start + 6500 + 2000 * context, 1000, context=context, subtask=9 * (context == 3))
-            for at, number in enumerate([20000, 20001, 2, 10000, 10001, 3, *[4] * run]):
-                point(npu, start + 3000 * at, number, 7)
-        point(npu, starts[-1] + 30_000, 1, 7)
-    point(npu, 400_000, 0, 7)  # the vendor needs a point after the last iteration
-    return prof
-
-
-def captured_graph():
-    """Captured from a stream, and replayed three times."""
-    prof = Prof(dur_ns=2_000_000)
-    npu = prof.device(0)
-    model, time = 11, 1000
-    capture(npu, time, model, 40)
-    shapes = {"inputs": [Tensor((8, 16)), Tensor((16, 4))], "outputs": [Tensor((8, 4))]}
-    first = captured_kernel(npu, f"MatMul_{model}", time + 1000, model, 40, "MatMul", **shapes)
-    second = captured_kernel(npu, f"Silu_{model}", time + 2000, model, 40, "Silu", "AI_VECTOR_CORE")
-    third = kernel(npu, f"Add_{model}", time + 3000, None, 0, op_type="Add", stream=40)
-    for start in range(time + 20_000, time + 50_000, 10_000):
-        plain_task(npu, "MODEL_EXECUTE", start - 5000, start - 1000, 100, api="aclmdlRIExecuteAsync")
-        for at, task in enumerate((first, second, third)):
-            npu.span(40, task, start + 2000 * at, 1000)
-    return prof
 
 
 def test_a_static_graph(tmp_path):

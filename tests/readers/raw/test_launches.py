@@ -1,63 +1,9 @@
 """Synthetic launches with awkward ids and calls, against the vendor's parser."""
 
-from fixtures.generator.raw import Prof, Tensor, kernel, plain_task
-from fixtures.generator.raw.counters import count, reading
-from fixtures.generator.raw.prof import NODE, RUNTIME
+from fixtures.generator.raw import Prof, kernel
+from fixtures.generator.raw.scenes import eager, reused_ids
 from tests.readers.raw.compare import assert_same_rows, stored_db
 from tests.support.converting import convert, findings, rows
-
-
-def eager():
-    prof = Prof(dur_ns=2_000_000)
-    npu, other = prof.device(0), prof.device(3)
-    tensors = [Tensor((2, 3)), Tensor(()), Tensor((1, 2, 3, 4, 5, 6, 7, 8), 27, 29), Tensor((4,), 0, 4 | 2 << 8)] * 2
-    kernel(npu, "Attention", 1000, 10_000, 900, op_type="Flash", inputs=tensors, outputs=tensors[:3], hf32=True)
-    prof.report("compact.node_attr_info", NODE, 1300, (24, "QIQ", prof.hash("Attention"), 0, prof.hash("groups:2")))
-    kernel(other, "Relu", 1200, 10_000, 500, op_type="Relu", core="AI_VECTOR_CORE", thread=77, outputs=[Tensor((9,))])
-    kernel(other, "Cast", 2000, 12_000, 500, op_type="Cast", core="AI_CPU")
-    kernel(npu, "Mixed", 3000, 14_000, 2000, op_type="Mixed", core="MIX_AIV", mix_ratio=1)
-    kernel(npu, "NeverRan", 4000, None, 0, op_type="Add")
-    plain_task(npu, "EVENT_RECORD", 5000, 18_000, 20)
-
-    # A kernel launched with no node, whose track states its blocks.
-    prof.api("aclrtLaunchKernel", 6000, 6400)
-    fields = (24, "4HQQHHB", 0, 4, 0, 0, 66, prof.hash("custom_kernel"), 24, 64, 0)
-    prof.report("compact.task_track", RUNTIME, 6200, fields, length=40)
-    npu.span(4, 0, 20_000, 700)
-
-    # One copy of 250 bytes in three tasks.
-    prof.api("aclrtMemcpyAsync", 7000, 7400)
-    prof.report("compact.memcpy_info", RUNTIME, 7200, (24, "QQH", 250, 100, 1))
-    for task in range(3):
-        npu.track(7200, 6, task, "MEMCPY_ASYNC")
-        npu.span(6, task, 22_000 + 200 * task, 100, sqe=11)
-
-    # Stream and task trade bits in the device's records.
-    for at, (task, ids) in enumerate([(0x6123, (0x6000 | 0x1000 | 8, 0x0123)), (0xA456, (0x2456, 0xA008))]):
-        npu.restart_tasks(8, task)
-        kernel(npu, f"Packed{at}", 8000 + 1000 * at, None, 0, op_type="Add", stream=8)
-        npu.span(8, task, 24_000 + 1000 * at, 300, ids=ids)
-
-    npu.span(9, 5, 30_000, 40, sqe=3)  # no host record
-    kernel(npu, "WarmUp", -9000, -5000, 400, op_type="Add", stream=10)
-    return prof
-
-
-def reused_ids():
-    """Ids 0 to 2 of one stream are used four times: after a wrap, a late wrap, and the stream's destruction."""
-    prof = Prof(dur_ns=2_000_000)
-    npu, time = prof.device(0), 0
-    count(prof, "PipeUtilization")
-    for batch, script in enumerate(["0 1 2 65535 f0", "1 2 65534 65535", "0 1 f2 3 destroy", "0 1 2"]):
-        for word in script.split():
-            time += 5000
-            if word.isdigit():
-                npu.restart_tasks(2, int(word))
-                task = kernel(npu, f"Op_{batch}_{word}", time, time + 12_000, 1000, op_type="Op")
-                reading(npu, 2, task, time + 12_000, 1000, time, [time // 2] * 8)
-            else:
-                npu.flip(2, time, time + 12_000, *((65535, 65535) if word == "destroy" else (batch + 1, int(word[1:]))))
-    return prof
 
 
 def test_eager_launches_on_two_devices(tmp_path):

@@ -2,11 +2,17 @@
 
 import pytest
 
+from fixtures.generator.raw.scenes import (
+    captured_graph,
+    counted,
+    eager,
+    expanded,
+    fused,
+    launched,
+    reused_ids,
+    static_graph,
+)
 from profetl import limits, schema
-from tests.readers.raw.test_chips import capture
-from tests.readers.raw.test_communication import expanded, fused, launched
-from tests.readers.raw.test_graphs import captured_graph, static_graph
-from tests.readers.raw.test_launches import eager, reused_ids
 from tests.support.converting import convert, rows
 
 
@@ -20,7 +26,7 @@ def tables(store):
 
 
 def chip(number):
-    return lambda: capture(number, "PipeUtilization")
+    return lambda: counted(number, "PipeUtilization")
 
 
 @pytest.mark.parametrize(
