@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from profetl.pipeline.reading import ReadTask
+from profetl.storage import archives
 from tests.support.converting import DEMO, ROOT, contents, convert
 
 settings.register_profile(
@@ -64,6 +65,14 @@ def reads(monkeypatch):
     names, read = [], ReadTask.__call__
     monkeypatch.setattr(ReadTask, "__call__", lambda task: names.append(task.process.name) or read(task))
     return names
+
+
+@pytest.fixture
+def unpacked(monkeypatch):
+    """The path of each archive that gets unpacked."""
+    paths, unpack = [], archives.unpack
+    monkeypatch.setattr(archives, "unpack", lambda *given: paths.append(given[0]) or unpack(*given))
+    return paths
 
 
 @pytest.hookimpl(wrapper=True)

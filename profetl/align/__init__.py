@@ -52,18 +52,24 @@ _CHOSEN = ("capture", "offset_ns", "align_method", "align_anchors", "align_error
 
 
 def align(
-    tables: Mapping[str, pa.Table], method: str, offsets_ns: Mapping[str, int], diagnostics: Diagnostics
+    tables: Mapping[str, pa.Table],
+    method: str,
+    offsets_ns: Mapping[str, int],
+    diagnostics: Diagnostics,
+    *,
+    spare_offsets: bool = False,
 ) -> dict[str, pa.Table]:
     """From every card's `dataset.summary.SUMMARISED` tables, the `ACROSS_CARDS` tables other than `diagnostics`.
 
     Instants are in recorded time, in and out: publishing subtracts `cards.offset_ns`. Only `captures` is aligned.
+    With `spare_offsets`, an offset that matches no card is a warning rather than a usage error.
     """
     table = tables["cards"].sort_by([(name, "ascending") for name in ("rank", "host", "device", "name")])
     cards: list[CardRow] = table.drop_columns(list(_BULKY)).to_pylist()
     ids = table["card"].combine_chunks()
     ops = read_ops(tables["collectives"], ids)
     captures = _named_captures(cards, ops, diagnostics)
-    given = given_offsets(cards, offsets_ns)
+    given = given_offsets(cards, offsets_ns, diagnostics if spare_offsets else None)
     capture = np.empty(len(cards), np.int64)
     for number, members in enumerate(captures):
         capture[members] = number

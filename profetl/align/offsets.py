@@ -37,10 +37,19 @@ CONTRADICTED = Code(
     "A group's collectives give an offset that better measurements contradict, so that group was left out.",
     "Check in a trace that the card's collectives end with its partners'. If not, give `--offset CARD=NS`.",
 )
+UNUSED = Code(
+    "align.offset_unused",
+    "warning",
+    "`watch` converted a window that has no card for one of the pipeline file's offsets.",
+    "Nothing, if the offset is meant for another window or a missing rank. Otherwise correct its key.",
+)
 
 
-def given_offsets(cards: list[CardRow], offsets_ns: Mapping[str, int]) -> dict[int, int]:
-    """By the card's position. A key is `RANK`, `CAPTURE:RANK` or a card's name."""
+def given_offsets(cards: list[CardRow], offsets_ns: Mapping[str, int], spare: Diagnostics | None) -> dict[int, int]:
+    """By the card's position. A key is `RANK`, `CAPTURE:RANK` or a card's name.
+
+    One that matches no card is reported to `spare`, or else refused.
+    """
     known: dict[str, list[int]] = defaultdict(list)
     for at, card in enumerate(cards if offsets_ns else ()):
         ranked = () if card["rank"] is None else (str(card["rank"]), f"{card['capture']}:{card['rank']}")
@@ -50,6 +59,9 @@ def given_offsets(cards: list[CardRow], offsets_ns: Mapping[str, int]) -> dict[i
     for key in offsets_ns:
         text = str(key)
         found = known.get(text) or known.get(re.sub(r"(^|:)0+(?=\d+$)", r"\1", text.strip().rstrip("/")), [])
+        if not found and spare is not None:
+            spare.add(UNUSED(f"the offset for {key} matches no card of this window"))
+            continue
         if not found:
             close = difflib.get_close_matches(text, known, n=1) if not text.isdigit() else []
             hint = f"Did you mean {close[0]}?" if close else f"The cards are {_listed(cards)}."

@@ -21,6 +21,10 @@ def watch(pipeline: str, once: bool) -> None:
     from profetl.pipeline.watch import Watcher
     from profetl.storage.location import Location
 
+    statuses = {}
     with suppress(KeyboardInterrupt):
-        for dataset in Watcher(load(Location.of(pipeline))).run(once=once):
-            click.echo(printable(f"wrote {dataset}"))
+        for store in Watcher(load(Location.of(pipeline))).run(once=once):
+            click.echo(printable(f"wrote {store.location}"))
+            statuses[store.location.name] = {card.status for card in store.manifest.cards}
+    if once and any(found != {"ok"} for found in statuses.values()):
+        click.get_current_context().exit(3)

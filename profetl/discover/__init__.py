@@ -1,15 +1,27 @@
 """Find the profiled processes below the inputs, by name and by content."""
 
+import posixpath
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from profetl.diagnostics import Diagnostics, valid_text
-from profetl.discover.search import Search
+from profetl.diagnostics import Code, Diagnostics, valid_text
+from profetl.discover.index import Index
+from profetl.discover.kinds import UNKNOWN
+from profetl.discover.search import Search, fetch
 from profetl.errors import ProfetlError, UsageError
 from profetl.intake.process import Process
 from profetl.storage.location import Location
+
+__all__ = ["Index", "Source", "discover", "fetch", "nothing_found"]
+
+NOTHING_HERE = Code(
+    "input.empty",
+    "warning",
+    "One of several listed inputs holds no profiler data.",
+    "Check its path, and that its disk is mounted. Cards that an earlier run took from it are dropped.",
+)
 
 
 @dataclass(frozen=True)
@@ -22,27 +34,39 @@ class Source:
 
 
 def discover(
-    sources: Sequence[Source], diagnostics: Diagnostics, scratch: Path, output: Location | None = None
+    sources: Sequence[Source],
+    diagnostics: Diagnostics,
+    scratch: Path,
+    output: Location | None = None,
+    index: Index | None = None,
 ) -> list[Process]:
-    """Every process once, under a name of its own. Archives are unpacked into `scratch`; `output` is never searched."""
-    search = Search(diagnostics, scratch, output)
-    by_source: dict[str, Process] = {}
+    """Every process once, under a name of its own. `output` is never searched.
+
+    Archives are unpacked into `scratch`, but for those that `index` knows: `fetch` their processes before reading them.
+    """
+    search = Search(diagnostics, scratch, output, index or Index())
+    by_place: dict[str, Process] = {}
+    barren = []
     for source in sources:
         found = [
             replace(process, name="/".join(filter(None, (matched, process.name))) or location.name)
             for matched, location in _expand(source.location)
             for process in search.below(location)
         ]
+        barren += [] if found else [str(source.location)]
         for process in found:
             name = process.name
             if source.name:
                 name = source.name if len(found) == 1 else f"{source.name}/{name}"
-            if known := by_source.get(process.source):  # listed again, to say more about it
+            place = process.source if "://" in process.source else Path(process.source).resolve().as_posix()
+            if known := by_place.get(place):  # listed again, to say more about it
                 name = name if source.name else known.name
                 process = max(known, process, key=lambda twin: len(twin.files))
             given = (known.given if known else {}) | source.given
-            by_source[process.source] = replace(process, name=valid_text(name), given=given)
-    return _named_apart(list(by_source.values()))
+            by_place[place] = replace(process, name=valid_text(name), given=given)
+    if by_place:
+        diagnostics.extend(NOTHING_HERE("no profiler data was found here", file=where) for where in barren)
+    return _named_apart(_without_parts(by_place))
 
 
 def nothing_found(sources: Sequence[Source]) -> ProfetlError:
@@ -63,6 +87,20 @@ def _expand(location: Location) -> list[tuple[str, Location]]:
         cause = "there is no such file or folder" if fixed is location else "nothing matches this pattern"
         raise UsageError(f"{location}: {cause}. Check the path.")
     return [(match.url.removeprefix(fixed.url).strip("/"), match) for match in matches]
+
+
+def _without_parts(by_place: dict[str, Process]) -> list[Process]:
+    """A file or folder that was listed beside the process it belongs to only says more about that process."""
+    kept = dict(by_place)
+    for place, process in by_place.items():
+        outer = place
+        while outer != (outer := posixpath.dirname(outer)):
+            inside = place.removeprefix(f"{outer}/") + "/"
+            files = kept[outer].files if outer in kept else ()
+            if any(file.kind != UNKNOWN and f"{file.path}/".startswith(inside) for file in files):
+                kept[outer] = replace(kept[outer], given=kept[outer].given | kept.get(place, process).given)
+                kept.pop(place, None)
+    return list(kept.values())
 
 
 def _named_apart(processes: list[Process]) -> list[Process]:

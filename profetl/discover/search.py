@@ -2,17 +2,18 @@
 
 import posixpath
 import re
-import tempfile
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from profetl import limits
 from profetl.diagnostics import Code, Diagnostics
 from profetl.discover import kinds, roots
+from profetl.discover.index import Contents, Index, Member
 from profetl.errors import InputError
-from profetl.intake.process import InputFile, Process
+from profetl.intake.process import Archive, InputFile, Process
 from profetl.storage import archives
-from profetl.storage.listing import Entry, list_files
+from profetl.storage.listing import Entry, list_files, without_folders
 from profetl.storage.location import Location, at_once
 
 NOT_A_PROFILE = Code(
@@ -28,44 +29,49 @@ DATASET = Code(
     "Nothing. To convert its `insight` folder, list that folder as an input.",
 )
 
-# What the vendor's parsers, viewers and operating systems leave behind.
-_LITTER = {"__MACOSX", ".git", ".venv", "sqlite", "mindstudio_profiler_log", "cluster_analysis_output"}
+# The folders that the vendor's parsers, viewers and operating systems leave behind, and profetl's own scratch.
+_LITTER = re.compile(
+    r"/(__MACOSX|\.git|\.venv|mindstudio_profiler_log|cluster_analysis_output|(host|device_\d+|PROF_[^/]*)/sqlite"
+    r"|profetl-[0-9a-f]{12}-\w+)$"
+)
 _DATASET = re.compile(r"(.*/|)(parquet/cards/part-|\.work/started$)")
 
 
 class Search:
-    def __init__(self, diagnostics: Diagnostics, scratch: Path, output: Location | None) -> None:
+    def __init__(self, diagnostics: Diagnostics, scratch: Path, output: Location | None, index: Index) -> None:
         self._diagnostics = diagnostics
         self._scratch = scratch
         self._output = output
+        self._index = index
 
     def below(self, location: Location) -> list[Process]:
         """The processes there, named by their path below it."""
         if self._output and self._output.relative(location) is not None:
             return []
-        entries = list_files(location, self._diagnostics, _LITTER.__contains__)
+        entries = list_files(location, self._diagnostics, _is_litter)
         if not entries or entries[0].path:
-            return self._among(self._without_datasets(entries, location), location, str(location), 0)
+            return self.among(entries, location, str(location), 0)
         file = entries[0]._replace(path=location.name)
         if archives.SUFFIX.search(file.path):
-            return self._in_archive(location, str(location), file.stamp, 1)
+            return self._in_archives([(location, str(location), file)], 1)[0]
         beside = location.parent / f"{file.path}-wal"  # a database is incomplete without its write-ahead log
         log = list_files(beside, self._diagnostics, bool) if file.path.endswith(".db") and beside.exists() else []
         entries = [file, *(entry._replace(path=beside.name) for entry in log)]
-        found = self._among(entries, location.parent, str(location.parent), 0)
+        found = self.among(entries, location.parent, str(location.parent), 0)
         return [replace(process, name="", source=str(location)) for process in found]
 
-    def _without_datasets(self, entries: list[Entry], folder: Location) -> list[Entry]:
+    def _without_datasets(self, entries: list[Entry], folder: Location, shown_as: str) -> list[Entry]:
         own = {f"{inside}/"} if self._output and (inside := folder.relative(self._output)) else set()
         others = {match[1] for entry in entries if (match := _DATASET.match(entry.path))}
         for other in sorted(other for other in others if not other.startswith(tuple(own))):
-            self._diagnostics.add(
-                DATASET("this is a profetl dataset, so it was not searched", file=str(folder / other))
-            )
+            where = f"{shown_as}/{other}"
+            self._diagnostics.add(DATASET("this is a profetl dataset, so it was not searched", file=where))
         skipped = tuple(own | others)
         return [entry for entry in entries if not entry.path.startswith(skipped)]
 
-    def _among(self, entries: list[Entry], folder: Location, shown_as: str, depth: int) -> list[Process]:
+    def among(self, entries: list[Entry], folder: Location, shown_as: str, depth: int) -> list[Process]:
+        """The processes that these files of `folder` make up. `depth` counts the archives around them."""
+        entries = self._without_datasets(entries, folder, shown_as)
         packed = [e for e in entries if archives.SUFFIX.search(e.path) and not re.search(r"(^|/)\._", e.path)]
         entry_of = {entry.path: entry for entry in entries}
         for entry in packed:
@@ -91,36 +97,63 @@ class Search:
             )
             processes.append(Process(key, folder / root, f"{shown_as}/{key}".rstrip("/"), files))
 
-        def open_archive(entry: Entry) -> list[Process]:
-            found = self._in_archive(folder / entry.path, f"{shown_as}/{entry.path}", entry.stamp, depth + 1)
-            return [replace(process, name=f"{entry.path}/{process.name}".rstrip("/")) for process in found]
-
-        processes += [process for found in at_once(open_archive, packed) for process in found]
+        places = [(folder / entry.path, f"{shown_as}/{entry.path}", entry) for entry in packed]
+        for entry, found in zip(packed, self._in_archives(places, depth + 1), strict=True):
+            processes += [replace(process, name=f"{entry.path}/{process.name}".rstrip("/")) for process in found]
         return sorted(processes, key=lambda process: _natural(process.name))
 
-    def _in_archive(self, archive: Location, shown_as: str, stamp: str, depth: int) -> list[Process]:
-        """Damage to an archive may have cost any card in it a file, so each of them is told."""
-        folder = Path(tempfile.mkdtemp(prefix="archive-", dir=self._scratch))
-        path = archive.local or folder / "download"
-        try:
-            if depth > limits.MAX_ARCHIVE_NESTING:
-                cause = f"archives are nested more than {limits.MAX_ARCHIVE_NESTING} deep"
-                raise InputError(shown_as, cause, "Unpack it yourself and convert the result.")
-            if not archive.local:
-                archive.download(path)
-            entries, findings = archives.unpack(path, shown_as, folder / "files", stamp)
-        except InputError as refusal:
-            Location(str(folder)).remove()
-            entries, findings = [], [archives.REFUSED_WHOLE(f"{refusal.cause}. {refusal.remedy}", file=shown_as)]
-        (folder / "download").unlink(missing_ok=True)
-        root = Location(str(folder / "files"))
-        entries = [entry for entry in entries if _LITTER.isdisjoint(entry.path.split("/")[:-1])]
-        damage = tuple(finding for finding in findings if finding.severity == "error")
-        self._diagnostics.extend(finding for finding in findings if finding not in damage)
-        found = self._among(self._without_datasets(entries, root), root, shown_as, depth)
-        if damage and not found:
-            found = [Process("", root, shown_as, ())]
-        return [replace(process, findings=process.findings + damage, is_unpacked=True) for process in found]
+    def _in_archives(self, places: list[tuple[Location, str, Entry]], depth: int) -> list[list[Process]]:
+        packed = [Archive(at, shown_as, f"{file.size} {file.stamp}", self._scratch) for at, shown_as, file in places]
+        held = at_once(lambda archive: self._index.contents(archive.key, lambda: _unpack(archive, depth)), packed)
+        self._diagnostics.extend(finding for contents in held for finding in contents.findings)
+        return [[_process(it, member) for member in found.members] for it, found in zip(packed, held, strict=True)]
+
+
+def fetch(processes: Iterable[Process]) -> None:
+    """Unpack those of the processes' archives that the search knew from its index."""
+    wanted = {process.archive.key: process.archive for process in processes if process.archive}
+    at_once(lambda archive: archive.folder.exists() or _unpack(archive, 1), wanted.values())
+
+
+def _unpack(archive: Archive, depth: int) -> Contents:
+    """Damage to an archive may have cost any card in it a file, so each of them is told."""
+    folder, shown_as = archive.folder, archive.shown_as
+    path = archive.location.local or folder / "download"
+    try:
+        if depth > limits.MAX_ARCHIVE_NESTING:
+            cause = f"archives are nested more than {limits.MAX_ARCHIVE_NESTING} deep"
+            raise InputError(shown_as, cause, "Unpack it yourself and convert the result.")
+        if not archive.location.local:
+            archive.location.download(path)
+        entries, findings = archives.unpack(path, shown_as, folder / "files")
+    except InputError as refusal:
+        Location(str(folder)).remove()
+        entries, findings = [], [archives.REFUSED_WHOLE(f"{refusal.cause}. {refusal.remedy}", file=shown_as)]
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "download").unlink(missing_ok=True)
+    damage = tuple(finding for finding in findings if finding.severity == "error")
+    diagnostics, root = Diagnostics(), Location(str(folder / "files"))
+    diagnostics.extend(finding for finding in findings if finding not in damage)
+    search = Search(diagnostics, folder, None, Index())
+    members = [
+        Member(
+            process.name,
+            Path(process.root.url).relative_to(folder).as_posix(),
+            process.files,
+            process.findings + damage,
+        )
+        for process in search.among(without_folders(entries, root, _is_litter), root, shown_as, depth)
+    ]
+    return Contents(members or [Member("", "files", (), damage)] * bool(damage), list(diagnostics))
+
+
+def _process(archive: Archive, member: Member) -> Process:
+    root, source = Location(str(archive.folder / member.root)), f"{archive.shown_as}/{member.name}".rstrip("/")
+    return Process(member.name, root, source, member.files, findings=member.damage, archive=archive)
+
+
+def _is_litter(folder: str) -> bool:
+    return bool(_LITTER.search(folder))
 
 
 def _head(location: Location, entry: Entry) -> bytes:

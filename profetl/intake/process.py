@@ -1,10 +1,13 @@
 """One profiled process, as discovery finds it: the unit of work, of failure and of resuming."""
 
+import hashlib
 import posixpath
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
+from profetl import __version__
 from profetl.diagnostics import Diagnostic
 from profetl.storage.location import Location
 
@@ -42,6 +45,24 @@ class InputFile:
 
 
 @dataclass(frozen=True)
+class Archive:
+    location: Location
+    shown_as: str  # differs from `location` inside another archive
+    stamp: str
+    scratch: Path
+
+    @property
+    def key(self) -> str:
+        """Changes whenever unpacking again could find something else."""
+        return hashlib.sha256(ascii((__version__, self.shown_as, self.stamp)).encode()).hexdigest()[:24]
+
+    @property
+    def folder(self) -> Path:
+        """Where its files are, once it is unpacked."""
+        return self.scratch / f"archive-{self.key}"
+
+
+@dataclass(frozen=True)
 class Process:
     name: str  # of its card, or the part before `#<device>`
     root: Location
@@ -49,7 +70,7 @@ class Process:
     files: tuple[InputFile, ...]
     given: dict[str, int | str] = field(default_factory=dict)  # `rank`, `label` and `capture` from the pipeline file
     findings: tuple[Diagnostic, ...] = ()  # about the archive that it came in
-    is_unpacked: bool = False  # `root` is in this machine's scratch folder
+    archive: Archive | None = None  # the outermost; `root` is in its folder, which `discover.fetch` fills
 
     @property
     def forms(self) -> tuple[Form, ...]:

@@ -16,39 +16,47 @@ from profetl.dataset.packing import WORK
 from profetl.dataset.reader import Store
 from profetl.dataset.summary import Summary
 from profetl.diagnostics import Diagnostic, Diagnostics
-from profetl.discover import discover, nothing_found
+from profetl.discover import discover, fetch, nothing_found
 from profetl.errors import ProfetlError
 from profetl.intake.process import Process
 from profetl.pipeline.job import Job
 from profetl.pipeline.outputs import put_in_place, stage_outputs
 from profetl.pipeline.publishing import publish
-from profetl.pipeline.reading import CARD_FAILED, ReadTask
+from profetl.pipeline.reading import CARD_FAILED, MORE_MEMORY, ReadTask
 from profetl.pipeline.workspace import Workspace, claim
 from profetl.runners import Died, Runner
 from profetl.runners.local import LocalRunner
 from profetl.storage.location import send_folder
 
 
-def convert(job: Job, processes: Sequence[Process] | None = None, findings: Diagnostics | None = None) -> Store:
-    """`processes` stands in for discovery, where the caller has already chosen them."""
-    findings = findings or Diagnostics()
-    with claim(job.output, job.scratch) as workspace, closing(_runner(job)) as runner:
-        if not job.beam:  # Beam's workers are elsewhere, and use their own disks
-            job = replace(job, scratch=str(workspace.scratch))
-        if processes is None:
-            processes = discover(job.inputs, findings, workspace.scratch, job.output)
-        if not processes:
+def convert(job: Job) -> Store:
+    with claim(job.output, job.scratch) as workspace:
+        findings = Diagnostics()
+        if not (processes := discover(job.inputs, findings, workspace.scratch, job.output, workspace.index)):
             raise nothing_found(job.inputs)
-        tasks = [ReadTask(process, job.output, job.form, job.step_marker, job.scratch) for process in processes]
-        facts = (job.settings(), job.strict, [task.fingerprint for task in tasks], list(findings))
-        fingerprint = hashlib.sha256(repr(facts).encode(errors="replace")).hexdigest()[:24]
+        return _convert(job, processes, findings, workspace)
+
+
+def convert_window(job: Job, processes: Sequence[Process], findings: Diagnostics) -> Store:
+    """Convert processes that `watch` chose."""
+    with claim(job.output, job.scratch) as workspace:
+        return _convert(replace(job, is_window=True), processes, findings, workspace)
+
+
+def _convert(job: Job, processes: Sequence[Process], findings: Diagnostics, workspace: Workspace) -> Store:
+    if not job.beam:  # Beam's workers are elsewhere, and use their own disks
+        job = replace(job, scratch=str(workspace.scratch))
+    tasks = [ReadTask(process, job.output, job.form, job.step_marker, job.scratch) for process in processes]
+    inputs = ([task.fingerprint for task in tasks], list(workspace.index.sound()), list(findings))
+    fingerprint = hashlib.sha256(ascii((job.settings(), job.strict, inputs)).encode()).hexdigest()[:24]
+    with closing(_runner(job, len(tasks))) as runner:
         summaries = _read(tasks, job, workspace, runner)
         if workspace.is_up_to_date(fingerprint) and all(summary.is_published for summary in summaries):
             store = Store(job.output, workspace.previous)
         else:
             store = _publish(job, summaries, findings, workspace, runner)
             _write_outputs(job, store, fingerprint, workspace, runner)
-        workspace.finish()
+    workspace.finish()
     _tell(store)
     return store
 
@@ -61,9 +69,10 @@ def _tell(store: Store) -> None:
     progress.say("finished", f"wrote {store.location}", output=str(store.location), cards=dict(statuses))
 
 
-def _runner(job: Job) -> Runner:
+def _runner(job: Job, processes: int) -> Runner:
     if not job.beam:
-        return LocalRunner(job.workers)
+        # The one card that is left to read may be the one that ran out of memory, and must not take the run with it.
+        return LocalRunner(job.workers, isolate=processes > 1)
     from profetl.runners.beam import BeamRunner
 
     return BeamRunner(job.beam.runner, job.beam.options, job.output / WORK / "results")
@@ -76,13 +85,14 @@ def _read(tasks: Sequence[ReadTask], job: Job, workspace: Workspace, runner: Run
     progress.say(
         "plan", f"processes: {len(pending)} to read, {unchanged} unchanged", read=len(pending), unchanged=unchanged
     )
+    fetch(task.process for task in pending)
     if job.beam:
         pending = [_within_reach(task) for task in pending]
     results = runner.run(pending, sum(task.input_bytes for task in pending))
     for position, result in progress.counted("reading", results, len(pending)):
         task = pending[position]
         if isinstance(result, Died):
-            result = task.failed(CARD_FAILED(f"{result.cause}. Run again with more memory or fewer --workers."))
+            result = task.failed(CARD_FAILED(f"{result.cause}. {MORE_MEMORY}"))
         done[task.fingerprint] = result
     return [done[task.fingerprint] for task in tasks]
 
@@ -90,7 +100,7 @@ def _read(tasks: Sequence[ReadTask], job: Job, workspace: Workspace, runner: Run
 def _within_reach(task: ReadTask) -> ReadTask:
     """Remote workers cannot see an archive that was unpacked here, so its files go under the output."""
     process = task.process
-    if not (process.is_unpacked and (folder := process.root.local)):
+    if not (process.archive and (folder := process.root.local)):
         return task
     root = task.output / WORK / "inputs" / task.fingerprint
     send_folder(folder, root, [file.path for file in process.files])
@@ -102,7 +112,7 @@ def _publish(
 ) -> Store:
     tables = {table: summary.gather(summaries, table) for table in summary.SUMMARISED}
     _check_usable(job, tables["cards"], summaries)
-    tables = align(tables, job.align, job.offsets_ns, findings)
+    tables = align(tables, job.align, job.offsets_ns, findings, spare_offsets=job.is_window)
     rows = [msgspec.structs.asdict(f) for f in (*findings, *(f for s in summaries for f in s.diagnostics))]
     tables["diagnostics"] = _with_ranks(pa.Table.from_pylist(rows, schema.table("diagnostics").arrow), tables["cards"])
     listing = publish(job, summaries, tables, workspace.previous, runner)

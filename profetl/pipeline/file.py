@@ -164,7 +164,7 @@ def _expanded(value: Any) -> Any:
             raise UsageError(
                 f"the environment variable {match[1]} is not set. Set it, or write ${{{match[1]}:-DEFAULT}}."
             )
-        return os.environ.get(match[1], match[2])
+        return os.environ.get(match[1]) or match[2] or ""
 
     if isinstance(value, dict):
         return {_expanded(str(key)): _expanded(item) for key, item in value.items()}

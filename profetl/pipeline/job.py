@@ -43,6 +43,7 @@ class Job:
     strict: bool = False
     beam: Beam | None = None
     watch: Watch = field(default_factory=Watch)
+    is_window: bool = False  # one of a watched job's, so an offset may be meant for a card of another
 
     def __post_init__(self) -> None:
         check_choices("--to", self.to, OUTPUTS)

@@ -30,6 +30,7 @@ CARD_FAILED = Code(
     "Nothing could be read of a card. The message gives the cause.",
     "Follow the message. The other cards are published, and the next run tries this one again.",
 )
+MORE_MEMORY = "Run again with more memory or fewer --workers."
 PARTS = f"{WORK}/parts"
 SUMMARY = "summary.msgpack"
 
@@ -65,6 +66,8 @@ class ReadTask:
                 return self._save(cards)
             except InputError as error:
                 return self.failed(CARD_FAILED(f"{error.cause}. {error.remedy}", file=error.file))
+            except MemoryError:
+                return self.failed(CARD_FAILED(f"there was not enough memory to read it. {MORE_MEMORY}"))
             except Exception as error:
                 if isinstance(error, ProfetlError) or is_disk_full(error):
                     raise  # every other card would meet it too

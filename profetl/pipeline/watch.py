@@ -2,26 +2,24 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from profetl import progress
-from profetl.dataset import manifest
-from profetl.diagnostics import Code, Diagnostics
-from profetl.discover import discover
+from profetl.dataset.reader import Store
+from profetl.diagnostics import Code, Diagnostic, Diagnostics, valid_text
+from profetl.discover import Index, discover
 from profetl.errors import ProfetlError, UsageError
-from profetl.intake.process import Process
-from profetl.pipeline.convert import convert
+from profetl.pipeline.convert import convert_window
 from profetl.pipeline.job import Job
-from profetl.pipeline.windows import Look, Window, group_windows, look_at
-from profetl.pipeline.workspace import scratch_folder
-from profetl.storage import lease
+from profetl.pipeline.looks import Look, look_at
+from profetl.pipeline.windows import Window, group_windows
+from profetl.pipeline.workspace import names_in, scratch_folder
 from profetl.storage.failures import explanation
 from profetl.storage.lease import Lease
-from profetl.storage.location import Location
 
 GAVE_UP = Code(
     "watch.gave_up",
@@ -33,10 +31,25 @@ _STATE = ".watch.json"
 
 
 class _Done(msgspec.Struct):
-    sources: list[str]
+    """A window as it was converted."""
+
+    amounts: dict[str, dict[str, int]]  # `Look.amounts`, by source
     ranks: list[int]
     signature: str
     was_complete: bool
+
+    def is_being_cleared(self, looks: Mapping[str, Look]) -> bool:
+        return not self.amounts.keys() <= looks.keys()
+
+    def is_outgrown_by(self, window: Window) -> bool:
+        """Less data is no news, and neither is what the vendor's parser exports from complete data."""
+        now = _amounts(window)
+        if now.keys() != self.amounts.keys():
+            return True
+        changes = [now[at].get(form, 0) - amount for at, was in self.amounts.items() for form, amount in was.items()]
+        if max(changes, default=0) > 0:
+            return True
+        return not self.was_complete and window.signature != self.signature and not any(changes)
 
 
 class Watcher:
@@ -44,70 +57,78 @@ class Watcher:
         self._job = job
         self._done: dict[str, _Done] = {}
         self._looks: dict[str, Look] = {}
+        self._index = Index()
         self._seen: dict[str, tuple[str, float]] = {}  # a window's signature, and since when it has had it
         self._retry_at: dict[tuple[str, str], float] = {}
+        self._told: set[Diagnostic] = set()
         self._last_error = ""
 
-    def run(self, *, once: bool = False) -> Iterator[Location]:
-        """Each dataset as it is written. With `once`, the first error is raised at the end."""
+    def run(self, *, once: bool = False) -> Iterator[Store]:
+        """Each dataset as it is written. With `once`, the last error is raised at the end."""
         output = self._job.output
-        names = set(output.children()) - {lease.NAME}
-        if manifest.NAME in names or (names and _STATE not in names):
-            raise UsageError(f"{output}: this folder holds something else than watched windows. Choose a new one.")
+        if (names := names_in(output)) and _STATE not in names:
+            raise UsageError(f"{output}: this folder holds something other than watched windows. Choose a new one.")
         with Lease(output), scratch_folder(self._job.scratch, output) as scratch:
-            if _STATE in names:
-                self._done = msgspec.json.decode((output / _STATE).read(), type=dict[str, _Done])
+            self._done = self._load() if names else {}
             self._save()
             while True:
-                pending: list[Window] = []
                 with scratch_folder(str(scratch)) as folder:
-                    try:
-                        pending = self._pending(folder)
-                    except Exception as error:  # the job may not have made its folder yet, or the store is down
-                        self._report(explanation(error))
-                    for window in [window for window in pending if self._is_due(window)]:
-                        pending.remove(window)
-                        yield from self._convert(window)
-                if once and not pending:
+                    pending = self._pending(folder)
+                    due = [window for window in pending if self._is_due(window)]
+                    yield from filter(None, map(self._convert, due))
+                if once and len(due) == len(pending):
                     break
                 time.sleep(self._job.watch.poll_s)
-        if once and self._last_error:
+        if self._last_error:
             raise ProfetlError(self._last_error)
 
     def _pending(self, scratch: Path) -> list[Window]:
-        processes = discover(self._job.inputs, Diagnostics(), scratch, self._job.output)
-        self._looks = {p.source: look_at(p, self._looks.get(p.source), scratch) for p in processes}
-        named = {source: name for name, done in self._done.items() for source in done.sources}
-        return [window for window in group_windows(list(self._looks.values()), named) if self._has_news(window)]
+        try:
+            self._look(scratch)
+        except Exception as error:  # the job may not have made its folder yet, or the store is down
+            self._report(explanation(error))
+            return []
+        named = {source: name for name, done in self._done.items() for source in done.amounts}
+        # A dataset outlives its inputs, so what is left of those is no part of any window.
+        cleared = {name for name, done in self._done.items() if done.is_being_cleared(self._looks)}
+        looks = [look for source, look in self._looks.items() if named.get(source) not in cleared]
+        return list(filter(self._has_news, group_windows(looks, named)))
+
+    def _look(self, scratch: Path) -> None:
+        findings, self._index = Diagnostics(), Index(self._index.earlier | self._index.met)
+        processes = discover(self._job.inputs, findings, scratch, self._job.output, self._index)
+        self._index.earlier.clear()
+        warnings = [finding for finding in findings if finding.severity != "info"]
+        progress.tell(finding for finding in warnings if finding not in self._told)
+        self._told = set(warnings)
+        by_source = {valid_text(process.source): process for process in processes}
+        self._looks = {source: look_at(it, self._looks.get(source), scratch) for source, it in by_source.items()}
 
     def _has_news(self, window: Window) -> bool:
         if time.monotonic() < self._retry_at.get((window.name, window.signature), 0):
             return False
-        if not (done := self._done.get(window.name)):
-            return True
-        sources = {look.process.source for look in window.looks}
-        if not sources >= set(done.sources):
-            return False  # its inputs are being cleared away, and its dataset must outlive them
-        return sources != set(done.sources) or (not done.was_complete and window.signature != done.signature)
+        return window.name not in self._done or self._done[window.name].is_outgrown_by(window)
 
     def _is_due(self, window: Window) -> bool:
         signature, since = self._seen.get(window.name, ("", 0.0))
         if signature != window.signature:
             self._seen[window.name] = window.signature, time.monotonic()
             return False
-        is_whole = self._missing(window) == [] and window.is_finished
-        return is_whole or time.monotonic() - since >= self._job.watch.wait_s
+        return self._is_whole(window) or time.monotonic() - since >= self._job.watch.wait_s
 
-    def _missing(self, window: Window) -> list[int] | None:
-        """None if nothing says how many ranks to expect: neither the job's own files nor an earlier window."""
+    def _is_whole(self, window: Window) -> bool:
+        """With no world size, only an earlier window can say how many processes to expect."""
+        sizes = [len(done.amounts) for done in self._done.values()]
+        has_all = window.world_size or (sizes and (window.ranks or len(window.looks) >= max(sizes)))
+        return bool(has_all) and window.is_finished and not self._missing(window)
+
+    def _missing(self, window: Window) -> list[int]:
         earlier = {rank for done in self._done.values() for rank in done.ranks}
-        expected = set(range(window.world_size)) if window.world_size else earlier
-        if not expected and not self._done:
-            return None
-        return sorted((expected or set(range(max(window.ranks, default=0)))) - window.ranks)
+        expected = set(range(window.world_size)) or earlier or set(range(max(window.ranks, default=0)))
+        return sorted(expected - window.ranks)
 
-    def _convert(self, window: Window) -> Iterator[Location]:
-        findings, missing = Diagnostics(), self._missing(window) or []
+    def _convert(self, window: Window) -> Store | None:
+        findings, missing = Diagnostics(), self._missing(window)
         unfinished = [look.process.name for look in window.looks if not look.is_finished]
         waited = f"after {self._job.watch.wait_s:g} s with no change"
         if missing:
@@ -115,23 +136,27 @@ class Watcher:
         if unfinished:
             findings.add(GAVE_UP(f"{waited}, these are unfinished: {', '.join(unfinished)}"))
         job = replace(self._job, output=self._job.output / window.name)
-        processes: list[Process] = [
-            replace(look.process, given=look.process.given | {"capture": window.name}) for look in window.looks
-        ]
+        processes = [replace(it.process, given=it.process.given | {"capture": window.name}) for it in window.looks]
         try:
-            store = convert(job, processes, findings)
+            store = convert_window(job, processes, findings)
             is_complete = not unfinished and all(card.status == "ok" for card in store.manifest.cards)
-            sources = [process.source for process in processes]
-            self._done[window.name] = _Done(sources, sorted(window.ranks), window.signature, is_complete)
+            self._done[window.name] = _Done(_amounts(window), sorted(window.ranks), window.signature, is_complete)
             self._save()
         except Exception as error:
             self._retry_at[window.name, window.signature] = time.monotonic() + self._job.watch.wait_s
             self._report(f"{window.name}: {explanation(error)}")
-            return
+            return None
         cards = len(store.manifest.cards)
         facts = {"window": window.name, "cards": cards, "missing_ranks": missing, "output": str(job.output)}
         progress.say("window", f"converted {window.name} (cards: {cards})", logging.INFO, **facts)
-        yield job.output
+        return store
+
+    def _load(self) -> dict[str, _Done]:
+        file = self._job.output / _STATE
+        try:
+            return msgspec.json.decode(file.read(), type=dict[str, _Done])
+        except msgspec.DecodeError as error:
+            raise ProfetlError(f"{file}: it is damaged ({error}). Write {{}} into it, to look at all anew.") from None
 
     def _save(self) -> None:
         (self._job.output / _STATE).write(msgspec.json.encode(self._done))
@@ -140,3 +165,7 @@ class Watcher:
         if error != self._last_error:
             progress.say("error", error, logging.ERROR)
         self._last_error = error
+
+
+def _amounts(window: Window) -> dict[str, dict[str, int]]:
+    return {look.source: look.amounts for look in window.looks}

@@ -1,42 +1,17 @@
-"""Tell, from outside, which window a process belongs to and whether it has finished writing."""
+"""Which processes of a running job make up one profiling window."""
 
 import hashlib
-import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import pairwise
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from functools import cached_property
+from itertools import count, pairwise
 
 from profetl.align.names import safe_name
-from profetl.intake.inputs import Inputs
-from profetl.intake.process import Process
-from profetl.pipeline.inspect import peek
-from profetl.readers.identity import world_size
+from profetl.pipeline.looks import Look
 
-_STAMP = re.compile(r"(?<!\d)(20\d{12})\d{0,3}(?!\d)")
-_APART_S = 3600  # processes that start further apart than this are never of one window
-
-
-@dataclass(frozen=True)
-class Look:
-    """What one look at a process showed."""
-
-    process: Process
-    is_finished: bool
-    ranks: frozenset[int]
-    world_size: int | None
-    window: str | None
-    start_s: float | None
-
-    @property
-    def workers(self) -> set[object]:
-        """What no two processes of one window share. An unfinished one has no rank yet, but its folder has a pid."""
-        folder = re.search(r"([^/]+)_20\d{15}_ascend_(pt|ms)$", self.process.source)
-        return {*self.ranks, *([folder[1]] if folder else [])} or {None}
+_APART_S = 3600  # processes that start further apart than this are of one window only if their folders say so
 
 
 @dataclass(frozen=True)
@@ -56,84 +31,53 @@ class Window:
     def world_size(self) -> int:
         return max(look.world_size or 0 for look in self.looks)
 
-    @property
+    @cached_property
     def signature(self) -> str:
-        files = sorted((look.process.source, repr(look.process.files)) for look in self.looks)
-        return hashlib.sha256(repr(files).encode(errors="replace")).hexdigest()[:24]
-
-
-def look_at(process: Process, earlier: Look | None, scratch: Path) -> Look:
-    if earlier and earlier.process.files == process.files:
-        return replace(earlier, process=process)
-    is_finished = False
-    with suppress(OSError):  # a vendor's parser deletes and rewrites files
-        is_finished = _is_finished(process)
-    cards, _, problems = peek(process, scratch)
-    facts = [cards.facts | card.facts for card in cards.devices]
-    start_s = (facts[0].get("session_start_ns") or 0) // 10**9 or None
-    if stamps := _STAMP.findall(process.source):
-        with suppress(ValueError):  # the folder's stamp comes first, as it is there before any file
-            start_s = datetime.strptime(stamps[-1], "%Y%m%d%H%M%S").replace(tzinfo=UTC).timestamp()
-    ranks = frozenset(fact["rank"] for fact in facts if fact.get("rank") is not None)
-    window = process.given.get("capture") or facts[0].get("profile_window")
-    with TemporaryDirectory(dir=scratch) as staging:
-        size = facts[0].get("world_size") or world_size(Inputs(process, Path(staging)))
-    return Look(process, is_finished and not problems, ranks, size, window and str(window), start_s)
+        """Changes when any file does."""
+        files = sorted(ascii((it.process.source, it.process.files, it.process.findings)) for it in self.looks)
+        return hashlib.sha256("".join(files).encode()).hexdigest()[:24]
 
 
 def group_windows(looks: Sequence[Look], named: Mapping[str, str]) -> list[Window]:
     """`named` gives the window of each source that was converted before; a window keeps its name as it grows."""
-    by_name: dict[str | None, list[Look]] = defaultdict(list)
-    for look in sorted(looks, key=lambda look: look.start_s or 0):
-        by_name[look.window].append(look)
-    windows: dict[str, list[Look]] = {}
-    for given, members in by_name.items():
-        for run in _split_in_time(members, may_repeat=given is not None):
-            known = next((named[look.process.source] for look in run if look.process.source in named), None)
-            start = datetime.fromtimestamp(run[0].start_s or 0, UTC)
-            name = stem = safe_name(given or f"{start:%Y%m%dT%H%M%S}")
-            number = 1
-            while not known and (name in windows or name in named.values()):
-                name = f"{stem}-{(number := number + 1)}"
-            windows.setdefault(known or name, []).extend(run)
-    return [Window(name, members) for name, members in windows.items()]
+    series: dict[tuple[str | None, str | None], list[Look]] = defaultdict(list)
+    for look in sorted(looks, key=lambda look: look.start_s):
+        series[look.window, None if "capture" in look.process.given else look.label].append(look)
+    windows: dict[str, Window] = {}
+    taken = set(named.values())
+    for run in (run for members in series.values() for run in _split_in_time(members)):
+        earlier = Counter(named[look.source] for look in run if look.source in named)
+        name = next((name for name, _ in earlier.most_common() if name not in windows), None) or _new_name(
+            run[0], taken
+        )
+        windows[name] = Window(name, run)
+        taken.add(name)
+    return list(windows.values())
 
 
-def _split_in_time(looks: Sequence[Look], *, may_repeat: bool) -> list[list[Look]]:
+def _new_name(first: Look, taken: set[str]) -> str:
+    start = f"{datetime.fromtimestamp(first.start_s, UTC):%Y%m%dT%H%M%S}" if first.start_s else first.process.name
+    stem = safe_name(first.window or start)
+    numbered = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+    return next(name for name in numbered if name not in taken)
+
+
+def _split_in_time(looks: Sequence[Look]) -> list[list[Look]]:
     """When a worker appears again a new window has begun: at the longest pause since its last appearance."""
-    runs: list[list[Look]] = [[]]
-    for look in looks:
+    is_named = looks[0].window is not None
+    runs = [[looks[0]]]
+    for look in looks[1:]:
         run = [*runs.pop(), look]
-        pauses = [(b.start_s or 0) - (a.start_s or 0) for a, b in pairwise(run)]
-        repeats = [
-            at for at, other in enumerate(run[:-1]) if other.workers & look.workers - ({None} if may_repeat else set())
-        ]
-        if repeats:
-            cut = max(range(len(pauses) - 1, repeats[-1] - 1, -1), key=pauses.__getitem__) + 1
+        pauses = [later.start_s - sooner.start_s for sooner, later in pairwise(run)]
+        again = [at for at, other in enumerate(run[:-1]) if _is_same_worker(other, look, is_named=is_named)]
+        if again:
+            cut = max(reversed(range(again[-1], len(pauses))), key=pauses.__getitem__) + 1
         else:
-            cut = len(pauses) if pauses and pauses[-1] > _APART_S and not may_repeat else 0
-        runs += [run[:cut], run[cut:]] if cut else [run]
+            cut = len(pauses) if pauses[-1] > _APART_S and not is_named else 0
+        runs += filter(None, (run[:cut], run[cut:]))
     return runs
 
 
-def _is_finished(process: Process) -> bool:
-    """By the signs that the collector and the frameworks leave, and by how an exported JSON file ends."""
-    paths = {file.path: file for file in process.files}
-    started = {file.folder for file in process.of_kind("start_info", "info", "host_start")}
-    started |= {file.folder.removesuffix("data").rstrip("/") for file in process.of_kind("raw_slice")}
-    if not process.forms or started - {file.folder for file in process.of_kind("end_info")}:
-        return False
-    if re.search(r"_ascend_(pt|ms)$", process.source) and not process.of_kind("profiler_info"):
-        return False
-    if process.of_kind("raw_done"):
-        for file in process.of_kind("raw_slice"):
-            done = paths.get(f"{file.path}.done")
-            size = done and re.search(rb"filesize:\s*(\d+)", (process.root / done.path).read())
-            if not size or int(size[1]) > file.size:
-                return False
-    for file in process.of_kind("trace", "communication", "communication_matrix", "profiler_info", "end_info"):
-        tail = (process.root / file.path).read(64, max(file.size - 64, 0)) if file.size else b""
-        ending = b"]" if file.kind == "trace" and (process.root / file.path).read(1) == b"[" else (b"]", b"}")
-        if not file.path.endswith(".gz") and not tail.rstrip().endswith(ending):
-            return False
-    return True
+def _is_same_worker(one: Look, other: Look, *, is_named: bool) -> bool:
+    """Two processes of which nothing is known are taken for one worker, unless their folders name one window."""
+    return bool(one.workers & other.workers) or not (is_named or one.workers or other.workers)

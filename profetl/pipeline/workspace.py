@@ -12,9 +12,10 @@ import msgspec
 import pyarrow as pa
 
 from profetl.dataset import manifest
-from profetl.dataset.manifest import Manifest
+from profetl.dataset.manifest import DataFile, Manifest
 from profetl.dataset.packing import WORK
 from profetl.dataset.summary import Summary
+from profetl.discover.index import Contents, Index
 from profetl.errors import UsageError
 from profetl.pipeline.reading import PARTS, SUMMARY
 from profetl.storage import lease
@@ -24,8 +25,15 @@ from profetl.storage.location import Location, at_once
 SUMMARIES = ".summaries"
 _STARTED = f"{WORK}/started"
 _STALE = f"{WORK}/stale-outputs.json"
-_DRAFT = re.compile(r"\.(\.lock|manifest\.json)\.\w+\.tmp")
+_DRAFT = re.compile(r"\.(\.lock|manifest\.json|\.watch\.json|started)\.\w+\.tmp")
 _HARMLESS = {".DS_Store", "Thumbs.db", "lost+found", ".gitkeep", lease.NAME}
+
+
+class _Notes(msgspec.Struct):
+    """What a run leaves under `SUMMARIES`, so that the next can skip what has not changed."""
+
+    summaries: list[Summary] = []
+    archives: dict[str, Contents] = {}
 
 
 class Workspace:
@@ -34,33 +42,34 @@ class Workspace:
         self.scratch = scratch
         self.previous = manifest.load(output)
         self._lock = lock
-        self._present = {f"{top}/{path}" for top in ("parquet", SUMMARIES, WORK) for path in (output / top).files()}
+        self._sizes = _sizes(output, "parquet", SUMMARIES, WORK)
         self._stale: set[str] = set()
-        if _STALE in self._present:
+        if _STALE in self._sizes:
             self._stale = set(msgspec.json.decode((output / _STALE).read(), type=list[str]))
+        notes = self._notes()
+        self._published = {it.fingerprint: msgspec.structs.replace(it, is_published=True) for it in notes.summaries}
+        self.index = Index(notes.archives)
         (output / _STARTED).write(b"")  # marks the folder as ours until it has a manifest
 
     def is_up_to_date(self, fingerprint: str) -> bool:
         previous = self.previous
-        if not previous or previous.fingerprint != fingerprint or not self._is_whole(previous):
+        if not previous or previous.fingerprint != fingerprint or self._stale:
             return False
-        has_leftovers = any(not path.startswith(WORK) for path in self._present - _files_of(previous))
-        return not has_leftovers and not self._stale and set(previous.outputs) <= set(self.output.children())
+        published = {path for path in self._sizes if not path.startswith(WORK)}
+        return published == _files_of(previous) and set(previous.outputs) <= set(self.output.children())
 
     def finished_reads(self, fingerprints: Iterable[str]) -> dict[str, Summary]:
         """The summaries of what need not be read again: it is published, or a stopped run left its parts."""
-        published = {summary.fingerprint: summary for summary in self._published()}
-        left = [f"{PARTS}/{key}/{SUMMARY}" for key in fingerprints if key not in published]
-        summaries = at_once(self._left_summary, [path for path in left if path in self._present])
-        return {summary.fingerprint: summary for summary in summaries if summary} | published
+        left = [f"{PARTS}/{key}/{SUMMARY}" for key in fingerprints if key not in self._published]
+        summaries = at_once(self._left_summary, [path for path in left if path in self._sizes])
+        return {summary.fingerprint: summary for summary in summaries if summary} | self._published
 
     def commit(self, listing: Manifest, summaries: Sequence[Summary]) -> None:
         """Bring a new dataset into force, then delete what belonged to the old one."""
-        kept = msgspec.msgpack.encode([msgspec.structs.replace(s, parts=[]) for s in summaries if s.is_final])
-        with pa.CompressedOutputStream(sink := pa.BufferOutputStream(), "zstd") as stream:
-            stream.write(kept)
-        listing.summaries = f"{SUMMARIES}/{hashlib.sha256(kept).hexdigest()[:12]}.msgpack.zst"
-        (self.output / listing.summaries).write(sink.getvalue().to_pybytes())
+        final = [msgspec.structs.replace(summary, parts=[]) for summary in summaries if summary.is_final]
+        notes = msgspec.msgpack.encode(_Notes(final, self.index.sound()))
+        listing.summaries = f"{SUMMARIES}/{hashlib.sha256(notes).hexdigest()[:12]}.msgpack.zst"
+        (self.output / listing.summaries).write(pa.compress(notes, "zstd", asbytes=True))
         self.mark_stale(self.previous.outputs if self.previous else [])
         self.save(listing)
         _remove_unlisted(self.output, listing)
@@ -82,31 +91,31 @@ class Workspace:
             (self.output / name).unlink()
         (self.output / WORK).remove()
 
-    def _is_whole(self, listing: Manifest) -> bool:
-        return _files_of(listing) <= self._present
+    def _are_whole(self, files: Iterable[DataFile]) -> bool:
+        return all(self._sizes.get(file.path) == file.bytes for file in files)
 
-    def _published(self) -> list[Summary]:
-        if not self.previous or not self.previous.summaries or not self._is_whole(self.previous):
-            return []
-        packed = pa.BufferReader((self.output / self.previous.summaries).read())
-        try:
-            summaries = msgspec.msgpack.decode(pa.CompressedInputStream(packed, "zstd").read(), type=list[Summary])
-        except (msgspec.DecodeError, OSError):
-            return []  # of another version, or damaged: read everything again
-        return [msgspec.structs.replace(summary, is_published=True) for summary in summaries]
+    def _notes(self) -> _Notes:
+        """Empty if they are of another version, or they or the dataset are damaged: then all is read again."""
+        previous = self.previous
+        if previous and previous.summaries and all(map(self._are_whole, previous.tables.values())):
+            with suppress(msgspec.DecodeError, OSError):
+                packed = pa.BufferReader((self.output / previous.summaries).read())
+                return msgspec.msgpack.decode(pa.CompressedInputStream(packed, "zstd").read(), type=_Notes)
+        return _Notes()
 
     def _left_summary(self, path: str) -> Summary | None:
         try:
             summary = msgspec.msgpack.decode((self.output / path).read(), type=Summary)
         except msgspec.DecodeError:
             return None
-        return summary if all(file.path in self._present for _, file in summary.parts) else None
+        return summary if self._are_whole(file for _, file in summary.parts) else None
 
 
 @contextmanager
 def claim(output: Location, scratch: str | None) -> Iterator[Workspace]:
     """Lock the output. A run that fails with nothing to resume from leaves no trace."""
-    is_new = _check_is_ours(output)
+    _check_is_ours(output)
+    is_new = output.local and not output.local.exists()
     try:
         with Lease(output) as lock, scratch_folder(scratch, output) as folder:
             try:
@@ -137,18 +146,29 @@ def scratch_folder(parent: str | None, locked_output: Location | None = None) ->
         yield Path(path)
 
 
-def _check_is_ours(output: Location) -> bool:
-    """Refuse a folder with someone else's files. Returns whether it does not exist yet."""
+def names_in(output: Location) -> set[str]:
+    """What an output folder holds, less what an empty one may."""
     if output.local and output.local.exists() and not output.local.is_dir():
         raise UsageError(f"{output}: this is a file, and the output is a folder. Choose another output.")
-    names = {name for name in output.children() if not _DRAFT.fullmatch(name)} - _HARMLESS
+    if output.local and output.local.is_symlink() and not output.local.exists():
+        raise UsageError(f"{output}: this link leads nowhere. Make the folder that it names, or choose another output.")
+    return {name for name in output.children() if not _DRAFT.fullmatch(name)} - _HARMLESS
+
+
+def _check_is_ours(output: Location) -> None:
+    """Refuse a folder with someone else's files."""
+    names = names_in(output)
     if manifest.NAME in names:
         manifest.load(output)  # which refuses another program's
-    elif foreign := names - ({WORK, SUMMARIES, "parquet"} if WORK in names else set()):
+        return
+    if WORK in names and (output / _STARTED).exists():
+        names -= {WORK, SUMMARIES, "parquet"}
+    elif WORK in names and (output / WORK).local and all(map(_DRAFT.fullmatch, (output / WORK).children())):
+        names -= {WORK}  # a run was killed as it began
+    if names:
         raise UsageError(
-            f"{output}: this folder holds {min(foreign)} and is no profetl dataset. Choose an empty or new folder."
+            f"{output}: this folder holds {min(names)} and is no profetl dataset. Choose an empty or new folder."
         )
-    return not (output.local and output.local.exists())
 
 
 def _tidy_after_failure(output: Location, lock: Lease) -> None:
@@ -159,18 +179,22 @@ def _tidy_after_failure(output: Location, lock: Lease) -> None:
     else:
         (output / "parquet").remove()
         (output / SUMMARIES).remove()
-    work = [f"{WORK}/{path}" for path in (output / WORK).files()]
-    if not any(path.endswith(SUMMARY) or path == _STALE for path in work):
+    is_of_use = any(path.endswith(SUMMARY) or path == _STALE for path in _sizes(output, WORK))
+    kept = {_STARTED, PARTS, _STALE} if is_of_use else {_STARTED}  # the mark of ownership goes last
+    for path in {f"{WORK}/{name}" for name in (output / WORK).children()} - kept:
+        (output / path).remove()
+    if not is_of_use:
         (output / WORK).remove()
-    for name in (output / WORK).children():
-        if f"{WORK}/{name}" not in (PARTS, _STALE, _STARTED):
-            (output / WORK / name).remove()
 
 
 def _remove_unlisted(output: Location, listing: Manifest) -> None:
-    present = {f"{top}/{path}" for top in ("parquet", SUMMARIES) for path in (output / top).files()}
-    at_once(lambda path: (output / path).unlink(), present - _files_of(listing))
+    at_once(lambda path: (output / path).unlink(), _sizes(output, "parquet", SUMMARIES).keys() - _files_of(listing))
+
+
+def _sizes(output: Location, *folders: str) -> dict[str, int]:
+    return {f"{top}/{path}": size for top in folders for path, size in (output / top).sizes().items()}
 
 
 def _files_of(listing: Manifest) -> set[str]:
-    return {file.path for files in listing.tables.values() for file in files} | {listing.summaries or ""} - {""}
+    tables = {file.path for files in listing.tables.values() for file in files}
+    return tables | {listing.summaries} if listing.summaries else tables

@@ -54,8 +54,12 @@ class _Reading:
         return [finding for finding in self.cards.diagnostics if finding.severity == "error"]
 
     @property
-    def is_complete(self) -> bool:
-        return not self.refusal and not self.damage and all(map(self.cards.rows, ("tasks", "api_calls")))
+    def devices(self) -> int:
+        return sum(bool(card.rows("tasks")) for card in self.cards.devices)
+
+    def is_complete(self, devices: int) -> bool:
+        is_sound = not self.refusal and not self.damage
+        return is_sound and self.devices >= devices and all(map(self.cards.rows, ("tasks", "api_calls")))
 
 
 def read_process(inputs: Inputs, scratch: Path, only: Form | None = None) -> Cards:
@@ -63,9 +67,10 @@ def read_process(inputs: Inputs, scratch: Path, only: Form | None = None) -> Car
     if not forms:
         raise _nothing_to_read(inputs.process, only)
     has_framework_files = "raw" in forms and bool(inputs.of_kind("framework"))
+    devices = len({file.folder for file in inputs.of_kind("raw_slice") if "device_" in file.folder})
     readings: list[_Reading] = []
     for form in forms:
-        complete = next((reading.cards for reading in readings if reading.is_complete), None)
+        complete = next((reading.cards for reading in readings if reading.is_complete(devices)), None)
         readings.append(_read(form, inputs, scratch, merge.wanted_beside(complete) if complete else schema.TABLES))
     usable = [reading for reading in readings if not reading.refusal]
     if not usable:
@@ -75,10 +80,11 @@ def read_process(inputs: Inputs, scratch: Path, only: Form | None = None) -> Car
             )
         raise next(reading.refusal for reading in readings if reading.refusal)
 
-    def merit(reading: _Reading) -> tuple[int, bool, int]:
+    def merit(reading: _Reading) -> tuple[int, bool, int, int]:
         main = {table for table in _MAIN_TABLES if reading.cards.rows(table)}
         main |= {"framework_ops"} if has_framework_files else set()
-        return len(main), not reading.damage, sum(map(reading.cards.rows, main)) if reading.damage else 0
+        surviving = sum(map(reading.cards.rows, main)) if reading.damage else 0
+        return len(main), not reading.damage, surviving, reading.devices
 
     base = max(usable, key=merit)
     cards = base.cards
@@ -119,7 +125,8 @@ def _add(other: _Reading, base: _Reading, *, is_preferred: bool) -> None:
             cards.report(PASSED_OVER(f"{finding.message.rstrip('.')}. {instead}", file=finding.file))
     if is_preferred and not other.damage and any(map(other.cards.rows, _MAIN_TABLES)):
         lacking = [table for table in _MAIN_TABLES if cards.rows(table) and not other.cards.rows(table)]
-        cards.report(PASSED_OVER(f"the {other.form} form has no {' or '.join(lacking)}. {instead}"))
+        lack = f"has no {' or '.join(lacking)}" if lacking else "has the tasks of fewer devices"
+        cards.report(PASSED_OVER(f"the {other.form} form {lack}. {instead}"))
     if cards.rows("tasks") and (more := other.cards.rows("tasks") - cards.rows("tasks")) > 0:
         message = f"the {other.form} form has more tasks than the {base.form} form. --from {other.form} reads them."
         cards.report(FULLER(message, count=more))

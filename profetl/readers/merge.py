@@ -3,14 +3,17 @@
 Rows of two forms are matched on their keys and their order, never on equal times: a CSV and its trace differ by 1 ns.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import product
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import schema
-from profetl.columns.arrays import Ints, ints, mask, nullable
+from profetl.columns.arrays import Ints, ints, nullable
 from profetl.columns.joins import combined_key, gather, lookup, occurrence, shared_keys
 from profetl.intake.cards import Card, Cards
 
@@ -67,33 +70,19 @@ class _Merge:
             if space and (count := self._other.issued(table)):
                 self._moved[space] = int(self._base.new_ids(table, count)[0]) - (space << schema.ID_BITS)
         for card, twin in self._pairs:
-            card.facts = twin.facts | card.facts
+            card.facts = _joined(card.facts, twin.facts)
             for table in _KEYS:
                 self._fill_columns(card, twin, table)
             if card.rows("kernel_metrics") and twin.rows("kernel_metrics"):
                 self._fill_metrics(card, twin)
             for table in [*absent, *_SERIES]:
                 self._copy(card, twin, table)
-        self._base.facts = self._other.facts | self._base.facts
+        self._base.facts = _joined(self._base.facts, self._other.facts)
         return list(self._added)
 
     def _match(self, card: Card, twin: Card, table: str) -> Ints:
-        """For each of the base's rows, its position in the other form. A key that repeats must repeat alike in both."""
         if (card, table) not in self._matches:
-            ours, theirs = (it.read(table, [*_KEYS[table], "start_ns", "dur_ns"]) for it in (card, twin))
-            both = pa.concat_tables([ours, theirs])
-            key = np.concatenate(shared_keys(ours, theirs, _KEYS[table]))
-            start, duration = ints(both["start_ns"]), ints(both["dur_ns"])
-            turn = np.empty(len(both), np.int64)
-            for side in (np.arange(len(ours)), np.arange(len(ours), len(both))):
-                in_time = side[np.argsort(start[side], kind="stable")]
-                turn[in_time] = occurrence(key[in_time])
-            repeats = np.bincount(key[: len(ours)], minlength=key.max(initial=0) + 1)
-            alike = repeats == np.bincount(key[len(ours) :], minlength=len(repeats))
-            exact = combined_key(key, turn)
-            found = lookup(exact[: len(ours)], exact[len(ours) :])
-            agrees = np.abs(duration[: len(ours)] - gather(duration[len(ours) :], found)) <= _TOLERANCE_NS
-            self._matches[card, table] = np.where(alike[key[: len(ours)]] & agrees, found, -1)
+            self._matches[card, table] = _positions(card, twin, table)
         return self._matches[card, table]
 
     def _fill_columns(self, card: Card, twin: Card, table: str) -> None:
@@ -115,35 +104,35 @@ class _Merge:
             self._added[f"{table}.{name}"] = None
 
     def _copy(self, card: Card, twin: Card, table: str) -> None:
-        if not twin.rows(table):
-            return
-        known = pa.array([], pa.string())
-        if table in _SERIES:
-            present = [pc.unique(_series(batch, table)) for batch in card.batches(table, _SERIES[table])]
-            covered = [name for name, rows in _COVERED_BY.items() if self._base.rows(rows)]
-            known = pa.concat_arrays([*present, pa.array(covered, pa.string())])
-        spec = schema.table(table)
-        filled = [name for name in spec.arrow.names if twin.has(table, name)]
-        for batch in twin.batches(table, list(dict.fromkeys([*filled, *_SERIES.get(table, ())]))):
-            if table in _SERIES:
-                batch = batch.filter(pc.invert(pc.is_in(_series(batch, table), known)))
-            if not len(batch):
-                continue
-            columns = dict(zip(batch.column_names, batch.columns, strict=True))
-            for name in columns:
-                if name == "id" or name.endswith("_id"):
-                    columns[name] = nullable(self._translate(ints(columns[name])))
-                elif name in spec.instants and self._clock_shift:
-                    columns[name] = pc.add(columns[name], self._clock_shift)
-            # A row that describes or links rows of the base is of no use without them.
-            needed = [name for name in ("id", "from_id", "to_id") if name in columns]
-            needed += ["collective_id"] if table in ("comm_transfers", "comm_packets") else []
-            rows = pa.table(columns).filter(
-                np.all([np.ones(len(batch), bool), *(mask(columns[n].is_valid()) for n in needed)], axis=0)
-            )
-            card.append(table, rows)
-            if len(rows):
+        for batch in self._new_batches(card, twin, table) if twin.rows(table) else ():
+            if len(batch) and len(rows := self._in_terms_of_base(batch, table)):
+                card.append(table, rows)
                 self._added[table] = None
+
+    def _new_batches(self, card: Card, twin: Card, table: str) -> Iterator[pa.RecordBatch]:
+        """The other form's rows, less the series that the base has."""
+        series = _SERIES.get(table, ())
+        batches = twin.batches(
+            table, [it for it in schema.table(table).arrow.names if it in series or twin.has(table, it)]
+        )
+        if not series:
+            return batches
+        present = [pc.unique(_series(batch, table)) for batch in card.batches(table, series)]
+        covered = [name for name, rows in _COVERED_BY.items() if self._base.rows(rows)]
+        known = pa.concat_arrays([*present, pa.array(covered, pa.string())])
+        return (batch.filter(pc.invert(pc.is_in(_series(batch, table), known))) for batch in batches)
+
+    def _in_terms_of_base(self, batch: pa.RecordBatch, table: str) -> pa.Table:
+        """With the base's ids and clock. A row that describes or links rows is of no use if the base lacks those."""
+        needed = ("id", "from_id", "to_id", *["collective_id"] * (table in ("comm_transfers", "comm_packets")))
+        columns, is_of_use = dict(zip(batch.column_names, batch.columns, strict=True)), np.ones(len(batch), bool)
+        for name, values in columns.items():
+            if name == "id" or name.endswith("_id"):
+                columns[name] = nullable(ids := self._translate(ints(values)))
+                is_of_use &= (ids >= 0) | (name not in needed)
+            elif name in schema.table(table).instants and self._clock_shift:
+                columns[name] = pc.add(values, self._clock_shift)
+        return pa.table(columns).filter(is_of_use)
 
     def _translate(self, ids: Ints) -> Ints:
         """The base's id for each of the other form's, or -1."""
@@ -165,13 +154,36 @@ class _Merge:
     @cached_property
     def _clock_shift(self) -> int:
         """Some exports sit a constant time away from their raw data; rows that are copied must follow the base."""
-        for card, twin in self._pairs:
-            ours, theirs = (ints(it.read("kernels", ["start_ns"])["start_ns"]) for it in (card, twin))
-            theirs = gather(theirs, self._match(card, twin, "kernels"))
+        for table, (card, twin) in product(("kernels", "tasks"), self._pairs):
+            ours, theirs = (ints(it.read(table, ["start_ns"])["start_ns"]) for it in (card, twin))
+            theirs = gather(theirs, self._match(card, twin, table))
             if len(shifts := np.sort((ours - theirs)[(ours > 0) & (theirs > 0)])):
                 shift = int(shifts[len(shifts) // 2])
                 return shift if abs(shift) > _TOLERANCE_NS else 0
         return 0
+
+
+def _positions(card: Card, twin: Card, table: str) -> Ints:
+    """For each of the base's rows, its position in the other form, or -1. A key must repeat alike in both."""
+    ours, theirs = (it.read(table, [*_KEYS[table], "start_ns", "dur_ns"]) for it in (card, twin))
+    both = pa.concat_tables([ours, theirs])
+    left, right = np.split(np.arange(len(both)), [len(ours)])
+    key = np.concatenate(shared_keys(ours, theirs, _KEYS[table]))
+    start, duration = ints(both["start_ns"]), ints(both["dur_ns"])
+    turn = np.empty(len(both), np.int64)
+    for side in (left, right):
+        in_time = side[np.argsort(start[side], kind="stable")]
+        turn[in_time] = occurrence(key[in_time])
+    repeats, their_repeats = (np.bincount(key[side], minlength=key.max(initial=0) + 1) for side in (left, right))
+    exact = combined_key(key, turn)
+    found = lookup(exact[left], exact[right])
+    agrees = np.abs(duration[left] - gather(duration[right], found)) <= _TOLERANCE_NS
+    return np.where((repeats == their_repeats)[key[left]] & agrees, found, -1)
+
+
+def _joined(facts: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:
+    """The times are the base's, so another form has no say in which clock they are on."""
+    return {name: value for name, value in others.items() if name != "clock"} | facts
 
 
 def _twin(card: Card, base: Cards, other: Cards) -> Card | None:

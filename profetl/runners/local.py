@@ -16,9 +16,13 @@ from profetl.runners.resources import default_workers
 
 
 class LocalRunner:
-    """`workers` is the number of cores used: one large task spreads its threads over all of them."""
+    """`workers` is the number of cores used: one large task spreads its threads over all of them.
 
-    def __init__(self, workers: int | None = None) -> None:
+    A lone task runs in this process, unless `isolate` is set.
+    """
+
+    def __init__(self, workers: int | None = None, *, isolate: bool = False) -> None:
+        self._fewest_tasks = 1 if isolate else 2
         self._cores = workers or default_workers()
         self._threads_before = pa.cpu_count()
         # One executor per process, so that a worker's death takes only its own task with it.
@@ -26,7 +30,7 @@ class LocalRunner:
         pa.set_cpu_count(self._cores)
 
     def run(self, tasks: Sequence[Callable[[], Result]], input_bytes: int) -> Iterator[tuple[int, Result | Died]]:
-        if len(tasks) > 1 and input_bytes >= limits.POOL_BYTES:
+        if len(tasks) >= self._fewest_tasks and input_bytes >= limits.POOL_BYTES:
             return self._in_workers(tasks)
         return ((position, task()) for position, task in enumerate(tasks))
 

@@ -72,8 +72,10 @@ class _Budget:
         self._left = max(packed.stat().st_size * limits.MAX_EXPANSION, limits.FREE_EXPANSION_BYTES)
         self._shown_as = shown_as
 
-    def copy(self, source: IO[bytes], target: Path) -> None:
+    def copy(self, source: IO[bytes], target: Path) -> int:
+        """Returns the checksum of the bytes."""
         target.parent.mkdir(parents=True, exist_ok=True)
+        checksum = 0
         read = getattr(source, "read1", source.read)  # `read` would lose its last bytes to an error
         with target.open("wb") as sink:
             while chunk := read(1 << 20):
@@ -81,15 +83,17 @@ class _Budget:
                 if self._left < 0:
                     raise self.refusal(f"it expands to more than {limits.MAX_EXPANSION} times its size")
                 sink.write(chunk)
+                checksum = zlib.crc32(chunk, checksum)
+        return checksum
 
     def refusal(self, cause: str) -> InputError:
         return InputError(self._shown_as, cause, "If you trust it, unpack it yourself and convert the result.")
 
 
-def unpack(archive: Path, shown_as: str, folder: Path, stamp: str) -> tuple[list[Entry], list[Diagnostic]]:
-    """The files now in `folder`, and what went wrong."""
+def unpack(archive: Path, shown_as: str, folder: Path) -> tuple[list[Entry], list[Diagnostic]]:
+    """The files now in `folder`, and what went wrong. Checksums stamp them, so packing anew changes no card."""
     budget = _Budget(archive, shown_as)
-    paths: dict[str, None] = {}
+    stamps: dict[str, str] = {}
     refused, findings = [], []
     try:
         for count, member in enumerate(_members(archive), 1):
@@ -98,10 +102,10 @@ def unpack(archive: Path, shown_as: str, folder: Path, stamp: str) -> tuple[list
             if not (path := _safe_path(member.name)) or not member.is_file:
                 refused.append(member.name)
                 continue
-            paths[path] = None
+            stamps[path] = ""
             try:
                 with member.open() or archive.open("rb") as source:
-                    budget.copy(source, folder / path)
+                    stamps[path] = str(budget.copy(source, folder / path))
             except _DAMAGE as error:
                 findings.append(_damage(error, f"{shown_as}/{path}"))
     except _DAMAGE as error:
@@ -109,8 +113,8 @@ def unpack(archive: Path, shown_as: str, folder: Path, stamp: str) -> tuple[list
     if refused:
         message = f"links and paths that lead outside were not unpacked, such as {refused[0]}"
         findings.append(REFUSED(message, file=shown_as, count=len(refused)))
-    kept = [path for path in paths if os.path.isfile(folder / path)]  # noqa: PTH113  a name may be too long to ask for
-    return [Entry(path, (folder / path).stat().st_size, stamp) for path in kept], findings
+    kept = [path for path in stamps if os.path.isfile(folder / path)]  # noqa: PTH113  a name may be too long to ask for
+    return [Entry(path, (folder / path).stat().st_size, stamps[path]) for path in kept], findings
 
 
 def gunzip(packed: Path, shown_as: str, target: Path) -> list[Diagnostic]:

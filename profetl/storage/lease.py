@@ -37,6 +37,8 @@ class _Owner(msgspec.Struct):
             os.kill(self.pid, 0)
         except OSError as error:
             return isinstance(error, ProcessLookupError)
+        with suppress(OSError):  # killed, and its parent has not collected it: a container may have nobody who does
+            return Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"Z")
         return False
 
 

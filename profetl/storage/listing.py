@@ -1,8 +1,10 @@
 """One listing of everything below a location."""
 
 import os
+import posixpath
 import stat
 from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,7 +27,7 @@ class Entry(NamedTuple):
 
 
 def list_files(root: Location, diagnostics: Diagnostics, skip: Callable[[str], bool]) -> list[Entry]:
-    """The files below `root`, without those in folders whose name `skip` accepts."""
+    """The files below `root`, without those in folders whose path `skip` accepts."""
     if folder := root.local:
         if not folder.is_dir():
             return [_entry("", folder.stat())]
@@ -34,11 +36,18 @@ def list_files(root: Location, diagnostics: Diagnostics, skip: Callable[[str], b
     entries = []
     for path, info in found.items():
         relative = path.removeprefix(base).lstrip("/")
-        folders = relative.split("/")[:-1]
-        if info["type"] == "file" and not path.endswith("/") and ".." not in folders and not any(map(skip, folders)):
+        if info["type"] == "file" and not path.endswith("/") and ".." not in relative.split("/"):
             stamp = next((info[key] for key in ("ETag", "etag", "mtime", "LastModified", "created") if key in info), "")
             entries.append(Entry(relative, info["size"], str(stamp)))
-    return entries
+    return without_folders(entries, root, skip)
+
+
+def without_folders(entries: list[Entry], root: Location, skip: Callable[[str], bool]) -> list[Entry]:
+    @cache
+    def is_skipped(folder: str) -> bool:
+        return bool(folder) and (skip(str(root / folder)) or is_skipped(posixpath.dirname(folder)))
+
+    return [entry for entry in entries if not is_skipped(posixpath.dirname(entry.path))]
 
 
 def _walk(root: Path, skip: Callable[[str], bool], diagnostics: Diagnostics) -> Iterator[Entry]:
@@ -70,7 +79,7 @@ def _walk(root: Path, skip: Callable[[str], bool], diagnostics: Diagnostics) -> 
                 continue
             if stat.S_ISREG(status.st_mode):
                 yield _entry(relative + child.name, status)
-            elif stat.S_ISDIR(status.st_mode) and not skip(child.name):
+            elif stat.S_ISDIR(status.st_mode) and not skip(Path(child).as_posix()):
                 (links if child.is_symlink() else folders).append(f"{relative}{child.name}/")
 
 

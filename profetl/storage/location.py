@@ -37,7 +37,11 @@ class Location:
     def of(where: "str | os.PathLike[str]", options: dict[str, Any] | None = None) -> "Location":
         url = os.fspath(where).removeprefix("file://")
         if "://" not in url:
-            url = Path(os.path.abspath(os.path.expanduser(url))).as_posix()  # noqa: PTH100, PTH111  `~typo` stays as it is
+            path = Path(os.path.expanduser(url)).absolute()  # noqa: PTH111  `~typo` stays as it is
+            if ".." in path.parts:  # after a link, it leads above the link's target
+                last = len(path.parts) - path.parts[::-1].index("..")
+                path = Path(os.path.realpath(Path(*path.parts[:last])), *path.parts[last:])
+            url = path.as_posix()
         return Location(url.rstrip("/") or "/", options or {})
 
     def __truediv__(self, relative: str) -> "Location":
@@ -174,9 +178,19 @@ class Location:
 
     def files(self) -> list[str]:
         """The relative paths of all files below this folder."""
-        if folder := self.local:
-            return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
-        return self.call(lambda fs, top: sorted(p[len(top) + 1 :] for p in fs.find(top) if p.startswith(top + "/")))
+        return sorted(self.sizes())
+
+    def sizes(self) -> dict[str, int]:
+        """The size of each file below this folder, by its relative path."""
+
+        def remote(fs: Any, top: str) -> dict[str, int]:
+            found = fs.find(top, detail=True).items()
+            return {path[len(top) + 1 :]: info["size"] for path, info in found if path.startswith(f"{top}/")}
+
+        if not (folder := self.local):
+            return self.call(remote)
+        paths = filter(Path.is_file, folder.rglob("*"))
+        return {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths}
 
     def unlink(self) -> None:
         """Delete the file. Absence is no error."""

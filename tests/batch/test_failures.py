@@ -34,7 +34,8 @@ def test_a_killed_worker_fails_its_card_alone_and_the_next_run_tries_it_again(de
     with monkeypatch.context() as patch:
         patch.setattr(limits, "POOL_BYTES", 1 << 20)
         patch.setattr(converting, "ReadTask", Hungry)
-        store = convert(DEMO, tmp_path, workers=2)
+        convert(DEMO, tmp_path, workers=2)
+        store = convert(DEMO, tmp_path, workers=2)  # now it is the only card to read
     cards = {name: (status, failure) for name, status, failure in rows(store, "cards", "name", "status", "failure")}
     status, failure = cards.pop(VICTIM)
     assert status == "failed"
@@ -107,6 +108,16 @@ def test_the_lease_of_another_machine_holds_until_it_expires(seconds_left, is_ta
     (tmp_path / ".lock").write_text(json.dumps(owner))
     assert profetl("convert", DEMO, "-o", tmp_path, "--to", "parquet").returncode == (0 if is_taken_over else 1)
     assert (tmp_path / "manifest.json").exists() == is_taken_over
+
+
+def test_the_lease_of_a_killed_run_that_nobody_collected_is_taken_over(tmp_path):
+    with Lease(Location.of(tmp_path)):
+        owner = json.loads((tmp_path / ".lock").read_text())
+    with subprocess.Popen(["true"]) as dead:
+        os.waitid(os.P_PID, dead.pid, os.WEXITED | os.WNOWAIT)
+        (tmp_path / ".lock").write_text(json.dumps(owner | {"pid": dead.pid}))
+        with Lease(Location.of(tmp_path)):
+            assert json.loads((tmp_path / ".lock").read_text())["pid"] == os.getpid()
 
 
 def test_a_run_that_lost_its_lease_publishes_nothing(tmp_path, monkeypatch):

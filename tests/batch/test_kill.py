@@ -10,7 +10,7 @@ import pytest
 
 from profetl.dataset import manifest
 from profetl.dataset.reader import Store
-from profetl.storage.location import Location
+from profetl.storage.location import Location, at_once
 from tests.support.converting import DEMO, ROOT, contents, convert, environment, leftovers
 from tests.support.servers import wait_until
 
@@ -36,8 +36,16 @@ def stopped(signal_name, moment, output, scratch, **env):
     return subprocess.run(command, cwd=ROOT, env=environment(**env), capture_output=True, text=True, timeout=300)
 
 
-def check_recovery(output, moment, demo_rows, scratch, *, is_update, **env):
-    before = contents(convert(DEMO, output, ("chrome",), form="text", align="none")) if is_update else None
+@pytest.fixture(scope="module")
+def earlier(tmp_path_factory):
+    """A dataset with other rows and outputs, for the killed run to replace, and its contents."""
+    store = convert(DEMO, tmp_path_factory.mktemp("earlier"), ("chrome",), form="text", align="none")
+    return store.location, contents(store)
+
+
+def check_recovery(output, moment, demo_rows, scratch, earlier, **env):
+    folder, before = earlier or (None, None)
+    at_once(lambda file: (output / file).write((folder / file).read()), folder.files() if folder else ())
     assert stopped("SIGKILL", moment, output, scratch, **env).returncode == -signal.SIGKILL
     assert (manifest.load(output) and contents(Store(output))) in (before, demo_rows)
     store = convert(DEMO, output, TO, scratch=str(scratch))
@@ -48,13 +56,13 @@ def check_recovery(output, moment, demo_rows, scratch, *, is_update, **env):
 
 
 @pytest.mark.parametrize("moment", BOUNDARIES + MOMENTS, ids=lambda moment: f"{moment[0][-16:]}-{moment[1]}")
-def test_a_kill_on_disk(moment, demo_rows, tmp_path):
-    check_recovery(Location.of(tmp_path / "out"), moment, demo_rows, tmp_path / "scratch", is_update=True)
+def test_a_kill_on_disk(moment, demo_rows, earlier, tmp_path):
+    check_recovery(Location.of(tmp_path / "out"), moment, demo_rows, tmp_path / "scratch", earlier)
 
 
 @pytest.mark.parametrize("moment", [BOUNDARIES[1], BOUNDARIES[4], MOMENTS[0]], ids=["reading", "publishing", "random"])
 def test_a_kill_of_the_first_run(moment, demo_rows, tmp_path):
-    check_recovery(Location.of(tmp_path / "out"), moment, demo_rows, tmp_path / "scratch", is_update=False)
+    check_recovery(Location.of(tmp_path / "out"), moment, demo_rows, tmp_path / "scratch", None)
 
 
 @pytest.mark.parametrize(
@@ -62,9 +70,9 @@ def test_a_kill_of_the_first_run(moment, demo_rows, tmp_path):
     [(BOUNDARIES[3], False), (BOUNDARIES[5], True), (BOUNDARIES[7], True), (MOMENTS[1], True)],
     ids=["packing", "manifest", "outputs", "random"],
 )
-def test_a_kill_in_a_bucket(moment, is_update, s3, demo_rows, tmp_path):
-    output = s3.bucket() / "out"
-    check_recovery(output, moment, demo_rows, tmp_path / "scratch", is_update=is_update, AWS_ENDPOINT_URL=s3.endpoint)
+def test_a_kill_in_a_bucket(moment, is_update, s3, demo_rows, earlier, tmp_path):
+    output, earlier = s3.bucket() / "out", earlier if is_update else None
+    check_recovery(output, moment, demo_rows, tmp_path / "scratch", earlier, AWS_ENDPOINT_URL=s3.endpoint)
 
 
 @pytest.mark.parametrize("signal_name", ["SIGINT", "SIGTERM"])

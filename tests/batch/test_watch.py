@@ -1,6 +1,8 @@
 """A simulated job writes windows file by file, and the watcher looks after every file."""
 
 import json
+import os
+import re
 import shutil
 import signal
 import subprocess
@@ -8,9 +10,12 @@ import subprocess
 import pytest
 
 import profetl as api
-from profetl.discover import Source
+from profetl.diagnostics import Diagnostics
+from profetl.discover import Source, discover
 from profetl.pipeline import watch
 from profetl.pipeline.job import Job, Watch
+from profetl.pipeline.looks import look_at
+from profetl.pipeline.windows import group_windows
 from profetl.storage.location import Location
 from tests.support.converting import DEMO, ROOT, command, environment
 from tests.support.servers import wait_until
@@ -20,21 +25,20 @@ LAYOUTS = {
     "torch": "node_{rank}_2026010112{window:02}0{rank}000_ascend_pt",
 }
 NAMES = {"mindspore": ["start10_stop12", "start20_stop22"], "torch": ["20260101T120100", "20260101T120200"]}
+CARDS = {rank: Location.of(DEMO / f"rank{rank}_ascend_pt") for rank in range(4)}
+NO_JSON = shutil.ignore_patterns("profiler_*.json")
 
 
-def writing(root, layout, window, ranks=range(4)):
+def writing(root, layout, window, ranks=range(4), without="^$"):
     """Yields after each file, and after half of each large one. The marks of completion come last, as in a real job."""
-    for card in api.inspect(DEMO):
-        if card["rank"] in ranks:
-            source, target = (
-                Location.of(card["source"]),
-                root / LAYOUTS[layout].format(rank=card["rank"], window=window),
-            )
-            for file in sorted(source.files(), key=lambda file: ("profiler_info" in file, "end_info" in file)):
-                data = (source / file).read()
-                for size in (len(data) // 2, len(data)) if len(data) > 2000 else (len(data),):
-                    (Location.of(target) / file).write(data[:size])
-                    yield
+    for rank in ranks:
+        target = Location.of(root / LAYOUTS[layout].format(rank=rank, window=window))
+        files = [file for file in CARDS[rank].files() if not re.search(without, file)]
+        for file in sorted(files, key=lambda file: ("profiler_info" in file, "end_info" in file)):
+            data = (CARDS[rank] / file).read()
+            for size in (len(data) // 2, len(data)) if len(data) > 2000 else (len(data),):
+                (target / file).write(data[:size])
+                yield
 
 
 class Clock:
@@ -56,15 +60,21 @@ class Clock:
                 raise KeyboardInterrupt
 
 
-def watched(tmp_path, monkeypatch, *jobs, wait_s=1000, polls_after=3):
+def watched(tmp_path, monkeypatch, *jobs, wait_s=1000, polls_after=3, **settings):
     monkeypatch.setattr(watch, "time", Clock((step for job in jobs for step in job), polls_after))
-    job = Job(
-        (Source(Location.of(tmp_path / "in")),), Location.of(tmp_path / "out"), ("parquet",), watch=Watch(1, wait_s)
-    )
+    inputs = (Source(Location.of(tmp_path / "in")),)
+    job = Job(inputs, Location.of(tmp_path / "out"), ("parquet",), watch=Watch(1, wait_s), **settings)
     written = []
     with pytest.raises(KeyboardInterrupt):
-        written += (dataset.name for dataset in watch.Watcher(job).run())
+        written += (store.location.name for store in watch.Watcher(job).run())
     return written
+
+
+def at_once(*jobs):
+    """One step, in which these jobs write everything."""
+    for job in jobs:
+        list(job)
+    yield
 
 
 def cards(folder):
@@ -73,7 +83,15 @@ def cards(folder):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_window_is_converted_once_and_whole_also_across_a_restart(layout, tmp_path, monkeypatch, reads, demo_rows):
-    jobs = [writing(tmp_path / "in", layout, window) for window in (1, 2)]
+    # The ranks that come last decide when a window is converted, so they are the ones to write slowly.
+    jobs = [
+        job
+        for window, slow in ((1, 0), (2, 3))
+        for job in (
+            at_once(writing(tmp_path / "in", layout, window, {0, 1, 2, 3} - {slow})),
+            writing(tmp_path / "in", layout, window, [slow]),
+        )
+    ]
     assert watched(tmp_path, monkeypatch, *jobs) == NAMES[layout]
     assert watched(tmp_path, monkeypatch) == []
     assert len(reads) == len(set(reads)) == 8
@@ -94,6 +112,72 @@ def test_after_the_wait_missing_ranks_are_named_and_a_late_one_is_added(tmp_path
     assert (len(cards(dataset)), len(reads)) == (4, 4)
     shutil.rmtree(next((tmp_path / "in").iterdir()))
     assert watched(tmp_path, monkeypatch, wait_s=1) == []
+
+
+def test_files_that_a_copy_brings_after_the_marks_of_completion_are_not_lost(tmp_path, monkeypatch, demo_rows):
+    list(writing(tmp_path / "in", "torch", 1, [1, 2, 3]))
+    for absent, written in (("FRAMEWORK|stars_soc", []), ("FRAMEWORK", NAMES["torch"][:1]), ("^$", NAMES["torch"][:1])):
+        list(writing(tmp_path / "in", "torch", 1, [0], without=absent))
+        assert watched(tmp_path, monkeypatch) == written
+    dataset = api.open(tmp_path / "out" / NAMES["torch"][0])
+    for table in ("kernels", "framework_ops"):
+        assert dataset.table(table)["start_ns"] == demo_rows[table]["start_ns"]
+
+
+def test_a_later_export_or_a_deletion_changes_no_dataset(tmp_path, monkeypatch):
+    root = tmp_path / "in"
+    list(writing(root, "mindspore", 1, [0]))
+    list(writing(root, "mindspore", 1, [3], without="profiler_info"))
+    list(writing(root, "mindspore", 2))
+    assert sorted(watched(tmp_path, monkeypatch, wait_s=1)) == NAMES["mindspore"]
+    shutil.copytree(DEMO / "rank3_ascend_pt", next(root.glob("rank0_start20*/*")), dirs_exist_ok=True, ignore=NO_JSON)
+    next(root.glob("rank3_start10*/*/*/trace_view.json")).unlink()
+    assert watched(tmp_path, monkeypatch, wait_s=1) == []
+    # A rank that comes after the others were cleared away can no longer join them, but is not lost.
+    shutil.rmtree(root / "rank0_start10_stop12")
+    list(writing(root, "mindspore", 1, [1]))
+    assert watched(tmp_path, monkeypatch, wait_s=1) == ["start10_stop12-2"]
+    assert [len(cards(tmp_path / "out" / name)) for name in ("start10_stop12", "start10_stop12-2")] == [2, 1]
+
+
+def test_a_rank_of_the_next_window_does_not_stay_in_the_place_of_a_missing_one(tmp_path, monkeypatch):
+    root, names = tmp_path / "in", ["20260101T120101", "20260101T120200"]
+    list(writing(root, "torch", 1, [1, 3]))
+    list(writing(root, "torch", 2, [0]))
+    assert watched(tmp_path, monkeypatch, wait_s=1) == names[:1]
+    list(writing(root, "torch", 2, [1, 3]))
+    assert watched(tmp_path, monkeypatch, wait_s=1) == names
+    assert [[rank for rank, _ in cards(tmp_path / "out" / name)] for name in names] == [[1, 3], [0, 1, 3]]
+
+
+def test_archives_are_not_unpacked_at_every_look_and_offsets_may_be_for_other_windows(tmp_path, monkeypatch, unpacked):
+    for window in (1, 2):
+        list(writing(tmp_path / f"job{window}", "mindspore", window, [1, 3]))
+        shutil.make_archive(tmp_path / f"in/{window}", "gztar", tmp_path / f"job{window}")
+    offsets = {"1": 7, "2": 8, "start20_stop22:3": 9}
+    written = watched(tmp_path, monkeypatch, wait_s=3, polls_after=9, align="none", offsets_ns=offsets)
+    assert written == NAMES["mindspore"]
+    assert len(unpacked) == 4  # each to be looked at, and to be converted
+    first, second = (api.open(tmp_path / "out" / name) for name in written)
+    assert [it.table("cards")["offset_ns"].to_pylist() for it in (first, second)] == [[7, 0], [7, 9]]
+    assert first.table("diagnostics")["code"].to_pylist().count("align.offset_unused") == 2
+
+
+def test_real_captures_are_finished_and_fall_into_their_windows(captures, tmp_path):
+    processes = discover([Source(Location.of(captures / name)) for name in ("raw", "pytorch")], Diagnostics(), tmp_path)
+    looks = [look_at(process, None, tmp_path) for process in processes]
+    assert [look.process.name.partition("/")[0] for look in looks if not look.is_finished] == ["310b-aborted"]
+    assert sorted(len(window.looks) for window in group_windows(looks, {})) == [1] * 7 + [2, 2, 2, 2, 4]
+
+
+def test_processes_with_no_rank_on_different_devices_are_one_window(tmp_path):
+    for minute, device in ((1, 0), (1, 1), (2, 0), (2, 1)):
+        (Location.of(tmp_path) / f"PROF_000001_2026010112{minute:02}0{device}000_A/device_{device}/start_info").write(
+            b""
+        )
+    processes = discover([Source(Location.of(tmp_path))], Diagnostics(), tmp_path)
+    windows = group_windows([look_at(process, None, tmp_path) for process in processes], {})
+    assert [(window.name, len(window.looks)) for window in windows] == [(name, 2) for name in NAMES["torch"]]
 
 
 def test_a_window_that_fails_does_not_stop_the_next(tmp_path, monkeypatch):
@@ -122,5 +206,7 @@ def test_the_example_runs_until_it_is_stopped(tmp_path):
     ]
     assert (tmp_path / "out/start10_stop12/report.html").exists()
     assert not (tmp_path / "out/.lock").exists()
-    once = subprocess.run([*arguments, "--once"], env=places, capture_output=True, timeout=120)
-    assert (once.returncode, once.stdout) == (0, b"")
+    list(writing(tmp_path / "in", "mindspore", 2))
+    os.truncate(next((tmp_path / "in").glob("rank0_start20*/*/*/device_0/data/stars*")), 1001)
+    once = subprocess.run([*arguments, "--once"], env=places, capture_output=True, text=True, timeout=120)
+    assert (once.returncode, once.stdout) == (3, f"wrote {tmp_path}/out/start20_stop22\n")

@@ -85,6 +85,32 @@ def test_clashing_names_get_a_suffix_and_an_input_listed_twice_is_read_once(tmp_
     assert list(found(tmp_path, files, "n1", "n2", "n1/r0", "n1")) == ["r0", "r0~2"]
 
 
+def test_a_process_listed_again_through_a_link_or_by_a_part_is_read_once(tmp_path):
+    files = under("run/w_ascend_pt", "ASCEND_PROFILER_OUTPUT/trace_view.json", *under("PROF_2", *RAW))
+    (tmp_path / "latest").symlink_to("run")
+    for inputs in (["run", "latest"], ["run/w_ascend_pt/PROF_2", "run"], ["run/**"]):
+        assert found(tmp_path, files, *inputs) == {"w_ascend_pt": ("text", "raw")}
+    part = Source(Location.of(tmp_path / "run/w_ascend_pt/PROF_2"), given={"rank": 24})
+    (process,) = discover([Source(Location.of(tmp_path / "run")), part], Diagnostics(), tmp_path)
+    assert process.given == {"rank": 24}
+
+
+def test_only_the_vendors_sqlite_folders_and_profetls_scratch_are_passed_over(tmp_path):
+    files = ["sqlite/msprof_1.db", "PROF_1/host/sqlite/msprof_2.db", "profetl-0123456789ab-x/a/msprof_3.db"]
+    assert found(tmp_path, files) == {"sqlite": ("db",)}
+
+
+def test_dots_after_a_link_lead_where_the_shell_would_go(tmp_path):
+    (tmp_path / "link").symlink_to("far/near")
+    assert found(tmp_path, ["far/near/notes.md", "far/a/msprof_1.db", "b/msprof_1.db"], "link/..") == {"a": ("db",)}
+
+
+def test_one_empty_input_among_several_is_named(tmp_path):
+    (tmp_path / "unmounted").mkdir()
+    discover([Source(Location.of(path)) for path in (DEMO, tmp_path / "unmounted")], told := Diagnostics(), tmp_path)
+    assert [(it.code, it.file) for it in told if it.severity == "warning"] == [("input.empty", f"{tmp_path}/unmounted")]
+
+
 def test_awkward_paths_litter_and_link_loops_change_nothing(demo_rows, tmp_path):
     root = shutil.copytree(DEMO, tmp_path / "性能 数据 [1] * it's")
     for path in [path for path in root.rglob("*") if path.is_file()]:

@@ -1,8 +1,10 @@
 """One run in several forms: they agree, and `auto` takes the best of each, once."""
 
 import csv
+import re
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +12,7 @@ from profetl import ProfetlError
 from profetl.derive import derive
 from profetl.diagnostics import Diagnostics
 from profetl.discover import Source, discover
+from profetl.intake.cards import Cards
 from profetl.intake.inputs import Inputs
 from profetl.readers import merge
 from profetl.readers.forms import read_process
@@ -86,17 +89,41 @@ def test_a_harmed_db_gives_way_to_the_next_form(harm, copy_of, converted, tmp_pa
     assert store.read("tasks")["start_ns"] == converted("raw/910b-div-level1", "raw").read("tasks")["start_ns"]
 
 
+def test_an_export_that_lacks_a_device_gives_way_to_the_raw_data(copy_of, tmp_path):
+    root = copy_of("raw/910b-div-level1")
+    (device,) = root.glob("*/device_*")
+    number = device.name.removeprefix("device_")
+    for path in filter(Path.is_file, device.rglob("*")):
+        name = re.sub(rf"\.{number}(?=\.|$)", ".9", path.relative_to(device).as_posix())
+        (Location.of(device.with_name("device_9")) / name).write(path.read_bytes())
+    store = convert(root, tmp_path / "out")
+    assert rows(store, "cards", "device", "form") == [(int(number), "raw"), (9, "raw")]
+    assert store.rows("tasks") == 2 * 523
+    assert "form.passed_over" in findings(store, "warning")
+
+
+def test_copied_rows_follow_the_bases_clock_also_where_it_has_no_kernels(tmp_path):
+    base, other = Cards(tmp_path), Cards(tmp_path)
+    for cards, start in ((base, 10_000), (other, 70_000)):
+        task = {"stream": 1, "task_number": 2, "start_ns": start, "dur_ns": 5}
+        ids = cards.device(0).append("tasks", task)
+        cards.settle()
+    other.host.append("kernels", task | {"id": ids})
+    other.facts["clock"] = "monotonic"
+    assert merge.add_missing(base, other) == ["kernels"]
+    assert base.host.read("kernels")["start_ns"].to_pylist() == [10_000]
+    assert "clock" not in base.facts
+
+
 def test_copied_framework_ops_keep_their_links_to_the_bases_kernels(captures, converted, tmp_path):
     def launchers(store):
         ops = dict(rows(store, "framework_ops", "id", "name"))
         return [ops.get(op) for _, op in sorted(rows(store, "kernels", "start_ns", "framework_op_id"))]
 
     card = "pytorch/text-level1/rank0_ascend_pt"
-    sources = [
-        Source(Location.of(path)) for path in (next((captures / card).rglob("kernel_details.csv")), captures / card)
-    ]
     base, other = (
-        read_process(Inputs(process, tmp_path), tmp_path) for process in discover(sources, Diagnostics(), tmp_path)
+        read_process(Inputs(*discover([Source(Location.of(path))], Diagnostics(), tmp_path), tmp_path), tmp_path)
+        for path in (next((captures / card).rglob("kernel_details.csv")), captures / card)
     )
     assert not base.rows("framework_ops")
     assert {"framework_ops", "flows"} <= set(merge.add_missing(base, other))

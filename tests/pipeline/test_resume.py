@@ -99,6 +99,36 @@ def test_a_deleted_file_comes_back(pattern, tmp_path, demo_rows):
     assert len(list(tmp_path.glob(pattern))) == 1
 
 
+def test_a_cut_file_comes_back(tmp_path, demo_rows):
+    convert(DEMO, tmp_path)
+    os.truncate(next(tmp_path.glob("parquet/kernels/*")), 100)
+    assert contents(convert(DEMO, tmp_path)) == demo_rows
+
+
+def test_strict_keeps_the_dataset_until_the_card_is_mended(root, tmp_path, reads, demo_rows):
+    store = convert(root, tmp_path / "out", ("chrome",), strict=True)
+    trace = next(root.rglob("trace_view.json"))
+    whole = trace.read_bytes()
+    trace.write_bytes(whole[: len(whole) // 2])
+    with pytest.raises(api.ProfetlError, match="--strict is set"):
+        convert(root, tmp_path / "out", ("chrome",), strict=True)
+    assert contents(store) == demo_rows
+    assert (tmp_path / "out/trace.json").exists()
+    trace.write_bytes(whole)
+    assert contents(store := convert(root, tmp_path / "out", ("chrome",), strict=True)) == demo_rows
+    assert len(reads) == 6
+    assert not leftovers(store)
+
+
+def test_an_output_may_be_a_link_to_a_folder(tmp_path, demo_rows):
+    (tmp_path / "out").symlink_to("disk")
+    with pytest.raises(api.UsageError, match="link leads nowhere"):
+        convert(DEMO, tmp_path / "out")
+    (tmp_path / "disk").mkdir()
+    assert contents(convert(f"{DEMO}/", f"{tmp_path}/out/")) == demo_rows
+    assert (tmp_path / "disk/manifest.json").exists()
+
+
 def test_cards_are_packed_in_rank_order_into_files_of_a_set_size(tmp_path, monkeypatch, demo_rows):
     monkeypatch.setattr(limits, "FILE_BYTES", 1)
     store = convert(DEMO, tmp_path)
@@ -112,6 +142,7 @@ def test_cards_are_packed_in_rank_order_into_files_of_a_set_size(tmp_path, monke
     [
         ("thesis.tex", "holds thesis.tex"),
         ("parquet/mine.parquet", "holds parquet"),
+        (".work/mine", "holds .work"),
         ("manifest.json", "no profetl manifest"),
     ],
 )

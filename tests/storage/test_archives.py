@@ -27,23 +27,45 @@ def tar_of(path, *members):
 @pytest.mark.parametrize(
     ("kind", "name"), [("tar", "a.tar"), ("gztar", "a.tar.gz"), ("gztar", "a.tgz"), ("zip", "a.ZIP")]
 )
-def test_an_archive_gives_the_rows_of_its_folder_and_is_unpacked_once(kind, name, demo_rows, tmp_path, monkeypatch):
+def test_an_archive_gives_the_rows_of_its_folder_and_is_unpacked_once(kind, name, demo_rows, tmp_path, unpacked):
     shutil.move(shutil.make_archive(tmp_path / "made", kind, DEMO), tmp_path / name)
-    unpacked, unpack = [], archives.unpack
-    monkeypatch.setattr(archives, "unpack", lambda *given: unpacked.append(given[0]) or unpack(*given))
     store = convert(tmp_path / name, tmp_path / "out")
     assert contents(store) == demo_rows
     assert unpacked == [tmp_path / name]
     assert all(source.startswith(f"{tmp_path / name}/") for (source,) in rows(store, "cards", "source"))
 
 
+def test_only_an_archive_with_a_card_to_read_is_unpacked_again(tmp_path, unpacked, reads):
+    root = shutil.copytree(DEMO, tmp_path / "cards")
+    shutil.make_archive(tmp_path / "in/first", "zip", root, "rank0_ascend_pt")
+    shutil.rmtree(root / "rank0_ascend_pt")
+    shutil.make_archive(tmp_path / "in/rest", "gztar", root)
+
+    def work(**settings):
+        unpacked.clear()
+        reads.clear()
+        store = convert(tmp_path / "in", tmp_path / "out", **settings)
+        assert rows(store, "cards", "rank", "status") == [(rank, "ok") for rank in range(4)]
+        return sorted(path.name for path in unpacked), len(reads)
+
+    assert work() == (["first.zip", "rest.tar.gz"], 4)
+    assert work() == work(offsets_ns={"1": 5}) == ([], 0)
+    assert work(step_marker="Step") == (["first.zip", "rest.tar.gz"], 4)
+    with (root / "rank3_ascend_pt/profiler_info_3.json").open("a") as file:
+        file.write(" ")
+    shutil.make_archive(tmp_path / "in/rest", "gztar", root)
+    assert work(step_marker="Step") == (["rest.tar.gz"], 1)
+    assert work(step_marker="Step") == ([], 0)
+
+
 def test_an_archive_of_archives_in_a_folder(demo_rows, tmp_path):
     for card in filter(lambda path: path.is_dir(), DEMO.iterdir()):
         shutil.make_archive(tmp_path / "cards" / card.name, "gztar", card)
     shutil.make_archive(tmp_path / "in/job", "zip", tmp_path / "cards")
-    store = convert(tmp_path / "in", tmp_path / "out")
-    assert rows(store, "cards", "rank", "status") == [(rank, "ok") for rank in range(4)]
-    assert store.read("kernels")["start_ns"] == demo_rows["kernels"]["start_ns"]
+    for marker in (None, "Step"):  # the second run knows the archive, and must find its files all the same
+        store = convert(tmp_path / "in", tmp_path / "out", step_marker=marker)
+        assert rows(store, "cards", "rank", "status") == [(rank, "ok") for rank in range(4)]
+        assert store.read("kernels")["start_ns"] == demo_rows["kernels"]["start_ns"]
 
 
 def test_bare_gzipped_traces_are_cards(tmp_path):
@@ -79,7 +101,7 @@ def test_a_cut_archive_marks_its_cards_partial(kind, tmp_path):
 def test_a_tar_cut_between_two_members_is_noticed(tmp_path):
     whole = tar_of(tmp_path / "a.tar", ("one", b"1"), ("two", b"2"))
     whole.write_bytes(whole.read_bytes()[:1024])
-    entries, found = archives.unpack(whole, "a.tar", tmp_path / "files", "")
+    entries, found = archives.unpack(whole, "a.tar", tmp_path / "files")
     assert [entry.path for entry in entries] == ["one"]
     assert [finding.code for finding in found] == ["archive.damaged"]
 
@@ -105,7 +127,7 @@ def test_links_and_paths_that_lead_outside_are_refused(tmp_path):
         (link := zipfile.ZipInfo("link")).external_attr = stat.S_IFLNK << 16
         zipped.writestr(link, "..")
     for archive, refused in ((tar, 8), (tmp_path / "a.zip", 6)):
-        entries, (finding,) = archives.unpack(archive, archive.name, tmp_path / "files/inner", "")
+        entries, (finding,) = archives.unpack(archive, archive.name, tmp_path / "files/inner")
         assert [entry.path for entry in entries] == ["kept"]
         assert (finding.code, finding.count) == ("archive.refused_member", refused)
     assert {path.name for path in tmp_path.rglob("*")} == {"a.tar", "a.zip", "files", "inner", "kept"}
@@ -124,5 +146,5 @@ def test_names_from_chinese_windows_survive(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as zipped:
         zipped.writestr("XXXX/file", "1")
     (tmp_path / "a.zip").write_bytes((tmp_path / "a.zip").read_bytes().replace(b"XXXX", "性能".encode("gbk")))
-    entries, _ = archives.unpack(tmp_path / "a.zip", "a.zip", tmp_path / "files", "")
+    entries, _ = archives.unpack(tmp_path / "a.zip", "a.zip", tmp_path / "files")
     assert [entry.path for entry in entries] == ["性能/file"]
