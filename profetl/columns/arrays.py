@@ -10,16 +10,35 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
+_SIGNED = {pa.int64().id: np.int64, pa.int32().id: np.int32}
+
 
 def ints(column: pa.Array | pa.ChunkedArray, missing: int = -1) -> Ints:
     """An integer column as int64, with `missing` for nulls. `to_numpy` alone would make floats of it."""
-    column = column.cast(pa.int64())
-    return np.asarray(column.fill_null(missing) if column.null_count else column, dtype=np.int64)
+    if not (isinstance(column, pa.Array) and column.type.id in _SIGNED and len(column)):
+        column = column.cast(pa.int64())
+        return np.asarray(column.fill_null(missing) if column.null_count else column, dtype=np.int64)
+    validity, data = column.buffers()
+    end = column.offset + len(column)
+    values = np.frombuffer(data, _SIGNED[column.type.id], end)[column.offset :].astype(np.int64, copy=False)
+    if column.null_count:
+        return np.where(_bits(validity, column), values, missing)
+    values.flags.writeable = False  # it may be the column's own memory
+    return values
 
 
 def mask(column: pa.Array | pa.ChunkedArray) -> Mask:
     """A boolean column, with false for nulls."""
+    if isinstance(column, pa.BooleanArray) and len(column) and not column.null_count:
+        return _bits(column.buffers()[1], column)
     return np.asarray(column.fill_null(False), dtype=np.bool_)
+
+
+def _bits(bitmap: pa.Buffer, column: pa.Array) -> Mask:
+    """Read straight from the buffer, as a call into Arrow costs more than the work does on a short column."""
+    first, skipped = divmod(column.offset, 8)
+    bits = np.unpackbits(np.frombuffer(bitmap, np.uint8)[first:], count=skipped + len(column), bitorder="little")
+    return bits[skipped:].view(np.bool_)
 
 
 def nullable(values: NDArray[Any], missing: int = -1) -> pa.Array:
@@ -34,7 +53,8 @@ def labels(codes: NDArray[Any], texts: Sequence[str | None] | pa.Array) -> pa.Di
     if texts.null_count:
         absent = absent | np.asarray(texts.is_null())[np.maximum(codes, 0)]
     return pa.DictionaryArray.from_arrays(
-        pa.array(codes.astype(np.int32), mask=absent if absent.any() else None), texts.fill_null("")
+        pa.array(codes.astype(np.int32), mask=absent if absent.any() else None),
+        texts.fill_null("") if texts.null_count else texts,
     )
 
 

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from profetl import limits, schema
 from profetl.dataset.manifest import DataFile, Segment
 from profetl.dataset.parquet import write_file
-from profetl.dataset.reader import open_parquet
+from profetl.dataset.reader import open_parquet, read_group
 from profetl.storage.location import Location
 
 WORK = ".work"
@@ -101,7 +101,7 @@ def shift(rows: pa.Table, table: str, by_ns: int | pa.ChunkedArray) -> pa.Table:
 
 def _shifted(source: pq.ParquetFile, table: str, piece: Piece) -> Iterator[pa.RecordBatch]:
     for group in range(piece.segment.first_group, piece.segment.first_group + piece.segment.groups):
-        rows = source.read_row_group(group)
+        rows = read_group(source, group)
         yield from (shift(rows, table, piece.shift_ns) if piece.shift_ns else rows).to_batches()
 
 

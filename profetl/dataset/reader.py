@@ -17,6 +17,7 @@ from profetl.storage.location import Location
 from profetl.storage.ranges import RemoteFile
 
 _COLUMNS_AT_ONCE = 16
+_ROWS_FOR_THREADS = 1 << 15
 
 
 @contextmanager
@@ -25,7 +26,13 @@ def open_parquet(
 ) -> Iterator[pq.ParquetFile]:
     location = dataset / file.path
     with pa.OSFile(str(location.local)) if location.local else RemoteFile(location, file.bytes) as stream:
-        yield pq.ParquetFile(stream, metadata=metadata, read_dictionary=list(coded))
+        yield pq.ParquetFile(stream, metadata=metadata, read_dictionary=list(coded), pre_buffer=not location.local)
+
+
+def read_group(source: pq.ParquetFile, group: int, columns: list[str] | None = None) -> pa.Table:
+    """A small row group is read in less time than it takes to hand its columns to threads."""
+    is_large = source.metadata.row_group(group).num_rows >= _ROWS_FOR_THREADS
+    return source.read_row_group(group, columns, use_threads=is_large and pa.cpu_count() > 1)
 
 
 class Store:
@@ -143,7 +150,7 @@ class Store:
                 self._footers[file.path] = source.metadata
                 first, count = (segment.first_group, segment.groups) if segment else (0, source.num_row_groups)
                 for group in range(first, first + count):
-                    yield from source.read_row_group(group, columns).to_batches()
+                    yield from read_group(source, group, columns).to_batches()
         except (FileNotFoundError, pa.ArrowInvalid):
             raise ProfetlError(
                 f"{self.location / file.path}: the manifest lists this file, but it is missing or damaged."

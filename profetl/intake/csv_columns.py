@@ -54,7 +54,7 @@ class Layout:
         self._exact = {key: at for at, key in reversed(list(enumerate(self.keys))) if key[0]}
         self.rounded_instant: str | None = None  # the first time that a spreadsheet had rounded away
         numeric = [at for at, (key, _) in enumerate(self.keys) if not _NOT_NUMERIC.search(key)]
-        cells = "\n".join(row[at] for row in sample[:200] for at in numeric if at < len(row))
+        cells = "\n".join(row[at] for row in sample for at in numeric if at < len(row))
         commas, points = (len(re.findall(_decimal_mark(*marks), cells)) for marks in ((",", r"\."), (r"\.", ",")))
         self.has_decimal_commas = commas > points or (commas == points and delimiter == ";" and "." not in cells)
 

@@ -4,6 +4,7 @@ Arrow parses a block of well-formed rows at once. Only a block with a fault is t
 """
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -35,6 +36,7 @@ _DELIMITERS = (b",", b";", b"\t", b"|")
 _NO_DATA = ("", "-", "%", "us", "ns", "ms", "KB", "MB", "GB/s")  # a row of units holds nothing else
 _TOTALS = ("Total", "TOTAL", "total", "Grand Total", "合计", "总计")
 _HEAD_BYTES = 1 << 16
+_SAMPLE_ROWS = 200
 _CHUNKS_PER_BATCH = 4
 
 
@@ -48,7 +50,8 @@ def read_rows(path: Path, file: str, report: Callable[[Diagnostic], None], known
     if b"\n" not in data and b"\r" in data:
         data, blocks = data.replace(b"\r", b"\n"), (block.replace(b"\r", b"\n") for block in blocks)
     records, end = _find_header(data[:_HEAD_BYTES], file, {header_key(name)[0] for name in known}, report)
-    sample = [records.cells(found[0]) for found in records.pattern.finditer(data, end, _HEAD_BYTES)]
+    first_rows = itertools.islice(records.pattern.finditer(data, end, _HEAD_BYTES), _SAMPLE_ROWS)
+    sample = [records.cells(found[0]) for found in first_rows]
     layout = Layout(file, records.header, records.delimiter.decode(), sample, report)
     data = data[end:]
     while True:

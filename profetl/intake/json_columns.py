@@ -5,7 +5,7 @@ The text must be valid and minified, as `json_stream` yields it. Quotes and brac
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 import msgspec
 import numpy as np
@@ -23,6 +23,7 @@ _QUOTE, _COLON, _BACKSLASH, _NULL = b'":\\n'
 _WORD_MASKS = np.array([(1 << 8 * length) - 1 for length in range(9)], np.uint64)
 _PIECE_BYTES = 1 << 18
 _SCATTER = 0x9E3779B97F4A7C15
+_UNCHECKED = pc.TakeOptions(boundscheck=False)
 
 
 class _Text:
@@ -33,26 +34,27 @@ class _Text:
         self.bytes = np.frombuffer(self.buffer, np.uint8)
         self.words = np.ndarray((len(self.bytes) - 7,), "<u8", self.bytes, strides=(1,))  # 8 bytes from each position
         quotes, brackets = self._marks()
-        if b"\\" in text and (self.bytes.take(quotes[1::2] - 1) == _BACKSLASH).any():
+        closing = quotes[1::2].astype(np.intp)
+        if b"\\" in text and (self.bytes.take(closing - 1) == _BACKSLASH).any():
             plain = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
             quotes = np.flatnonzero(np.frombuffer(plain, np.uint8) == _QUOTE).astype(np.int32)
-        keys = np.flatnonzero(self.bytes[1:].take(quotes[1::2]) == _COLON)
-        self.key_quotes = quotes.reshape(-1, 2).take(keys, axis=0)
+            closing = quotes[1::2].astype(np.intp)
+        is_key = self.bytes[1:].take(closing) == _COLON
+        self.key_quotes = quotes.reshape(-1, 2).take(is_key.nonzero()[0], axis=0)
         quotes_before = np.searchsorted(quotes, brackets)
-        self.brackets = brackets[quotes_before & 1 == 0]
+        is_outside = quotes_before & 1 == 0
+        self.brackets = brackets[is_outside]
         self.opens = self.bytes.take(self.brackets) & 2 != 0
-        self.depth = np.cumsum(np.where(self.opens, 1, -1))  # just after each bracket
-        self.keys_after = np.diff(np.searchsorted(self.key_quotes[:, 0], self.brackets), append=len(keys))
+        self.depth = np.cumsum(self.opens * 2 - 1)  # just after each bracket
+        keys_before = np.zeros(len(is_key) + 1, np.int32)  # by string
+        np.cumsum(is_key, dtype=np.int32, out=keys_before[1:])
+        self.keys_after = np.diff(keys_before.take(quotes_before[is_outside] >> 1), append=len(self.key_quotes))
 
-    def strings(self, spans: Spans, is_valid: Mask | None = None) -> pa.Array:
-        """The text of spans that are in order, at the even positions, and nulls between them. No text is copied."""
-        offsets = np.append(spans, spans[-1, 1] if len(spans) else np.int32(0))
-        if is_valid is None or is_valid.all():
-            validity = np.full(len(spans) // 4 + 1, 0x55, np.uint8)
-        else:
-            np.maximum.accumulate(offsets, out=offsets)
-            validity = np.packbits(is_valid.astype("<u2").view(np.uint8), bitorder="little")
-        return pa.StringArray.from_buffers(2 * len(spans), pa.py_buffer(offsets), self.buffer, pa.py_buffer(validity))
+    def spans(self, starts: Spans, ends: Spans) -> pa.Array:
+        """The text of spans that are in order at the even positions, between the text around them. None is copied."""
+        offsets = np.zeros(2 * len(starts) + 1, np.int32)
+        offsets[:-1:2], offsets[1::2], offsets[-1] = starts, ends, len(self.bytes)
+        return pa.StringArray.from_buffers(2 * len(starts), pa.py_buffer(offsets), self.buffer)
 
     def _marks(self) -> tuple[Spans, Spans]:
         """The positions of quotes and of brackets, found in pieces that stay in the processor's cache."""
@@ -87,11 +89,14 @@ class _Level:
         first = text.bytes[2:].take(self.key_end)
         is_quoted = first == _QUOTE
         self.has_value = np.append(first != _NULL, False)
-        self.values = np.zeros((len(keys) + 1, 2), np.int32)
-        self.values[:-1, 0], self.values[:-1, 1] = self.key_end + 2 + is_quoted, self.end - is_quoted
+        self.values = text.spans(self.key_end + 2 + is_quoted, self.end - is_quoted)
 
         self._word = text.words[self.key_start] & _WORD_MASKS.take(self.key_end - self.key_start, mode="clip")
-        self._hash = (self._word * np.uint64(_SCATTER) >> np.uint64(56)).astype(np.uint8)
+        hashes = (self._word * np.uint64(_SCATTER) >> np.uint64(56)).astype(np.uint8)
+        self._by_hash = np.argsort(hashes, kind="stable")
+        self._buckets = np.searchsorted(hashes.take(self._by_hash), np.arange(256, dtype=np.uint8)).tolist()
+        self._buckets.append(len(hashes))
+        self._absent = np.full(len(self.starts) + 1, -1)
         self._below: _Level | None = None
         self._found: dict[str, Ints] = {}
 
@@ -104,18 +109,26 @@ class _Level:
     def member(self, key: str) -> Ints:
         """Each object's member of that key, or -1."""
         if key not in self._found:
-            encoded = key.encode()
-            word = int.from_bytes(encoded[:8], "little")
-            found = (self._hash == (word * _SCATTER >> 56) & 0xFF).nonzero()[0]
-            found = found[self._word.take(found) == np.uint64(word)]
-            if len(encoded) >= 8 and len(found):
-                found = found[self.key_end.take(found) - self.key_start.take(found) == len(encoded)]
-                for at in (*range(8, len(encoded) - 8, 8), len(encoded) - 8):
-                    word = int.from_bytes(encoded[at : at + 8], "little")
-                    found = found[self.text.words[self.key_start.take(found) + at] == np.uint64(word)]
-            self._found[key] = np.full(len(self.starts) + 1, -1, np.int64)
-            self._found[key][self.owner.take(found)] = found
+            self._found[key] = self._absent
+            if len(found := self._named(key)):
+                self._found[key] = self._absent.copy()
+                self._found[key][self.owner.take(found)] = found
         return self._found[key]
+
+    def _named(self, key: str) -> Ints:
+        """All the members of that key."""
+        encoded = key.encode()
+        word = int.from_bytes(encoded[:8], "little")
+        bucket = (word * _SCATTER >> 56) & 0xFF
+        found = self._by_hash[self._buckets[bucket] : self._buckets[bucket + 1]]
+        found = found[self._word.take(found) == np.uint64(word)]
+        if len(encoded) < 8 or not len(found):
+            return found
+        found = found[self.key_end.take(found) - self.key_start.take(found) == len(encoded)]
+        for at in range(len(encoded) - 8, 0, -8):
+            word = int.from_bytes(encoded[at : at + 8], "little")
+            found = found[self.text.words[at:][self.key_start.take(found)] == np.uint64(word)]
+        return found
 
 
 class Objects:
@@ -151,26 +164,28 @@ class Objects:
 
     def raw(self, *keys: str) -> pa.Array:
         """The value of the first of these keys that a row has, without its quotes and with its escapes."""
-        spaced = self._spaced(keys)
-        return pa.nulls(len(self), pa.string()) if spaced is None else _even(spaced)
+        members = self._level.member(keys[0]).take(self._rows)
+        for key in keys[1:]:
+            members = np.where(members < 0, self._level.member(key).take(self._rows), members)
+        return self._values(members)
 
     def labels(self, *keys: str, tidy: Callable[[pa.Array], pa.Array] | None = None) -> pa.DictionaryArray:
         """Text that repeats. `tidy` is applied to the distinct values only, and may make some null."""
-        if (spaced := self._spaced(keys)) is None:
-            return pa.nulls(len(self), pa.dictionary(pa.int32(), pa.string()))
-        encoded = spaced.dictionary_encode()
-        texts = unescaped(encoded.dictionary)
-        texts = tidy(texts) if tidy and len(texts) else texts
+        encoded = self.raw(*keys).dictionary_encode()
+        texts = distinct = encoded.dictionary
+        if len(texts):
+            texts = tidy(unescaped(texts)) if tidy else unescaped(texts)
+        if texts is distinct:
+            return encoded
         if texts.null_count:
-            return labels(ints(_even(encoded.indices)), texts)
-        return pa.DictionaryArray.from_arrays(_even(encoded.indices), texts, safe=False)
+            return labels(ints(encoded.indices), texts)
+        return pa.DictionaryArray.from_arrays(encoded.indices, texts, safe=False)
 
     def text(self, *keys: str) -> pa.Array:
         return unescaped(self.raw(*keys))
 
     def integers(self, *keys: str) -> pa.Array:
-        spaced = self._spaced(keys)
-        return pa.nulls(len(self), pa.int64()) if spaced is None else _even(decimals.integers(spaced))
+        return decimals.integers(self.raw(*keys))
 
     def ns(self, *keys: str) -> pa.Array:
         """Microseconds, as exact nanoseconds."""
@@ -179,8 +194,8 @@ class Objects:
     def members(self, without: Iterable[str] = ()) -> tuple[Ints, pa.Array, pa.Array]:
         """The row, key and raw value of each member."""
         level, (rows, members) = self._level, self._members(without)
-        keys = level.text.strings(np.stack([level.key_start[members], level.key_end[members]], axis=1))
-        return rows, unescaped(_even(keys)), _even(self._values(members))
+        keys = level.text.spans(level.key_start.take(members), level.key_end.take(members))
+        return rows, unescaped(_picked(keys, np.arange(len(members)))), self._values(members)
 
     def rest(self, without: Iterable[str] = ()) -> pa.Array:
         """Each row's other members as a JSON object, or null if it has none."""
@@ -188,38 +203,37 @@ class Objects:
         if not len(rows):
             return pa.nulls(len(self), pa.string())
         offsets = np.searchsorted(rows, np.arange(len(self) + 1)).astype(np.int32)
-        texts = _even(level.text.strings(np.stack([level.key_start[members] - 1, level.end[members]], axis=1)))
+        spans = level.text.spans(level.key_start.take(members) - 1, level.end.take(members))
+        texts = _picked(spans, np.arange(len(members)))
         lists = pa.ListArray.from_arrays(offsets, texts, mask=pa.array(np.diff(offsets) == 0))
         return pc.binary_join_element_wise("{", pc.binary_join(lists, ","), "}", "")
 
     def _members(self, without: Iterable[str]) -> tuple[Ints, Ints]:
         level = self._level
         first, counts = level.first.take(self._rows), level.counts.take(self._rows)
+        named = [level.member(key).take(self._rows) for key in set(without)]
+        if counts.sum() == sum(np.count_nonzero(members >= 0) for members in named):
+            return first[:0], first[:0]
         is_left = np.ones(len(level.owner) + 1, np.bool_)
-        for key in without:
-            is_left[level.member(key).take(self._rows)] = False
+        for members in named:
+            is_left[members] = False
         rows = np.repeat(np.arange(len(self)), counts)
         members = np.arange(len(rows)) + (first - np.cumsum(counts) + counts).take(rows)
         kept = is_left.take(members)
         return rows[kept], members[kept]
 
-    def _spaced(self, keys: Sequence[str]) -> pa.Array | None:
-        """None if no row has any of the keys."""
-        members = self._level.member(keys[0]).take(self._rows)
-        for key in keys[1:]:
-            members = np.where(members < 0, self._level.member(key).take(self._rows), members)
-        return self._values(members) if members.max(initial=-1) >= 0 else None
-
     def _values(self, members: Ints) -> pa.Array:
-        level = self._level
-        return level.text.strings(level.values.take(members, axis=0), level.has_value.take(members))
+        is_valid = self._level.has_value.take(members)
+        if not (count := np.count_nonzero(is_valid)):
+            return pa.nulls(len(members), pa.string())
+        return _picked(self._level.values, members, None if count == len(members) else is_valid)
 
 
-def _even(spaced: pa.Array) -> pa.Array:
-    if pa.types.is_integer(spaced.type) and spaced.null_count * 2 == len(spaced):
-        values = np.frombuffer(spaced.buffers()[1], f"i{spaced.type.byte_width}", len(spaced))[::2].copy()
-        return pa.Array.from_buffers(spaced.type, len(values), [None, pa.py_buffer(values)])
-    return pc.take(spaced, np.arange(0, len(spaced), 2, dtype=np.int32), boundscheck=False)
+def _picked(spans: pa.Array, numbers: Ints, is_valid: Mask | None = None) -> pa.Array:
+    """Copies of some of the texts that `_Text.spans` gives."""
+    validity = None if is_valid is None else pa.py_buffer(np.packbits(is_valid, bitorder="little"))
+    positions = pa.Array.from_buffers(pa.int64(), len(numbers), [validity, pa.py_buffer(numbers * 2)])
+    return pc.call_function("array_take", [spans, positions], _UNCHECKED)
 
 
 def unescaped(texts: pa.Array) -> pa.Array:
