@@ -1,6 +1,5 @@
 """Find the profiled processes below the inputs, by name and by content."""
 
-import posixpath
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from profetl.diagnostics import Code, Diagnostics, valid_text
 from profetl.discover.index import Index
-from profetl.discover.kinds import UNKNOWN
+from profetl.discover.parts import joined
 from profetl.discover.search import Search, fetch
 from profetl.errors import ProfetlError, UsageError
 from profetl.intake.process import Process
@@ -46,11 +45,13 @@ def discover(
     """
     search = Search(diagnostics, scratch, output, index or Index())
     by_place: dict[str, Process] = {}
-    barren = []
+    barren, searched = [], 0
     for source in sources:
+        matches = _expand(source.location)
+        searched += len(matches)
         found = [
             replace(process, name="/".join(filter(None, (matched, process.name))) or location.name)
-            for matched, location in _expand(source.location)
+            for matched, location in matches
             for process in search.below(location)
         ]
         barren += [] if found else [str(source.location)]
@@ -58,15 +59,15 @@ def discover(
             name = process.name
             if source.name:
                 name = source.name if len(found) == 1 else f"{source.name}/{name}"
-            place = process.source if "://" in process.source else Path(process.source).resolve().as_posix()
-            if known := by_place.get(place):  # listed again, to say more about it
+            if known := by_place.get(place := process.place):  # listed again, to say more about it
                 name = name if source.name else known.name
                 process = max(known, process, key=lambda twin: len(twin.files))
             given = (known.given if known else {}) | source.given
             by_place[place] = replace(process, name=valid_text(name), given=given)
     if by_place:
         diagnostics.extend(NOTHING_HERE("no profiler data was found here", file=where) for where in barren)
-    return _named_apart(_without_parts(by_place))
+    processes = list(by_place.values())
+    return _named_apart(joined(processes) if searched > 1 else processes)
 
 
 def nothing_found(sources: Sequence[Source]) -> ProfetlError:
@@ -87,20 +88,6 @@ def _expand(location: Location) -> list[tuple[str, Location]]:
         cause = "there is no such file or folder" if fixed is location else "nothing matches this pattern"
         raise UsageError(f"{location}: {cause}. Check the path.")
     return [(match.url.removeprefix(fixed.url).strip("/"), match) for match in matches]
-
-
-def _without_parts(by_place: dict[str, Process]) -> list[Process]:
-    """A file or folder that was listed beside the process it belongs to only says more about that process."""
-    kept = dict(by_place)
-    for place, process in by_place.items():
-        outer = place
-        while outer != (outer := posixpath.dirname(outer)):
-            inside = place.removeprefix(f"{outer}/") + "/"
-            files = kept[outer].files if outer in kept else ()
-            if any(file.kind != UNKNOWN and f"{file.path}/".startswith(inside) for file in files):
-                kept[outer] = replace(kept[outer], given=kept[outer].given | kept.get(place, process).given)
-                kept.pop(place, None)
-    return list(kept.values())
 
 
 def _named_apart(processes: list[Process]) -> list[Process]:

@@ -13,11 +13,12 @@ _INNER = re.compile(
     r"(^|/)(ASCEND_PROFILER_OUTPUT|mindstudio_profiler_output|FRAMEWORK|analyze"
     r"|(host|device_\d+)(/(data|timeline|summary))?|core\d+\.\w+)$"
 )
+_SIDE_FOLDER = re.compile(r"(^|/)(host|device_\d+)$")
 _FRAMEWORK_ROOT = re.compile(r"_ascend_(pt|ms)$")
 _FRAMEWORK_PART = re.compile(r"(^|/)(ASCEND_PROFILER_OUTPUT/|FRAMEWORK/|profiler_(info|metadata)[^/]*$)")
 _OPERATOR_ROOT = re.compile(r"^(.*/)?OPPROF_[^/]*(?=/)")
 _OPERATOR_LAUNCH = re.compile(r"(^|/)(device\d+/([^/]+/\d+/)?|[^/]+/\d+/)(simulator/(core[^/]+/)?)?[^/]+$")
-_VENDOR_STEM = re.compile(r"^(trace_view|msprof(_tx)?|step_trace|task_time|hccl)(_\d+)*$")
+_VENDOR_STEM = re.compile(r"^(trace_view|(msprof(_tx)?|step_trace|task_time|hccl)(_\d+)*)$")
 
 
 def group(kinds: Mapping[str, str], folder_name: str = "") -> tuple[dict[str, list[str]], list[str]]:
@@ -44,6 +45,11 @@ def group(kinds: Mapping[str, str], folder_name: str = "") -> tuple[dict[str, li
     return found, strays
 
 
+def natural(path: str) -> list[str]:
+    """A sort key that puts `slice_2` before `slice_10`."""
+    return [part.zfill(24) if part.isdigit() else part for part in re.split(r"(\d+)", path)]
+
+
 def _root(path: str, kind: str, folder_name: str) -> str:
     if FORM_OF.get(kind) == "operator":
         if match := _OPERATOR_ROOT.match(path):
@@ -53,7 +59,9 @@ def _root(path: str, kind: str, folder_name: str) -> str:
         if match := _OPERATOR_LAUNCH.search(path):
             return path[: match.start()]
     folder = posixpath.dirname(path)
-    if _INNER.search(folder):
+    # The collector puts no export straight into `device_0/`, so a folder of that name with one is the user's.
+    is_users = _SIDE_FOLDER.search(folder) and kind not in SIDE_KINDS and FORM_OF.get(kind) != "raw"
+    if _INNER.search(folder) and not is_users:
         return _INNER.sub("", folder)
     return posixpath.dirname(folder) if kind in ("raw_slice", "raw_done") and folder.endswith("data") else folder
 

@@ -93,14 +93,14 @@ class Search:
                 InputFile(
                     path[len(root) :].lstrip("/"), kind_of[path], kinds.FORM_OF.get(kind_of[path]), *entry_of[path][1:]
                 )
-                for path in sorted(paths, key=_natural)
+                for path in sorted(paths, key=roots.natural)
             )
             processes.append(Process(key, folder / root, f"{shown_as}/{key}".rstrip("/"), files))
 
         places = [(folder / entry.path, f"{shown_as}/{entry.path}", entry) for entry in packed]
         for entry, found in zip(packed, self._in_archives(places, depth + 1), strict=True):
             processes += [replace(process, name=f"{entry.path}/{process.name}".rstrip("/")) for process in found]
-        return sorted(processes, key=lambda process: _natural(process.name))
+        return sorted(processes, key=lambda process: roots.natural(process.name))
 
     def _in_archives(self, places: list[tuple[Location, str, Entry]], depth: int) -> list[list[Process]]:
         packed = [Archive(at, shown_as, f"{file.size} {file.stamp}", self._scratch) for at, shown_as, file in places]
@@ -171,7 +171,3 @@ def _first_schema_page(database: Location, head: bytes) -> bytes:
     page_bytes, cells = int.from_bytes(head[16:18]) or 1, int.from_bytes(head[103:105])
     pointer = int.from_bytes(head[112:114]) if cells else 108
     return database.read(page_bytes, max(int.from_bytes(head[pointer : pointer + 4]) - 1, 0) * page_bytes)
-
-
-def _natural(path: str) -> list[str]:
-    return [part.zfill(24) if part.isdigit() else part for part in re.split(r"(\d+)", path)]

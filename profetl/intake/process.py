@@ -73,6 +73,11 @@ class Process:
     archive: Archive | None = None  # the outermost; `root` is in its folder, which `discover.fetch` fills
 
     @property
+    def place(self) -> str:
+        """The same by whichever link it was found."""
+        return Location(self.source).resolved().url
+
+    @property
     def forms(self) -> tuple[Form, ...]:
         present = {file.form for file in self.files}
         return tuple(form for form in FORMS if form in present)

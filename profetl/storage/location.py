@@ -65,11 +65,13 @@ class Location:
         """The path, if it is on this machine."""
         return None if "://" in self.url else Path(self.url)
 
+    def resolved(self) -> "Location":
+        """With no links in its path."""
+        return Location(Path(os.path.realpath(self.url)).as_posix(), self.options) if self.local else self
+
     def relative(self, other: "Location") -> str | None:
         """The path of `other` below this folder: empty if they are the same, None if it lies elsewhere."""
-        outer, inner = (
-            f"{(it.local.resolve().as_posix() if it.local else str(it)).rstrip('/')}/" for it in (self, other)
-        )
+        outer, inner = (f"{str(it.resolved()).rstrip('/')}/" for it in (self, other))
         return inner[len(outer) :].rstrip("/") if inner.startswith(outer) else None
 
     def call(self, operation: Callable[[Any, str], Result]) -> Result:

@@ -95,6 +95,30 @@ def test_a_process_listed_again_through_a_link_or_by_a_part_is_read_once(tmp_pat
     assert process.given == {"rank": 24}
 
 
+@pytest.mark.parametrize("pattern", ["*/*", "*/*/*", "**/*.*"])
+def test_processes_listed_piece_by_piece_are_whole(pattern, tmp_path):
+    def kinds(*inputs):
+        processes = discover([Source(Location.of(path)) for path in inputs], Diagnostics(), tmp_path)
+        return {it.name: (it.source, [file for file in it.files if file.form]) for it in processes}
+
+    assert kinds(DEMO / pattern) == kinds(*sorted(DEMO.glob(pattern))) == kinds(DEMO)
+
+
+def test_files_of_one_folder_stay_apart_if_they_are_of_one_kind_or_differ_in_rank(tmp_path):
+    databases = ["msprof_20260101000000.db", "msprof_20260202000000.db"]
+    assert list(found(tmp_path, [*databases, "trace_view.json"], *databases)) == databases
+    ranked = [
+        Source(Location.of(tmp_path / name), given={"rank": rank})
+        for rank, name in enumerate([databases[0], "trace_view.json"])
+    ]
+    assert len(discover(ranked, Diagnostics(), tmp_path)) == 2
+
+
+def test_names_that_users_give_their_cards_are_not_taken_for_the_vendors(tmp_path):
+    files = ["device_0/msprof_1.db", "device_1/msprof_1.db", "traces/trace_view_0.json", "traces/trace_view_1.json"]
+    assert list(found(tmp_path, files)) == ["device_0", "device_1", *files[2:]]
+
+
 def test_only_the_vendors_sqlite_folders_and_profetls_scratch_are_passed_over(tmp_path):
     files = ["sqlite/msprof_1.db", "PROF_1/host/sqlite/msprof_2.db", "profetl-0123456789ab-x/a/msprof_3.db"]
     assert found(tmp_path, files) == {"sqlite": ("db",)}
