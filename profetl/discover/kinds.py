@@ -61,6 +61,7 @@ _NAMES: tuple[tuple[str, str | None], ...] = (
     (rf"communication_matrix{_SUFFIX}\.json", "communication_matrix"),
     (rf"prof_rule{_SUFFIX}\.json", "prof_rule"),
     (r"[^/]*_ascend_ms/parallel_strategy_\d+\.json", "other_report"),
+    (rf"(npu_mem|msprof_tx|aicpu|aicpu_mi){_SUFFIX}\.csv", "other_report"),
     *((rf"{kind}{_SUFFIX}\.csv", kind) for kind in _REPORTS),
     (r"OpBasicInfo(_\d+)?\.csv", "operator_info"),
     (rf"({_OPERATOR_REPORTS})(_\d+)?\.csv", "operator_csv"),

@@ -5,6 +5,7 @@ from profetl.intake.cards import Cards
 from profetl.intake.inputs import Inputs
 from profetl.readers.text import advice, collectives, kernels, memory, statistics, steps, summaries, tasks, trace
 from profetl.readers.text.run import Run
+from profetl.readers.text.timed_reports import read_timed_reports
 
 
 def read(inputs: Inputs, cards: Cards) -> None:
@@ -22,6 +23,7 @@ def read(inputs: Inputs, cards: Cards) -> None:
     summaries.read_summaries(run)
     collectives.add_groups(run)
     statistics.read_statistics(run)
+    read_timed_reports(run)
     advice.read_advice(run)
     if run.refusals and not any(map(cards.rows, schema.TABLES)):
         raise run.refusals[0]

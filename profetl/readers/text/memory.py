@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from profetl.columns import decimals
 from profetl.columns.arrays import ints
-from profetl.columns.texts import number_in
+from profetl.columns.texts import number_in, objects
 from profetl.intake.csv_columns import Rows
-from profetl.readers.text.run import Run, columns_of, csv_columns
+from profetl.readers.text.run import Run, columns_of, csv_columns, known
 from profetl.vendor.reports import MEMORY_RECORD, NPU_MODULE_MEM, OPERATOR_MEMORY, PLACEHOLDER, STATIC_GRAPH
 
 _REPORTS = (
@@ -53,13 +53,16 @@ def _read_static(run: Run) -> None:
             "reserved_bytes": totals["bytes"],
             "kind": "allocator",
             "component": STATIC_GRAPH,
-            "extra": totals["extra"],
+            "extra": totals["of_graph"],
         }
         run.cards.host.append("memory_samples", sample)
 
 
 def _static_rows(rows: Rows) -> dict[str, pa.Array]:
-    return {"name": rows.text("Op Name"), "bytes": rows.bytes("Size", unit="kb"), "extra": rows.rest()}
+    graph = {"graph_id": known(rows.integers("Graph ID")), "model_name": rows.text("Model Name")}
+    first, last = (known(rows.integers(f"Node Index {end}")) for end in ("Start", "End"))
+    columns = {"name": rows.text("Op Name"), "bytes": rows.bytes("Size", unit="kb"), "of_graph": objects(**graph)}
+    return columns | {"extra": objects(**graph, first_node=first, last_node=last)}
 
 
 def _rows(table: str, headers: Mapping[str, str], sample_kind: str | None, rows: Rows) -> dict[str, pa.Array]:

@@ -11,15 +11,16 @@ import pyarrow.compute as pc
 from profetl.diagnostics import Code
 from profetl.intake import encoding
 from profetl.intake.csv_columns import Rows
+from profetl.readers.text import timed_reports
 from profetl.readers.text.exports import Export
 from profetl.readers.text.run import Run, columns_of, csv_columns
 from profetl.vendor.reports import FUSION_OP
 
 NOT_READ = Code(
     "text.report_not_read",
-    "info",
-    "An export has a table of samples, or another file, that is not converted. Most repeat what the trace holds.",
-    "Supply `msprof_*.json` or `trace_view.json`, which have the samples.",
+    "warning",
+    "An export has a file that profetl does not know, and that is no table or has timestamps.",
+    "The other files were read. The trace or the raw data may hold the same rows.",
 )
 
 
@@ -45,12 +46,13 @@ _OTHER_KINDS = {
         {"name": "Operation", "category": "Stage", "count": "Occurrences", "avg_ns": "Avg. time"}, is_hosts=True
     ),
     "minddata_pipeline_raw": _Statistic({"name": "op_type"}, is_hosts=True),
-    **dict.fromkeys(("aicpu", "data_preprocess"), _Statistic({"name": "Node", "total_ns": "Total_time"})),
+    # A row sums up a port over the whole run. Its `Timestamp` is the run's length, printed as if it were a time.
+    **dict.fromkeys(("nic", "roce"), _Statistic({"name": "funcId"}, "counters", is_known=False)),
 }
 _SAMPLE_MEANS = re.compile(r"hbm|ddr|llc.*|hccs|pcie|.*_usage")
 _HAS_INSTANTS = re.compile(r"timestamp|start[ _]?time|end[ _]?time|\bstart\b", re.IGNORECASE)
-_ALIASES = {"minddata_pipeline_raw": "minddata_pipeline", "data_preprocess": "aicpu"}
-_READ_ELSEWHERE = ("minddata_pipeline_summary", "parallel_strategy", "static_op_mem")
+_ALIASES = {"minddata_pipeline_raw": "minddata_pipeline"}
+_READ_ELSEWHERE = ("minddata_pipeline_summary", "parallel_strategy", "static_op_mem", *timed_reports.KINDS)
 
 
 def read_statistics(run: Run) -> None:

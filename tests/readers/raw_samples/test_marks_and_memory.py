@@ -119,7 +119,7 @@ def test_static_memory(sampled_case, chip):
     ours = [row for row in rows(store, "allocations") if row["component"] == "static graph"]
     columns = ("Op Name", "Graph ID", "Model Name", "Node Index Start", "Node Index End")
     assert [(row["name"], *map(str, json.loads(row["extra"]).values()), row["bytes"] / 1024) for row in ours] == [
-        (*(row[column] for column in columns), float(row["Size(KB)"])) for row in blocks
+        (*(row[column].replace("4294967295", "None") for column in columns), float(row["Size(KB)"])) for row in blocks
     ]
     sizes = rows(store, "memory_samples", "component", "reserved_bytes")
     assert ("static graph", float(total["Size(KB)"]) * 1024) in sizes

@@ -183,7 +183,8 @@ def test_msprofs_own_memory_files_and_statistics(tmp_path):
         "100,9,2,4.5,4,5,AI_CORE,3,add\n",
         "op_summary": "Device_id,Op Name,Task Type,Task Start Time(us),Task Duration(us),aic_cube_fops,aic_new_ratio\n",
         "soc_pmu": "Device_id,Task Id,TLB Hit Rate,Op Name\n2,3,0.5,add\n",
-        "npu_mem": f"Device_id,event,hbm(KB),timestamp(us)\n2,APP,1,{T}\n",
+        "nic": f"Device_id,Timestamp(us),rxPacket/s,funcId\n2,{T},1.5,0\n",
+        "novel": f"Device_id,event,timestamp(us)\n2,APP,{T}\n",
     }
     files = {f"mindstudio_profiler_output/{name}_20260101000000.csv": text for name, text in files.items()}
     read = Read(folder_with(tmp_path, files))
@@ -195,9 +196,11 @@ def test_msprofs_own_memory_files_and_statistics(tmp_path):
     assert read.columns("fusions", "input_bytes") == [(512,)]
     assert read.columns("reported_statistics", "kind", "name", "count", "total_ns") == [
         ("task_time", "add", 2, 9000),
+        ("nic", "0", None, None),
         ("soc_pmu", "add", None, None),
     ]
-    assert read["reported_statistics"][1]["extra"] == '{"TLB Hit Rate":0.5,"Task Id":3}'
+    extras = [row["extra"] for row in read["reported_statistics"][1:]]
+    assert extras == ['{"rxPacket/s":1.5}', '{"TLB Hit Rate":0.5,"Task Id":3}']
     assert read.codes == {"text.report_not_read"}
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from profetl.vendor.groups import group_hash
 from tests.readers.text.reading import SLICE_TABLES, Read, ns
 from tests.support.vendor import EXPECTED
 from tests.support.vendor_files import Export
@@ -78,3 +79,9 @@ def test_msprofs_own_communication_summary(tmp_path):
     assert read.columns("collectives", "name", "comm_group") == [
         tuple(key.split("@")) for key in export.json("communication.json") if not key.startswith("Total")
     ]
+
+
+def test_an_aicpu_operator_has_the_group_of_its_lane(tmp_path):
+    _, read = stored("mc2-910b", tmp_path)
+    groups = {group for table in ("collectives", "comm_tasks") for (group,) in read.columns(table, "comm_group")}
+    assert groups == {group_hash("tp_group")}

@@ -15,6 +15,7 @@ from profetl.readers.raw.samples.lines import INTEGER, Lines
 from profetl.readers.raw.samples.sampler import Sampler, fields_of, previous
 from profetl.readers.raw.samples.texts import strings
 from profetl.readers.raw.series import Fields, taken
+from profetl.vendor.traces import AI_CPU, DATA_QUEUE
 
 
 def _operator(at: int) -> dict[str, Field]:
@@ -70,7 +71,7 @@ def read_old_waits(run: Run, folder: Folder) -> None:
 def _add_waits(card: Card, waits: Fields, name: str | pa.ChunkedArray) -> None:
     """They are stamped in microseconds of a clock that is not known, so they have no start."""
     columns = {"dur_ns": (waits["end"] - waits["start"]) * 1000, "extra": objects(queue_size=waits["size"])}
-    card.append("events", columns | {"layer": "AI CPU", "lane": "Data Queue", "name": name})
+    card.append("events", columns | {"layer": AI_CPU, "lane": DATA_QUEUE, "name": name})
 
 
 def _of_type(sampler: Sampler, form: Layout, number: int) -> Fields:
@@ -95,7 +96,7 @@ def _add_operators(run: Run, sampler: Sampler, operators: Fields) -> None:
         dispatch_ns=operators["dispatch"].astype(np.int64) * 1000,
         total_ns=sampler.device_ticks(operators["finished"]) - sampler.device_ticks(operators["submitted"]),
     )
-    columns = {"start_ns": operators["time"], "dur_ns": end - operators["time"], "layer": "AI CPU", "extra": extra}
+    columns = {"start_ns": operators["time"], "dur_ns": end - operators["time"], "layer": AI_CPU, "extra": extra}
     lane = prefixed("Stream ", stream)
     sampler.card.append("events", columns | {"lane": lane, "name": described["name"].cast(pa.string())})
 
@@ -117,4 +118,4 @@ def _add_dequeues(sampler: Sampler, dequeues: Fields) -> None:
     dequeues = sampler.stamped(dequeues, sampler.host_monotonic)
     source, action = (strings(dequeues[name]).cast(pa.string()) for name in ("source", "action"))
     instance = pc.binary_join_element_wise(source, action, "/")
-    sampler.add("Data Queue", dequeues["time"], instance, {"buffer_size": dequeues["size"]}, {"buffer_size": "count"})
+    sampler.add(DATA_QUEUE, dequeues["time"], instance, {"buffer_size": dequeues["size"]}, {"buffer_size": "count"})

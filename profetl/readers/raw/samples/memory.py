@@ -26,7 +26,7 @@ PLANNED = reported(
     256, bytes=(24, "<i8"), op=(32, "<u8"), first=(40, "<u8"), last=(48, "<u8"), model=(64, "<u8"), graph=(72, "<u4")
 )
 
-NEVER_FREED = 2**32 - 1
+NEVER_FREED = (2**32 - 2, 2**32 - 1)
 
 
 def read_device_usage(run: Run, folder: Folder) -> None:
@@ -102,7 +102,7 @@ def read_static(run: Run, folder: Folder) -> None:
         graph_id=blocks["graph"],
         model_name=run.texts.named(blocks["model"]),
         first_node=blocks["first"],
-        last_node=np.where(blocks["last"] == NEVER_FREED - 1, NEVER_FREED, blocks["last"]),
+        last_node=pa.array(blocks["last"], mask=np.isin(blocks["last"], NEVER_FREED)),
     )
     columns = {
         "name": run.texts.named(blocks["op"]),
