@@ -29,3 +29,6 @@ MAX_YAML_NODES = 200_000
 MAX_PIPELINE_BYTES = 4 << 20
 MAX_DEVICES = 256  # of one process
 MAX_RANKS = 1 << 20
+
+# A kernel's time on a core is at most this many times its duration. A changing frequency has given 2.
+CORE_TIME_FACTOR = 4

@@ -132,9 +132,11 @@ def _capture_row(cards: list[CardRow], groups: Groups, diagnostics: Diagnostics)
     holders = defaultdict(list)
     for card in cards:
         holders[card["rank"]].append(card)
-    unranked = [card for card in holders.pop(None, []) if card["device"] is not None]
+    hosts_of_others = {card["host_card"] for card in cards if card["host_card"] != card["card"]}
+    unranked = [c for c in holders.pop(None, []) if c["device"] is not None or c["card"] not in hosts_of_others]
     for card in unranked if len({card["host_card"] for card in cards}) > 1 else ():
-        diagnostics.add(NO_RANK("no file or folder name gives its rank", card=card["card"]))
+        if card["device"] is not None:
+            diagnostics.add(NO_RANK("no file or folder name gives its rank", card=card["card"]))
     for rank, (first, *others) in holders.items():
         for card in others:
             if card["host_card"] != first["host_card"]:

@@ -20,6 +20,7 @@ def derive(cards: Cards, step_marker: str | None = None) -> None:
     for card in cards.devices:
         overrule = earliest is not None and checks.forget_zero_stamps(cards, card, earliest)
         checks.report_early_starts(cards, card, launches)
+        checks.report_overrun_counters(cards, card)
         launches.fill_framework_ops(card)
         derive_gaps(card, overrule=overrule)
         if overrule:

@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from profetl import schema
+from profetl import limits, schema
 from profetl.columns.arrays import Ints, nullable
-from profetl.columns.joins import lookup
+from profetl.columns.joins import gather, lookup
 from profetl.derive.launches import Launches
 from profetl.derive.rows import NO_TIME, integers, joined, matching, one_of, pieces, spans, timed_pieces
 from profetl.diagnostics import Code
@@ -35,6 +35,12 @@ BEFORE_LAUNCH = Code(
     "warning",
     "Device work starts before the call that launched it, so the host's and the device's clocks disagree.",
     "Times are kept as recorded. Durations hold; distrust delays between host and device up to the stated lead.",
+)
+COUNTERS_OVERRUN = Code(
+    "derive.counters_overrun",
+    "warning",
+    "A kernel's cycle count gives a time on the core that is several times its duration, so its ratios are wrong.",
+    "The values are kept as recorded. The report's pipe utilisation leaves these kernels out; do so in your queries.",
 )
 
 # A counter that reads zero gives the time of booting. Real rows precede the profiler's start by milliseconds.
@@ -122,3 +128,13 @@ def report_early_starts(cards: Cards, card: Card, launches: Launches) -> None:
     if early.any():
         lead = int((launched[early] - work.start[early]).max())
         cards.report(BEFORE_LAUNCH(f"kernels start up to {lead:,} ns before their launch", count=int(early.sum())))
+
+
+def report_overrun_counters(cards: Cards, card: Card) -> None:
+    if not card.rows("kernel_metrics"):
+        return
+    on_core = np.maximum(*(integers(card, "kernel_metrics", f"{core}_total_time_ns") for core in ("aic", "aiv")))
+    kernel = lookup(integers(card, "kernel_metrics", "id"), integers(card, "kernels", "id"))
+    duration = gather(integers(card, "kernels", "dur_ns"), kernel)
+    count = np.count_nonzero((duration >= 0) & (on_core / limits.CORE_TIME_FACTOR > duration))
+    cards.report(COUNTERS_OVERRUN("kernels count far more cycles than their durations allow", count=int(count)))

@@ -20,15 +20,15 @@ def stage_outputs(
 ) -> list[Diagnostic]:
     """Write the outputs into `staging`, and return the writers' findings."""
     staging.remove()
-    pieces = [piece for name in dict.fromkeys(to) for piece in writers.plan(name, store, options)]
-    tasks = [partial(_write_piece, piece, store, staging, scratch) for piece in pieces]
+    pieces = [(name, piece) for name in dict.fromkeys(to) for piece in writers.plan(name, store, options)]
+    tasks = [partial(_write_piece, piece, store, staging, scratch) for _, piece in pieces]
     results = runner.run(tasks, sum(map(store.rows, store.manifest.tables)) * _BYTES_PER_ROW)
-    findings = Diagnostics()
-    for _, result in sorted(progress.counted("writing", results, len(tasks)), key=lambda result: result[0]):
+    findings = {name: Diagnostics() for name, _ in pieces}
+    for at, result in sorted(progress.counted("writing", results, len(tasks)), key=lambda result: result[0]):
         if isinstance(result, Died):
             raise ProfetlError(f"an output could not be written: {result.cause}. Run again with fewer --workers.")
-        findings.extend(result)
-    return list(findings)
+        findings[pieces[at][0]].extend(result)
+    return list(dict.fromkeys(finding for found in findings.values() for finding in found))  # several may find the same
 
 
 def put_in_place(new: Location, old: Location) -> None:

@@ -151,3 +151,8 @@ def test_cards_with_no_wall_clock():
     }
     assert not aligned.findings
     assert not aligned.rows("stragglers")
+
+
+def test_a_card_with_no_device_and_no_rank_is_one_of_the_ranks():
+    (finding,) = Aligned(card("matrix", None, start=None, world_size=8)).found("capture.ranks_missing")
+    assert finding.message == "capture matrix lacks 7 of 8 ranks"

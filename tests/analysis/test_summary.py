@@ -146,3 +146,22 @@ def test_a_remote_dataset_gives_the_same_answers(demo, tmp_path):
         assert b"Rank 2 is a straggler" in files.cat(report)
     finally:
         files.rm(f"{remote}*", recursive=True)
+
+
+def test_overlap_intervals_with_no_work_give_no_verdict(made):
+    overlap = [{"name": "Free", "start_ns": T0, "dur_ns": 70}, {"name": "Computing", "start_ns": T0 + 70, "dur_ns": 30}]
+    assert run("summary", made(overlap=overlap)).startswith("What bounds the run is unknown")
+
+
+def test_a_capture_is_not_told_of_the_ranks_that_another_lacks(made):
+    lacking = {"severity": "warning", "code": "capture.ranks_missing", "message": "capture a lacks 1 of 2 ranks: 1"}
+    dataset = made([{"capture": "a"}, {"capture": "ab"}], diagnostics=[lacking | {"card": None, "count": 1}])
+    assert [len(capture["data"]["diagnostics"]) for capture in dataset.summary()["captures"]] == [1, 0]
+
+
+def test_pipe_utilisation_leaves_out_counters_that_outlast_their_kernel(made, tmp_path):
+    kernels = [{"id": at, "name": "Mul", "start_ns": T0 + 100 * at, "dur_ns": 20} for at in (1, 2)]
+    metrics = [{"id": 1, "aic_total_time_ns": 7000, "aic_mac_ratio": 0.001}]
+    metrics += [{"id": 2, "aic_total_time_ns": 18, "aic_mac_ratio": 0.617}]
+    run("export", made(kernels=kernels, kernel_metrics=metrics), "--to", "report", "-o", tmp_path / "out")
+    assert "61.7%" in (tmp_path / "out/report.html").read_text("utf-8")

@@ -189,3 +189,13 @@ def test_a_device_clock_that_is_wrong_throughout_keeps_its_times(process):
 def test_a_process_with_no_rows(process):
     process.derive()
     assert not process.cards.host.rows("steps") and not process.findings
+
+
+def test_counters_that_outlast_their_kernel_are_kept_and_counted(process):
+    times = [{"aic_total_time_ns": 0, "aiv_total_time_ns": 26_000}, {"aic_total_time_ns": 41}]
+    times += [{"aic_total_time_ns": 20, "aiv_total_time_ns": 9}, {"aic_mac_ratio": 0.5}]
+    metrics = [{"id": process.kernel(20 * at, 20 * at + 10)} | row for at, row in enumerate(times)]
+    process.cards.device(0).append_rows("kernel_metrics", metrics)
+    process.derive()
+    assert process.findings == {"derive.counters_overrun": 2}
+    assert process.rows("kernel_metrics", "aiv_total_time_ns") == [26_000, None, 9, None]

@@ -20,10 +20,13 @@ _REMEDIES = {
     "links": "profiler_level=Level1",
     "memory": "profile_memory=True, or msprof --sys-hardware-mem=on",
 }
+# A finding about a capture has no card, so only its message says which capture is meant.
 _FINDINGS = """
     SELECT severity, code, count(DISTINCT card) AS cards, sum(count) AS count,
            first(message ORDER BY rank, card, message) AS message, first(file ORDER BY rank, card, message) AS file
-    FROM diagnostics GROUP BY severity, code
+    FROM diagnostics WHERE code <> 'capture.ranks_missing'
+         OR EXISTS (SELECT 1 FROM captures WHERE starts_with(message, 'capture ' || capture || ' lacks '))
+    GROUP BY severity, code
     ORDER BY list_position(['error', 'warning', 'info'], severity), cards DESC, code"""
 
 

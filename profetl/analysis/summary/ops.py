@@ -1,5 +1,6 @@
 """Which operators cost most."""
 
+from profetl import limits
 from profetl.analysis.blocks import Bars, Block, Column, Facts, Table, Text
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary.section import Section
@@ -28,6 +29,9 @@ _PIPES = {
     "aiv_mte3_ratio": "AIV MTE3",
 }
 _BARS = 12
+_TRUSTED_METRICS = f"""
+    LEFT JOIN kernel_metrics AS m ON m.card = k.card AND m.id = k.id
+         AND (greatest(m.aic_total_time_ns, m.aiv_total_time_ns) / {limits.CORE_TIME_FACTOR} > k.dur_ns) IS NOT TRUE"""
 
 # Profiler level 0 records no types, so there the name stands in.
 _TYPES = """
@@ -75,9 +79,8 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
 
 def _extent(facts: Facts) -> Text:
     shown, types = len(facts["top"]), counted(facts["op_types"], "op type")
-    text = (
-        f"{f'{shown:,} of ' * (shown < facts['op_types'])}{types}; {duration(facts['total_ns'])} of kernel time in all."
-    )
+    time = f"{duration(facts['total_ns'])} of kernel time in all" if facts["total_ns"] else "their times are unknown"
+    text = f"{f'{shown:,} of ' * (shown < facts['op_types'])}{types}; {time}."
     if any(row["is_reported"] for row in facts["top"]):
         text += " Where a card has no kernels, the vendor's op_statistic stands in."
     return Text(text, "note")
@@ -91,7 +94,7 @@ def _by_shape(scope: Scope, total_ns: int) -> list[Block]:
         SELECT *, total_ns / nullif({total_ns}, 0) AS share, count(*) OVER () AS groups FROM (
             SELECT k.name, k.op_type, k.input_shapes, count(*) AS count, sum(k.dur_ns) AS total_ns,
                    avg(k.dur_ns) AS mean_ns {means}
-            FROM kernels AS k {"LEFT JOIN kernel_metrics AS m USING (card, id)" if pipes else ""} GROUP BY ALL
+            FROM kernels AS k {_TRUSTED_METRICS if pipes else ""} GROUP BY ALL
         ) ORDER BY total_ns DESC NULLS LAST, name, op_type, input_shapes LIMIT {scope.top}""")
     columns = [Column("name", "op"), Column("op_type", "type"), Column("input_shapes", "input shapes"), *STATISTICS]
     columns += [Column(pipe, _PIPES[pipe], "fraction") for pipe in pipes]

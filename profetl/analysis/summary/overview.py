@@ -26,7 +26,7 @@ def measure(scope: Scope) -> Facts | None:
     return {
         "bound": max(_BOUNDS, key=lambda bound: totals[_BOUNDS[bound]]) if totals["device"] else None,
         **{f"{part}_share": ratio(totals[part], totals["device"]) for part in _BOUNDS.values()},
-        "edge_share": _edge_share(scope),
+        "edge_share": _edge_share(scope) if totals["device"] else None,
         "lost_launches": totals["lost"],
         "cards": len(scope.cards),
         "steps": totals["steps"],

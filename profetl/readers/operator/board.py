@@ -28,7 +28,9 @@ def basic_facts(launch: Launch, views: Views) -> list[Kernel]:
     """Names the launch and its device. Returns its kernel, which a simulated launch lacks."""
     findings: list[Diagnostic] = []
     kernels = [
-        kernel for file in launch.of_kind("operator_info") for kernel in _from_csv(launch, file, findings.append)
+        {key: None if value == "NA" else value for key, value in kernel.items()}
+        for file in launch.of_kind("operator_info")
+        for kernel in _from_csv(launch, file, findings.append)
     ]
     if in_view := _from_view(views):
         kernels = [in_view | {k: v for k, v in kernel.items() if v is not None} for kernel in kernels] or [in_view]
@@ -92,7 +94,8 @@ def _from_view(views: Views) -> Kernel | None:
     numbers = {"block_num": "block_dim", "mix_block_num": "mix_block_dim", "device": "device_id", "pid": "pid"}
     kernel: Kernel = {ours: str(info[theirs]) for ours, theirs in texts.items() if info.get(theirs)}
     kernel |= {ours: n for ours, theirs in numbers.items() if (n := integer(info.get(theirs))) is not None and n >= 0}
-    return kernel | {"dur_ns": decimals.scaled(pa.array([str(info.get("duration"))]), 3)[0].as_py()}
+    duration = decimals.scaled(pa.array([str(info.get("duration"))]), 3)[0].as_py()
+    return kernel | {"dur_ns": duration or None}  # 0 where the launch was not timed
 
 
 def _counters(rows: Rows) -> Iterator[dict[str, Any]]:

@@ -127,6 +127,7 @@ def clocks_of(
     device, device_anchor = host, folder.log("dev_start")
     if folder.device is not None:
         if not (mhz := folder.hardware("DeviceInfo", "hwts_frequency")):
+            lost = [name for name in lost if name != "info.json"]
             lost.append(f"info.json (durations assume a counter of {nominal_mhz:g} MHz)")
         if "cntvct" not in device_anchor:
             lost.append("dev_start.log")

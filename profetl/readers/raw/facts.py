@@ -46,7 +46,8 @@ _DPU = 1 << 12  # added to the number of a device that is no NPU
 
 def add_facts(run: Run) -> None:
     if run.devices and not run.chip.scheduler:
-        run.report(UNKNOWN_CHIP(f"platform_version {run.stated('platform_version')} is not a known chip"))
+        stated = f"platform_version {run.chip.number} is not a known chip"
+        run.report(UNKNOWN_CHIP(stated if run.chip.number >= 0 else "no info.json says which chip this is"))
     window = run.clocks(run.folders[0])
     run.cards.facts |= {"chip": run.chip.name, "pid": run.pid, "clock": "unix"}
     run.cards.facts |= {"session_start_ns": window.start_ns, "session_end_ns": window.end_ns}

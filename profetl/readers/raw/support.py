@@ -18,6 +18,6 @@ UNCONFIRMED = Code(
 def report_unconfirmed(run: Run, used: Iterable[Kind]) -> None:
     """One finding for the whole run, however many kinds and folders it has."""
     if labels := sorted({kind.label for kind in used if kind.check(run.chip.number) != "real"}, key=str.lower):
-        chip = run.chip.name or f"platform {run.chip.number}"
+        chip = run.chip.name or (f"platform {run.chip.number}" if run.chip.number >= 0 else "unknown chip")
         message = f"no real capture of the {chip} has checked the decoding of {', '.join(labels)}"
         run.report(UNCONFIRMED(f"{message}. `profetl verify` compares it with a vendor export."))

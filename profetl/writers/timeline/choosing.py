@@ -28,8 +28,9 @@ def with_timestamps(store: Store, cards: Iterable[Card]) -> tuple[list[Card], li
         if any(store.filled_columns(s.table, owner, s.times[:1]) for owner in owners for s in sources(store, owner)):
             timed.append(card)
         elif card["status"] != "failed":
-            message = f"{card['name']} gets no timeline, because its input has no timestamps"
-            findings.append(NO_TIMESTAMPS(message, card=card["card"]))
+            findings.append(
+                NO_TIMESTAMPS("it gets no timeline, because its input has no timestamps", card=card["card"])
+            )
     return timed, findings
 
 

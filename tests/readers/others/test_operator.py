@@ -320,3 +320,12 @@ def test_every_output_and_the_way_back_from_insights(captures, converted, simula
         back = convert(out / f"insight/OPPROF_{place}", tmp_path / f"back{number}")
         assert (executions(back), flows(back), totals(back), findings(back)) == (EXECUTIONS, FLOWS, TOTALS, {})
         assert (back.rows("events"), back.rows("counters"), back.rows("source_lines")) == (1, 1, 4)
+
+
+def test_a_launch_that_was_not_timed_has_no_name_and_no_duration(tmp_path):
+    (folder := tmp_path / "OPPROF_1").mkdir()
+    (folder / "OpBasicInfo.csv").write_text("Op Name,Op Type,Task Duration(us),Block Dim,\nNA,vector,NA,NA,\n")
+    (folder / "visualize_data.bin").write_bytes(made.block(5, b'{"duration":0.0,"name":"","op_type":"vector"}'))
+    store = convert(folder, tmp_path / "out", to=("perfetto", "chrome"))
+    assert rows(store, "kernels", "name", "dur_ns", "block_num") == [(None, None, None)]
+    assert [(found.code, found.count) for found in store.manifest.output_diagnostics] == [("timeline.no_timestamps", 1)]
