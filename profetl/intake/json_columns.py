@@ -120,7 +120,7 @@ class _Level:
         encoded = key.encode()
         word = int.from_bytes(encoded[:8], "little")
         bucket = (word * _SCATTER >> 56) & 0xFF
-        found = self._by_hash[self._buckets[bucket] : self._buckets[bucket + 1]]
+        found: Ints = self._by_hash[self._buckets[bucket] : self._buckets[bucket + 1]]
         found = found[self._word.take(found) == np.uint64(word)]
         if len(encoded) < 8 or not len(found):
             return found

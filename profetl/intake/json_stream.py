@@ -31,7 +31,7 @@ UNCLOSED = Code(
 T = TypeVar("T")
 
 _MOST_THREADS = 4
-_CHUNKS_PER_BATCH = 4
+_CHUNKS_PER_BATCH = 8  # each batch takes some thousand calls into NumPy and Arrow, whatever its size
 _CAREFUL_BYTES = 1 << 14
 _WRAPPER = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BETWEEN = re.compile(rb"\}(?=\s*,\s*\{)")
