@@ -1,5 +1,5 @@
 -- The matrix products of one type and shape on one card. `flops` is 2 x M x N x K for each matrix of one run, with
--- the padding of `FRACTAL_NZ`. It is null where the shapes fit no product.
+-- the padding of `FRACTAL_NZ` where no shape gives the true size. It is null where the shapes fit no product.
 WITH RECURSIVE products AS (
     SELECT card, op_type, input_shapes, input_dtypes, input_formats, output_shapes, output_formats, count(*) AS count,
            CAST(sum(dur_ns) AS BIGINT) AS total_ns, avg(dur_ns) AS mean_ns
@@ -32,7 +32,9 @@ WITH RECURSIVE products AS (
     SELECT p.*, a.elements AS a_elements, o.elements AS out_elements,
            a.d1 * a.d2 * CASE WHEN p.input_formats LIKE 'FRACTAL_NZ%' THEN a.d3 * a.d4 ELSE 1 END AS mk,
            CASE WHEN instr(p.input_formats, ';FRACTAL_NZ') = 0 OR p.input_formats ISNULL THEN b.d1 * b.d2 END AS kn,
-           o.d2 * CASE WHEN p.output_formats LIKE 'FRACTAL_NZ%' THEN o.d3 ELSE 1 END AS m,
+           -- M as the first input holds it: `FRACTAL_NZ` pads it to 16, and a plain output does not.
+           CASE WHEN p.output_formats LIKE 'FRACTAL_NZ%' THEN o.d2 * o.d3
+                WHEN p.input_formats LIKE 'FRACTAL_NZ%' THEN o.d2 + 15 - (o.d2 + 15) % 16 ELSE o.d2 END AS m,
            o.d1 * CASE WHEN p.output_formats LIKE 'FRACTAL_NZ%' THEN o.d4 ELSE 1 END AS n
     FROM products AS p
     LEFT JOIN dimensions AS a ON a.input_shapes = p.input_shapes AND a.output_shapes = p.output_shapes

@@ -40,7 +40,8 @@ _PIPES |= {"100": "ALL", "110": "CACHEMISS"}
 _PHASES = pa.array(["X", "i", "I", "B", "E", "s", "t", "f", "C", "M"])
 _BEGIN, _END, _FLOW, _COUNTER, _METADATA = 3, 4, 5, 8, 9
 _STAGES = pa.array(["cache_time", "ccu_time"])  # an instruction's wait before it starts, drawn with its address
-_TOOLKIT = re.compile(r"ascend-toolkit|/cann(-[\w.]+)?/")
+# By its usual roots, and by its own folders, as it may be installed anywhere.
+_TOOLKIT = re.compile(r"ascend-toolkit|/cann(-[\w.]+)?/|/(aarch64|x86_64)-linux/|/tikcpp/|/asc/(impl|include)/")
 _DESCRIBED = ("pc_addr", "code", "detail")
 
 

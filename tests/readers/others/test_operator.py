@@ -329,3 +329,10 @@ def test_a_launch_that_was_not_timed_has_no_name_and_no_duration(tmp_path):
     store = convert(folder, tmp_path / "out", to=("perfetto", "chrome"))
     assert rows(store, "kernels", "name", "dur_ns", "block_num") == [(None, None, None)]
     assert [(found.code, found.count) for found in store.manifest.output_diagnostics] == [("timeline.no_timestamps", 1)]
+
+
+@pytest.mark.parametrize("header", ["/opt/npu/aarch64-linux/a.h:4", "/x/tikcpp/tikcfw/a.h:4", "/x/asc/impl/a.h:4"])
+def test_the_toolkit_is_known_wherever_it_is_installed(header, tmp_path, monkeypatch):
+    monkeypatch.setattr(made, "INSIDE", header)
+    store = convert(made.write_simulation(tmp_path / "OPPROF_1"), tmp_path / "out")
+    assert executions(store) == EXECUTIONS
