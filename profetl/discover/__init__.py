@@ -18,7 +18,7 @@ __all__ = ["Index", "Source", "discover", "fetch", "nothing_found"]
 NOTHING_HERE = Code(
     "input.empty",
     "warning",
-    "One of several listed inputs holds no profiler data.",
+    "One of several inputs holds no profiler data, or one that `watch` looks at holds none yet.",
     "Check its path, and that its disk is mounted. Cards that an earlier run took from it are dropped.",
 )
 
@@ -30,6 +30,7 @@ class Source:
     location: Location
     name: str | None = None
     given: dict[str, int | str] = field(default_factory=dict)
+    may_be_absent: bool = False  # a running job may not have made it yet
 
 
 def discover(
@@ -47,7 +48,7 @@ def discover(
     by_place: dict[str, Process] = {}
     barren, searched = [], 0
     for source in sources:
-        matches = _expand(source.location)
+        matches = _expand(source)
         searched += len(matches)
         found = [
             replace(process, name="/".join(filter(None, (matched, process.name))) or location.name)
@@ -64,7 +65,7 @@ def discover(
                 process = max(known, process, key=lambda twin: len(twin.files))
             given = (known.given if known else {}) | source.given
             by_place[place] = replace(process, name=valid_text(name), given=given)
-    if by_place:
+    if by_place or any(source.may_be_absent for source in sources):
         diagnostics.extend(NOTHING_HERE("no profiler data was found here", file=where) for where in barren)
     processes = list(by_place.values())
     return _named_apart(joined(processes) if searched > 1 else processes)
@@ -77,16 +78,18 @@ def nothing_found(sources: Sequence[Source]) -> ProfetlError:
     )
 
 
-def _expand(location: Location) -> list[tuple[str, Location]]:
+def _expand(source: Source) -> list[tuple[str, Location]]:
     """Each match of a glob, with its path below the glob's fixed part. A name that exists is never a glob."""
-    if location.exists():
+    if (location := source.location).exists():
         return [("", location)]
     fixed = location
-    while any(mark in fixed.url for mark in "*?[") and not fixed.exists():
+    while any(mark in fixed.path for mark in "*?[") and not fixed.exists():
         fixed = fixed.parent
-    if fixed is location or not (matches := location.matches()):
+    matches = [] if fixed is location else location.matches()
+    if not matches and not source.may_be_absent:
         cause = "there is no such file or folder" if fixed is location else "nothing matches this pattern"
-        raise UsageError(f"{location}: {cause}. Check the path.")
+        remedy = "Check the link, and that it has not expired." if location.is_web else "Check the path."
+        raise UsageError(f"{location}: {cause}. {remedy}")
     return [(match.url.removeprefix(fixed.url).strip("/"), match) for match in matches]
 
 

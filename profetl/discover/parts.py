@@ -26,7 +26,7 @@ def joined(processes: Sequence[Process]) -> list[Process]:
 def _known_files(process: Process) -> dict[str, InputFile]:
     """By URL, with links resolved. Nothing in an archive can be listed by itself."""
     root = process.root.resolved()
-    return {(root / file.path).url: file for file in process.files if file.kind != UNKNOWN and not process.archive}
+    return {(root / file.path).path: file for file in process.files if file.kind != UNKNOWN and not process.archive}
 
 
 def _join(parts: list[Process], home: str) -> list[Process]:
@@ -36,7 +36,8 @@ def _join(parts: list[Process], home: str) -> list[Process]:
         return [replace(whole, given=given)]
     # Exports that differ only in their numbers, or files that are said to differ, are of different runs.
     exports = [re.sub(r"(?<!slice)_\d+(?=[^/]*$)", "", url) for url, it in files.items() if it.form in ("db", "text")]
-    if len(set(exports)) < len(exports) or any(part.given.items() - given.items() for part in parts):
+    are_runs = len(set(exports)) < len(exports) or any(part.given.items() - given.items() for part in parts)
+    if are_runs or parts[0].root.is_web:  # each link has a signature of its own
         return parts
     root, first = Location(home, parts[0].root.options), parts[0]
     inside = first.place.removeprefix(str(root))

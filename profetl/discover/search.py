@@ -78,7 +78,7 @@ class Search:
             del entry_of[entry.path]
 
         def classify(entry: Entry) -> str | None:
-            return kinds.classify((folder / entry.path).url, lambda: _head(folder / entry.path, entry))
+            return kinds.classify((folder / entry.path).path, lambda: _head(folder / entry.path, entry))
 
         classes = map(classify, entry_of.values()) if folder.local else at_once(classify, entry_of.values())
         kind_of = {path: kind for path, kind in zip(entry_of, classes, strict=True) if kind}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from profetl.diagnostics import valid_text
 from profetl.discover import fetch
@@ -54,6 +55,7 @@ def look_at(process: Process, earlier: Look | None, scratch: Path) -> Look:
     if earlier and (earlier.process.files, earlier.process.findings) == (process.files, process.findings):
         return replace(earlier, process=process)
     fetch([process])
+    facts: list[dict[str, Any]]
     try:
         cards, _, problems = peek(process, scratch)
         facts = [{"device": card.device} | cards.facts | card.facts for card in cards.devices]

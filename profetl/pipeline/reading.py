@@ -21,7 +21,7 @@ from profetl.intake.process import FORMS, Process
 from profetl.pipeline.parts import write_parts
 from profetl.readers.forms import read_process
 from profetl.readers.identity import facts_by_name, identify
-from profetl.storage.failures import is_disk_full
+from profetl.storage.failures import is_disk_full, redacted
 from profetl.storage.location import Location, send_folder
 
 CARD_FAILED = Code(
@@ -73,9 +73,12 @@ class ReadTask:
                     raise  # every other card would meet it too
                 if isinstance(error, OSError) and error.filename:
                     return self.failed(CARD_FAILED(f"{error.strerror}. Check the file.", file=str(error.filename)))
+                detail = redacted(str(error), self.process.root.options)
+                if isinstance(error, FileNotFoundError) and not self.process.root.local:
+                    return self.failed(CARD_FAILED(f"a file vanished after it was listed ({detail}). Run again."))
                 if os.environ.get("PROFETL_DEBUG"):
                     raise
-                cause = f"profetl could not make sense of it ({type(error).__name__}: {error})"
+                cause = f"profetl could not make sense of it ({type(error).__name__}: {detail})"
                 return self.failed(CARD_FAILED(f"{cause}. Try another form with --from, and please report this."))
 
     def failed(self, finding: Diagnostic) -> Summary:

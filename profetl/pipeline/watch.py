@@ -11,7 +11,7 @@ import msgspec
 from profetl import progress
 from profetl.dataset.reader import Store
 from profetl.diagnostics import Code, Diagnostic, Diagnostics, valid_text
-from profetl.discover import Index, discover
+from profetl.discover import Index, discover, nothing_found
 from profetl.errors import ProfetlError, UsageError
 from profetl.pipeline.convert import convert_window
 from profetl.pipeline.job import Job
@@ -79,13 +79,15 @@ class Watcher:
                 if once and len(due) == len(pending):
                     break
                 time.sleep(self._job.watch.poll_s)
+        if not self._looks and not self._done and not self._last_error:
+            raise nothing_found(self._job.inputs)
         if self._last_error:
             raise ProfetlError(self._last_error)
 
     def _pending(self, scratch: Path) -> list[Window]:
         try:
             self._look(scratch)
-        except Exception as error:  # the job may not have made its folder yet, or the store is down
+        except Exception as error:  # the store may be down
             self._report(explanation(error))
             return []
         named = {source: name for name, done in self._done.items() for source in done.amounts}
@@ -96,7 +98,8 @@ class Watcher:
 
     def _look(self, scratch: Path) -> None:
         findings, self._index = Diagnostics(), Index(self._index.earlier | self._index.met)
-        processes = discover(self._job.inputs, findings, scratch, self._job.output, self._index)
+        inputs = [replace(source, may_be_absent=True) for source in self._job.inputs]
+        processes = discover(inputs, findings, scratch, self._job.output, self._index)
         self._index.earlier.clear()
         warnings = [finding for finding in findings if finding.severity != "info"]
         progress.tell(finding for finding in warnings if finding not in self._told)

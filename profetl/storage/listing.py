@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from profetl import limits
 from profetl.diagnostics import Code, Diagnostics
@@ -32,13 +32,15 @@ def list_files(root: Location, diagnostics: Diagnostics, skip: Callable[[str], b
         if not folder.is_dir():
             return [_entry("", folder.stat())]
         return list(_walk(folder, skip, diagnostics))
+    if root.is_web:  # a link names one file
+        return [_remote_entry("", root.call(lambda fs, path: fs.info(path)))]
     base, found = root.call(lambda fs, path: (path, fs.find(path, detail=True)))
     entries = []
-    for path, info in found.items():
+    for path, listed in found.items():
         relative = path.removeprefix(base).lstrip("/")
+        info = listed or root.call(lambda fs, path: fs.info(path))  # some systems list a lone file without its facts
         if info["type"] == "file" and not path.endswith("/") and ".." not in relative.split("/"):
-            stamp = next((info[key] for key in ("ETag", "etag", "mtime", "LastModified", "created") if key in info), "")
-            entries.append(Entry(relative, info["size"], str(stamp)))
+            entries.append(_remote_entry(relative, info))
     return without_folders(entries, root, skip)
 
 
@@ -81,6 +83,11 @@ def _walk(root: Path, skip: Callable[[str], bool], diagnostics: Diagnostics) -> 
                 yield _entry(relative + child.name, status)
             elif stat.S_ISDIR(status.st_mode) and not skip(Path(child).as_posix()):
                 (links if child.is_symlink() else folders).append(f"{relative}{child.name}/")
+
+
+def _remote_entry(path: str, info: dict[str, Any]) -> Entry:
+    marks = ("ETag", "etag", "mtime", "LastModified", "Last-Modified", "last_modified", "created", "modify", "CRC")
+    return Entry(path, info["size"] or 0, str(next((info[key] for key in marks if info.get(key)), "")))
 
 
 def _entry(path: str, status: os.stat_result) -> Entry:

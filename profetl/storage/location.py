@@ -45,7 +45,10 @@ class Location:
         return Location(url.rstrip("/") or "/", options or {})
 
     def __truediv__(self, relative: str) -> "Location":
-        return Location(posixpath.join(self.url, relative), self.options) if relative else self
+        return self._at(posixpath.join(self.path, relative)) if relative else self
+
+    def _at(self, path: str) -> "Location":
+        return Location(path + self.url.removeprefix(self.path), self.options)
 
     def __str__(self) -> str:
         return self.url if self.local else redacted(self.url)
@@ -58,7 +61,16 @@ class Location:
 
     @property
     def parent(self) -> "Location":
-        return Location(posixpath.dirname(self.url), self.options)
+        return self._at(posixpath.dirname(self.path))
+
+    @property
+    def is_web(self) -> bool:
+        return self.url.startswith(("http://", "https://"))
+
+    @property
+    def path(self) -> str:
+        """The URL without the query that signs a web link."""
+        return self.url.partition("?")[0] if self.is_web else self.url
 
     @property
     def local(self) -> Path | None:

@@ -62,7 +62,7 @@ class Clock:
 
 def watched(tmp_path, monkeypatch, *jobs, wait_s=1000, polls_after=3, **settings):
     monkeypatch.setattr(watch, "time", Clock((step for job in jobs for step in job), polls_after))
-    inputs = (Source(Location.of(tmp_path / "in")),)
+    inputs = tuple(Source(Location.of(tmp_path / name)) for name in ("in", "of a node that never wrote"))
     job = Job(inputs, Location.of(tmp_path / "out"), ("parquet",), watch=Watch(1, wait_s), **settings)
     written = []
     with pytest.raises(KeyboardInterrupt):
