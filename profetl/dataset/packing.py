@@ -72,7 +72,8 @@ def pack(dataset: Location, table: str, number: int, pieces: Sequence[Piece], sc
                 yield piece.segment.card, _shifted(source, table, piece)
 
     with drafts(dataset, scratch) as folder:
-        file = write_file(Path(folder) / "draft", listed_as, table, cards())
+        most_rows = max(piece.segment.rows for piece in pieces)
+        file = write_file(Path(folder) / "draft", listed_as, table, cards(), most_rows=most_rows)
         (dataset / listed_as).receive(Path(folder) / "draft")
     return file
 
@@ -80,7 +81,8 @@ def pack(dataset: Location, table: str, number: int, pieces: Sequence[Piece], sc
 def publish_rows(dataset: Location, table: str, rows: pa.Table, scratch: str | None) -> DataFile:
     """Publish a small table that is already on the aligned clock."""
     with drafts(dataset, scratch) as folder:
-        file = write_file(Path(folder) / "draft", new_name(table, 0), table, [(None, rows.to_batches())])
+        cards = [(None, rows.to_batches())]
+        file = write_file(Path(folder) / "draft", new_name(table, 0), table, cards, most_rows=len(rows))
         (dataset / file.path).receive(Path(folder) / "draft")
     return file
 

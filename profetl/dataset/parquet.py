@@ -10,6 +10,8 @@ from profetl import limits, schema
 from profetl.columns.arrays import whole, with_codes
 from profetl.dataset.manifest import DataFile, Segment
 
+_ROWS_FOR_ZSTD = 512  # on fewer it saves next to nothing, and setting it up for each column doubles the time
+
 
 def write_file(
     path: Path,
@@ -17,10 +19,12 @@ def write_file(
     table: str,
     cards: Iterable[tuple[int | None, Iterable[pa.RecordBatch]]],
     coded: Collection[str] = (),
+    most_rows: int | None = None,
 ) -> DataFile:
     """Write each card's batches as row groups of its own. Rows given under None get no segment.
 
     The `coded` text columns come as dictionaries, which are written eight times as fast. They read back as text.
+    `most_rows` is the number that the largest card has, where that is known.
     """
     spec = schema.table(table)
     # Ids and instants rise steadily, so their differences are small; the other columns repeat a few values,
@@ -35,7 +39,7 @@ def write_file(
             sink,
             with_codes(spec.arrow, coded),
             store_schema=False,
-            compression="zstd",
+            compression="zstd" if most_rows is None or most_rows >= _ROWS_FOR_ZSTD else "snappy",
             use_dictionary=[c.name for c in spec.columns if c.name not in rising and c.type != "float"],
             column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
             write_statistics=[

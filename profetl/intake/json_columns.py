@@ -30,7 +30,7 @@ class _Text:
     """Where the keys and brackets are."""
 
     def __init__(self, text: bytes) -> None:
-        self.buffer = pa.py_buffer(text + bytes(8))
+        self.buffer = pa.py_buffer(b"".join((text, bytes(8))))  # unlike `+`, this lets other threads run
         self.bytes = np.frombuffer(self.buffer, np.uint8)
         self.words = np.ndarray((len(self.bytes) - 7,), "<u8", self.bytes, strides=(1,))  # 8 bytes from each position
         quotes, brackets = self._marks()

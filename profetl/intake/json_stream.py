@@ -117,7 +117,7 @@ class _Splitter:
         while len(self._data) - self._at < wanted and not self._ended:
             block = next(self._blocks, None)
             self._ended = block is None
-            self._data, self._at = b"".join((memoryview(self._data)[self._at :], block or b"")), 0
+            self._data, self._at = b"".join((self._data[self._at :], block or b"")), 0
         return self._at < len(self._data)
 
     def _open(self) -> None:

@@ -36,7 +36,7 @@ def write_parts(process: Process, cards: Cards, fingerprint: str, folder: Path, 
         name = f"{table}-{number}.part"
         coded = card.spools[table].coded_columns()
         batches = [(number, stamped(card, table, coded))]
-        return table, write_file(folder / name, f"{listed_under}/{name}", table, batches, coded)
+        return table, write_file(folder / name, f"{listed_under}/{name}", table, batches, coded, card.rows(table))
 
     filled = [(card, table) for card in rows for table in schema.TABLES if card.rows(table)]
     largest_first = sorted(filled, key=lambda part: -part[0].rows(part[1]) * len(schema.table(part[1]).columns))

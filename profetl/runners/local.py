@@ -30,7 +30,7 @@ class LocalRunner:
         pa.set_cpu_count(self._cores)
 
     def run(self, tasks: Sequence[Callable[[], Result]], input_bytes: int) -> Iterator[tuple[int, Result | Died]]:
-        if len(tasks) >= self._fewest_tasks and input_bytes >= limits.POOL_BYTES:
+        if len(tasks) >= self._fewest_tasks and (self._executors or input_bytes >= limits.POOL_BYTES):
             return self._in_workers(tasks)
         return ((position, task()) for position, task in enumerate(tasks))
 
