@@ -14,6 +14,7 @@ import pytest
 from fuzz.harness import execute
 from fuzz.scenes import KERNELS, SCENES
 from fuzz.targets import TARGETS
+from tests.support.converting import convert
 
 
 def keys(**changes):
@@ -112,6 +113,14 @@ def test_a_finding(scenes, pattern, change, expected):
         assert re.search(expected["refused"], outcome["refused"])
     else:
         assert {key: outcome.get(key) for key in expected} == expected, outcome
+
+
+def test_the_report_shows_instructions_of_an_unnamed_core(tmp_path):
+    event = {"ph": "X", "name": "VADD", "tid": "VECTOR", "ts": 1, "dur": 2, "args": {"pc_addr": "0x10"}}
+    (tmp_path / "in/simulator").mkdir(parents=True)
+    (tmp_path / "in/simulator/trace.json").write_text(json.dumps([event, event | {"pid": "core0.veccore0"}]))
+    convert(tmp_path / "in", tmp_path / "out", to=["report"])
+    assert '"unnamed"' in next((tmp_path / "out").rglob("*.html")).read_text()
 
 
 @pytest.mark.parametrize("name", TARGETS)

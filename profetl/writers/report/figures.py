@@ -138,10 +138,10 @@ def _categories(title: str, labels: list[str], ticks: int = _MOST_TICKS) -> Figu
     return axis | {"title": {"text": _plain(title), "standoff": 8}, "ticklabelstandoff": 4}
 
 
-def _labels(labels: Iterable[str]) -> list[str]:
+def _labels(labels: Iterable[str | None]) -> list[str]:
     """Short enough for an axis, and distinct, since plotly.js would merge equal ones."""
     distinct: dict[str, None] = {}
-    for label in labels:
+    for label in ("unnamed" if label is None else label for label in labels):
         text = _plain(label if len(label) <= _LONGEST_LABEL else f"{label[:24]}…{label[25 - _LONGEST_LABEL :]}")
         while text in distinct:
             text += "\u200b"
