@@ -33,10 +33,10 @@ def converted(captures, tmp_path_factory):
     """`converted("raw/910b-qwen", "raw")` is that capture's `Store`, made once. Do not change it."""
 
     @cache
-    def store(capture, form="auto", align="none"):
+    def store(capture, form, align):
         return convert(captures / capture, tmp_path_factory.mktemp("converted"), form=form, align=align)
 
-    return store
+    return lambda capture, form="auto", align="none": store(capture, form, align)
 
 
 @pytest.fixture

@@ -1,1 +1,1 @@
-"""Column arithmetic that knows nothing of profilers: arrays, joins, intervals, exact decimals."""
+"""Column arithmetic that knows nothing of profilers: arrays, joins, intervals, exact decimals, text."""

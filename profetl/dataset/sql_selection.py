@@ -35,7 +35,8 @@ class Conditions:
             return f"t.capture IN ({', '.join(['NULL', *(literal(c['capture'] or '') for c in self._cards)])})"
         conditions = [self._on_card(table), *(self._in_time(table) if self._narrows_time else ())]
         if table == "flows":
-            conditions += [_among_slices("t.card", "t.from_id"), _among_slices("t.to_card", "t.to_id")]
+            source = f"(t.from_id IS NULL OR {_among_slices('t.card', 't.from_id')})"
+            conditions += [source, _among_slices("t.to_card", "t.to_id")]
         return " AND ".join(conditions)
 
     def _on_card(self, table: str) -> str:

@@ -13,6 +13,8 @@ class Links:
 
     def __init__(self, host: Card, kind: str, table: str) -> None:
         chosen = matching(host, "flows", "kind", one_of(kind))
+        if host.has("flows", "from_ns"):  # those have no row at their start
+            chosen &= integers(host, "flows", "from_id") >= 0
         source_id = integers(host, "flows", "from_id", chosen)
         order = np.argsort(source_id, kind="stable")
         self.source_id, self._target_id = source_id[order], integers(host, "flows", "to_id", chosen)[order]

@@ -70,6 +70,8 @@ class _Merge:
             if space and (count := self._other.issued(table)):
                 self._moved[space] = int(self._base.new_ids(table, count)[0]) - (space << schema.ID_BITS)
         for card, twin in self._pairs:
+            if "api_calls" in absent:
+                _drop_sourceless_flows(card, twin)
             card.facts = _joined(card.facts, twin.facts)
             for table in _KEYS:
                 self._fill_columns(card, twin, table)
@@ -194,6 +196,16 @@ def _twin(card: Card, base: Cards, other: Cards) -> Card | None:
             base.host.device = card.device
         return base.host
     return same
+
+
+def _drop_sourceless_flows(card: Card, twin: Card) -> None:
+    """The form that gives the calls also gives the flows that start at them."""
+    if card.has("flows", "from_ns") and twin.rows("flows"):
+        flows, given = card.read("flows"), pc.unique(twin.read("flows", ["kind"])["kind"])
+        card.clear("flows")
+        card.append(
+            "flows", flows.filter(pc.or_(flows["from_id"].is_valid(), pc.invert(pc.is_in(flows["kind"], given))))
+        )
 
 
 def _fillable(card: Card, twin: Card, table: str) -> list[str]:

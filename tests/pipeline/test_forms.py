@@ -136,3 +136,18 @@ def test_copied_framework_ops_keep_their_links_to_the_bases_kernels(captures, co
 def test_a_form_that_is_absent_is_named(captures, tmp_path):
     with pytest.raises(ProfetlError, match=r"it has no raw form, only text\. Leave out --from"):
         convert(captures / "pytorch/text-level0", tmp_path, form="raw")
+
+
+def test_the_form_that_has_the_calls_gives_their_flows(copy_of, tmp_path):
+    """At level 0 the trace has operators and no calls, and the raw data calls and no operators."""
+    folder = copy_of("raw/910b-qwen", "*.db", "FRAMEWORK")
+    path = next(folder.rglob("trace_view.json"))
+    operator = (
+        '{"ph": "X", "cat": "cpu_op", "name": "aten::add", "pid": 1, "tid": 1, "ts": "1780496172700000", "dur": 1},'
+    )
+    path.write_text(path.read_text().replace("[", "[" + operator, 1))
+    store = convert(folder, tmp_path / "out")
+    sources = rows(store, "flows", "from_id")
+    assert (store.cards[0]["form"], store.rows("api_calls")) == ("text", 15319)
+    assert len(sources) >= 3957
+    assert set(sources) <= set(rows(store, "api_calls", "id"))

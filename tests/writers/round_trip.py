@@ -30,7 +30,7 @@ def contents(store):
                 found[table][tuple(row[name] for name in ("start_ns", "dur_ns", *columns))] += 1
                 by_id.setdefault((row["card"], row["id"]), (table, row.get("name"), row["start_ns"], row["dur_ns"]))
     links = rows(store, "flows", "kind", "card", "from_id", "to_card", "to_id")
-    found["flows"] = Counter((kind, by_id[a, b], by_id[c, d]) for kind, a, b, c, d in links if (c, d) in by_id)
+    found["flows"] = Counter((kind, by_id[a, b], by_id[c, d]) for kind, a, b, c, d in links if b and (c, d) in by_id)
     samples = rows(store, "counters", "layer", "name", "instance", "ts_ns", "value")
     found["counters"] = Counter((*sample[:-1], f"{sample[-1]:.12g}") for sample in samples)
     found["memory"] = Counter(rows(store, "memory_samples", "component", "ts_ns", "allocated_bytes", "reserved_bytes"))

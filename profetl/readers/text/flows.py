@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import limits
-from profetl.columns.arrays import Ints, Mask, ints, labels, mask, whole
+from profetl.columns.arrays import Ints, Mask, ints, labels, mask, nullable, whole
 from profetl.columns.joins import gather, lookup, occurrence
 from profetl.columns.nesting import innermost
 from profetl.diagnostics import Code
-from profetl.readers.text.lanes import Lanes
+from profetl.readers.text.lanes import Lanes, number
 from profetl.readers.text.matching import mixed
 from profetl.readers.text.run import Run
 from profetl.readers.text.shelf import Shelf
@@ -20,14 +20,15 @@ from profetl.readers.text.shelf import Shelf
 CUT_FLOW = Code(
     "trace.cut_flow",
     "warning",
-    "A flow of a trace has only one end, as when the window opened or closed between the two.",
+    "A flow of a trace has only one end, or leads to no slice, as when the window opened or closed in its course.",
     "It is left out. The slices at its ends are kept.",
 )
 UNBOUND_FLOW = Code(
     "trace.unbound_flow",
     "info",
-    "A flow starts or ends where the trace has no slice. At level 0 the frameworks remove the CANN calls.",
-    "It is left out. Supply the `PROF_*` folder, or profile at level 1, to link kernels to their calls.",
+    "A flow starts where the trace has no slice. At level 0 the frameworks remove the CANN calls.",
+    "It is kept with its time and thread, and a null `from_id`, and is not drawn. Supply the `PROF_*` folder, or "
+    "profile at level 1, to link kernels to their calls.",
 )
 
 
@@ -50,8 +51,8 @@ class Slices:
             )
         connection = ints(batch["connection"]) if "connection" in names else np.full(len(ids), -1)
         columns = np.stack([ints(batch["start_ns"]), ints(batch["dur_ns"], 0), ids, connection])
-        for number in lanes:
-            self._lanes[number].append(columns[:, usable & (lane == number)])
+        for each in lanes:
+            self._lanes[each].append(columns[:, usable & (lane == each)])
 
     def on_lanes(self, lane: Ints) -> Iterator[tuple[Ints, Ints]]:
         """For each lane that has slices: the positions of the points on it, and its slices."""
@@ -84,12 +85,18 @@ def add_flows(
     run.cards.report(CUT_FLOW("flows have only one end", file=file, count=int((~is_linked).sum())))
     to_id, connection = _targets(slices, lane[target], time[target], kind[target])
     from_id = _sources(slices, lane[source], time[source], connection)
-    bound = np.flatnonzero((from_id >= 0) & (to_id >= 0))
-    run.cards.report(UNBOUND_FLOW("flows start or end on no slice", file=file, count=len(source) - len(bound)))
-    for first in range(0, len(bound), limits.BATCH_ROWS):
-        rows = bound[first : first + limits.BATCH_ROWS]
-        columns = {"kind": labels(kind[source[rows]], category.dictionary), "from_id": from_id[rows]}
-        yield lane[source[rows]], pa.record_batch(columns | {"to_id": to_id[rows]})
+    kept = np.flatnonzero(to_id >= 0)
+    run.cards.report(CUT_FLOW("flows lead to no slice", file=file, count=len(source) - len(kept)))
+    run.cards.report(UNBOUND_FLOW("flows start on no slice", file=file, count=int((from_id[kept] < 0).sum())))
+    tid = np.array([number(each.tid) for each in lanes.all], np.int64)
+    for first in range(0, len(kept), limits.BATCH_ROWS):
+        rows = kept[first : first + limits.BATCH_ROWS]
+        at, is_bound = source[rows], from_id[rows] >= 0
+        columns = {"kind": labels(kind[at], category.dictionary), "from_id": nullable(from_id[rows])}
+        if not is_bound.all():
+            columns["from_ns"] = pa.array(time[at], mask=is_bound)
+            columns["from_tid"] = nullable(np.where(is_bound, -1, tid[lane[at]]))
+        yield lane[at], pa.record_batch(columns | {"to_id": to_id[rows]})
 
 
 def _links(key: Ints, time: Ints, is_start: Mask, is_end: Mask) -> tuple[Ints, Ints]:

@@ -262,3 +262,17 @@ def test_tiny_chunks_give_the_same_tables(captures, monkeypatch, capture):
 def test_only_what_is_wanted_is_read(level1, captures):
     read = Read(captures / LEVEL1, ["counters"])
     assert read.tables == {(0, "counters"): level1.tables[0, "counters"]}
+
+
+def test_a_flow_whose_call_was_pruned_keeps_its_start(captures, converted):
+    store = converted("pytorch/text-level0")
+    events = events_of(captures / "pytorch/text-level0/rank0_ascend_pt" / OUTPUT / "trace_view.json")
+    starts = {(event["cat"], event["id"]): event for event in events if event["ph"] == "s"}
+    whole = [(starts[event["cat"], event["id"]], ns(event["ts"])) for event in events if event["ph"] == "f"]
+    work = rows(store, "tasks") + rows(store, "collectives")
+    start = {row["id"]: row["start_ns"] for row in work if row["rank"] == 0}
+    flows = [flow for flow in rows(store, "flows") if flow["rank"] == 0]
+    assert len(flows) == len(whole) == 611
+    assert Counter((f["from_ns"], f["from_tid"], start[f["to_id"]]) for f in flows if f["from_id"] is None) == Counter(
+        (ns(event["ts"]), event["tid"], end) for event, end in whole if event["cat"] == "HostToDevice"
+    )

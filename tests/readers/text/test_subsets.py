@@ -182,7 +182,7 @@ def level1(captures):
 def links(read):
     tables = ("tasks", "api_calls", "framework_ops", "collectives")
     start = {number: time for table in tables for number, time in read.columns(table, "id", "start_ns")}
-    return {(flow["kind"], start[flow["from_id"]], start[flow["to_id"]]) for flow in read["flows"]}
+    return {(flow["kind"], start[flow["from_id"]], start[flow["to_id"]]) for flow in read["flows"] if flow["from_id"]}
 
 
 def test_zeros_in_a_summary_cost_one_collective(copy_of, level1):
