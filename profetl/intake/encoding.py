@@ -64,7 +64,11 @@ def refuse_placeholder(path: Path, file: str) -> None:
     """Raise if the file is a Git LFS pointer, which a clone leaves in place of the data."""
     with path.open("rb") as opened:
         if opened.read(64).startswith(b"version https://git-lfs"):
-            raise InputError(file, "it is a Git LFS pointer, not the data", "Run `git lfs pull` in its repository.")
+            raise lfs_refusal(file)
+
+
+def lfs_refusal(file: str) -> InputError:
+    return InputError(file, "it is a Git LFS pointer, not the data", "Run `git lfs pull` in its repository.")
 
 
 def _wide_encoding(head: bytes) -> str | None:

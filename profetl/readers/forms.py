@@ -9,6 +9,7 @@ from profetl import schema
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError
 from profetl.intake.cards import Cards
+from profetl.intake.encoding import lfs_refusal
 from profetl.intake.inputs import Inputs
 from profetl.intake.process import Form, Process
 from profetl.readers import merge
@@ -94,6 +95,9 @@ def read_process(inputs: Inputs, scratch: Path, only: Form | None = None) -> Car
     for other in readings:
         if other is not base:
             _add(other, base, is_preferred=readings.index(other) < readings.index(base))
+    pointer = next((finding for finding in base.damage if finding.code == "raw.lfs_pointer"), None)
+    if pointer and not any(map(cards.rows, schema.TABLES)):  # a clone made without Git LFS holds no data at all
+        raise lfs_refusal(pointer.file or inputs.process.source)
     cards.diagnostics.extend(inputs.findings)
     cards.facts["form"] = base.form
     return cards

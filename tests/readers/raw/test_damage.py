@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -246,3 +247,12 @@ def test_a_lost_clock_file_makes_no_figure_zero(converted, copy_of, tmp_path, na
     utilization = [value for (value,) in rows(store, "kernel_metrics", "cube_utilization")]
     intact = [value for (value,) in rows(whole, "kernel_metrics", "cube_utilization")]
     assert utilization == ([None] * 21 if name == "info.json.0" else pytest.approx(intact))
+
+
+def test_a_clone_without_git_lfs_is_refused(tmp_path):
+    prof = Prof()
+    kernel(prof.device(0), "Add", 1_000, 5_000, 1_000)
+    for file in filter(Path.is_file, (root := prof.write(tmp_path)).rglob("*")):
+        file.write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(ProfetlError, match="git lfs pull"):
+        convert(root, tmp_path / "out")
