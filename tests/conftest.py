@@ -17,6 +17,8 @@ settings.load_profile("seeded")
 
 # A bug must fail its test, not become a failed card.
 os.environ["PROFETL_DEBUG"] = "1"
+# Printed text must not wrap by the width of whatever terminal runs the tests.
+os.environ["COLUMNS"] = "120"
 
 
 @pytest.fixture(scope="session")
