@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from profetl import __version__
 from profetl.diagnostics import Diagnostic
 from profetl.storage.location import Location
 
@@ -53,8 +52,8 @@ class Archive:
 
     @property
     def key(self) -> str:
-        """Changes whenever unpacking again could find something else."""
-        return hashlib.sha256(ascii((__version__, self.shown_as, self.stamp)).encode()).hexdigest()[:24]
+        """Changes when the archive does."""
+        return hashlib.sha256(ascii((self.shown_as, self.stamp)).encode()).hexdigest()[:24]
 
     @property
     def folder(self) -> Path:

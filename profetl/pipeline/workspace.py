@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 import pyarrow as pa
 
+from profetl import __version__
 from profetl.dataset import manifest
 from profetl.dataset.manifest import DataFile, Manifest
 from profetl.dataset.packing import WORK
@@ -97,7 +98,9 @@ class Workspace:
     def _notes(self) -> _Notes:
         """Empty if they are of another version, or they or the dataset are damaged: then all is read again."""
         previous = self.previous
-        if previous and previous.summaries and all(map(self._are_whole, previous.tables.values())):
+        if not previous or previous.profetl_version != __version__:
+            return _Notes()
+        if previous.summaries and all(map(self._are_whole, previous.tables.values())):
             with suppress(msgspec.DecodeError, OSError):
                 packed = pa.BufferReader((self.output / previous.summaries).read())
                 return msgspec.msgpack.decode(pa.CompressedInputStream(packed, "zstd").read(), type=_Notes)
