@@ -9,6 +9,7 @@ import pytest
 
 from fixtures.generator.raw import Prof, Tensor, kernel
 from fixtures.generator.raw.scenes import captured_graph, counted, eager, expanded, launched, reused_ids, static_graph
+from profetl import ProfetlError
 from tests.support.converting import convert, findings, profetl, rows
 
 EXPORTS = ("mindstudio_profiler_output", "*.db", "ASCEND_PROFILER_OUTPUT", "*.complete")

@@ -85,3 +85,8 @@ def test_an_aicpu_operator_has_the_group_of_its_lane(tmp_path):
     _, read = stored("mc2-910b", tmp_path)
     groups = {group for table in ("collectives", "comm_tasks") for (group,) in read.columns(table, "comm_group")}
     assert groups == {group_hash("tp_group")}
+
+
+def test_that_summary_has_figures_and_no_step(tmp_path):
+    _, read = stored("collectives-910b", tmp_path)
+    assert read.columns("collectives", "step", "wait_ns", "transit_ns")[0] == (None, 3000, 2000)
