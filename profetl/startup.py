@@ -31,7 +31,7 @@ def _share_one_heap() -> None:
     """Let Arrow, NumPy and every thread reuse the memory that the others free, which spares a third of the peak."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-        for option, value in ((_TRIM_THRESHOLD, 128 << 20), (_MMAP_THRESHOLD, 32 << 20), (_ARENA_MAX, 1)):
+        for option, value in ((_TRIM_THRESHOLD, 96 << 20), (_MMAP_THRESHOLD, 12 << 20), (_ARENA_MAX, 1)):
             mallopt(option, value)
 
 

@@ -1,11 +1,14 @@
 """A JSON array of objects as columns, without making a Python object of any value.
 
-The text must be valid and minified, as `json_stream` yields it. Quotes and brackets then give every member's span.
+In valid text with regular spacing, quotes and brackets give every member's span. The spacing is either none, or
+Python's one space after each colon and comma, which the vendor's files have.
 """
 
 import json
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -19,17 +22,36 @@ from profetl.columns.joins import gather
 
 Spans = NDArray[np.int32]  # positions in the text
 
-_QUOTE, _COLON, _BACKSLASH, _NULL = b'":\\n'
+T = TypeVar("T")
+
+_QUOTE, _COLON, _COMMA, _SPACE, _BACKSLASH, _NULL = b'":, \\n'
 _WORD_MASKS = np.array([(1 << 8 * length) - 1 for length in range(9)], np.uint64)
 _PIECE_BYTES = 1 << 18
 _SCATTER = 0x9E3779B97F4A7C15
+_AS_PYTHON_WRITES = re.compile(rb'\[\{"\w+": ')
 _UNCHECKED = pc.TakeOptions(boundscheck=False)
 
 
-class _Text:
-    """Where the keys and brackets are."""
+def with_objects(array: bytes, convert: Callable[["Objects"], T]) -> T:
+    """`convert` of the objects in a valid array. It may be called twice.
 
-    def __init__(self, text: bytes) -> None:
+    Minifying holds the interpreter's lock and so stops every other thread, so the text is first tried as it is.
+    """
+    if _AS_PYTHON_WRITES.match(array):
+        with suppress(_MustMinify):
+            return convert(Objects.parse(array, gap=1))
+    return convert(Objects.parse(msgspec.json.format(array, indent=-1)))
+
+
+class _MustMinify(Exception):
+    """The spacing is irregular, or a nested value is wanted as text."""
+
+
+class _Text:
+    """Where the keys and brackets are. `gap` is the number of spaces after a colon or a comma."""
+
+    def __init__(self, text: bytes, gap: int) -> None:
+        self.gap = gap
         self.buffer = pa.py_buffer(b"".join((text, bytes(8))))  # unlike `+`, this lets other threads run
         self.bytes = np.frombuffer(self.buffer, np.uint8)
         self.words = np.ndarray((len(self.bytes) - 7,), "<u8", self.bytes, strides=(1,))  # 8 bytes from each position
@@ -39,7 +61,8 @@ class _Text:
             plain = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
             quotes = np.flatnonzero(np.frombuffer(plain, np.uint8) == _QUOTE).astype(np.int32)
             closing = quotes[1::2].astype(np.intp)
-        is_key = self.bytes[1:].take(closing) == _COLON
+        after_string = self.bytes[1:].take(closing)
+        is_key = after_string == _COLON
         self.key_quotes = quotes.reshape(-1, 2).take(is_key.nonzero()[0], axis=0)
         quotes_before = np.searchsorted(quotes, brackets)
         is_outside = quotes_before & 1 == 0
@@ -49,12 +72,17 @@ class _Text:
         keys_before = np.zeros(len(is_key) + 1, np.int32)  # by string
         np.cumsum(is_key, dtype=np.int32, out=keys_before[1:])
         self.keys_after = np.diff(keys_before.take(quotes_before[is_outside] >> 1), append=len(self.key_quotes))
+        if gap and (self.depth.max() > 3 or (after_string <= _SPACE).any()):
+            raise _MustMinify
 
     def spans(self, starts: Spans, ends: Spans) -> pa.Array:
         """The text of spans that are in order at the even positions, between the text around them. None is copied."""
         offsets = np.zeros(2 * len(starts) + 1, np.int32)
         offsets[:-1:2], offsets[1::2], offsets[-1] = starts, ends, len(self.bytes)
         return pa.StringArray.from_buffers(2 * len(starts), pa.py_buffer(offsets), self.buffer)
+
+    def copies(self, starts: Spans, ends: Spans) -> pa.Array:
+        return _picked(self.spans(starts, ends), np.arange(len(starts)))
 
     def _marks(self) -> tuple[Spans, Spans]:
         """The positions of quotes and of brackets, found in pieces that stay in the processor's cache."""
@@ -80,20 +108,24 @@ class _Level:
         keys = text.key_quotes.take(np.flatnonzero(np.repeat(is_here, text.keys_after)), axis=0)
         self.owner = np.repeat(np.cumsum(opening[is_here]) - 1, text.keys_after[is_here])
         self.key_start, self.key_end = keys[:, 0] + 1, keys[:, 1].copy()
-        self.end = np.roll(self.key_start, -1) - 2
+        self.end = np.roll(self.key_start, -1) - (2 + text.gap)
         self.counts = np.bincount(self.owner, minlength=len(self.starts) + 1)
         self.first = np.cumsum(self.counts) - self.counts
         last = (self.first + self.counts - 1)[self.counts > 0]
         self.end[last] = text.brackets[(text.depth == depth - 1) & ~text.opens][self.owner[last]]
 
-        first = text.bytes[2:].take(self.key_end)
+        self.value_start = self.key_end + (2 + text.gap)
+        first = text.bytes.take(self.value_start)
+        if text.gap and not self._is_regular(first, commas=len(keys) - len(last)):
+            raise _MustMinify
         is_quoted = first == _QUOTE
         self.has_value = np.append(first != _NULL, False)
-        self.values = text.spans(self.key_end + 2 + is_quoted, self.end - is_quoted)
+        self.is_nested = np.append(first | 0x20 == ord("{"), False)
+        self.values = text.spans(self.value_start + is_quoted, self.end - is_quoted)
 
         self._word = text.words[self.key_start] & _WORD_MASKS.take(self.key_end - self.key_start, mode="clip")
         hashes = (self._word * np.uint64(_SCATTER) >> np.uint64(56)).astype(np.uint8)
-        self._by_hash = np.argsort(hashes, kind="stable")
+        self._by_hash: Ints = np.argsort(hashes, kind="stable")
         self._buckets = np.searchsorted(hashes.take(self._by_hash), np.arange(256, dtype=np.uint8)).tolist()
         self._buckets.append(len(hashes))
         self._absent = np.full(len(self.starts) + 1, -1)
@@ -115,13 +147,28 @@ class _Level:
                 self._found[key][self.owner.take(found)] = found
         return self._found[key]
 
+    def _is_regular(self, first: NDArray[np.uint8], commas: int) -> bool:
+        """Whether every value begins and ends where one space after each colon and comma puts it."""
+        text = self.text.bytes
+        return bool(
+            (text[2:].take(self.key_end) == _SPACE).all()
+            and (first > _SPACE).all()
+            and np.count_nonzero(text.take(self.end) == _COMMA) == commas
+            and (text.take(self.end - 1) > _SPACE).all()
+        )
+
+    def check_flat(self, members: Ints) -> None:
+        """Nested values are given minified."""
+        if self.text.gap and self.is_nested.take(members).any():
+            raise _MustMinify
+
     def _named(self, key: str) -> Ints:
         """All the members of that key."""
         encoded = key.encode()
         word = int.from_bytes(encoded[:8], "little")
         bucket = (word * _SCATTER >> 56) & 0xFF
-        found: Ints = self._by_hash[self._buckets[bucket] : self._buckets[bucket + 1]]
-        found = found[self._word.take(found) == np.uint64(word)]
+        found = self._by_hash[self._buckets[bucket] : self._buckets[bucket + 1]]
+        found = found.compress(self._word.take(found) == np.uint64(word))
         if len(encoded) < 8 or not len(found):
             return found
         found = found[self.key_end.take(found) - self.key_start.take(found) == len(encoded)]
@@ -138,8 +185,8 @@ class Objects:
         self._level, self._rows = level, rows
 
     @classmethod
-    def parse(cls, array: bytes) -> "Objects":
-        level = _Level(_Text(array), 2)
+    def parse(cls, array: bytes, gap: int = 0) -> "Objects":
+        level = _Level(_Text(array, gap), 2)
         return cls(level, np.arange(len(level.starts)))
 
     def __len__(self) -> int:
@@ -158,7 +205,7 @@ class Objects:
     def nested(self, key: str) -> "Objects":
         """The objects under a key, such as `args`. A row without one gets an empty object."""
         below = self._level.below
-        start = gather(self._level.key_end, self._level.member(key)[self._rows], -3) + 2
+        start = gather(self._level.value_start, self._level.member(key)[self._rows])
         at = np.minimum(np.searchsorted(below.starts, start), len(below.starts) - 1)
         return Objects(below, np.where(gather(below.starts, at, -2) == start, at, -1))
 
@@ -194,8 +241,8 @@ class Objects:
     def members(self, without: Iterable[str] = ()) -> tuple[Ints, pa.Array, pa.Array]:
         """The row, key and raw value of each member."""
         level, (rows, members) = self._level, self._members(without)
-        keys = level.text.spans(level.key_start.take(members), level.key_end.take(members))
-        return rows, unescaped(_picked(keys, np.arange(len(members)))), self._values(members)
+        keys = level.text.copies(level.key_start.take(members), level.key_end.take(members))
+        return rows, unescaped(keys), self._values(members)
 
     def rest(self, without: Iterable[str] = ()) -> pa.Array:
         """Each row's other members as a JSON object, or null if it has none."""
@@ -203,8 +250,10 @@ class Objects:
         if not len(rows):
             return pa.nulls(len(self), pa.string())
         offsets = np.searchsorted(rows, np.arange(len(self) + 1)).astype(np.int32)
-        spans = level.text.spans(level.key_start.take(members) - 1, level.end.take(members))
-        texts = _picked(spans, np.arange(len(members)))
+        level.check_flat(members)
+        keys = level.text.copies(level.key_start.take(members) - 1, level.key_end.take(members) + 2)
+        values = level.text.copies(level.value_start.take(members), level.end.take(members))
+        texts = pc.binary_join_element_wise(keys, values, "")
         lists = pa.ListArray.from_arrays(offsets, texts, mask=pa.array(np.diff(offsets) == 0))
         return pc.binary_join_element_wise("{", pc.binary_join(lists, ","), "}", "")
 
@@ -226,6 +275,7 @@ class Objects:
         is_valid = self._level.has_value.take(members)
         if not (count := np.count_nonzero(is_valid)):
             return pa.nulls(len(members), pa.string())
+        self._level.check_flat(members)
         return _picked(self._level.values, members, None if count == len(members) else is_valid)
 
 

@@ -1,6 +1,6 @@
 """The events of a trace file, a batch at a time, past any damage.
 
-msgspec checks and minifies a whole batch at once. Only around a fault are events taken one by one.
+msgspec checks a whole batch at once. Only around a fault are events taken one by one.
 """
 
 import json
@@ -18,7 +18,7 @@ from profetl import limits
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError
 from profetl.intake import encoding
-from profetl.intake.json_columns import Objects
+from profetl.intake.json_columns import Objects, with_objects
 from profetl.intake.json_document import DAMAGED, standard
 
 UNCLOSED = Code(
@@ -54,7 +54,12 @@ def read_events(
     """
 
     def work(array: bytes) -> T:
-        events = Objects.parse(_repaired(array))
+        try:
+            return with_objects(_repaired(array), checked)
+        except RecursionError:
+            raise _too_deep(file) from None
+
+    def checked(events: Objects) -> T:
         if events.deepest > limits.MAX_NESTING:
             raise _too_deep(file)
         return convert(events)
@@ -83,7 +88,7 @@ class _Splitter:
         self._faults = 0
 
     def arrays(self) -> Iterator[bytes]:
-        """Valid, minified JSON arrays that hold every whole event between them."""
+        """Valid JSON arrays that hold every whole event between them."""
         self._open()
         pieces: list[bytes] = []
         window, held = self._size, 0
@@ -149,8 +154,9 @@ class _Splitter:
             return None
         cuts = [found.end() for found in _BETWEEN.finditer(self._data, max(start, end - _CAREFUL_BYTES), end)]
         for cut in cuts[:-3:-1]:  # the last may lie inside a string or a list
+            array = b"".join((b"[", memoryview(self._data)[start:cut], b"]"))
             try:
-                array = msgspec.json.format(b"".join((b"[", memoryview(self._data)[start:cut], b"]")), indent=-1)
+                msgspec.json.decode(array, type=msgspec.Raw)
             except msgspec.DecodeError:
                 continue
             self._at = cut
@@ -172,8 +178,7 @@ class _Splitter:
         self._at += at
         if left_wrapper:
             self._closed = not self._enter_wrapper()
-        array = standard("[" + ",".join(events) + "]").encode("latin-1")
-        return msgspec.json.format(array, indent=-1)
+        return standard("[" + ",".join(events) + "]").encode("latin-1")
 
     def _scan(self, text: str, events: list[str], *, is_last: bool) -> tuple[int, bool]:
         """Returns how much of the text is done with, and whether the wrapper's array ended there."""

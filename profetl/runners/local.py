@@ -96,4 +96,7 @@ def _prepare_worker(parent: int, sizes: dict[str, int]) -> None:
 
 def _call(task: Callable[[], Result], threads: int) -> Result:
     pa.set_cpu_count(threads)
-    return task()
+    try:
+        return task()
+    finally:
+        pa.default_memory_pool().release_unused()  # or a worker stays as large as its largest task

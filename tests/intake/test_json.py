@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 from profetl import limits
 from profetl.diagnostics import Diagnostics
 from profetl.errors import InputError
-from profetl.intake.json_columns import Objects
+from profetl.intake.json_columns import Objects, with_objects
 from profetl.intake.json_stream import read_events
 
 NAMES = ["add", 'a "}, {" b\\', "矩阵\n乘", ":[x]"]
@@ -127,3 +128,22 @@ def test_columns_agree_with_the_standard_parser(rows, key):
             assert text.as_py() == (None if value is None else str(value))
         assert json.loads(rest.as_py() or "{}") == {name: row[name] for name in row if name != key}
         assert json.loads(inner.as_py() or "{}") == (value if isinstance(value, dict) else {})
+
+
+def everything(objects):
+    args = objects.nested("args")
+    return [column.to_pylist() for column in (objects.raw("ph"), objects.raw("a"), args.raw("a"), args.rest(["b"]))]
+
+
+@pytest.mark.parametrize(
+    ("a", "inner", "tries"), [(7, "x, y: z", 1), ("", None, 1), ({"b": 1, "c": 2}, 1, 2), (1, [1, 2], 1)]
+)
+def test_spacing_never_shows_in_columns(a, inner, tries):
+    rows = [{"ph": "X", "a": a, "args": {"a": inner, "b": "q", "c": 1.5}}, {}, {"args": {}, "ph": 3}]
+    expected = everything(Objects.parse(json.dumps(rows, separators=(",", ":")).encode()))
+    text, calls = json.dumps(rows), []
+    assert with_objects(text.encode(), lambda objects: calls.append(1) or everything(objects)) == expected
+    assert len(calls) == tries
+    for token in re.finditer(r'("[^"]*"|[\w.]+|\S)( ?)', text):
+        for space in ("", " ", "  ", "\n", "\t"):
+            assert with_objects((text[: token.end(1)] + space + text[token.end() :]).encode(), everything) == expected

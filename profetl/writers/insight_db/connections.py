@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pyarrow.compute as pc
 
+from profetl import limits
 from profetl.columns.arrays import Ints, ints, mask
 from profetl.columns.index import Index
 from profetl.columns.joins import gather
@@ -20,21 +21,25 @@ class Connections:
         (tasks,), (collectives,), (calls,) = (source.integers(t, "id") for t in ("tasks", "collectives", "api_calls"))
         markers, streams = source.integers("markers", "id", "stream")
         self.tasks, self.collectives = Index(tasks), Index(collectives)
-        self._rows = Index(np.concatenate([calls, markers, tasks, collectives]))
+        self._ids = np.concatenate([calls, markers, tasks, collectives])  # too many for an `Index`
+        self._ids.sort()
         self._issued = 0
-        self._connection = np.full(len(self._rows.order) + 1, -1)
-        self._open(np.concatenate([calls, markers[streams < 0]]))
+        self._connection = np.full(len(self._ids), -1)
+        for first in range(0, len(calls), limits.BATCH_ROWS):
+            self._open(calls[first : first + limits.BATCH_ROWS])
+        self._open(markers[streams < 0])
+        del calls
 
         flows = _by_kind(source)
         for kind in (_FROM_CALLS, _FROM_MARKERS):
             sources, targets = flows[kind]
-            connection, row = self.of(sources), self._rows.first(targets)
+            connection, row = self.of(sources), self._place(targets)
             is_whole = (connection >= 0) & (row >= 0)
             self._connection[row[is_whole]] = connection[is_whole]
         # A collective's tasks find it through its connection, and so does an operator its work.
         ops = Index(*source.integers("framework_ops", "id"))
         sources, targets = flows[_FROM_OPS]
-        is_whole = (ops.place(sources) >= 0) & (self._rows.place(targets) >= 0)
+        is_whole = (ops.place(sources) >= 0) & (self._place(targets) >= 0)
         self._open(np.union1d(collectives, targets[is_whole]))
         ends = [(sources[is_whole], self.of(targets[is_whole]))]
         for sources, targets in map(flows.__getitem__, _BETWEEN_OPS):
@@ -51,15 +56,19 @@ class Connections:
 
     def of(self, ids: Ints) -> Ints:
         """The connection of calls, markers, tasks or collectives, or -1."""
-        return gather(self._connection, self._rows.first(ids))
+        return gather(self._connection, self._place(ids))
 
     def link_of(self, ops: Ints) -> Ints:
         """Each operator's id in `of_ops`, which is the table `CONNECTION_IDS`, or -1."""
         return self._linked_ops.place(ops)
 
+    def _place(self, ids: Ints) -> Ints:
+        found = np.searchsorted(self._ids, ids, "right") - 1
+        return np.where(gather(self._ids, found) == ids, found, -1)
+
     def _open(self, ids: Ints) -> None:
         """Give those that have none a connection of their own."""
-        row = self._rows.first(ids)
+        row = self._place(ids)
         row = row[self._connection[row] < 0]
         self._connection[row] = self._new(len(row))
 
