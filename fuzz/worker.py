@@ -64,7 +64,7 @@ def main(folder: Path, flags: list[str]) -> None:
         atheris.Fuzz()
 
 
-def _discard(path, listed_as, table, cards, coded):
+def _discard(path, listed_as, table, cards, *_):
     return [len(batch) for _, batches in cards for batch in batches]
 
 
