@@ -171,10 +171,10 @@ class _Level:
         found = found.compress(self._word.take(found) == np.uint64(word))
         if len(encoded) < 8 or not len(found):
             return found
-        found = found[self.key_end.take(found) - self.key_start.take(found) == len(encoded)]
+        found = found.compress(self.key_end.take(found) - self.key_start.take(found) == len(encoded))
         for at in range(len(encoded) - 8, 0, -8):
             word = int.from_bytes(encoded[at : at + 8], "little")
-            found = found[self.text.words[at:][self.key_start.take(found)] == np.uint64(word)]
+            found = found.compress(self.text.words[at:][self.key_start.take(found)] == np.uint64(word))
         return found
 
 
