@@ -43,7 +43,6 @@ class LocalRunner:
         from loky.process_executor import TerminatedWorkerError
 
         pa.default_memory_pool().release_unused()  # what an earlier stage freed here would lie idle beside the workers
-        pa.default_memory_pool().release_unused()  # this process only waits now
         slots = min(self._cores, len(tasks))
         self._executors += [_start_worker() for _ in range(slots - len(self._executors))]
         waiting = iter(enumerate(tasks))
