@@ -95,7 +95,7 @@ def exported(scene, to, folder):
 
 def with_log(folder):
     exported(raw(eager), "insight-db", folder)
-    database = next(folder.rglob("*.db"))
+    database = min(folder.rglob("ascend*.db"))
     with closing(sqlite3.connect(database)) as db:
         db.executescript("PRAGMA journal_mode = WAL; UPDATE TASK SET endNs = endNs + 1")
         live = {path: path.read_bytes() for path in (database, Path(f"{database}-wal"))}

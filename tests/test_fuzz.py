@@ -21,15 +21,6 @@ def keys(**changes):
     return lambda content: json.dumps(json.loads(content) | changes).encode()
 
 
-def swap(pattern, new):
-    def change(content):
-        changed, count = re.subn(pattern, lambda _: new, content, count=1)
-        assert count, pattern
-        return changed
-
-    return change
-
-
 def put(at, size, value):
     return lambda content: content[:at] + (value % 256**size).to_bytes(size, "little") + content[at + size :]
 
@@ -92,6 +83,11 @@ FINDINGS = {
         {"derive.impossible_time": 1, "kernels": 8},
     ),
     "endless tasks": (DB, sql(f"UPDATE TASK SET endNs = {2**62}"), {"derive.impossible_time": 9, "tasks": 9}),
+    "bad byte in the schema, beside a log": (
+        "db-log/**/ascend_pytorch_profiler_0.db",
+        lambda content: content.replace(b"CREATE TABLE STRING_IDS", b"CREATE \xffABLE STRING_IDS"),
+        {"db.damaged": 2, "db.unfinished_write": None},
+    ),
     "half a surrogate": (DB, sql(r"""INSERT INTO META_DATA VALUES ('a', '["\ud800"]')"""), {"kernels": 6}),
     "devices": (DB, sql(f"{MANY} INSERT INTO NPU_INFO (id) SELECT i FROM n"), {"refused": "more than 256 devices"}),
 }
