@@ -3,16 +3,21 @@
 import os
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 from benchmarks import inputs
-from benchmarks.measure import convert, python, report, timed
+from benchmarks.measure import convert, in_turns, python, report, timed
 
 
 def run(folder: Path) -> None:
     source, out = inputs.text(folder / "in", 100), folder / "out"
-    ours = convert(source.path, out, "--to", "parquet", kernels=source.kernels)
-    theirs = python("import json, sys; json.load(open(sys.argv[1]))", next(source.path.rglob("trace_view.json")))
+    trace = next(source.path.rglob("trace_view.json"))
+    ours, theirs = in_turns(
+        lambda: convert(source.path, out, "--to", "parquet", repeats=1, kernels=source.kernels),
+        lambda: python("import json, sys; json.load(open(sys.argv[1]))", trace, repeats=1),
+        rounds=5,
+    )
     ratio = f"{theirs.seconds / ours.seconds:.1f}x faster"
     report(f"{source.name} to Parquet", ours, f"`json.load` alone: {theirs}", ratio, "2x")
     if inputs.HAS_CAPTURES:
@@ -32,9 +37,12 @@ def _whole_job(folder: Path) -> None:
         for path in (copy, *copy.rglob("*")):
             path.chmod(0o750 if path.is_dir() else 0o640)
 
-    ours, against, ratio = convert(source, folder / "out", cards=2), "msprof-analyze was not run", "none"
-    if analyze := os.environ.get("MSPROF_ANALYZE"):
-        theirs = timed(analyze, "cluster", "-m", "all", "-d", copy, prepare=fresh_copy)
+    our_job = partial(convert, source, folder / "out", repeats=1, cards=2)
+    if not (analyze := os.environ.get("MSPROF_ANALYZE")):
+        (ours,), against, ratio = in_turns(our_job), "msprof-analyze was not run", "none"
+    else:
+        their_job = partial(timed, analyze, "cluster", "-m", "all", "-d", copy, repeats=1, prepare=fresh_copy)
+        ours, theirs = in_turns(our_job, their_job)
         against, ratio = f"`msprof-analyze cluster -m all`: {theirs}", f"{theirs.seconds / ours.seconds:.1f}x faster"
     report("`text-level1` to the default outputs", ours, against, ratio, "5x")
 

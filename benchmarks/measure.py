@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -36,7 +36,12 @@ def timed(*command: object, repeats: int = REPEATS, prepare: Callable[[], object
         prepare()
         os.sync()  # or the run pays for writing back its input
         costs.append(_run([str(word) for word in command]))
-    return Cost(min(cost.seconds for cost in costs), max(cost.peak_mb for cost in costs))
+    return _best(costs)
+
+
+def in_turns(*jobs: Callable[[], Cost], rounds: int = REPEATS) -> list[Cost]:
+    """Alternate jobs that are compared, so that a machine whose speed wanders slows them alike."""
+    return [_best(costs) for costs in zip(*([job() for job in jobs] for _ in range(rounds)), strict=True)]
 
 
 def python(script: str, *arguments: object, repeats: int = REPEATS) -> Cost:
@@ -62,6 +67,10 @@ def rows(output: Path, *tables: str) -> int:
 def report(job: str, ours: object, against: object, ratio: str, target: str = "") -> None:
     """A row of the Markdown table in docs/performance.md."""
     print(f"| {job} | {ours} | {against} | **{ratio}** | {target} |", flush=True)
+
+
+def _best(costs: Sequence[Cost]) -> Cost:
+    return Cost(min(cost.seconds for cost in costs), max(cost.peak_mb for cost in costs))
 
 
 def _run(command: list[str]) -> Cost:

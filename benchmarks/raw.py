@@ -3,10 +3,12 @@
 import os
 import shlex
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from benchmarks import inputs
-from benchmarks.measure import Cost, convert, python, report, rows, timed
+from benchmarks.measure import Cost, convert, in_turns, python, report, rows, timed
 from fixtures.generator.training import write_training
 
 # Read the same files, and write as many rows and columns to Parquet, with no joins.
@@ -49,11 +51,11 @@ def run(folder: Path) -> None:
     report(f"{source.name} to Parquet", ours, f"the floor: {floor}", f"{ours.seconds / floor.seconds:.1f}x the time")
     _training(folder, rows(out) / ours.seconds, source.name)
     if to_db:
-        _database(next((folder / "db").rglob("msprof_*.db")), f"msprof's db of {source.name}", out, source.kernels)
+        _database(next((folder / "db").rglob("msprof_*.db")), f"msprof's db of {source.name}", out)
     else:
         convert(source.path, folder / "own", "--to", "insight-db", repeats=1)
         database = max((folder / "own/insight-db").rglob("*.db"), key=lambda path: path.stat().st_size)
-        _database(database, f"our own db of {source.name}", out, source.kernels)
+        _database(database, f"our own db of {source.name}", out)
 
 
 def _vendor(source: Path, folder: Path, exports: str) -> Cost | None:
@@ -75,6 +77,12 @@ def _training(folder: Path, tiled_rate: float, tiled_name: str) -> None:
     report(job, f"{ours}, {rate / 1e6:.2f} M rows/s", against, f"{tiled_rate / rate:.1f}x the time a row", "3x at most")
 
 
-def _database(database: Path, name: str, out: Path, kernels: int) -> None:
-    ours, theirs = convert(database, out, "--to", "parquet", kernels=kernels), python(FETCH_ALL, database)
+def _database(database: Path, name: str, out: Path) -> None:
+    # Tasks are counted, not kernels: on tiled data, msprof's db links only every other copy's tasks to their kernels.
+    with closing(sqlite3.connect(database)) as connection:
+        (tasks,) = connection.execute("SELECT count(*) FROM TASK").fetchone()
+    ours, theirs = in_turns(
+        lambda: convert(database, out, "--to", "parquet", repeats=1, tasks=tasks),
+        lambda: python(FETCH_ALL, database, repeats=1),
+    )
     report(f"{name} to Parquet", ours, f"`fetchall`: {theirs}", f"{theirs.seconds / ours.seconds:.1f}x faster", "2x")

@@ -1,10 +1,11 @@
 """Ten times the input in bounded memory and linear time, and a second core's worth."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 from benchmarks import inputs
-from benchmarks.measure import convert, report
+from benchmarks.measure import convert, in_turns, report
 
 ALL_OUTPUTS = "parquet,sqlite,perfetto,chrome,insight,insight-db,report"
 
@@ -25,6 +26,7 @@ def run(folder: Path) -> None:
     source = inputs.raw(folder / "card", 50)
     for number in range(16):
         shutil.copytree(source.path, work / f"rank{number}" / source.path.name)
-    one, two = (convert(work, out, "--to", "parquet", "--workers", n, kernels=16 * source.kernels) for n in (1, 2))
+    job = partial(convert, work, out, "--to", "parquet", "--workers", repeats=1, kernels=16 * source.kernels)
+    one, two = in_turns(partial(job, 1), partial(job, 2))
     ratio = f"{one.seconds / two.seconds:.2f}x faster"
     report(f"16 cards of {source.name} to Parquet, two workers", two, f"one worker: {one}", ratio, "1.7x")

@@ -20,7 +20,7 @@ def say(event: str, text: str, level: int = logging.INFO, **fields: Any) -> None
 def tell(findings: Iterable[Diagnostic], card_names: Mapping[int | None, str] | None = None) -> None:
     for finding in findings:
         card = (card_names or {}).get(finding.card)
-        text = f"{card}: {finding}" if card else str(finding)
+        text = f"{card}: {finding}" if card and card != finding.file else str(finding)
         fields = {"code": finding.code, "card": card, "file": finding.file, "count": finding.count}
         say("diagnostic", text, logging.getLevelNamesMapping()[finding.severity.upper()], **fields)
 
