@@ -36,9 +36,9 @@ def _convert(folder: Path, cards: int) -> tuple[float, float]:
     write_cluster(job, folder / "in")
     spent = []
 
-    def timed_align(*arguments):
+    def timed_align(*arguments, **settings):
         start = time.perf_counter()
-        tables = align(*arguments)
+        tables = align(*arguments, **settings)
         spent.append(time.perf_counter() - start)
         return tables
 
