@@ -25,7 +25,7 @@ from profetl.cli.terminal import printable
 @scratch_option
 @log_options
 def export(**arguments: Any) -> None:
-    """Write traces and other outputs from a dataset, or from a part of it.
+    """Write other outputs from a dataset, or from a part of it.
 
     OUT is a folder or URL that `convert` or `run` wrote.
     """

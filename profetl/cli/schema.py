@@ -8,7 +8,7 @@ from profetl.cli.terminal import print_table
 @click.command()
 @click.argument("name", metavar="[TABLE]", required=False)
 def schema(name: str | None) -> None:
-    """Print the tables and views, or one table's columns with their units and meanings."""
+    """Print the tables and views, or one table's columns."""
     from profetl import schema as tables
     from profetl.dataset import views
 

@@ -16,7 +16,7 @@ from profetl.cli.terminal import print_json, printable
 @click.option("--top", type=click.IntRange(1, 10**9), metavar="N", help="Rows in a ranking.  [default: 8; --find: 30]")
 @click.option("--json", "as_json", is_flag=True, help="Print the exact figures as JSON.")
 def summary(dataset: str, as_json: bool, **arguments: Any) -> None:
-    """Say what bounds the run, where its time went, and what the data lacks.
+    """Say what bounds the run, and where its time went.
 
     OUT is a folder or URL that `convert` or `run` wrote.
     """

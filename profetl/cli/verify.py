@@ -16,7 +16,7 @@ from profetl.cli.terminal import fail, print_json, print_table, printable
 @scratch_option
 @log_options
 def verify(inputs: tuple[str, ...], as_json: bool, workers: int | None, scratch: str | None) -> None:
-    """Decode the raw data and compare it with the vendor's export beside it.
+    """Compare the raw data with the vendor's export beside it.
 
     INPUTS are as for `convert`. Run this before you trust profetl with a new toolkit or chip. It exits with 1 if a
     table differs, or if there is nothing to compare.

@@ -79,7 +79,8 @@ def show(facts: Facts) -> list[Block]:
         counts = [f"count: {row['count']:,}"] * (row["count"] > max(row["cards"], 1))
         counts += [counted(row["cards"], "card")] * (row["cards"] > 1)
         extent = f" ({' on '.join(counts)})" * bool(counts)
-        blocks.append(Text(f"{row['severity']} {row['code']}: {row['message']}{extent}", "warning"))
+        example = ", for example" * (row["cards"] > 1)  # the message is one card's
+        blocks.append(Text(f"{row['severity']} {row['code']}{example}: {row['message']}{extent}", "warning"))
     if more := [row["code"] for row in findings[_FINDINGS_ON_SCREEN:]]:
         blocks.append(Text(f"The diagnostics table also has {listed(more)}.", "warning"))
     return [*blocks, *_remedies(facts)] or [Text("Nothing.")]
