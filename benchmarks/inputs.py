@@ -35,7 +35,7 @@ def text(folder: Path, copies: int) -> Input:
     """A `*_ascend_pt` with a `trace_view.json` of about 2.3 MB a copy."""
     name, source = f"text x{copies}", CAPTURES / "pytorch/text-level1/rank0_ascend_pt"
     if not HAS_CAPTURES:
-        profetl.convert(write_training(folder / "job", steps=1, operators=150), folder / "dataset", to="insight")
+        profetl.convert(write_training(folder / "job", steps=1, operators=450), folder / "dataset", to="insight")
         name, source = f"generated {name}", next(folder.rglob("trace_view.json")).parents[1]
     tile.tile_text(source, folder / "rank0_ascend_pt", copies)
     kernels = len(profetl.convert(source, folder / "one", to="parquet").table("kernels", columns=["id"]))
