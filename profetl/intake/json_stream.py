@@ -5,16 +5,14 @@ msgspec checks a whole batch at once. Only around a fault are events taken one b
 
 import json
 import re
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-import pyarrow as pa
 
 from profetl import limits
+from profetl.columns.threads import map_ahead
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError
 from profetl.intake import encoding
@@ -30,7 +28,6 @@ UNCLOSED = Code(
 
 T = TypeVar("T")
 
-_MOST_THREADS = 4
 _CHUNKS_PER_BATCH = 8  # each batch takes some thousand calls into NumPy and Arrow, whatever its size
 _CAREFUL_BYTES = 1 << 14
 _WRAPPER = re.compile(rb'"traceEvents"\s*:\s*\[')
@@ -65,15 +62,7 @@ def read_events(
         return convert(events)
 
     encoding.refuse_placeholder(path, file)
-    pending: deque[Future[T]] = deque()
-    threads = min(pa.cpu_count(), _MOST_THREADS)
-    with ThreadPoolExecutor(threads) as pool:
-        for array in _Splitter(path, file, report, span).arrays():
-            pending.append(pool.submit(work, array))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    yield from map_ahead(work, _Splitter(path, file, report, span).arrays())
 
 
 class _Splitter:

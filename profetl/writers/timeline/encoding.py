@@ -1,20 +1,15 @@
 """What a trace format provides, and running it over a projection."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from typing import Protocol, TypeVar
 
-import pyarrow as pa
-
 from profetl import limits
+from profetl.columns.threads import map_ahead
 from profetl.writers.timeline.projection import Chunk, Projection, Track
 
 Bytes = bytes | memoryview
 Item = TypeVar("Item")
-
-_MAX_THREADS = 4  # beyond these, reading the next chunk is what takes the time
 
 
 class Encoder(Protocol):
@@ -42,7 +37,7 @@ def encoded(projection: Projection, encoder: Encoder, pack: Callable[[Bytes], By
 
 
 def in_threads(encode: Callable[[Item], Iterable[Bytes]], items: Iterable[Item]) -> Iterator[Bytes]:
-    """Every item's bytes in order, encoded a few items ahead. Arrow and NumPy work outside the interpreter's lock."""
+    """Every item's bytes in order, encoded a few items ahead."""
 
     def begin(item: Item) -> Iterator[Bytes]:
         """Of an item that swells, such as one with long call stacks, the rest waits until it is its turn."""
@@ -52,12 +47,5 @@ def in_threads(encode: Callable[[Item], Iterable[Bytes]], items: Iterable[Item])
             size += len(piece)
         return chain(ready, pieces)
 
-    threads = min(pa.cpu_count(), _MAX_THREADS)
-    with ThreadPoolExecutor(threads) as pool:
-        running: deque[Future[Iterator[Bytes]]] = deque()
-        for item in items:
-            running.append(pool.submit(begin, item))
-            if len(running) > threads:
-                yield from running.popleft().result()
-        while running:
-            yield from running.popleft().result()
+    for pieces in map_ahead(begin, items):
+        yield from pieces
