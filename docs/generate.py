@@ -14,7 +14,7 @@ from profetl import schema
 from profetl.cli import main
 from profetl.dataset import views
 from profetl.diagnostics import Code
-from profetl.pipeline.file import json_schema
+from profetl.pipeline.config import json_schema
 
 ROOT = Path(__file__).parents[1]
 MARK = "<!-- `make docs` writes the rest of this page from the code. -->"

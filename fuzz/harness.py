@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from profetl.dataset.parts import write_parts
 from profetl.derive import derive
 from profetl.diagnostics import Diagnostics
-from profetl.discover import Source, discover
 from profetl.errors import InputError, UsageError
-from profetl.intake.inputs import Inputs
-from profetl.intake.process import Process
-from profetl.pipeline.file import load
-from profetl.pipeline.parts import write_parts
+from profetl.inputs.discover import InputSpec, discover
+from profetl.inputs.process import Process
+from profetl.inputs.staging import Inputs
+from profetl.pipeline.config import load
 from profetl.readers.forms import read_process
 from profetl.readers.identity import identify
 from profetl.storage.location import Location
@@ -52,7 +52,7 @@ def _replaced(path: Path, content: bytes) -> Iterator[None]:
 def _read(scene: Path) -> dict[str, int]:
     findings, outcome = Diagnostics(), {}
     with tempfile.TemporaryDirectory() as scratch:
-        for process in discover([Source(Location.of(scene))], findings, Path(scratch)):
+        for process in discover([InputSpec(Location.of(scene))], findings, Path(scratch)):
             outcome |= _convert(process, Path(tempfile.mkdtemp(dir=scratch)), findings)
     for finding in findings:
         outcome[finding.code] = outcome.get(finding.code, 0) + finding.count

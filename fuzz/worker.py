@@ -28,7 +28,7 @@ def main(folder: Path, flags: list[str]) -> None:
         import pyarrow as pa
 
         from fuzz.harness import execute, joined, split
-        from profetl.pipeline import parts
+        from profetl.dataset import parts
 
         pa.set_cpu_count(1)
         parts.write_file = _discard  # Arrow's encoder would take a third of the time

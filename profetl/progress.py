@@ -12,22 +12,22 @@ LOGGER = logging.getLogger("profetl")
 LOGGER.addHandler(logging.NullHandler())
 
 
-def say(event: str, text: str, level: int = logging.INFO, **fields: Any) -> None:
+def log_event(event: str, text: str, level: int = logging.INFO, **fields: Any) -> None:
     """`event` and `fields` are what `--log-format json` prints."""
     LOGGER.log(level, "%s", text, extra={"event": event, "fields": fields})
 
 
-def tell(findings: Iterable[Diagnostic], card_names: Mapping[int | None, str] | None = None) -> None:
+def log_diagnostics(findings: Iterable[Diagnostic], card_names: Mapping[int | None, str] | None = None) -> None:
     for finding in findings:
         card = (card_names or {}).get(finding.card)
         text = f"{card}: {finding}" if card and card != finding.file else str(finding)
         fields = {"code": finding.code, "card": card, "file": finding.file, "count": finding.count}
-        say("diagnostic", text, logging.getLevelNamesMapping()[finding.severity.upper()], **fields)
+        log_event("diagnostic", text, logging.getLevelNamesMapping()[finding.severity.upper()], **fields)
 
 
 def counted(stage: str, items: Iterable[Item], total: int) -> Iterator[Item]:
     if total:
-        say("progress", f"{stage}: 0 of {total}", stage=stage, done=0, total=total)
+        log_event("progress", f"{stage}: 0 of {total}", stage=stage, done=0, total=total)
     for done, item in enumerate(items, 1):
-        say("progress", f"{stage}: {done} of {total}", stage=stage, done=done, total=total)
+        log_event("progress", f"{stage}: {done} of {total}", stage=stage, done=done, total=total)
         yield item

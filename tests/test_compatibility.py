@@ -14,7 +14,7 @@ import profetl
 from profetl import schema
 from profetl.cli import main
 from profetl.dataset import views
-from profetl.pipeline.file import json_schema
+from profetl.pipeline.config import json_schema
 from profetl.pipeline.job import OUTPUTS
 from profetl.storage.location import Location
 from tests.support.converting import DEMO, ROOT

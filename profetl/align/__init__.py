@@ -75,8 +75,8 @@ def align(
         capture[members] = number
 
     groups = Groups(cards, ops, tables["comm_groups"], tables["comm_links"])
-    circle = _circles(ops, capture, groups)
-    pairing = Pairing(ops, circle, len(cards))
+    match_group = _circles(ops, capture, groups)
+    pairing = Pairing(ops, match_group, len(cards))
     clocks = estimate(ops, pairing.measurements, len(cards))
     offsets = Offsets(cards, ops, pairing, clocks, diagnostics)
     offsets.report_shifts()
@@ -86,8 +86,8 @@ def align(
         rows.append(_capture_row([cards[at] for at in members], groups, diagnostics))
         rows[-1]["reference_card"] = None if reference is None else cards[reference]["card"]
 
-    arrivals = find_arrivals(ops, circle, clocks)
-    peers = find_peers(cards, ops, circle, groups)
+    arrivals = find_arrivals(ops, match_group, clocks)
+    peers = find_peers(cards, ops, match_group, groups)
     waiting = Waiting(ops, arrivals, clocks, peers, collectives=tables["collectives"], steps=tables["steps"], ids=ids)
 
     for name in _CHOSEN:

@@ -31,26 +31,26 @@ class Arrivals:
         return greatest(values, self.match, self.matches)[self.match]
 
 
-def find_arrivals(ops: Ops, circle: Ints, clocks: Clocks) -> Arrivals:
+def find_arrivals(ops: Ops, match_group: Ints, clocks: Clocks) -> Arrivals:
     """`circle` is per lane, as for `Pairing`."""
     lane_card = ops.card[ops.lane_first]
-    is_usable = circle >= 0
-    circle = combined_key(circle, clocks.root[lane_card])
-    lanes_in = np.bincount(circle)[circle]
+    is_usable = match_group >= 0
+    match_group = combined_key(match_group, clocks.root[lane_card])
+    lanes_in = np.bincount(match_group)[match_group]
     # Among more than two cards, nothing says whom a send is for.
     is_usable &= np.where(ops.style[ops.lane_first] == P2P, lanes_in == 2, lanes_in >= 2)
 
     start, end = clocks.on_root(ops.card, ops.start), clocks.on_root(ops.card, ops.end)
-    room = 2**61 // (len(circle) + 1)
-    axis = circle[ops.lane] * 2 * room + np.clip(end, -room // 2, room // 2)  # the circles one after the other
+    room = 2**61 // (len(match_group) + 1)
+    axis = match_group[ops.lane] * 2 * room + np.clip(end, -room // 2, room // 2)  # the circles one after the other
     leader = np.full(len(end), -1)
     left = np.flatnonzero(is_usable[ops.lane])
     for _ in range(_ROUNDS):
         if not len(left):
             break
-        lengths = np.bincount(ops.lane[left], minlength=len(circle))
-        order = np.lexsort((-lengths, circle))
-        is_leading = np.isin(ops.lane[left], order[edges(circle[order])[:-1]])
+        lengths = np.bincount(ops.lane[left], minlength=len(match_group))
+        order = np.lexsort((-lengths, match_group))
+        is_leading = np.isin(ops.lane[left], order[edges(match_group[order])[:-1]])
         leading, left = left[is_leading], left[~is_leading]
         leading = leading[np.argsort(axis[leading], kind="stable")]
         leader[leading] = leading

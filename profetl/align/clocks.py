@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from profetl.align.drift import Floats
 from profetl.align.graph import solve
-from profetl.align.lines import Floats
 from profetl.align.ops import Ops
 from profetl.align.pairing import Measurements
 from profetl.align.segments import greatest, least, sums

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from profetl.align.lines import Floats
+from profetl.align.drift import Floats
 from profetl.columns.arrays import Ints, Mask
 
 _CONTRADICTION = 6  # deviations

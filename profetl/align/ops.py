@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.align.segments import edges
-from profetl.columns.arrays import Ints, Mask, ints, mask, whole
+from profetl.columns.arrays import Ints, Mask, combine_chunks, ints, mask
 
 # How the members of a collective end: together; apart, because one is its root or has more data; or as a pair.
 SYMMETRIC, UNEVEN, P2P = range(3)
@@ -73,7 +73,7 @@ def read_ops(collectives: pa.Table, cards: pa.Array) -> Ops:
     card = ints(pc.index_in(collectives["card"], cards))
     start, dur = ints(collectives["start_ns"]), ints(collectives["dur_ns"])
     groups = _group_names(collectives).dictionary_encode()
-    types = whole(pc.coalesce(collectives["op_type"], collectives["name"], "")).dictionary_encode()
+    types = combine_chunks(pc.coalesce(collectives["op_type"], collectives["name"], "")).dictionary_encode()
     plain = [re.sub("[^a-z]", "", name.lower()) for name in types.dictionary.to_pylist()]
     kinds = [found[0] if (found := _KIND.search(name)) else name for name in plain]
     styles = [P2P if re.search("send|rec(ei)?v", k) else SYMMETRIC if _SYMMETRIC.match(k) else UNEVEN for k in kinds]
@@ -92,10 +92,10 @@ def read_ops(collectives: pa.Table, cards: pa.Array) -> Ops:
 
 def _group_names(collectives: pa.Table) -> pa.Array:
     """Without its hash, a group is known by the hash's last three digits, which the names of its ops hold."""
-    hashes = whole(collectives["comm_group"])
+    hashes = combine_chunks(collectives["comm_group"])
     if not hashes.null_count:
         return hashes
-    digits = pc.struct_field(pc.extract_regex(whole(collectives["name"]), r"_(?P<n>\d{3})_-?\d+_\d+$"), "n")
+    digits = pc.struct_field(pc.extract_regex(combine_chunks(collectives["name"]), r"_(?P<n>\d{3})_-?\d+_\d+$"), "n")
     known = pc.unique(hashes).drop_null()
     endings = pc.utf8_slice_codeunits(known, -3)
     counts = pc.value_counts(endings)

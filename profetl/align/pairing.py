@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from profetl.align.lines import Floats, fit
+from profetl.align.drift import Floats, fit
 from profetl.align.ops import P2P, SYMMETRIC, UNEVEN, Ops
 from profetl.align.search import search
 from profetl.align.segments import components, edges, greatest, medians, spread_out, sums
@@ -43,18 +43,18 @@ class Measurements:
 class Pairing:
     """`circle` is equal for the lanes that may hold the same collectives, and -1 for a lane to leave out."""
 
-    def __init__(self, ops: Ops, circle: Ints, cards: int) -> None:
-        self._ops, self._circle = ops, circle
+    def __init__(self, ops: Ops, match_group: Ints, cards: int) -> None:
+        self._ops, self._circle = ops, match_group
         self._card = ops.card[ops.lane_first]
         self.shifted: dict[int, list[int]] = defaultdict(list)  # by card, the groups where it is numbered otherwise
         self.refused: dict[int, tuple[int, str]] = {}  # by card, a group where nothing matched, and why
-        style = np.where(circle >= 0, ops.style[ops.lane_first], -1)
+        style = np.where(match_group >= 0, ops.style[ops.lane_first], -1)
 
         lanes = np.flatnonzero(style == SYMMETRIC)
-        lanes = lanes[np.lexsort((-ops.lane_length[lanes], circle[lanes]))]
+        lanes = lanes[np.lexsort((-ops.lane_length[lanes], match_group[lanes]))]
         found = self._measure(lanes[:0], lanes[:0])[0]
         for _ in range(_ROUNDS):
-            bounds = edges(circle[lanes])
+            bounds = edges(match_group[lanes])
             longest = np.repeat(lanes[bounds[:-1]], np.diff(bounds))
             lanes, longest = lanes[lanes != longest], longest[lanes != longest]
             more, matched = self._measure(lanes, longest)
@@ -66,9 +66,9 @@ class Pairing:
         for weaker in (P2P, UNEVEN):
             part = components(cards, found.card, found.partner)[self._card]
             lanes = np.flatnonzero(style == weaker)
-            lanes = np.sort(lanes[np.unique(combined_key(circle[lanes], part[lanes]), return_index=True)[1]])
-            lanes = lanes[np.argsort(circle[lanes], kind="stable")]
-            follows = np.flatnonzero(circle[lanes[1:]] == circle[lanes[:-1]])
+            lanes = np.sort(lanes[np.unique(combined_key(match_group[lanes], part[lanes]), return_index=True)[1]])
+            lanes = lanes[np.argsort(match_group[lanes], kind="stable")]
+            follows = np.flatnonzero(match_group[lanes[1:]] == match_group[lanes[:-1]])
             found = found.joined(self._without_guesses(self._measure(lanes[follows + 1], lanes[follows])[0]))
         self.measurements = found
 

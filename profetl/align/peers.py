@@ -10,9 +10,9 @@ from profetl.columns.arrays import Ints
 from profetl.columns.joins import combined_key
 
 
-def find_peers(cards: list[CardRow], ops: Ops, circle: Ints, groups: Groups) -> Ints:
+def find_peers(cards: list[CardRow], ops: Ops, match_group: Ints, groups: Groups) -> Ints:
     """Equal for cards that share groups within one pipeline stage. Stages wait for each other by design."""
-    lanes = ops.lane_first[circle >= 0]
+    lanes = ops.lane_first[match_group >= 0]
     card, count = ops.card[lanes], len(cards)
     capture = np.unique([row["capture"] for row in cards], return_inverse=True)[1]
     group = combined_key(capture[card], ops.group[lanes])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from profetl.align.lines import fit
+from profetl.align.drift import fit
 from profetl.align.ops import P2P, Ops
 from profetl.align.segments import nearest
 from profetl.columns.arrays import Ints

@@ -13,7 +13,7 @@ from profetl.align.clocks import Clocks
 from profetl.align.ops import P2P, SYMMETRIC, Ops
 from profetl.align.peers import over_peers
 from profetl.align.segments import greatest, least, medians, sums
-from profetl.columns.arrays import Ints, Mask, ints, whole
+from profetl.columns.arrays import Ints, Mask, combine_chunks, ints
 from profetl.columns.joins import combined_key, lookup
 
 CAUSES = ("compute", "host", "link")
@@ -82,7 +82,7 @@ class Waiting:
             return least(totals, peers, cards)[peers] > 0
 
         kept = (step >= 0) | _while_all_record(ops, clocks, peers)
-        op_type = ints(whole(collectives["op_type"]).dictionary_encode().indices)[ops.row]
+        op_type = ints(combine_chunks(collectives["op_type"]).dictionary_encode().indices)[ops.row]
         by_step = _Steps(ops.card[kept], step[kept], op_type[kept], peers)
         transit = transit * on_all_peers(sums(transit, ops.card, cards))[ops.card]
         spared = by_step.excess(-by_step.of_ops((ops.dur - transit)[kept]))

@@ -3,7 +3,7 @@
 from profetl import limits
 from profetl.analysis.blocks import Facts
 from profetl.analysis.scope import Scope
-from profetl.vendor.operators import SYNCHRONISING, layer
+from profetl.ascend.operators import SYNCHRONISING, layer
 
 _LAUNCH = "card, operator, launch"
 _CORE = "CASE WHEN contains({0}, 'cube') THEN 'cube' WHEN contains({0}, 'vec') THEN 'vector' END AS core"

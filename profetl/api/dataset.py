@@ -12,6 +12,7 @@ from profetl.dataset import views
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 from profetl.errors import UsageError
+from profetl.formats.sql import quoted
 
 _OPERATORS = ("=", "==", "!=", "<", "<=", ">", ">=", "in", "not in")
 
@@ -48,7 +49,7 @@ class Dataset:
         A row must pass every filter, such as `("rank", "in", [0, 1])` or `("dur_ns", ">", 1000)`. The operators are
         `=`, `==`, `!=`, `<`, `<=`, `>`, `>=`, `in` and `not in`. Compare with None to find nulls.
         """
-        from profetl.dataset.sql import RELATIONS, Session, unknown_relation  # converting needs no DuckDB
+        from profetl.dataset.sql import RELATIONS, Session, unknown_relation
 
         if name not in RELATIONS:
             raise UsageError(unknown_relation(name))
@@ -119,7 +120,7 @@ def _column(column: str, table: str, known: Sequence[str]) -> str:
         close = difflib.get_close_matches(str(column), known, n=1)
         hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(known)}."
         raise UsageError(f"{table} has no column {column!r}. {hint}")
-    return views.quoted(column)
+    return quoted(column)
 
 
 def _condition(item: tuple[str, str, Any], table: str, known: Sequence[str]) -> tuple[str, list[Any]]:

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 from profetl.api.dataset import Dataset
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
-from profetl.discover import Source
 from profetl.errors import UsageError
+from profetl.inputs.discover import InputSpec
 from profetl.pipeline.job import DEFAULT_OUTPUTS, Job, names
 from profetl.storage.failures import explained
 from profetl.storage.location import Location
@@ -54,7 +54,7 @@ def convert(
 
 def run(pipeline: Where, output: Where | None = None) -> Dataset:
     """Run the job in a pipeline file. `output` replaces the file's."""
-    from profetl.pipeline.file import load
+    from profetl.pipeline.config import load
 
     return _run(load(_location(pipeline), None if output is None else _location(output)))
 
@@ -83,12 +83,12 @@ def verify(
     storage_options: Mapping[str, Any] | None = None,
 ) -> list[dict[str, Any]]:
     """Compare the raw data with the vendor's export beside it. Each `result` is `same`, `differs` or `not compared`."""
-    from profetl.pipeline import verify as verifying
+    from profetl import verification
 
     if workers is not None and workers < 1:
         raise UsageError(f"--workers {workers}: expected 1 or more.")
     with explained():
-        comparisons = verifying.verify(_sources(inputs, storage_options), workers, _text(scratch))
+        comparisons = verification.verify(_sources(inputs, storage_options), workers, _text(scratch))
     return [comparison.as_dict() for comparison in comparisons]
 
 
@@ -140,9 +140,9 @@ def _text(path: Where | None) -> str | None:
     return None if path is None else os.fspath(path)
 
 
-def _sources(inputs: Where | Iterable[Where], options: Mapping[str, Any] | None) -> tuple[Source, ...]:
+def _sources(inputs: Where | Iterable[Where], options: Mapping[str, Any] | None) -> tuple[InputSpec, ...]:
     listed = [inputs] if isinstance(inputs, (str, os.PathLike)) else inputs
-    return tuple(Source(_location(where, options)) for where in listed)
+    return tuple(InputSpec(_location(where, options)) for where in listed)
 
 
 def _bytes(size: str | int | None) -> int | None:

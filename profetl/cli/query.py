@@ -20,7 +20,7 @@ def query(dataset: str, sql: str, form: str) -> None:
     from profetl.api.dataset import store_of
     from profetl.cli.results import PRINTERS
     from profetl.dataset.sql import Session
-    from profetl.intake.encoding import decode
+    from profetl.formats.encoding import decode
 
     text = decode(sys.stdin.buffer.read()) if sql == "-" else sql
     with Session(store_of(profetl.open(dataset))) as session, session.ask(text) as result:

@@ -21,8 +21,8 @@ def trigger(folder: str, steps: str, framework: str | None, settings: tuple[str,
 
     DIR is the folder whose profiler_config.json the job's dynamic profiler polls. Other settings in it are kept.
     """
-    from profetl.pipeline import trigger as triggering
     from profetl.storage.location import Location
+    from profetl.watch import trigger as triggering
 
     chosen = pairs("--set", settings, "profiler_level=Level1")
     file, framework = triggering.trigger(Location.of(folder), steps, framework, chosen)

@@ -17,9 +17,9 @@ def watch(pipeline: str, once: bool) -> None:
 
     PIPELINE is as for `run`. Each window becomes a dataset in a folder of its name below the output.
     """
-    from profetl.pipeline.file import load
-    from profetl.pipeline.watch import Watcher
+    from profetl.pipeline.config import load
     from profetl.storage.location import Location
+    from profetl.watch import Watcher
 
     statuses = {}
     with suppress(KeyboardInterrupt):

@@ -46,7 +46,7 @@ def nullable(values: NDArray[Any], missing: int = -1) -> pa.Array:
     return pa.array(values, mask=values == missing)
 
 
-def labels(codes: NDArray[Any], texts: Sequence[str | None] | pa.Array) -> pa.DictionaryArray:
+def dictionary_array(codes: NDArray[Any], texts: Sequence[str | None] | pa.Array) -> pa.DictionaryArray:
     """The text column `texts[codes]`, without copying any text. A negative code is null."""
     texts = texts if isinstance(texts, pa.Array) else pa.array(texts, pa.string())
     absent = codes < 0
@@ -63,7 +63,7 @@ def with_codes(fields: pa.Schema, coded: Collection[str]) -> pa.Schema:
     return pa.schema([f.with_type(pa.dictionary(pa.int32(), f.type)) if f.name in coded else f for f in fields])
 
 
-def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+def combine_chunks(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """The column in one piece."""
     if not isinstance(column, pa.ChunkedArray):
         return column

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import mask, whole
+from profetl.columns.arrays import combine_chunks, mask
 
 _PLAIN = r"^-?\d{1,18}(\.\d{1,18})?$"
 _FLOAT = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -19,7 +19,7 @@ def scaled(texts: pa.Array | pa.ChunkedArray, digits: int) -> pa.Array:
 
     `scaled(texts, 3)` turns microseconds into nanoseconds.
     """
-    texts = whole(texts).cast(pa.string())
+    texts = combine_chunks(texts).cast(pa.string())
     if texts.null_count == len(texts):
         return pa.nulls(len(texts), pa.int64())
     if _looks_plain(texts):
@@ -38,14 +38,14 @@ def scaled(texts: pa.Array | pa.ChunkedArray, digits: int) -> pa.Array:
 def integers(texts: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Whole numbers, also when they are written `12.0` or `1.2e1`. Anything else is null."""
     try:
-        return whole(texts).cast(pa.int64())
+        return combine_chunks(texts).cast(pa.int64())
     except pa.ArrowInvalid:
         return scaled(texts, 0)
 
 
 def floats(texts: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Finite numbers. Anything else is null."""
-    texts = whole(texts).cast(pa.string())
+    texts = combine_chunks(texts).cast(pa.string())
     try:
         values = texts.cast(pa.float64())
     except pa.ArrowInvalid:

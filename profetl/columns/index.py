@@ -6,7 +6,7 @@ from profetl.columns.arrays import Ints
 from profetl.columns.joins import gather
 
 
-class Index:
+class KeyIndex:
     """The rows of each key. A negative key means none, and matches nothing."""
 
     def __init__(self, keys: Ints) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from profetl.columns.arrays import Ints, ints, whole
+from profetl.columns.arrays import Ints, combine_chunks, ints
 
 
 def lookup(keys: NDArray[Any], among: NDArray[Any]) -> Ints:
@@ -50,6 +50,6 @@ def occurrence(keys: NDArray[Any]) -> Ints:
 def shared_keys(ours: pa.Table, theirs: pa.Table, names: Sequence[str]) -> tuple[Ints, Ints]:
     """A number for each row of each side, equal where the named columns are."""
     both = pa.concat_tables([ours.select(names), theirs.select(names)])
-    codes = [ints(whole(both[name]).dictionary_encode().indices) for name in names]
+    codes = [ints(combine_chunks(both[name]).dictionary_encode().indices) for name in names]
     key = combined_key(*codes) if codes else np.zeros(len(ours) + len(theirs), np.int64)
     return key[: len(ours)], key[len(ours) :]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from profetl.columns.arrays import whole
+from profetl.columns.arrays import combine_chunks
 
 
 def prefixed(prefix: str, numbers: NDArray[Any] | pa.Array) -> pa.Array:
@@ -17,7 +17,7 @@ def prefixed(prefix: str, numbers: NDArray[Any] | pa.Array) -> pa.Array:
 
 def number_in(texts: pa.Array | pa.ChunkedArray, pattern: str) -> pa.Array:
     """What the pattern's group `n`, of at most 18 digits, finds in each text."""
-    return pc.struct_field(pc.extract_regex(whole(texts), pattern), "n").cast(pa.int64())
+    return pc.struct_field(pc.extract_regex(combine_chunks(texts), pattern), "n").cast(pa.int64())
 
 
 def objects(**columns: NDArray[Any] | pa.Array) -> pa.Array:

@@ -22,7 +22,7 @@ WORK = ".work"
 
 
 @dataclass(frozen=True)
-class Piece:
+class CardSegment:
     """One card's rows of one table, in a part or in a published file."""
 
     file: DataFile
@@ -30,9 +30,9 @@ class Piece:
     shift_ns: int  # still to be subtracted
 
 
-def plan(pieces: Sequence[Piece]) -> list[list[Piece]]:
+def plan(pieces: Sequence[CardSegment]) -> list[list[CardSegment]]:
     """Runs of cards of about `FILE_BYTES`. Every run but the last is at least half that."""
-    files: list[list[Piece]] = []
+    files: list[list[CardSegment]] = []
     size = 0
     for piece in pieces:
         if not files or (size >= limits.FILE_BYTES // 2 and size + piece.segment.bytes > limits.FILE_BYTES):
@@ -43,7 +43,7 @@ def plan(pieces: Sequence[Piece]) -> list[list[Piece]]:
     return files
 
 
-def is_ready(pieces: Sequence[Piece]) -> bool:
+def is_ready(pieces: Sequence[CardSegment]) -> bool:
     """Whether the pieces are one whole file that needs no shift."""
     file = pieces[0].file
     return len(pieces) == len(file.segments) and all(
@@ -52,7 +52,7 @@ def is_ready(pieces: Sequence[Piece]) -> bool:
     )
 
 
-def pack(dataset: Location, table: str, number: int, pieces: Sequence[Piece], scratch: str | None) -> DataFile:
+def pack(dataset: Location, table: str, number: int, pieces: Sequence[CardSegment], scratch: str | None) -> DataFile:
     """Publish the pieces as one file. A ready file is moved, or stays where it is."""
     listed_as = new_name(table, number)
     if is_ready(pieces):
@@ -101,7 +101,7 @@ def shift(rows: pa.Table, table: str, by_ns: int | pa.ChunkedArray) -> pa.Table:
     return rows
 
 
-def _shifted(source: pq.ParquetFile, table: str, piece: Piece) -> Iterator[pa.RecordBatch]:
+def _shifted(source: pq.ParquetFile, table: str, piece: CardSegment) -> Iterator[pa.RecordBatch]:
     for group in range(piece.segment.first_group, piece.segment.first_group + piece.segment.groups):
         rows = read_group(source, group)
         yield from (shift(rows, table, piece.shift_ns) if piece.shift_ns else rows).to_batches()

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from profetl import limits, schema
-from profetl.columns.arrays import whole, with_codes
+from profetl.columns.arrays import combine_chunks, with_codes
 from profetl.dataset.manifest import DataFile, Segment
 
 _ROWS_FOR_ZSTD = 512  # on fewer it saves next to nothing, and setting it up for each column doubles the time
@@ -64,7 +64,7 @@ def write_file(
 
 def _compacted(column: pa.ChunkedArray) -> pa.DictionaryArray:
     """The column under one dictionary that holds only the texts in use, once each."""
-    joined = whole(column)
+    joined = combine_chunks(column)
     codes, texts = joined.indices, joined.dictionary
     if len(texts) > 32:
         used = codes.dictionary_encode()

@@ -16,8 +16,8 @@ from profetl import limits, schema
 from profetl.dataset import sql_selection, views
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
-from profetl.dataset.views import literal, quoted
 from profetl.errors import ProfetlError, UsageError
+from profetl.formats.sql import literal, quoted
 from profetl.storage.ranges import RemoteFile
 
 RELATIONS = tuple(sorted((*schema.TABLES, *views.VIEWS)))

@@ -3,7 +3,7 @@
 from profetl import schema
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
-from profetl.dataset.views import literal
+from profetl.formats.sql import literal
 
 # These hold a process's host rows, which a selected card brings along from its `host_card`.
 _HOST_TABLES = ("api_calls", "framework_ops", "markers", "flows", "cards", "diagnostics")

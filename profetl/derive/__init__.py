@@ -1,5 +1,6 @@
 """What can be computed from a process's tables is computed here, once for every form."""
 
+from profetl.dataset.process_tables import ProcessTables
 from profetl.derive import checks
 from profetl.derive.call_tree import derive_parents
 from profetl.derive.communication import derive_communication
@@ -7,10 +8,9 @@ from profetl.derive.impossible import forget_impossible_times
 from profetl.derive.launches import Launches
 from profetl.derive.overlap import derive_gaps, derive_overlap
 from profetl.derive.steps import derive_steps
-from profetl.intake.cards import Cards
 
 
-def derive(cards: Cards, step_marker: str | None = None) -> None:
+def derive(cards: ProcessTables, step_marker: str | None = None) -> None:
     """Fill in what the input lacks. What the vendor already computed is kept, unless it rests on impossible times."""
     forget_impossible_times(cards)
     derive_parents(cards.host)

@@ -5,13 +5,13 @@ import numpy as np
 from profetl.columns.arrays import Ints, Mask, nullable
 from profetl.columns.joins import gather
 from profetl.columns.nesting import innermost, parents
+from profetl.dataset.process_tables import CardTables
 from profetl.derive.rows import NO_TIME, Spans, integers, like, matching, one_of, spans
-from profetl.intake.cards import Card
 
 _TABLE = "framework_ops"
 
 
-def derive_parents(host: Card) -> None:
+def derive_parents(host: CardTables) -> None:
     if not host.rows(_TABLE):
         return
     is_timed = integers(host, _TABLE, "start_ns", missing=NO_TIME) != NO_TIME
@@ -30,7 +30,7 @@ def derive_parents(host: Card) -> None:
     host.fill(_TABLE, parent_id=nullable(parent))
 
 
-def _threads(host: Card, chosen: Mask) -> Ints:
+def _threads(host: CardTables, chosen: Mask) -> Ints:
     return (integers(host, _TABLE, "pid", chosen) << 32) + integers(host, _TABLE, "tid", chosen)
 
 

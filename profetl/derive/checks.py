@@ -6,10 +6,10 @@ import pyarrow as pa
 from profetl import limits, schema
 from profetl.columns.arrays import Ints, nullable
 from profetl.columns.joins import gather, lookup
+from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.derive.launches import Launches
 from profetl.derive.rows import NO_TIME, integers, joined, matching, one_of, pieces, spans, timed_pieces
 from profetl.diagnostics import Code
-from profetl.intake.cards import Card, Cards
 
 STAMPED_AT_ZERO = Code(
     "derive.stamped_at_zero",
@@ -48,7 +48,7 @@ _LONG_BEFORE_NS = 60 * 10**9
 _DEVICE_TABLES = ("tasks", "kernels", "comm_tasks", "collectives")
 
 
-def earliest_plausible(cards: Cards) -> int | None:
+def earliest_plausible(cards: ProcessTables) -> int | None:
     """No real row starts before this time. None if no row does."""
     if cards.facts.get("clock") == "simulated":
         return None
@@ -67,7 +67,7 @@ def earliest_plausible(cards: Cards) -> int | None:
     return earliest if any(start.min() < earliest for start in starts) else None
 
 
-def _typical_start(tables: list[tuple[Card, str]]) -> int:
+def _typical_start(tables: list[tuple[CardTables, str]]) -> int:
     """The median of about a thousand rows that start after zero, or 0."""
     stride, seen, samples = sum(card.rows(table) for card, table in tables) // 1000 + 1, 0, [np.empty(0, np.int64)]
     for start in (start for card, table in tables for start in pieces(card, table, "start_ns")):
@@ -78,7 +78,7 @@ def _typical_start(tables: list[tuple[Card, str]]) -> int:
     return int(sample[len(sample) // 2]) if len(sample) else 0
 
 
-def forget_zero_stamps(cards: Cards, card: Card, earliest: int) -> bool:
+def forget_zero_stamps(cards: ProcessTables, card: CardTables, earliest: int) -> bool:
     """Null the times that cannot be true. Returns whether there were any."""
     count = 0
     for table in filter(card.rows, _DEVICE_TABLES):
@@ -94,7 +94,7 @@ def forget_zero_stamps(cards: Cards, card: Card, earliest: int) -> bool:
     return count > 0
 
 
-def keep_origin(cards: Cards, earliest: int) -> None:
+def keep_origin(cards: ProcessTables, earliest: int) -> None:
     """Start the host's card at its first plausible row."""
     starts, count = [], 0
     for table in filter(cards.host.rows, schema.timed_tables().values()):
@@ -107,7 +107,7 @@ def keep_origin(cards: Cards, earliest: int) -> None:
         cards.report(EARLY_HOST_ROW("rows start long before the profiler; the timeline begins after them", count=count))
 
 
-def lost_launches(cards: Cards, launches: Launches) -> Ints:
+def lost_launches(cards: ProcessTables, launches: Launches) -> Ints:
     """The times of the operator launches that lead to no device work."""
     linked, host = launches.calls.source_id, cards.host
     if not len(linked):
@@ -120,7 +120,7 @@ def lost_launches(cards: Cards, launches: Launches) -> Ints:
     return integers(host, "api_calls", "start_ns", lost, NO_TIME)
 
 
-def report_early_starts(cards: Cards, card: Card, launches: Launches) -> None:
+def report_early_starts(cards: ProcessTables, card: CardTables, launches: Launches) -> None:
     work = joined(spans(card, table) for table in ("kernels", "collectives"))
     work = work.where(work.timed)
     launched = launches.calls.time_of(work.id)
@@ -130,7 +130,7 @@ def report_early_starts(cards: Cards, card: Card, launches: Launches) -> None:
         cards.report(BEFORE_LAUNCH(f"kernels start up to {lead:,} ns before their launch", count=int(early.sum())))
 
 
-def report_overrun_counters(cards: Cards, card: Card) -> None:
+def report_overrun_counters(cards: ProcessTables, card: CardTables) -> None:
     if not card.rows("kernel_metrics"):
         return
     on_core = np.maximum(*(integers(card, "kernel_metrics", f"{core}_total_time_ns") for core in ("aic", "aiv")))

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from profetl.columns.arrays import Ints, Mask, ints, labels, mask
+from profetl.ascend.groups import LARGE_PACKET_BYTES, op_kinds
+from profetl.columns.arrays import Ints, Mask, dictionary_array, ints, mask
 from profetl.columns.joins import combined_key, lookup
+from profetl.dataset.process_tables import CardTables
 from profetl.derive.rows import NO_TIME, integers, like, matching, one_of, spans
-from profetl.intake.cards import Card
-from profetl.vendor.groups import LARGE_PACKET_BYTES, op_kinds
 
 _LINKS = ("HCCS", "PCIE", "SIO", "RDMA", "SDMA", "LOCAL")
 _HCCS, _PCIE, _SIO, _RDMA, _SDMA, _LOCAL = range(len(_LINKS))
@@ -39,7 +39,7 @@ class _Transfers(NamedTuple):
     size: Ints
 
 
-def derive_communication(card: Card) -> None:
+def derive_communication(card: CardTables) -> None:
     """Call this once the collectives have their steps."""
     # A level 0 profile has the tasks' times, but not what they did.
     if not card.has("comm_tasks", "transport") or not len((tasks := _ordered(card)).row):
@@ -52,7 +52,7 @@ def derive_communication(card: Card) -> None:
         _add_matrix(card, tasks, transfers)
 
 
-def _ordered(card: Card) -> _Tasks:
+def _ordered(card: CardTables) -> _Tasks:
     times = spans(card, "comm_tasks")
     op = lookup(integers(card, "comm_tasks", "collective_id"), integers(card, "collectives", "id"))
     plane = integers(card, "comm_tasks", "plane")
@@ -62,7 +62,7 @@ def _ordered(card: Card) -> _Tasks:
     return _Tasks(row, op[row], lane, times.start[row], times.end[row])
 
 
-def _main_plane(card: Card, tasks: _Tasks) -> Mask:
+def _main_plane(card: CardTables, tasks: _Tasks) -> Mask:
     """The plane of the master tasks. Where none is marked, the one whose span is the collective's, as theirs is."""
     firsts = np.flatnonzero(np.diff(tasks.lane, prepend=-1))
     op, ops = tasks.op[firsts], spans(card, "collectives")
@@ -81,7 +81,7 @@ def _main_plane(card: Card, tasks: _Tasks) -> Mask:
     return is_main[tasks.lane]
 
 
-def _transfers(card: Card, tasks: _Tasks) -> _Transfers:
+def _transfers(card: CardTables, tasks: _Tasks) -> _Transfers:
     def where(column: str, *texts: str) -> Mask:
         return matching(card, "comm_tasks", column, one_of(*texts))[tasks.row]
 
@@ -95,7 +95,7 @@ def _transfers(card: Card, tasks: _Tasks) -> _Transfers:
     return _Transfers(*map(np.concatenate, zip((copy, copy, link, size[copy]), rdma, strict=True)))
 
 
-def _rdma_runs(card: Card, tasks: _Tasks, is_payload: Mask) -> tuple[Ints, Ints, Ints]:
+def _rdma_runs(card: CardTables, tasks: _Tasks, is_payload: Mask) -> tuple[Ints, Ints, Ints]:
     """Each transfer's first task, last task and last payload. Two tasks confirm a send or receive, four the rest."""
     payload = np.flatnonzero(is_payload)
     ends_run = (np.diff(payload, append=-1) != 1) | (np.diff(tasks.lane[payload], append=-1) != 0)
@@ -117,7 +117,7 @@ def _covered(first: Ints, last: Ints, count: int) -> Mask:
     return np.cumsum(np.bincount(first, minlength=count + 1) - np.bincount(last + 1, minlength=count + 1))[:-1] > 0
 
 
-def _fill_times(card: Card, tasks: _Tasks, transfers: _Transfers, is_main: Mask) -> None:
+def _fill_times(card: CardTables, tasks: _Tasks, transfers: _Transfers, is_main: Mask) -> None:
     count = card.rows("collectives")
     counted = is_main[transfers.first] & (transfers.link != _LOCAL)
     first, last = transfers.first[counted], transfers.last[counted]
@@ -141,11 +141,11 @@ def _fill_times(card: Card, tasks: _Tasks, transfers: _Transfers, is_main: Mask)
     card.fill("collectives", **{f"{name}_ns": pa.array(ns, mask=ended == NO_TIME) for name, ns in times.items()})
 
 
-def _add_traffic(card: Card, tasks: _Tasks, transfers: _Transfers) -> None:
+def _add_traffic(card: CardTables, tasks: _Tasks, transfers: _Transfers) -> None:
     first, last, link, size = (column[transfers.link != _LOCAL] for column in transfers)
     op, transit, ids = tasks.op[first], tasks.end[last] - tasks.start[first], integers(card, "collectives", "id")
     group, one = _groups(op, link, size)
-    packets = {"collective_id": ids[op[one]], "link": labels(link[one], _LINKS), "packet_bytes": size[one]}
+    packets = {"collective_id": ids[op[one]], "link": dictionary_array(link[one], _LINKS), "packet_bytes": size[one]}
     card.append("comm_packets", packets | {"count": np.bincount(group), "transit_ns": _sums(group, transit)})
 
     is_large = size > np.array([LARGE_PACKET_BYTES.get(name, _LATEST) for name in _LINKS])[link]
@@ -154,11 +154,11 @@ def _add_traffic(card: Card, tasks: _Tasks, transfers: _Transfers) -> None:
     group, one = _groups(op[every], link)
     large = np.round(np.bincount(group, is_large[every] & (link != _SDMA)) / np.bincount(group), 4)
     totals = {"bytes": _sums(group, size[every]), "transit_ns": _sums(group, transit[every])}
-    keys = {"collective_id": ids[op[every][one]], "link": labels(link[one], _LINKS)}
+    keys = {"collective_id": ids[op[every][one]], "link": dictionary_array(link[one], _LINKS)}
     card.append("comm_transfers", keys | totals | {"large_packet_ratio": large})
 
 
-def _add_matrix(card: Card, tasks: _Tasks, transfers: _Transfers) -> None:
+def _add_matrix(card: CardTables, tasks: _Tasks, transfers: _Transfers) -> None:
     source = integers(card, "comm_tasks", "src_group_rank")[tasks.row[transfers.first]]
     first, last, link, size = (column[source >= 0] for column in transfers)
     source, peer = source[source >= 0], integers(card, "comm_tasks", "dst_group_rank")[tasks.row[first]]
@@ -169,7 +169,7 @@ def _add_matrix(card: Card, tasks: _Tasks, transfers: _Transfers) -> None:
     ops = ops.append_column("op_kind", op_kinds(ops["name"])).take(tasks.op[first][one])
     keys = {name: ops[name].combine_chunks() for name in ("step", "comm_group", "op_kind", "is_p2p")}
     keys |= {"src_group_rank": pa.array(source[one]), "dst_group_rank": pa.array(peer[one])}
-    rows = pa.table(keys | {"link": labels(link[one], _LINKS)})
+    rows = pa.table(keys | {"link": dictionary_array(link[one], _LINKS)})
 
     group, one = _groups(*(ints(column.dictionary_encode().indices) for column in keys.values()))
     totals = rows.take(one).append_column("bytes", [_sums(group, size)])

@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 
 from profetl import schema
 from profetl.columns.arrays import ints, mask
+from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.diagnostics import Code
-from profetl.intake.cards import Card, Cards
 
 IMPOSSIBLE_TIME = Code(
     "derive.impossible_time",
@@ -20,7 +20,7 @@ _LAST_NS = 2**62
 _LONGEST_NS = 100 * 86400 * 10**9
 
 
-def forget_impossible_times(cards: Cards) -> None:
+def forget_impossible_times(cards: ProcessTables) -> None:
     for card in cards.devices:
         for table in list(card.spools):
             spec = schema.table(table)
@@ -30,7 +30,7 @@ def forget_impossible_times(cards: Cards) -> None:
                 cards.report(IMPOSSIBLE_TIME(f"times in {table} cannot be true, and are left null", count=count))
 
 
-def _forget(card: Card, table: str, column: str, limit: int) -> int:
+def _forget(card: CardTables, table: str, column: str, limit: int) -> int:
     ranges = (pc.min_max(piece).as_py() for _, piece in card.pieces(table, column) if piece is not None)
     if all(-limit < found["min"] and found["max"] < limit for found in ranges):
         return 0

@@ -4,14 +4,14 @@ import numpy as np
 
 from profetl.columns.arrays import Ints, nullable
 from profetl.columns.joins import gather, lookup
+from profetl.dataset.process_tables import CardTables
 from profetl.derive.rows import NO_TIME, integers, matching, one_of, pieces
-from profetl.intake.cards import Card
 
 
 class Links:
     """The flows of one kind, in the order of their sources."""
 
-    def __init__(self, host: Card, kind: str, table: str) -> None:
+    def __init__(self, host: CardTables, kind: str, table: str) -> None:
         chosen = matching(host, "flows", "kind", one_of(kind))
         if host.has("flows", "from_ns"):  # those have no row at their start
             chosen &= integers(host, "flows", "from_id") >= 0
@@ -33,7 +33,7 @@ class Links:
 
 
 class Launches:
-    def __init__(self, host: Card) -> None:
+    def __init__(self, host: CardTables) -> None:
         self.calls = Links(host, "HostToDevice", "api_calls")
         self.ops = Links(host, "async_npu", "framework_ops")
 
@@ -44,7 +44,7 @@ class Launches:
         asked[unknown] = self.calls.time_of(ids[unknown])
         return asked
 
-    def fill_framework_ops(self, card: Card) -> None:
+    def fill_framework_ops(self, card: CardTables) -> None:
         if len(self.ops.source_id):
             for table in filter(card.rows, ("kernels", "collectives")):
                 card.fill(table, framework_op_id=nullable(self.ops.source_of(integers(card, table, "id"))))

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from profetl.columns.arrays import Mask
+from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.derive.rows import Spans, TextTest, integers, like, matching, one_of, spans, texts_where
-from profetl.intake.cards import Card, Cards
 
 PROFILER_STEP = r"ProfilerStep#(\d+)"
 _DEVICE_LAYERS = ("Ascend Hardware", "Step Trace", "Communication", "HCCL")
@@ -21,7 +21,7 @@ class Mark(NamedTuple):
     on_device: bool
 
 
-def find_marks(cards: Cards, card: Card, pattern: str) -> list[Mark]:
+def find_marks(cards: ProcessTables, card: CardTables, pattern: str) -> list[Mark]:
     """The steps that the pattern marks, from the first of these that has a match, since a range is often in several."""
     regex = re.compile(pattern)
 
@@ -42,7 +42,7 @@ def find_marks(cards: Cards, card: Card, pattern: str) -> list[Mark]:
     return []
 
 
-def _is_on_device(card: Card, table: str) -> Mask:
+def _is_on_device(card: CardTables, table: str) -> Mask:
     if table == "markers":
         return integers(card, table, "stream") >= 0
     if table == "events":

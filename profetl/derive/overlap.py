@@ -3,10 +3,10 @@
 import numpy as np
 
 from profetl import limits
-from profetl.columns.arrays import Mask, labels, nullable
+from profetl.columns.arrays import Mask, dictionary_array, nullable
 from profetl.columns.intervals import Intervals, subtract, union
+from profetl.dataset.process_tables import CardTables
 from profetl.derive.rows import joined, like, matching, one_of, reach, spans
-from profetl.intake.cards import Card
 
 COMPUTING, COMMUNICATION, EXPOSED, FREE = TRACKS = (
     "Computing",
@@ -22,7 +22,7 @@ _PROFILER = ("PROFILING_ENABLE", "PROFILING_DISABLE")
 _SHELLS = ("KERNEL_AICORE", "KERNEL_AIVEC", "KERNEL_MIX_AIC", "KERNEL_MIX_AIV", "FFTS_PLUS")
 
 
-def derive_overlap(card: Card) -> None:
+def derive_overlap(card: CardTables) -> None:
     # Collectives alone, as in a communication summary, say nothing of when the device computed.
     if not card.rows("kernels") and not (card.rows("tasks") and card.rows("collectives")):
         return
@@ -41,19 +41,19 @@ def derive_overlap(card: Card) -> None:
         _append(card, track, intervals)
 
 
-def _widens(card: Card) -> Mask:
+def _widens(card: CardTables) -> Mask:
     ignored = matching(card, "tasks", "task_type", one_of(*_PROFILER, *_SHELLS))
     return ~ignored & ~matching(card, "tasks", "name", one_of(*_PROFILER))
 
 
-def _append(card: Card, track: int, intervals: Intervals) -> None:
+def _append(card: CardTables, track: int, intervals: Intervals) -> None:
     for at in range(0, len(intervals.start), limits.BATCH_ROWS):
         start, end = (edges[at : at + limits.BATCH_ROWS] for edges in intervals)
-        name = labels(np.full(len(start), track), TRACKS)
+        name = dictionary_array(np.full(len(start), track), TRACKS)
         card.append("overlap", {"name": name, "start_ns": start.copy(), "dur_ns": end - start})
 
 
-def derive_gaps(card: Card, *, overrule: bool) -> None:
+def derive_gaps(card: CardTables, *, overrule: bool) -> None:
     """The vendor's wait time counts from the end of the operator that started last, even if another still runs."""
     if not card.rows("kernels"):
         return

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.columns.arrays import Ints, Mask, ints, mask
-from profetl.intake.cards import Card
+from profetl.dataset.process_tables import CardTables
 
 NO_TIME = np.iinfo(np.int64).min
 TextTest = Callable[[pa.Array], pa.Array]
@@ -29,7 +29,7 @@ class Spans(NamedTuple):
         return Spans(self.id[chosen], self.start[chosen], self.end[chosen])
 
 
-def spans(card: Card, table: str, chosen: Mask | None = None) -> Spans:
+def spans(card: CardTables, table: str, chosen: Mask | None = None) -> Spans:
     start, end = integers(card, table, "start_ns", chosen, NO_TIME), integers(card, table, "dur_ns", chosen, 0)
     end[start == NO_TIME] = 0
     end += start
@@ -40,13 +40,13 @@ def joined(parts: Iterable[Spans]) -> Spans:
     return Spans(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
 
 
-def pieces(card: Card, table: str, column: str, missing: int = -1) -> Iterator[Ints]:
+def pieces(card: CardTables, table: str, column: str, missing: int = -1) -> Iterator[Ints]:
     """An integer column, a batch at a time."""
     for rows, stored in card.pieces(table, column):
         yield np.full(rows, missing, np.int64) if stored is None else ints(stored, missing)
 
 
-def timed_pieces(card: Card, table: str, chosen: Mask | None = None) -> Iterator[tuple[Ints, Ints]]:
+def timed_pieces(card: CardTables, table: str, chosen: Mask | None = None) -> Iterator[tuple[Ints, Ints]]:
     """The starts and durations of the chosen rows that have a start, a batch at a time. No batch is empty."""
     at = 0
     for start, dur in zip(pieces(card, table, "start_ns", NO_TIME), pieces(card, table, "dur_ns", 0), strict=True):
@@ -56,13 +56,13 @@ def timed_pieces(card: Card, table: str, chosen: Mask | None = None) -> Iterator
             yield (start, dur) if kept.all() else (start[kept], dur[kept])
 
 
-def reach(card: Card, table: str, chosen: Mask | None = None) -> Ints:
+def reach(card: CardTables, table: str, chosen: Mask | None = None) -> Ints:
     """The first start and the last end of the chosen rows, or nothing."""
     edges = np.array([(start.min(), (start + dur).max()) for start, dur in timed_pieces(card, table, chosen)], np.int64)
     return np.array([edges[:, 0].min(), edges[:, 1].max()]) if len(edges) else edges
 
 
-def integers(card: Card, table: str, column: str, chosen: Mask | None = None, missing: int = -1) -> Ints:
+def integers(card: CardTables, table: str, column: str, chosen: Mask | None = None, missing: int = -1) -> Ints:
     """An integer column, or the chosen rows of it."""
     values, read, kept = np.empty(card.rows(table) if chosen is None else np.count_nonzero(chosen), np.int64), 0, 0
     for piece in pieces(card, table, column, missing) if len(values) else ():
@@ -72,7 +72,7 @@ def integers(card: Card, table: str, column: str, chosen: Mask | None = None, mi
     return values
 
 
-def matching(card: Card, table: str, column: str, test: TextTest) -> Mask:
+def matching(card: CardTables, table: str, column: str, test: TextTest) -> Mask:
     """Which rows' text passes the test. Each distinct text is tested once."""
     found, at = np.zeros(card.rows(table), np.bool_), 0
     for rows, stored in card.pieces(table, column):
@@ -85,7 +85,7 @@ def matching(card: Card, table: str, column: str, test: TextTest) -> Mask:
     return found
 
 
-def texts_where(card: Card, table: str, column: str, chosen: Mask) -> list[str]:
+def texts_where(card: CardTables, table: str, column: str, chosen: Mask) -> list[str]:
     """The chosen rows must have a text."""
     texts, at = [], 0
     for rows, stored in card.pieces(table, column):

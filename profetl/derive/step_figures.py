@@ -3,9 +3,9 @@
 import numpy as np
 
 from profetl.columns.arrays import Ints
+from profetl.dataset.process_tables import CardTables
 from profetl.derive.overlap import COMMUNICATION, COMPUTING, EXPOSED, FREE
 from profetl.derive.rows import NO_TIME, Spans, like, matching, one_of, timed_pieces
-from profetl.intake.cards import Card
 
 _NEVER = np.iinfo(np.int64).max
 _TRACK_OF = {
@@ -33,7 +33,7 @@ def extremes(rows: Spans, step: Ints, steps: int) -> tuple[Ints, Ints]:
     return np.where(last == NO_TIME, NO_TIME, first)[:-1], last[:-1]
 
 
-def step_figures(card: Card, start: Ints, end: Ints) -> dict[str, Ints]:
+def step_figures(card: CardTables, start: Ints, end: Ints) -> dict[str, Ints]:
     """One value per step. `first_work_ns` is `NO_TIME` for a step with no computing or communication."""
     sources = {name: ("overlap", one_of(track)) for name, track in _TRACK_OF.items()}
     sources["bubble_ns"] = ("collectives", like("^hcom_receive"))

@@ -8,12 +8,12 @@ import numpy as np
 from profetl.columns.arrays import Ints, nullable
 from profetl.columns.joins import gather, lookup
 from profetl.columns.nesting import innermost
+from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.derive.launches import Launches
 from profetl.derive.marks import PROFILER_STEP, Mark, find_marks
 from profetl.derive.rows import NO_TIME, Spans, integers, joined, matching, one_of, reach, spans
 from profetl.derive.step_figures import FIGURES, extremes, step_at, step_figures
 from profetl.diagnostics import Code
-from profetl.intake.cards import Card, Cards
 
 NO_MARKER = Code(
     "derive.step_marker_unmatched",
@@ -37,7 +37,7 @@ class _Step:
 
 
 def derive_steps(
-    cards: Cards, card: Card, launches: Launches, lost: Ints, *, marker: str | None, overrule: bool
+    cards: ProcessTables, card: CardTables, launches: Launches, lost: Ints, *, marker: str | None, overrule: bool
 ) -> None:
     """`lost` holds the times of launches with no task. With `overrule`, the vendor's figures are not trusted."""
     work = joined(spans(card, table) for table in _WORK)
@@ -75,7 +75,7 @@ def derive_steps(
     card.append_rows("steps", rows)
 
 
-def _given_steps(card: Card, overrule: bool) -> dict[tuple[Any, ...], _Step]:
+def _given_steps(card: CardTables, overrule: bool) -> dict[tuple[Any, ...], _Step]:
     """The reader's rows. A step's span and its figures may come from different files."""
     steps: dict[tuple[Any, ...], _Step] = {}
     for given in card.read("steps").to_pylist():
@@ -113,7 +113,7 @@ def _host_spans(steps: list[_Step]) -> tuple[Ints, Ints]:
 
 
 def _device_ranges(
-    card: Card, steps: list[_Step], work: Spans, given_numbers: Ints, launches: Launches
+    card: CardTables, steps: list[_Step], work: Spans, given_numbers: Ints, launches: Launches
 ) -> tuple[Ints, Ints]:
     """From the first work that a step launched to the end of its last, or to its end on the host if that is later."""
     span_start, span_end = _host_spans(steps)
@@ -134,7 +134,9 @@ def _device_ranges(
     return np.where(as_measured, span_start, start), np.where(as_measured, span_end, end)
 
 
-def _fill_figures(cards: Cards, card: Card, steps: list[_Step], start: Ints, end: Ints, lost: Ints) -> None:
+def _fill_figures(
+    cards: ProcessTables, card: CardTables, steps: list[_Step], start: Ints, end: Ints, lost: Ints
+) -> None:
     columns = step_figures(card, start, end)
     first_work = columns.pop("first_work_ns")
     lost_in = np.bincount(innermost(lost, *_host_spans(steps)) + 1, minlength=len(steps) + 1)[1:]

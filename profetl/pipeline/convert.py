@@ -11,17 +11,17 @@ import pyarrow as pa
 
 from profetl import progress, schema, writers
 from profetl.align import align
-from profetl.dataset import summary
+from profetl.dataset import read_result
 from profetl.dataset.packing import WORK
+from profetl.dataset.publishing import publish
+from profetl.dataset.read_result import ReadResult
 from profetl.dataset.reader import Store
-from profetl.dataset.summary import Summary
 from profetl.diagnostics import Diagnostic, Diagnostics
-from profetl.discover import discover, fetch, nothing_found
 from profetl.errors import ProfetlError
-from profetl.intake.process import Process
+from profetl.inputs.discover import discover, fetch, nothing_found
+from profetl.inputs.process import Process
 from profetl.pipeline.job import Job
 from profetl.pipeline.outputs import put_in_place, stage_outputs
-from profetl.pipeline.publishing import publish
 from profetl.pipeline.reading import CARD_FAILED, MORE_MEMORY, ReadTask
 from profetl.pipeline.workspace import Workspace, claim
 from profetl.runners import Died, Runner
@@ -64,9 +64,9 @@ def _convert(job: Job, processes: Sequence[Process], findings: Diagnostics, work
 def _tell(store: Store) -> None:
     rows = store.read("diagnostics", Diagnostic.__struct_fields__).to_pylist()
     findings = [*(Diagnostic(**row) for row in rows), *store.manifest.output_diagnostics]
-    progress.tell(findings, {card.card: card.name for card in store.manifest.cards})
+    progress.log_diagnostics(findings, {card.card: card.name for card in store.manifest.cards})
     statuses = Counter(card.status for card in store.manifest.cards)
-    progress.say("finished", f"wrote {store.location}", output=str(store.location), cards=dict(statuses))
+    progress.log_event("finished", f"wrote {store.location}", output=str(store.location), cards=dict(statuses))
 
 
 def _runner(job: Job, processes: int) -> Runner:
@@ -78,11 +78,11 @@ def _runner(job: Job, processes: int) -> Runner:
     return BeamRunner(job.beam.runner, job.beam.options, job.output / WORK / "results")
 
 
-def _read(tasks: Sequence[ReadTask], job: Job, workspace: Workspace, runner: Runner) -> list[Summary]:
+def _read(tasks: Sequence[ReadTask], job: Job, workspace: Workspace, runner: Runner) -> list[ReadResult]:
     done = workspace.finished_reads(task.fingerprint for task in tasks)
     pending = sorted((task for task in tasks if task.fingerprint not in done), key=lambda task: -task.input_bytes)
     unchanged = len(tasks) - len(pending)
-    progress.say(
+    progress.log_event(
         "plan", f"processes: {len(pending)} to read, {unchanged} unchanged", read=len(pending), unchanged=unchanged
     )
     fetch(task.process for task in pending)
@@ -108,19 +108,21 @@ def _within_reach(task: ReadTask) -> ReadTask:
 
 
 def _publish(
-    job: Job, summaries: Sequence[Summary], findings: Diagnostics, workspace: Workspace, runner: Runner
+    job: Job, summaries: Sequence[ReadResult], findings: Diagnostics, workspace: Workspace, runner: Runner
 ) -> Store:
-    tables = {table: summary.gather(summaries, table) for table in summary.SUMMARISED}
+    tables = {table: read_result.gather(summaries, table) for table in read_result.SUMMARISED}
     _check_usable(job, tables["cards"], summaries)
     tables = align(tables, job.align, job.offsets_ns, findings, spare_offsets=job.is_window)
     rows = [msgspec.structs.asdict(f) for f in (*findings, *(f for s in summaries for f in s.diagnostics))]
     tables["diagnostics"] = _with_ranks(pa.Table.from_pylist(rows, schema.table("diagnostics").arrow), tables["cards"])
-    listing = publish(job, summaries, tables, workspace.previous, runner)
+    listing = publish(
+        job.output, summaries, tables, workspace.previous, runner, settings=job.settings(), scratch=job.scratch
+    )
     workspace.commit(listing, summaries)
     return Store(job.output, listing)
 
 
-def _check_usable(job: Job, cards: pa.Table, summaries: Sequence[Summary]) -> None:
+def _check_usable(job: Job, cards: pa.Table, summaries: Sequence[ReadResult]) -> None:
     is_lost = set(cards["status"].to_pylist()) == {"failed"}
     names = dict(zip(cards["card"].to_pylist(), cards["name"].to_pylist(), strict=True))
     errors = [f"{names[f.card]}: {f}" for s in summaries for f in s.diagnostics if f.severity == "error"]

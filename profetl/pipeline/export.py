@@ -41,7 +41,7 @@ def export(
     try:
         with scratch_folder(scratch) as folder, closing(LocalRunner(workers)) as runner:
             findings = stage_outputs(store, to, options, staging, runner, str(folder))
-        progress.tell(findings)
+        progress.log_diagnostics(findings)
         if not (names := staging.children()):
             raise ProfetlError(f"{store.location}: nothing was written." + "".join(f" {f}" for f in findings[:1]))
         targets = {name: destination / name for name in sorted(names, key=lambda name: name == manifest.NAME)}

@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from profetl import limits, progress
+from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Diagnostics
-from profetl.discover import Source, discover, nothing_found
 from profetl.errors import InputError
-from profetl.intake.cards import Cards
-from profetl.intake.inputs import Inputs
-from profetl.intake.process import Process
+from profetl.inputs.discover import InputSpec, discover, nothing_found
+from profetl.inputs.process import Process
+from profetl.inputs.staging import Inputs
 from profetl.pipeline.workspace import scratch_folder
 from profetl.readers.identity import identify
 
@@ -28,19 +28,19 @@ _CONTENTS = {
 }
 
 
-def inspect(sources: Sequence[Source], scratch: str | None = None) -> list[dict[str, Any]]:
+def inspect(sources: Sequence[InputSpec], scratch: str | None = None) -> list[dict[str, Any]]:
     findings = Diagnostics()
     with scratch_folder(scratch) as folder:
         processes = discover(sources, findings, folder)
-        progress.tell(findings)
+        progress.log_diagnostics(findings)
         if not processes:
             raise nothing_found(sources)
         return [card for process in processes for card in _describe(process, folder)]
 
 
-def peek(process: Process, scratch: Path) -> tuple[Cards, set[str], list[str]]:
+def peek(process: Process, scratch: Path) -> tuple[ProcessTables, set[str], list[str]]:
     """The process's cards with their facts and no rows, the tables its database would fill, and any problems."""
-    cards, tables, problems = Cards(scratch), set(), [str(finding) for finding in process.findings]
+    cards, tables, problems = ProcessTables(scratch), set(), [str(finding) for finding in process.findings]
     for file in process.files:
         if device := re.search(r"(?:^|/)device_?(\d{1,4})/", file.path):
             cards.device(int(device[1]))
@@ -52,7 +52,7 @@ def peek(process: Process, scratch: Path) -> tuple[Cards, set[str], list[str]]:
                 tables = set(importlib.import_module("profetl.readers.db").describe(inputs, cards))
             except InputError as error:
                 problems.append(str(error))
-        cards.settle()
+        cards.attach_host_rows()
         with suppress(InputError):
             identify(inputs, cards)
     return cards, tables, problems

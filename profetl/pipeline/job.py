@@ -7,8 +7,8 @@ from typing import Any
 
 from profetl import writers
 from profetl.diagnostics import valid_text
-from profetl.discover import Source
 from profetl.errors import UsageError
+from profetl.inputs.discover import InputSpec
 from profetl.storage.location import Location
 
 OUTPUTS = tuple(writers.MODULES)
@@ -31,7 +31,7 @@ class Watch:
 
 @dataclass(frozen=True)
 class Job:
-    inputs: tuple[Source, ...]
+    inputs: tuple[InputSpec, ...]
     output: Location
     to: tuple[str, ...] = DEFAULT_OUTPUTS
     form: str = "auto"

@@ -40,7 +40,7 @@ def put_in_place(new: Location, old: Location) -> None:
         at_once(lambda path: (new / path).move_to(old / path), files)
 
 
-def _write_piece(piece: writers.Piece, store: Store, staging: Location, scratch: str | None) -> list[Diagnostic]:
+def _write_piece(piece: writers.WriteTask, store: Store, staging: Location, scratch: str | None) -> list[Diagnostic]:
     with tempfile.TemporaryDirectory(prefix="profetl-", dir=scratch) as temporary:
         folder, spare = staging.local or Path(temporary, "outputs"), Path(temporary, "scratch")
         folder.mkdir(parents=True, exist_ok=True)

@@ -11,14 +11,14 @@ import msgspec
 
 from profetl import __version__, schema
 from profetl.dataset.packing import WORK, drafts
-from profetl.dataset.summary import Summary
+from profetl.dataset.parts import write_parts
+from profetl.dataset.process_tables import ProcessTables
+from profetl.dataset.read_result import ReadResult
 from profetl.derive import derive
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError, ProfetlError
-from profetl.intake.cards import Cards
-from profetl.intake.inputs import Inputs
-from profetl.intake.process import FORMS, Process
-from profetl.pipeline.parts import write_parts
+from profetl.inputs.process import FORMS, Process
+from profetl.inputs.staging import Inputs
 from profetl.readers.forms import read_process
 from profetl.readers.identity import facts_by_name, identify
 from profetl.storage.failures import is_disk_full, redacted
@@ -56,7 +56,7 @@ class ReadTask:
         facts_of_input = (process.name, process.source, sorted(process.given.items()), process.files, process.findings)
         return hashlib.sha256(repr((facts, facts_of_input)).encode(errors="replace")).hexdigest()[:24]
 
-    def __call__(self) -> Summary:
+    def __call__(self) -> ReadResult:
         with tempfile.TemporaryDirectory(prefix="profetl-", dir=self.scratch) as scratch:
             inputs = Inputs(self.process, Path(scratch))
             try:
@@ -81,15 +81,15 @@ class ReadTask:
                 cause = f"profetl could not make sense of it ({type(error).__name__}: {detail})"
                 return self.failed(CARD_FAILED(f"{cause}. Try another form with --from, and please report this."))
 
-    def failed(self, finding: Diagnostic) -> Summary:
+    def failed(self, finding: Diagnostic) -> ReadResult:
         """The summary of a process that could not be read: one failed card, and why."""
-        cards = Cards(Path())
-        cards.settle()
+        cards = ProcessTables(Path())
+        cards.attach_host_rows()
         cards.facts |= facts_by_name(self.process) | {"status": "failed", "failure": str(finding)}
         cards.report(finding)
         return msgspec.structs.replace(write_parts(self.process, cards, self.fingerprint, Path(), ""), is_final=False)
 
-    def _save(self, cards: Cards) -> Summary:
+    def _save(self, cards: ProcessTables) -> ReadResult:
         place = f"{PARTS}/{self.fingerprint}"
         with drafts(self.output, self.scratch) as folder:
             summary = write_parts(self.process, cards, self.fingerprint, Path(folder), place)

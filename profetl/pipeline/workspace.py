@@ -15,9 +15,9 @@ from profetl import __version__
 from profetl.dataset import manifest
 from profetl.dataset.manifest import DataFile, Manifest
 from profetl.dataset.packing import WORK
-from profetl.dataset.summary import Summary
-from profetl.discover.index import Contents, Index
+from profetl.dataset.read_result import ReadResult
 from profetl.errors import UsageError
+from profetl.inputs.discover.archive_cache import ArchiveCache, Contents
 from profetl.pipeline.reading import PARTS, SUMMARY
 from profetl.storage import lease
 from profetl.storage.lease import Lease
@@ -33,7 +33,7 @@ _HARMLESS = {".DS_Store", "Thumbs.db", "lost+found", ".gitkeep", lease.NAME}
 class _Notes(msgspec.Struct):
     """What a run leaves under `SUMMARIES`, so that the next can skip what has not changed."""
 
-    summaries: list[Summary] = []
+    summaries: list[ReadResult] = []
     archives: dict[str, Contents] = {}
 
 
@@ -49,7 +49,7 @@ class Workspace:
             self._stale = set(msgspec.json.decode((output / _STALE).read(), type=list[str]))
         notes = self._notes()
         self._published = {it.fingerprint: msgspec.structs.replace(it, is_published=True) for it in notes.summaries}
-        self.index = Index(notes.archives)
+        self.index = ArchiveCache(notes.archives)
         (output / _STARTED).write(b"")  # marks the folder as ours until it has a manifest
 
     def is_up_to_date(self, fingerprint: str) -> bool:
@@ -59,13 +59,13 @@ class Workspace:
         published = {path for path in self._sizes if not path.startswith(WORK)}
         return published == _files_of(previous) and set(previous.outputs) <= set(self.output.children())
 
-    def finished_reads(self, fingerprints: Iterable[str]) -> dict[str, Summary]:
+    def finished_reads(self, fingerprints: Iterable[str]) -> dict[str, ReadResult]:
         """The summaries of what need not be read again: it is published, or a stopped run left its parts."""
         left = [f"{PARTS}/{key}/{SUMMARY}" for key in fingerprints if key not in self._published]
         summaries = at_once(self._left_summary, [path for path in left if path in self._sizes])
         return {summary.fingerprint: summary for summary in summaries if summary} | self._published
 
-    def commit(self, listing: Manifest, summaries: Sequence[Summary]) -> None:
+    def commit(self, listing: Manifest, summaries: Sequence[ReadResult]) -> None:
         """Bring a new dataset into force, then delete what belonged to the old one."""
         final = [msgspec.structs.replace(summary, parts=[]) for summary in summaries if summary.is_final]
         notes = msgspec.msgpack.encode(_Notes(final, self.index.sound()))
@@ -106,9 +106,9 @@ class Workspace:
                 return msgspec.msgpack.decode(pa.CompressedInputStream(packed, "zstd").read(), type=_Notes)
         return _Notes()
 
-    def _left_summary(self, path: str) -> Summary | None:
+    def _left_summary(self, path: str) -> ReadResult | None:
         try:
-            summary = msgspec.msgpack.decode((self.output / path).read(), type=Summary)
+            summary = msgspec.msgpack.decode((self.output / path).read(), type=ReadResult)
         except msgspec.DecodeError:
             return None
         return summary if self._are_whole(file for _, file in summary.parts) else None

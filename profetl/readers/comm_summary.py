@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, ints, mask, nullable, whole
+from profetl.ascend.groups import TIME_PARTS, TOTAL, name_parts, op_kinds
+from profetl.columns.arrays import Ints, combine_chunks, ints, mask, nullable
 from profetl.columns.joins import combined_key, gather, lookup, occurrence, shared_keys
 from profetl.columns.texts import number_in
+from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.diagnostics import Code
-from profetl.intake.cards import Card, Cards
-from profetl.vendor.groups import TIME_PARTS, TOTAL, name_parts, op_kinds
 
 UNPLACED = Code(
     "communication.unplaced",
@@ -35,8 +35,8 @@ MATRIX = _schema("name group step type src dst link collective", "size_mb transi
 
 
 def add_summary(
-    cards: Cards,
-    card: Card,
+    cards: ProcessTables,
+    card: CardTables,
     *,
     times: pa.Table | None = None,
     bandwidths: pa.Table | None = None,
@@ -67,11 +67,11 @@ def scaled(values: pa.Array | pa.ChunkedArray, factor: int) -> pa.Array:
     return pa.array(integer.astype(np.int64) * factor + np.rint(fraction * factor).astype(np.int64), mask=~known)
 
 
-def _add_times(card: Card, times: pa.Table) -> Ints:
+def _add_times(card: CardTables, times: pa.Table) -> Ints:
     """Returns the collective's id for each row."""
     start = scaled(times["start_us"], 1000)
     columns = {
-        "comm_group": whole(times["group"]),
+        "comm_group": combine_chunks(times["group"]),
         "step": step_numbers(times["step"]),
         **{f"{part}_ns": scaled(times[f"{part}_ms"], 10**6) for part in TIME_PARTS},
     }
@@ -102,14 +102,14 @@ def _match(known: pa.Table, times: pa.Table, start: Ints) -> Ints:
     return found
 
 
-def _add_bandwidths(card: Card, rows: pa.Table, times: pa.Table, ids: Ints) -> int:
+def _add_bandwidths(card: CardTables, rows: pa.Table, times: pa.Table, ids: Ints) -> int:
     key = ("name", "group", "step")
     collective = gather(ids, lookup(*shared_keys(rows, times, key)))
     size, transit = scaled(rows["size_mb"], 10**6), scaled(rows["transit_ms"], 10**6)
     count = scaled(rows["count"], 1)
     moved = (ints(size, 0) > 0) | (ints(transit, 0) > 0) | (ints(count, 0) > 0)
     kept = moved & (collective >= 0)
-    is_first = occurrence(combined_key(collective, ints(whole(rows["link"]).dictionary_encode().indices))) == 0
+    is_first = occurrence(combined_key(collective, ints(combine_chunks(rows["link"]).dictionary_encode().indices))) == 0
     shared = {"collective_id": collective, "link": rows["link"]}
     transfers = {"bytes": size, "transit_ns": transit, "large_packet_ratio": rows["large_packet_ratio"]}
     packets = {"packet_bytes": scaled(rows["packet_mb"], 10**6), "transit_ns": scaled(rows["packets_ms"], 10**6)}
@@ -118,7 +118,7 @@ def _add_bandwidths(card: Card, rows: pa.Table, times: pa.Table, ids: Ints) -> i
     return int((moved & ~kept).sum())
 
 
-def _add_matrix(card: Card, rows: pa.Table) -> int:
+def _add_matrix(card: CardTables, rows: pa.Table) -> int:
     parts = pc.extract_regex(rows["name"], r"^(?P<kind>.*)-(?P<sample>total|middle|top\d+|bottom\d+)$")
     sample = pc.struct_field(parts, "sample")
     links = pa.table(

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from profetl import schema
+from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError
-from profetl.intake.cards import Cards
-from profetl.intake.encoding import lfs_refusal
-from profetl.intake.inputs import Inputs
-from profetl.intake.process import Form, Process
+from profetl.formats.encoding import lfs_refusal
+from profetl.inputs.process import Form, Process
+from profetl.inputs.staging import Inputs
 from profetl.readers import merge
 
 PASSED_OVER = Code(
@@ -47,7 +47,7 @@ _ABOUT_ANY_ROWS = ("raw.unconfirmed", "raw.unknown_kind")
 @dataclass
 class _Reading:
     form: Form
-    cards: Cards
+    cards: ProcessTables
     refusal: InputError | None = None
 
     @property
@@ -63,7 +63,7 @@ class _Reading:
         return is_sound and self.devices >= devices and all(map(self.cards.rows, ("tasks", "api_calls")))
 
 
-def read_process(inputs: Inputs, scratch: Path, only: Form | None = None) -> Cards:
+def read_process(inputs: Inputs, scratch: Path, only: Form | None = None) -> ProcessTables:
     forms = [form for form in inputs.process.forms if only in (None, form)]
     if not forms:
         raise _nothing_to_read(inputs.process, only)
@@ -91,7 +91,7 @@ def read_process(inputs: Inputs, scratch: Path, only: Form | None = None) -> Car
     cards = base.cards
     if has_framework_files and not cards.rows("framework_ops"):
         importlib.import_module("profetl.readers.framework").read(inputs, cards)
-    cards.settle()
+    cards.attach_host_rows()
     for other in readings:
         if other is not base:
             _add(other, base, is_preferred=readings.index(other) < readings.index(base))
@@ -104,11 +104,11 @@ def read_process(inputs: Inputs, scratch: Path, only: Form | None = None) -> Car
 
 
 def _read(form: Form, inputs: Inputs, scratch: Path, wanted: Collection[str]) -> _Reading:
-    cards = Cards(scratch, wanted)
+    cards = ProcessTables(scratch, wanted)
     try:
         importlib.import_module(f"profetl.readers.{form}").read(inputs, cards)
     except InputError as refusal:
-        return _Reading(form, Cards(scratch), refusal)
+        return _Reading(form, ProcessTables(scratch), refusal)
     return _Reading(form, cards)
 
 
@@ -121,7 +121,7 @@ def _add(other: _Reading, base: _Reading, *, is_preferred: bool) -> None:
         else:
             cards.report(UNUSABLE(f"{refusal.cause}. {refusal.remedy}", file=refusal.file))
         return
-    other.cards.settle()
+    other.cards.attach_host_rows()
     if not cards.rows("tasks"):  # nothing stands in for what the damage cost
         cards.diagnostics.extend(other.damage)
     else:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from profetl import schema
 from profetl.columns.arrays import Ints, ints, nullable
 from profetl.columns.joins import combined_key, gather, lookup, occurrence, shared_keys
-from profetl.intake.cards import Card, Cards
+from profetl.dataset.process_tables import CardTables, ProcessTables
 
 # The base's own rows of these are never added to, so another form need not be read for them.
 _TAKEN_WHOLE = ("api_calls", "framework_ops", "flows", "overlap", "allocations", "fusions", "markers")
@@ -43,7 +43,7 @@ _COVERED_BY = {
 _TOLERANCE_NS = 1000  # two forms round one duration differently, but never by this much
 
 
-def wanted_beside(base: Cards) -> list[str]:
+def wanted_beside(base: ProcessTables) -> list[str]:
     """The tables that could still add something to `base`."""
     full = {table for table in _TAKEN_WHOLE if base.rows(table)}
     if not base.rows("framework_ops"):
@@ -51,16 +51,16 @@ def wanted_beside(base: Cards) -> list[str]:
     return [table for table in schema.TABLES if table not in full]
 
 
-def add_missing(base: Cards, other: Cards) -> list[str]:
+def add_missing(base: ProcessTables, other: ProcessTables) -> list[str]:
     """Both are settled. Returns the tables that gained rows, and the columns that were filled."""
     return _Merge(base, other).run()
 
 
 class _Merge:
-    def __init__(self, base: Cards, other: Cards) -> None:
+    def __init__(self, base: ProcessTables, other: ProcessTables) -> None:
         self._base, self._other = base, other
         self._pairs = [(twin, card) for card in other.devices if (twin := _twin(card, base, other))]
-        self._matches: dict[tuple[Card, str], Ints] = {}
+        self._matches: dict[tuple[CardTables, str], Ints] = {}
         self._moved: dict[int, int] = {}  # by id space: what is added to the id of a row that is copied
         self._added: dict[str, None] = {}
 
@@ -82,16 +82,16 @@ class _Merge:
         self._base.facts = _joined(self._base.facts, self._other.facts)
         return list(self._added)
 
-    def _match(self, card: Card, twin: Card, table: str) -> Ints:
+    def _match(self, card: CardTables, twin: CardTables, table: str) -> Ints:
         if (card, table) not in self._matches:
             self._matches[card, table] = _positions(card, twin, table)
         return self._matches[card, table]
 
-    def _fill_columns(self, card: Card, twin: Card, table: str) -> None:
+    def _fill_columns(self, card: CardTables, twin: CardTables, table: str) -> None:
         for name in _fillable(card, twin, table):
             self._fill(card, twin, table, name, self._match(card, twin, table))
 
-    def _fill_metrics(self, card: Card, twin: Card) -> None:
+    def _fill_metrics(self, card: CardTables, twin: CardTables) -> None:
         if names := _fillable(card, twin, "kernel_metrics"):
             ours, theirs = _ids(card, "kernel_metrics"), self._translate(_ids(twin, "kernel_metrics"))
             for name in names:
@@ -100,18 +100,18 @@ class _Merge:
             columns = {name: twin.read("kernel_metrics", [name])[name].take(new) for name in names}
             card.append("kernel_metrics", {"id": theirs[new]} | columns)
 
-    def _fill(self, card: Card, twin: Card, table: str, name: str, positions: Ints) -> None:
+    def _fill(self, card: CardTables, twin: CardTables, table: str, name: str, positions: Ints) -> None:
         card.fill(table, **{name: twin.read(table, [name])[name].take(nullable(positions))})
         if card.has(table, name):
             self._added[f"{table}.{name}"] = None
 
-    def _copy(self, card: Card, twin: Card, table: str) -> None:
+    def _copy(self, card: CardTables, twin: CardTables, table: str) -> None:
         for batch in self._new_batches(card, twin, table) if twin.rows(table) else ():
             if len(batch) and len(rows := self._in_terms_of_base(batch, table)):
                 card.append(table, rows)
                 self._added[table] = None
 
-    def _new_batches(self, card: Card, twin: Card, table: str) -> Iterator[pa.RecordBatch]:
+    def _new_batches(self, card: CardTables, twin: CardTables, table: str) -> Iterator[pa.RecordBatch]:
         """The other form's rows, less the series that the base has."""
         series = _SERIES.get(table, ())
         batches = twin.batches(
@@ -165,7 +165,7 @@ class _Merge:
         return 0
 
 
-def _positions(card: Card, twin: Card, table: str) -> Ints:
+def _positions(card: CardTables, twin: CardTables, table: str) -> Ints:
     """For each of the base's rows, its position in the other form, or -1. A key must repeat alike in both."""
     ours, theirs = (it.read(table, [*_KEYS[table], "start_ns", "dur_ns"]) for it in (card, twin))
     both = pa.concat_tables([ours, theirs])
@@ -188,7 +188,7 @@ def _joined(facts: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in others.items() if name != "clock"} | facts
 
 
-def _twin(card: Card, base: Cards, other: Cards) -> Card | None:
+def _twin(card: CardTables, base: ProcessTables, other: ProcessTables) -> CardTables | None:
     """The base's card for one of the other form's. A form may not name its only device."""
     same = next((twin for twin in base.devices if twin.device == card.device), None)
     if same is None and len(other.devices) == 1 and None in (card.device, base.host.device):
@@ -198,7 +198,7 @@ def _twin(card: Card, base: Cards, other: Cards) -> Card | None:
     return same
 
 
-def _drop_sourceless_flows(card: Card, twin: Card) -> None:
+def _drop_sourceless_flows(card: CardTables, twin: CardTables) -> None:
     """The form that gives the calls also gives the flows that start at them."""
     if card.has("flows", "from_ns") and twin.rows("flows"):
         flows, given = card.read("flows"), pc.unique(twin.read("flows", ["kind"])["kind"])
@@ -208,7 +208,7 @@ def _drop_sourceless_flows(card: Card, twin: Card) -> None:
         )
 
 
-def _fillable(card: Card, twin: Card, table: str) -> list[str]:
+def _fillable(card: CardTables, twin: CardTables, table: str) -> list[str]:
     spec = schema.table(table)
     of_the_base = {*spec.instants, "is_start_rounded"}
     values = [name for name in spec.arrow.names if name not in of_the_base and not name.endswith("_id")]
@@ -219,5 +219,5 @@ def _series(rows: pa.RecordBatch, table: str) -> pa.Array:
     return pc.binary_join_element_wise(*(rows[name].fill_null("") for name in _SERIES[table]), "\0")
 
 
-def _ids(card: Card, table: str) -> Ints:
+def _ids(card: CardTables, table: str) -> Ints:
     return ints(card.read(table, ["id"])["id"])

@@ -18,8 +18,8 @@ MODULES = {
     "sqlite": "sqlite",
     "perfetto": "perfetto",
     "chrome": "chrome",
-    "insight": "insight",
-    "insight-db": "insight_db",
+    "insight": "insight.text",
+    "insight-db": "insight.db",
     "report": "report",
 }
 
@@ -35,8 +35,8 @@ class Options:
 
 # Called as `piece(store, folder, scratch)`: writes files at their final paths below the local `folder`, and returns
 # what the user should know. It must be picklable, such as a `functools.partial` of a module's function.
-Piece = Callable[[Store, Path, Path], list[Diagnostic]]
+WriteTask = Callable[[Store, Path, Path], list[Diagnostic]]
 
 
-def plan(output: str, store: Store, options: Options) -> list[Piece]:
+def plan(output: str, store: Store, options: Options) -> list[WriteTask]:
     return list(importlib.import_module(f"profetl.writers.{MODULES[output]}").plan(store, options))

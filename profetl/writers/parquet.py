@@ -10,16 +10,16 @@ import pyarrow as pa
 from profetl import schema
 from profetl.dataset.packing import new_name
 from profetl.dataset.parquet import write_file
+from profetl.dataset.read_result import ACROSS_CARDS
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 from profetl.dataset.sql import Session
-from profetl.dataset.summary import ACROSS_CARDS
 from profetl.diagnostics import Diagnostic
 from profetl.storage.location import Location
-from profetl.writers import Options, Piece
+from profetl.writers import Options, WriteTask
 
 
-def plan(store: Store, options: Options) -> list[Piece]:
+def plan(store: Store, options: Options) -> list[WriteTask]:
     return [partial(_write, options.selection)]
 
 

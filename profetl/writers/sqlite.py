@@ -15,11 +15,11 @@ from profetl import schema
 from profetl.dataset import views
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
-from profetl.dataset.views import quoted
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import ProfetlError
-from profetl.writers import Options, Piece
-from profetl.writers.sqlite_rows import PRAGMAS, loading
+from profetl.formats.sql import literal, quoted
+from profetl.formats.sqlite.insert import PRAGMAS, loading
+from profetl.writers import Options, WriteTask
 
 FILE = "profile.sqlite"
 
@@ -34,7 +34,7 @@ _TYPES = {"int": "INTEGER", "instant": "INTEGER", "bool": "INTEGER", "float": "R
 _REFERENCES = {"card": "cards", "to_card": "cards", "host_card": "cards", "last_card": "cards"}
 
 
-def plan(store: Store, options: Options) -> list[Piece]:
+def plan(store: Store, options: Options) -> list[WriteTask]:
     options.selection.cards(store)
     return [partial(_write, options.selection)]
 
@@ -46,7 +46,7 @@ def _write(selection: Selection, store: Store, folder: Path, scratch: Path) -> l
             _create_tables(database)
         names = _load(path, _rows(store, selection, scratch))
         with closing(_open(path)) as database:
-            database.execute(f"PRAGMA temp_store_directory = {views.literal(str(scratch))}")
+            database.execute(f"PRAGMA temp_store_directory = {literal(str(scratch))}")
             try:
                 _create_indexes(database)
             finally:
@@ -94,7 +94,7 @@ def _rows(store: Store, selection: Selection, scratch: Path) -> Iterator[tuple[s
         for table in schema.TABLES:
             yield from ((table, batch) for batch in store.batches(table, coded=True))
         return
-    from profetl.dataset.sql import Session  # a plain convert need not load DuckDB
+    from profetl.dataset.sql import Session
 
     with Session(store, selection, str(scratch)) as session:
         for table in schema.TABLES:

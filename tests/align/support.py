@@ -4,9 +4,9 @@ import pyarrow as pa
 
 from profetl import schema
 from profetl.align import align
-from profetl.dataset.summary import SUMMARISED
+from profetl.dataset.process_tables import card_id
+from profetl.dataset.read_result import SUMMARISED
 from profetl.diagnostics import Diagnostics
-from profetl.intake.cards import card_id
 
 T0 = 1_760_000_000_000_000_001
 SECOND = 10**9

@@ -6,7 +6,7 @@ import pytest
 
 from fixtures.generator.cluster import Cluster, as_tables
 from profetl.align.names import safe_name
-from profetl.intake.cards import card_id
+from profetl.dataset.process_tables import card_id
 from tests.align.support import SECOND, T0, Aligned, card
 
 JOB = Cluster(tp=2, dp=2, steps=3)

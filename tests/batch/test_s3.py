@@ -8,8 +8,8 @@ import pytest
 
 import profetl as api
 from profetl.dataset.reader import Store
-from profetl.discover import Source
 from profetl.errors import StorageError
+from profetl.inputs.discover import InputSpec
 from profetl.pipeline.reading import ReadTask
 from profetl.storage import failures
 from profetl.storage.location import Location
@@ -149,4 +149,4 @@ def test_a_passing_error_is_retried(monkeypatch):
 def test_a_missing_extra_gives_its_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
     with pytest.raises(api.UsageError, match=r"pip install 'profetl\[gcs\]'"):
-        convert(Source(Location.of("gs://bucket/job")), tmp_path / "out")
+        convert(InputSpec(Location.of("gs://bucket/job")), tmp_path / "out")

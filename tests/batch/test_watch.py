@@ -10,13 +10,13 @@ import subprocess
 import pytest
 
 import profetl as api
+from profetl import watch
 from profetl.diagnostics import Diagnostics
-from profetl.discover import Source, discover
-from profetl.pipeline import watch
+from profetl.inputs.discover import InputSpec, discover
 from profetl.pipeline.job import Job, Watch
-from profetl.pipeline.looks import look_at
-from profetl.pipeline.windows import group_windows
 from profetl.storage.location import Location
+from profetl.watch.snapshot import look_at
+from profetl.watch.windows import group_windows
 from tests.support.converting import DEMO, ROOT, command, environment
 from tests.support.servers import wait_until
 
@@ -62,7 +62,7 @@ class Clock:
 
 def watched(tmp_path, monkeypatch, *jobs, wait_s=1000, polls_after=3, **settings):
     monkeypatch.setattr(watch, "time", Clock((step for job in jobs for step in job), polls_after))
-    inputs = tuple(Source(Location.of(tmp_path / name)) for name in ("in", "of a node that never wrote"))
+    inputs = tuple(InputSpec(Location.of(tmp_path / name)) for name in ("in", "of a node that never wrote"))
     job = Job(inputs, Location.of(tmp_path / "out"), ("parquet",), watch=Watch(1, wait_s), **settings)
     written = []
     with pytest.raises(KeyboardInterrupt):
@@ -164,7 +164,9 @@ def test_archives_are_not_unpacked_at_every_look_and_offsets_may_be_for_other_wi
 
 
 def test_real_captures_are_finished_and_fall_into_their_windows(captures, tmp_path):
-    processes = discover([Source(Location.of(captures / name)) for name in ("raw", "pytorch")], Diagnostics(), tmp_path)
+    processes = discover(
+        [InputSpec(Location.of(captures / name)) for name in ("raw", "pytorch")], Diagnostics(), tmp_path
+    )
     looks = [look_at(process, None, tmp_path) for process in processes]
     assert [look.process.name.partition("/")[0] for look in looks if not look.is_finished] == ["310b-aborted"]
     assert sorted(len(window.looks) for window in group_windows(looks, {})) == [1] * 7 + [2, 2, 2, 2, 4]
@@ -175,7 +177,7 @@ def test_processes_with_no_rank_on_different_devices_are_one_window(tmp_path):
         (Location.of(tmp_path) / f"PROF_000001_2026010112{minute:02}0{device}000_A/device_{device}/start_info").write(
             b""
         )
-    processes = discover([Source(Location.of(tmp_path))], Diagnostics(), tmp_path)
+    processes = discover([InputSpec(Location.of(tmp_path))], Diagnostics(), tmp_path)
     windows = group_windows([look_at(process, None, tmp_path) for process in processes], {})
     assert [(window.name, len(window.looks)) for window in windows] == [(name, 2) for name in NAMES["torch"]]
 

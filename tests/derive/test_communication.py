@@ -2,8 +2,8 @@
 
 import pytest
 
+from profetl.dataset.process_tables import ProcessTables
 from profetl.derive.communication import derive_communication
-from profetl.intake.cards import Cards
 from tests.support.converting import convert, rows
 from tests.support.datasets import T0
 
@@ -51,7 +51,7 @@ def copy(link, size, peer=1):
 
 def derived(tmp_path, name, *planes):
     """Every task lasts 10 ns and starts 12 ns after the one before. The last plane is the master."""
-    card = Cards(tmp_path).device(0)
+    card = ProcessTables(tmp_path).device(0)
     (op,) = card.append("collectives", {"name": [name], "start_ns": T0, "dur_ns": 1, "comm_group": "1"}).tolist()
     tasks = [
         task | {"plane": plane, "is_master": plane == len(planes) - 1, "start_ns": T0 + 12 * at, "dur_ns": 10}

@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 
+from profetl.dataset.process_tables import ProcessTables
 from profetl.derive import derive
-from profetl.intake.cards import Cards
 
 T = 1_760_000_000_000_000_000
 
 
 class Process:
     def __init__(self, scratch):
-        self.cards = Cards(scratch)
+        self.cards = ProcessTables(scratch)
 
     def add(self, table, name, start, end, device=None, **columns):
         card = self.cards.host if device is None else self.cards.device(device)
@@ -35,7 +35,7 @@ class Process:
         return self.add("framework_ops", name, start, end, category=category, pid=1, tid=tid)
 
     def derive(self, marker=None):
-        self.cards.settle()
+        self.cards.attach_host_rows()
         derive(self.cards, marker)
 
     def rows(self, table, *columns, device=0):

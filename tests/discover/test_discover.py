@@ -6,7 +6,7 @@ import pytest
 import profetl as api
 from profetl import limits
 from profetl.diagnostics import Diagnostics
-from profetl.discover import Source, discover
+from profetl.inputs.discover import InputSpec, discover
 from profetl.storage.location import Location
 from tests.support.converting import DEMO, contents, convert, findings, rows
 
@@ -19,7 +19,7 @@ def found(folder, files, *inputs):
     """The name and forms of each process among `files`, a list of paths or a dict of their texts."""
     for path in files:
         (Location.of(folder) / path).write((files[path] if isinstance(files, dict) else "").encode())
-    sources = [Source(Location.of(folder / path)) for path in inputs or [""]]
+    sources = [InputSpec(Location.of(folder / path)) for path in inputs or [""]]
     return {process.name: process.forms for process in discover(sources, Diagnostics(), folder)}
 
 
@@ -64,7 +64,7 @@ def test_every_real_database_is_known_under_any_name(captures, tmp_path):
     databases = [path for folder in ("raw", "pytorch") for path in (captures / folder).rglob("*.db")]
     for number, path in enumerate(databases):
         (Location.of(tmp_path) / f"{number}/renamed.db").write(path.read_bytes())
-    kinds = [process.files[0].kind for process in discover([Source(Location.of(tmp_path))], Diagnostics(), tmp_path)]
+    kinds = [process.files[0].kind for process in discover([InputSpec(Location.of(tmp_path))], Diagnostics(), tmp_path)]
     assert kinds == ["analysis_db" if path.name == "analysis.db" else "profile_db" for path in databases]
 
 
@@ -90,15 +90,15 @@ def test_a_process_listed_again_through_a_link_or_by_a_part_is_read_once(tmp_pat
     (tmp_path / "latest").symlink_to("run")
     for inputs in (["run", "latest"], ["run/w_ascend_pt/PROF_2", "run"], ["run/**"]):
         assert found(tmp_path, files, *inputs) == {"w_ascend_pt": ("text", "raw")}
-    part = Source(Location.of(tmp_path / "run/w_ascend_pt/PROF_2"), given={"rank": 24})
-    (process,) = discover([Source(Location.of(tmp_path / "run")), part], Diagnostics(), tmp_path)
+    part = InputSpec(Location.of(tmp_path / "run/w_ascend_pt/PROF_2"), given={"rank": 24})
+    (process,) = discover([InputSpec(Location.of(tmp_path / "run")), part], Diagnostics(), tmp_path)
     assert process.given == {"rank": 24}
 
 
 @pytest.mark.parametrize("pattern", ["*/*", "*/*/*", "**/*.*"])
 def test_processes_listed_piece_by_piece_are_whole(pattern, tmp_path):
     def kinds(*inputs):
-        processes = discover([Source(Location.of(path)) for path in inputs], Diagnostics(), tmp_path)
+        processes = discover([InputSpec(Location.of(path)) for path in inputs], Diagnostics(), tmp_path)
         return {it.name: (it.source, [file for file in it.files if file.form]) for it in processes}
 
     assert kinds(DEMO / pattern) == kinds(*sorted(DEMO.glob(pattern))) == kinds(DEMO)
@@ -108,7 +108,7 @@ def test_files_of_one_folder_stay_apart_if_they_are_of_one_kind_or_differ_in_ran
     databases = ["msprof_20260101000000.db", "msprof_20260202000000.db"]
     assert list(found(tmp_path, [*databases, "trace_view.json"], *databases)) == databases
     ranked = [
-        Source(Location.of(tmp_path / name), given={"rank": rank})
+        InputSpec(Location.of(tmp_path / name), given={"rank": rank})
         for rank, name in enumerate([databases[0], "trace_view.json"])
     ]
     assert len(discover(ranked, Diagnostics(), tmp_path)) == 2
@@ -131,7 +131,7 @@ def test_dots_after_a_link_lead_where_the_shell_would_go(tmp_path):
 
 def test_one_empty_input_among_several_is_named(tmp_path):
     (tmp_path / "unmounted").mkdir()
-    discover([Source(Location.of(path)) for path in (DEMO, tmp_path / "unmounted")], told := Diagnostics(), tmp_path)
+    discover([InputSpec(Location.of(path)) for path in (DEMO, tmp_path / "unmounted")], told := Diagnostics(), tmp_path)
     assert [(it.code, it.file) for it in told if it.severity == "warning"] == [("input.empty", f"{tmp_path}/unmounted")]
 
 

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from profetl import UsageError
-from profetl.pipeline.file import load
+from profetl.pipeline.config import load
 from profetl.pipeline.job import Beam, Watch
 from profetl.storage.location import Location
 from tests.support.converting import ROOT

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from profetl import ProfetlError
+from profetl.dataset.process_tables import ProcessTables
 from profetl.derive import derive
 from profetl.diagnostics import Diagnostics
-from profetl.discover import Source, discover
-from profetl.intake.cards import Cards
-from profetl.intake.inputs import Inputs
+from profetl.inputs.discover import InputSpec, discover
+from profetl.inputs.staging import Inputs
 from profetl.readers import merge
 from profetl.readers.forms import read_process
 from profetl.storage.location import Location
@@ -103,11 +103,11 @@ def test_an_export_that_lacks_a_device_gives_way_to_the_raw_data(copy_of, tmp_pa
 
 
 def test_copied_rows_follow_the_bases_clock_also_where_it_has_no_kernels(tmp_path):
-    base, other = Cards(tmp_path), Cards(tmp_path)
+    base, other = ProcessTables(tmp_path), ProcessTables(tmp_path)
     for cards, start in ((base, 10_000), (other, 70_000)):
         task = {"stream": 1, "task_number": 2, "start_ns": start, "dur_ns": 5}
         ids = cards.device(0).append("tasks", task)
-        cards.settle()
+        cards.attach_host_rows()
     other.host.append("kernels", task | {"id": ids})
     other.facts["clock"] = "monotonic"
     assert merge.add_missing(base, other) == ["kernels"]
@@ -122,7 +122,7 @@ def test_copied_framework_ops_keep_their_links_to_the_bases_kernels(captures, co
 
     card = "pytorch/text-level1/rank0_ascend_pt"
     base, other = (
-        read_process(Inputs(*discover([Source(Location.of(path))], Diagnostics(), tmp_path), tmp_path), tmp_path)
+        read_process(Inputs(*discover([InputSpec(Location.of(path))], Diagnostics(), tmp_path), tmp_path), tmp_path)
         for path in (next((captures / card).rglob("kernel_details.csv")), captures / card)
     )
     assert not base.rows("framework_ops")

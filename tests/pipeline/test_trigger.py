@@ -3,8 +3,8 @@ import json
 import pytest
 
 from profetl import UsageError
-from profetl.pipeline.trigger import trigger
 from profetl.storage.location import Location
+from profetl.watch.trigger import trigger
 from tests.support.converting import profetl
 
 

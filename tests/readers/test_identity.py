@@ -7,9 +7,9 @@ import pytest
 from fixtures.generator.cluster import write_cards
 from fixtures.generator.framework import MindSpore
 from fixtures.generator.raw import Prof, kernel
-from profetl.discover import Source
-from profetl.intake.inputs import Inputs
-from profetl.intake.process import InputFile, Process
+from profetl.inputs.discover import InputSpec
+from profetl.inputs.process import InputFile, Process
+from profetl.inputs.staging import Inputs
 from profetl.readers.identity import facts_by_name, window_in, world_size
 from profetl.storage.location import Location
 from tests.support.converting import convert, findings, rows
@@ -62,7 +62,7 @@ def test_the_order_of_the_sources(tmp_path):
         card, found = only_card(source, tmp_path)
         return card["rank"], card["rank_source"], sorted(code for code in found if code.startswith("identity"))
 
-    assert rank(Source(Location.of(root), given={"rank": 1})) == (1, "pipeline file", [])
+    assert rank(InputSpec(Location.of(root), given={"rank": 1})) == (1, "pipeline file", [])
     assert rank() == (2, "profiler_info_3.json", ["identity.rank_conflict"])
     info.write_text("{}")
     assert rank() == (3, "the name profiler_info_3.json", ["identity.rank_conflict"])

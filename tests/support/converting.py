@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from profetl.discover import Source
+from profetl.inputs.discover import InputSpec
 from profetl.pipeline.convert import convert as run_job
 from profetl.pipeline.job import Job
 from profetl.storage.location import Location
@@ -17,7 +17,7 @@ DEMO = ROOT / "fixtures" / "cluster"
 def convert(inputs, output, to=("parquet",), **settings):
     """Convert in this process. Returns the `Store`; `settings` are fields of `Job`."""
     inputs = inputs if isinstance(inputs, (list, tuple)) else [inputs]
-    sources = tuple(item if isinstance(item, Source) else Source(_location(item)) for item in inputs)
+    sources = tuple(item if isinstance(item, InputSpec) else InputSpec(_location(item)) for item in inputs)
     return run_job(Job(sources, _location(output), tuple(to), **{"workers": 1} | settings))
 
 

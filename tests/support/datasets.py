@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 from profetl import __version__, schema
 from profetl.dataset.manifest import CardEntry, Manifest
 from profetl.dataset.parquet import write_file
+from profetl.dataset.read_result import ACROSS_CARDS
 from profetl.dataset.reader import Store
-from profetl.dataset.summary import ACROSS_CARDS
 from profetl.storage.location import Location
 
 T0 = 1_760_000_000_000_000_001  # odd and above 2^53, so that a float cannot hold it

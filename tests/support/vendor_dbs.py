@@ -4,7 +4,7 @@ import sqlite3
 from collections import Counter
 from contextlib import closing
 
-from profetl.vendor import db_tables
+from profetl.ascend import db_tables
 
 
 def query(path, sql):

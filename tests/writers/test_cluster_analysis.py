@@ -9,10 +9,10 @@ import pytest
 
 from profetl import limits
 from profetl.dataset.selection import Selection
-from profetl.writers.card_folders import place
-from profetl.writers.cluster_analysis.cluster import parallel_indexes
-from profetl.writers.cluster_analysis.db_form import write_analysis_db, write_cluster_db
-from profetl.writers.cluster_analysis.text_form import write_card_json, write_cluster_text
+from profetl.writers.insight.card_folders import place
+from profetl.writers.insight.cluster.cluster import parallel_indexes
+from profetl.writers.insight.cluster.db_form import write_analysis_db, write_cluster_db
+from profetl.writers.insight.cluster.text_form import write_card_json, write_cluster_text
 from tests.support.converting import convert
 from tests.support.datasets import T0, dataset
 from tests.support.vendor_dbs import query, tables

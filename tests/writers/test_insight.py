@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from profetl.writers.timeline import chunks
+from profetl.columns import reorder
 from tests.support.converting import convert, findings, rows
 from tests.support.datasets import T0, dataset
 from tests.support.perfetto_trace import export
@@ -88,7 +88,7 @@ def test_the_trace_follows_insights_rules(tmp_path):
 
 
 def test_a_counters_series_share_an_event_across_chunks(tmp_path, monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK_ROWS", 3)
+    monkeypatch.setattr(reorder, "CHUNK_ROWS", 3)
     samples = [
         {
             "layer": "PCIe",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from profetl.writers import insight
+from profetl.writers.insight import text
 from tests.support.converting import convert, findings, rows
 from tests.support.datasets import T0, dataset
 from tests.support.insight_probe import probe
@@ -38,7 +38,7 @@ def analysed(folder):
 
 def test_msprofs_files_give_the_same_communication_figures(captures, converted, tmp_path, monkeypatch):
     """No real capture has communication but no framework, so one with a framework is written in msprof's files."""
-    monkeypatch.setattr(insight, "_has_framework", lambda store, card: False)
+    monkeypatch.setattr(text, "_has_framework", lambda store, card: False)
     store = converted("pytorch/text-level1")
     export(store, "insight", tmp_path / "out")
     ours = analysed(tmp_path / "out" / "insight")

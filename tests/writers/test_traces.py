@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from profetl import limits
+from profetl.columns import reorder
 from profetl.errors import UsageError
-from profetl.writers.timeline import chunks, files, stacking
+from profetl.writers.timeline import files, overflow_lanes
 from tests.support.datasets import T0, dataset, row_id
 from tests.support.perfetto_query import TraceProcessor
 from tests.support.perfetto_trace import expected, export, loaded, origin
@@ -36,7 +37,7 @@ def processes(path):
 
 @both_formats
 def test_crossing_slices_and_their_flows_are_exact_across_chunks(to, tmp_path, monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK_ROWS", 37)
+    monkeypatch.setattr(reorder, "CHUNK_ROWS", 37)
     store = tangle(tmp_path / "in")
     findings = export(store, to, tmp_path / "out", gzip=True)
     assert loaded(tmp_path / "out" / f"{FILES[to]}.gz") == expected(store)
@@ -46,7 +47,7 @@ def test_crossing_slices_and_their_flows_are_exact_across_chunks(to, tmp_path, m
 
 @pytest.mark.parametrize("to", [*FILES, "insight"])
 def test_bytes_do_not_depend_on_working_sizes(to, tmp_path, monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK_ROWS", 100)
+    monkeypatch.setattr(reorder, "CHUNK_ROWS", 100)
     export(tangle(tmp_path / "a"), to, tmp_path / "usual")
     monkeypatch.setattr(limits, "BATCH_ROWS", 23)
     monkeypatch.setattr(limits, "SPOOL_BYTES", 2000)
@@ -270,8 +271,8 @@ def test_stacking_agrees_with_looking_at_every_pair(spans, block):
     end = start + dur
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(limits, "BATCH_ROWS", block)
-        found = stacking.crossing(start, end, np.arange(len(start)))
+        found = overflow_lanes.crossing(start, end, np.arange(len(start)))
     assert found.tolist() == [any(start[i] < end[j] < end[i] for j in range(i)) for i in range(len(start))]
-    lane, end = stacking.side_by_side(start, end), np.maximum(end, start + 1)
+    lane, end = overflow_lanes.side_by_side(start, end), np.maximum(end, start + 1)
     assert all(lane[i] != lane[j] or end[j] <= start[i] for i in range(len(start)) for j in range(i))
     assert lane.max() + 1 == max(((start <= time) & (time < end)).sum() for time in start)

@@ -34,11 +34,3 @@ def named_in(sql: str) -> list[str]:
     """The tables and views that one of our own queries reads."""
     names = re.findall(r"\b(?:FROM|JOIN)\s+(\w+)", sql)
     return [name for name in dict.fromkeys(names) if name in VIEWS or name in schema.TABLES]
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"

@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 
+from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Code
 from profetl.errors import InputError
-from profetl.intake.cards import Cards
-from profetl.intake.inputs import Inputs
-from profetl.intake.process import InputFile
+from profetl.inputs.process import InputFile
+from profetl.inputs.staging import Inputs
 from profetl.readers.db import coverage, summaries
 from profetl.readers.db.communication import read_communication
 from profetl.readers.db.database import Database
@@ -38,7 +38,7 @@ _LINKED = ("tasks", "kernels", "kernel_metrics", "api_calls", "framework_ops", "
 _COMMUNICATION = ("collectives", "comm_groups", "comm_transfers", "comm_packets", "comm_links", "comm_link_samples")
 
 
-def read(inputs: Inputs, cards: Cards) -> None:
+def read(inputs: Inputs, cards: ProcessTables) -> None:
     profile, analysis = _open(inputs, cards)
     if profile:
         read_facts(profile, cards)
@@ -64,7 +64,7 @@ def read(inputs: Inputs, cards: Cards) -> None:
         cards.diagnostics.extend([*coverage.left_out(db), *db.findings()])
 
 
-def describe(inputs: Inputs, cards: Cards) -> set[str]:
+def describe(inputs: Inputs, cards: ProcessTables) -> set[str]:
     """Set the cards' devices and facts, and return the tables that `read` would fill. Reads no bulk data."""
     profile, analysis = _open(inputs, cards)
     if profile:
@@ -76,7 +76,7 @@ def describe(inputs: Inputs, cards: Cards) -> set[str]:
     return {table for db in filter(None, (profile, analysis)) for table in coverage.filled(db)}
 
 
-def _read_linked(db: Database, cards: Cards, known_hashes: dict[str, list[str]]) -> None:
+def _read_linked(db: Database, cards: ProcessTables, known_hashes: dict[str, list[str]]) -> None:
     tasks = Tasks(db, cards)
     metrics = Metrics(db, tasks, cards.scratch)
     with ThreadPoolExecutor(1) as beside:
@@ -97,13 +97,13 @@ def _read_linked(db: Database, cards: Cards, known_hashes: dict[str, list[str]])
     metrics.add(cards)
 
 
-def _add_devices(analysis: Database, cards: Cards) -> None:
+def _add_devices(analysis: Database, cards: ProcessTables) -> None:
     for device in analysis.read("StepTraceTime", "deviceId")["deviceId"].tolist():
         if device >= 0:
             cards.device(device)
 
 
-def _open(inputs: Inputs, cards: Cards) -> tuple[Database | None, Database | None]:
+def _open(inputs: Inputs, cards: ProcessTables) -> tuple[Database | None, Database | None]:
     """The profile and its analysis. Summaries cannot stand in for a profile that is of no use."""
     profile, errors = _best(inputs, cards, "profile_db")
     if errors and not profile:
@@ -115,7 +115,7 @@ def _open(inputs: Inputs, cards: Cards) -> tuple[Database | None, Database | Non
     return profile, analysis
 
 
-def _best(inputs: Inputs, cards: Cards, kind: str) -> tuple[Database | None, list[InputError]]:
+def _best(inputs: Inputs, cards: ProcessTables, kind: str) -> tuple[Database | None, list[InputError]]:
     def is_the_frameworks(file: InputFile) -> bool:
         return file.name.startswith(("ascend_", "analysis"))
 

@@ -6,17 +6,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, ints, labels, nullable
-from profetl.columns.index import Index
+from profetl.ascend.db_tables import NO_ID, NO_NOTIFY
+from profetl.ascend.groups import DATA_TYPE_BYTES, group_hash, hash_fits, name_parts
+from profetl.columns.arrays import Ints, dictionary_array, ints, nullable
+from profetl.columns.index import KeyIndex
 from profetl.columns.joins import combined_key, gather, lookup, occurrence
+from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Code
-from profetl.intake.cards import Cards
-from profetl.readers.db.database import Database, Rows
+from profetl.readers.db.conversions import append, by_device, known, masked, span
+from profetl.readers.db.database import Database, DbRows
 from profetl.readers.db.links import Connected
-from profetl.readers.db.placing import append, by_device, known, masked, span
 from profetl.readers.db.tasks import Tasks
-from profetl.vendor.db_tables import NO_ID, NO_NOTIFY
-from profetl.vendor.groups import DATA_TYPE_BYTES, group_hash, hash_fits, name_parts
 
 GROUP_HASH = Code(
     "db.group_hash",
@@ -32,7 +32,9 @@ _TASKS = (
 )
 
 
-def read_communication(db: Database, cards: Cards, tasks: Tasks, known_hashes: Mapping[str, list[str]]) -> Connected:
+def read_communication(
+    db: Database, cards: ProcessTables, tasks: Tasks, known_hashes: Mapping[str, list[str]]
+) -> Connected:
     """`known_hashes` holds the groups under which a summary lists each collective's name."""
     ops = db.read("COMMUNICATION_OP", _OPS)
     groups = _Groups(db, cards, ops, known_hashes)
@@ -40,7 +42,7 @@ def read_communication(db: Database, cards: Cards, tasks: Tasks, known_hashes: M
     device, position = _read_tasks(db, cards, tasks, ops, ids, groups)
     if not len(ids):
         return Connected(ids, ids)
-    launched = gather(tasks.device, Index(tasks.connection).first(ops["connectionId"]))
+    launched = gather(tasks.device, KeyIndex(tasks.connection).first(ops["connectionId"]))
     device = np.where(ops["deviceId"] >= 0, ops["deviceId"], np.where(device >= 0, device, launched))
 
     name, data_type = db.text(ops["opName"]), db.enum("ENUM_HCCL_DATA_TYPE", ops["dataType"])
@@ -67,10 +69,12 @@ def read_communication(db: Database, cards: Cards, tasks: Tasks, known_hashes: M
     return Connected(ids, ops["connectionId"])
 
 
-def _read_tasks(db: Database, cards: Cards, tasks: Tasks, ops: Rows, ids: Ints, groups: "_Groups") -> tuple[Ints, Ints]:
+def _read_tasks(
+    db: Database, cards: ProcessTables, tasks: Tasks, ops: DbRows, ids: Ints, groups: "_Groups"
+) -> tuple[Ints, Ints]:
     """Returns each collective's device, and this side's position in its group."""
     device, position = np.full(len(ids) + 1, -1), np.full(len(ids) + 1, -1)
-    by_op = Index(ops["opId"])
+    by_op = KeyIndex(ops["opId"])
     turns = _turns(db, tasks) if tasks.index.has_repeats else None
     at = 0
     for info in db.batches("COMMUNICATION_TASK_INFO", _TASKS):
@@ -125,7 +129,7 @@ def _flag(values: Ints) -> pa.Array:
 class _Groups:
     """The file names groups, and the other forms give only their hashes."""
 
-    def __init__(self, db: Database, cards: Cards, ops: Rows, known_hashes: Mapping[str, list[str]]) -> None:
+    def __init__(self, db: Database, cards: ProcessTables, ops: DbRows, known_hashes: Mapping[str, list[str]]) -> None:
         self._db = db
         self._hashes: dict[str, str] = {}
         strings, first = np.unique(ops["groupName"], return_index=True)
@@ -140,9 +144,9 @@ class _Groups:
 
     def hashes(self, strings: Ints) -> pa.Array:
         names = self._db.text(strings)
-        return labels(ints(names.indices), [self._hash(name) for name in names.dictionary.to_pylist()])
+        return dictionary_array(ints(names.indices), [self._hash(name) for name in names.dictionary.to_pylist()])
 
-    def rows(self, strings: Ints, position: Ints, size: Ints) -> list[Rows]:
+    def rows(self, strings: Ints, position: Ints, size: Ints) -> list[DbRows]:
         distinct, group = np.unique(strings, return_inverse=True)
         highest = np.full((2, len(distinct)), -1)
         np.maximum.at(highest[0], group, position)

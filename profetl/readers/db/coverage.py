@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from profetl.ascend import db_tables
+from profetl.ascend.db_series import SAMPLED
 from profetl.diagnostics import Code, Diagnostic
 from profetl.readers.db.database import Database, plain
 from profetl.readers.db.summaries import has_overlap
-from profetl.vendor import db_tables
-from profetl.vendor.db_series import SAMPLED
 
 UNCONVERTED = Code(
     "db.unconverted",

@@ -15,15 +15,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import limits
-from profetl.columns.arrays import Ints, labels
-from profetl.columns.index import Index
+from profetl.ascend import db_tables
+from profetl.columns.arrays import Ints, dictionary_array
+from profetl.columns.index import KeyIndex
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError
-from profetl.intake.inputs import Inputs
-from profetl.intake.process import InputFile
-from profetl.readers.db.pages import LOST, Pages
-from profetl.readers.db.records import ROWID, Kind, decode
-from profetl.vendor import db_tables
+from profetl.formats.sqlite.pages import LOST, Pages
+from profetl.formats.sqlite.records import ROWID, Kind, decode
+from profetl.inputs.process import InputFile
+from profetl.inputs.staging import Inputs
 
 DAMAGED = Code(
     "db.damaged",
@@ -38,7 +38,7 @@ UNFINISHED = Code(
     "Nothing. A private copy was brought to its last committed state, and that was read.",
 )
 
-Rows: TypeAlias = dict[str, Any]
+DbRows: TypeAlias = dict[str, Any]
 Tidy: TypeAlias = Callable[[pa.Array], pa.Array]
 
 
@@ -73,12 +73,12 @@ class Database:
         found = self.tables.get(plain(table))
         return found is not None and (column is None or plain(column) in found.positions)
 
-    def batches(self, table: str, ints: str = "", floats: str = "", texts: str = "") -> Iterator[Rows]:
+    def batches(self, table: str, ints: str = "", floats: str = "", texts: str = "") -> Iterator[DbRows]:
         """The named columns, in stored order. One that is absent is all NULL; `a|b` is the first of those present."""
         if found := self.tables.get(plain(table)):
             yield from self._batches(found, _kinds(ints, floats, texts))
 
-    def read(self, table: str, ints: str = "", floats: str = "", texts: str = "") -> Rows:
+    def read(self, table: str, ints: str = "", floats: str = "", texts: str = "") -> DbRows:
         empty = {name.partition("|")[0]: _nulls(kind, 0) for name, kind in _kinds(ints, floats, texts).items()}
         return _joined([empty, *self.batches(table, ints, floats, texts)])
 
@@ -96,7 +96,7 @@ class Database:
         own = self.read(table, "id", texts="name")
         names |= dict(zip(own["id"].tolist(), own["name"].to_pylist(), strict=True))
         texts = pa.array([None if name in db_tables.NO_NAME else name for name in names.values()], pa.string())
-        return _chosen(Index(np.array(list(names))).first(ids), texts, tidy)
+        return _chosen(KeyIndex(np.array(list(names))).first(ids), texts, tidy)
 
     def findings(self) -> Iterator[Diagnostic]:
         """Call this after reading."""
@@ -108,11 +108,11 @@ class Database:
             yield DAMAGED(f"pages of the table {table} are missing or damaged", file=self.file, count=pages)
 
     @cached_property
-    def _strings(self) -> tuple[Index, pa.Array]:
+    def _strings(self) -> tuple[KeyIndex, pa.Array]:
         rows = self.read("STRING_IDS", "id", texts="value")
-        return Index(rows["id"]), rows["value"]
+        return KeyIndex(rows["id"]), rows["value"]
 
-    def _batches(self, table: Table, kinds: Mapping[str, Kind]) -> Iterator[Rows]:
+    def _batches(self, table: Table, kinds: Mapping[str, Kind]) -> Iterator[DbRows]:
         positions: dict[str, tuple[int | None, Kind]] = {}
         for choices, kind in kinds.items():
             present = (table.positions[name] for name in map(plain, choices.split("|")) if name in table.positions)
@@ -121,7 +121,7 @@ class Database:
         leaves = self._pages.leaves(table.root)
         numbers = [number for number in leaves if number != LOST]
         damaged, step = len(leaves) - len(numbers), max(limits.CHUNK_BYTES // self._pages.size, 1)
-        pending: list[Rows] = []
+        pending: list[DbRows] = []
         count = 0
         for at in range(0, len(numbers), step):
             found = decode(self._pages, numbers[at : at + step], len(table.columns), wanted)
@@ -213,7 +213,7 @@ def _as_kind(column: Any, kind: Kind) -> Any:
     return column.astype(np.float64, copy=False) if kind == "float" else column
 
 
-def _joined(parts: list[Rows]) -> Rows:
+def _joined(parts: list[DbRows]) -> DbRows:
     return {
         name: (pa.concat_arrays if isinstance(first, pa.Array) else np.concatenate)([part[name] for part in parts])
         for name, first in parts[0].items()
@@ -229,4 +229,4 @@ def _chosen(positions: Ints, texts: pa.Array, tidy: Tidy | None) -> pa.Dictionar
     has_text = np.asarray(pc.invert(pc.is_in(chosen, pa.array([db_tables.NOT_AVAILABLE, "", None]))))
     codes = np.full(len(texts) + 1, -1, np.int32)
     codes[used[has_text]] = np.arange(np.count_nonzero(has_text))
-    return labels(codes[positions], chosen.filter(has_text))
+    return dictionary_array(codes[positions], chosen.filter(has_text))

@@ -5,15 +5,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from profetl.intake import json_document
-from profetl.intake.cards import Cards
+from profetl.ascend.db_tables import NO_HOST_UID, NO_ID
+from profetl.dataset.process_tables import ProcessTables
+from profetl.formats.json import document
 from profetl.readers.db.database import Database
-from profetl.vendor.db_tables import NO_HOST_UID, NO_ID
 
 _NO_DEVICE = (-1, 65535, NO_ID)
 
 
-def read_facts(db: Database, cards: Cards) -> None:
+def read_facts(db: Database, cards: ProcessTables) -> None:
     for row in _rows(db, "NPU_INFO", "id", "name"):
         if row["id"] not in _NO_DEVICE:
             cards.device(row["id"]).facts |= {"chip": row["name"]} if row["name"] not in (None, "UNKNOWN") else {}
@@ -41,6 +41,6 @@ def _rows(db: Database, table: str, ints: str, texts: str = "") -> list[dict[str
 
 def _parsed(text: str | None) -> Any:
     try:
-        return json_document.loose(text) if text and text[0] in "{[" else text
+        return document.loose(text) if text and text[0] in "{[" else text
     except ValueError:
         return text

@@ -4,14 +4,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, ints, labels, mask, nullable
-from profetl.columns.index import Index
+from profetl.ascend.db_tables import FRAME, QUEUE
+from profetl.columns.arrays import Ints, dictionary_array, ints, mask, nullable
+from profetl.columns.index import KeyIndex
 from profetl.columns.joins import gather
-from profetl.intake.cards import Cards
-from profetl.readers.db.database import Database, Rows
+from profetl.dataset.process_tables import ProcessTables
+from profetl.readers.db.conversions import span, thread, where
+from profetl.readers.db.database import Database, DbRows
 from profetl.readers.db.links import Connected, Targets
-from profetl.readers.db.placing import span, thread, where
-from profetl.vendor.db_tables import FRAME, QUEUE
 
 _COLUMNS = (
     "startNs endNs globalTid connectionId name sequenceNumber fwdThreadId inputDtypes inputShapes callchainId type"
@@ -20,7 +20,7 @@ _CATEGORIES = ("cpu_op", "enqueue", "dequeue", "python_function")
 _OP, _ENQUEUE, _DEQUEUE, _FRAME = range(4)
 
 
-def read_framework(db: Database, cards: Cards, targets: Targets) -> None:
+def read_framework(db: Database, cards: ProcessTables, targets: Targets) -> None:
     """`targets` are the rows on the device."""
     stacks = _Stacks(db)
     linked = []
@@ -32,7 +32,7 @@ def read_framework(db: Database, cards: Cards, targets: Targets) -> None:
         columns = span(rows["startNs"], rows["endNs"]) | thread(rows["globalTid"])
         columns |= {
             "name": name,
-            "category": labels(category, _CATEGORIES),
+            "category": dictionary_array(category, _CATEGORIES),
             "sequence_number": nullable(rows["sequenceNumber"]),
             "forward_tid": nullable(np.maximum(rows["fwdThreadId"], 0), 0),
             "input_shapes": shapes,
@@ -50,9 +50,9 @@ def read_framework(db: Database, cards: Cards, targets: Targets) -> None:
         cards.host.append("framework_ops", columns | {"name": "GC", "category": "GC"})
 
 
-def _add_flows(db: Database, cards: Cards, ops: Rows, targets: Targets) -> None:
+def _add_flows(db: Database, cards: ProcessTables, ops: DbRows, targets: Targets) -> None:
     links = db.read("CONNECTION_IDS", "id connectionId")
-    op, link = Index(links["id"]).pairs(ops["link"])
+    op, link = KeyIndex(links["id"]).pairs(ops["link"])
     ends = {name: column[op] for name, column in ops.items()} | {"connection": links["connectionId"][link]}
     queue, rest = where(ends, ends["is_queue"]), where(ends, ~ends["is_queue"])
     targets.link(cards, "async_npu", Connected(rest["id"], rest["connection"]))
@@ -60,7 +60,7 @@ def _add_flows(db: Database, cards: Cards, ops: Rows, targets: Targets) -> None:
     _pair(cards, "fwdbwd", where(rest, targets.index.place(rest["connection"]) < 0))
 
 
-def _pair(cards: Cards, kind: str, ends: Rows) -> None:
+def _pair(cards: ProcessTables, kind: str, ends: DbRows) -> None:
     """Rows that reach one connection are linked: the enqueue or the forward operator to each of the others."""
     order = np.lexsort((ends["start"], ends["is_later"], ends["connection"]))
     ids, connection = ends["id"][order], ends["connection"][order]
@@ -91,7 +91,7 @@ class _Stacks:
         self._db = db
         rows = db.read("PYTORCH_CALLCHAINS", "id stack stackDepth")
         order = np.argsort(rows["stackDepth"], kind="stable")
-        self._index, self._frames = Index(rows["id"][order]), rows["stack"][order]
+        self._index, self._frames = KeyIndex(rows["id"][order]), rows["stack"][order]
 
     def of(self, chains: Ints) -> pa.Array:
         distinct, code = np.unique(chains, return_inverse=True)
@@ -101,4 +101,4 @@ class _Stacks:
         texts = pc.binary_join(pa.LargeListArray.from_arrays(offsets, frames), pa.scalar("\n", pa.large_string()))
         unique = texts.dictionary_encode()
         codes = np.where(np.diff(offsets) > 0, ints(unique.indices), -1)
-        return labels(codes[code], unique.dictionary.cast(pa.string()))
+        return dictionary_array(codes[code], unique.dictionary.cast(pa.string()))

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from profetl.ascend.db_tables import NO_ID, OS_RUNTIME
 from profetl.columns.arrays import Ints
 from profetl.columns.texts import member, object_of
-from profetl.intake.cards import Cards
+from profetl.dataset.process_tables import ProcessTables
+from profetl.readers.db.conversions import append, known, span, thread
 from profetl.readers.db.database import Database
 from profetl.readers.db.links import Connected, Targets
-from profetl.readers.db.placing import append, known, span, thread
-from profetl.vendor.db_tables import NO_ID, OS_RUNTIME
 
 
 class Markers(NamedTuple):
@@ -24,7 +24,7 @@ class Markers(NamedTuple):
     kind: Ints
 
 
-def read_calls(db: Database, cards: Cards, launched: Targets) -> None:
+def read_calls(db: Database, cards: ProcessTables, launched: Targets) -> None:
     for rows in db.batches("CANN_API", "startNs endNs type globalTid connectionId name"):
         level = db.enum("ENUM_API_TYPE", rows["type"], _current_level)
         columns = span(rows["startNs"], rows["endNs"]) | thread(rows["globalTid"])
@@ -34,7 +34,7 @@ def read_calls(db: Database, cards: Cards, launched: Targets) -> None:
             cards.facts.setdefault("pid", int(rows["globalTid"][0] >> 32))
 
 
-def read_markers(db: Database, cards: Cards) -> Markers:
+def read_markers(db: Database, cards: ProcessTables) -> Markers:
     rows = db.read("MSTX_EVENTS", "startNs endNs eventType category message globalTid domainId connectionId")
     columns = span(rows["startNs"], np.maximum(rows["endNs"], rows["startNs"])) | thread(rows["globalTid"])
     columns |= {
@@ -47,7 +47,7 @@ def read_markers(db: Database, cards: Cards) -> Markers:
     return Markers(connected, rows["message"], rows["domainId"], rows["eventType"])
 
 
-def read_events(db: Database, cards: Cards) -> None:
+def read_events(db: Database, cards: ProcessTables) -> None:
     for rows in db.batches("OSRT_API", "name globalTid startNs endNs"):
         lane = _lane("Thread ", rows["globalTid"] & NO_ID)
         columns = {"layer": OS_RUNTIME, "lane": lane, "name": db.text(rows["name"])}

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from profetl.columns.arrays import Ints
-from profetl.columns.index import Index
-from profetl.intake.cards import Cards
+from profetl.columns.index import KeyIndex
+from profetl.dataset.process_tables import ProcessTables
 
 
 class Connected(NamedTuple):
@@ -19,9 +19,9 @@ class Targets:
 
     def __init__(self, *parts: Connected) -> None:
         self._ids = np.concatenate([part.id for part in parts])
-        self.index = Index(np.concatenate([part.connection for part in parts]))
+        self.index = KeyIndex(np.concatenate([part.connection for part in parts]))
 
-    def link(self, cards: Cards, kind: str, sources: Connected) -> None:
+    def link(self, cards: ProcessTables, kind: str, sources: Connected) -> None:
         """Add a flow for each source and target that share a connection."""
         source, target = self.index.pairs(sources.connection)
         cards.host.append("flows", {"from_id": sources.id[source], "to_id": self._ids[target], "kind": kind})

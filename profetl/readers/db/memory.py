@@ -3,24 +3,24 @@
 import numpy as np
 import pyarrow.compute as pc
 
+from profetl.ascend.db_tables import ALLOCATION_NUMBERS, MEMORY_NUMBERS
 from profetl.columns.arrays import Ints, mask, nullable
 from profetl.columns.joins import combined_key, gather, lookup
-from profetl.intake.cards import Cards
-from profetl.readers.db.database import Database, Rows
-from profetl.readers.db.placing import append, where
-from profetl.vendor.db_tables import ALLOCATION_NUMBERS, MEMORY_NUMBERS
+from profetl.dataset.process_tables import ProcessTables
+from profetl.readers.db.conversions import append, where
+from profetl.readers.db.database import Database, DbRows
 
 _EVENTS = "operatorName addr type size timestampNs totalAllocate totalReserve component deviceId"
 
 
-def read_memory(db: Database, cards: Cards) -> None:
+def read_memory(db: Database, cards: ProcessTables) -> None:
     """The framework's two tables repeat the graph engine's events, so only those that they lack are added."""
     events = db.read("NPU_OP_MEM", _EVENTS)
     _read_samples(db, cards, events)
     _read_allocations(db, cards, _lives(db, events))
 
 
-def _read_samples(db: Database, cards: Cards, events: Rows) -> None:
+def _read_samples(db: Database, cards: ProcessTables, events: DbRows) -> None:
     is_repeated = np.zeros(len(events["addr"]), np.bool_)
     for rows in db.batches("MEMORY_RECORD", " ".join(("component deviceId", *MEMORY_NUMBERS))):
         columns = {ours: nullable(rows[theirs]) for theirs, ours in MEMORY_NUMBERS.items()}
@@ -43,7 +43,7 @@ def _read_samples(db: Database, cards: Cards, events: Rows) -> None:
         append(cards, "memory_samples", rows["deviceId"], columns)
 
 
-def _read_allocations(db: Database, cards: Cards, lives: Rows) -> None:
+def _read_allocations(db: Database, cards: ProcessTables, lives: DbRows) -> None:
     is_repeated = np.zeros(len(lives["size"]), np.bool_)
     for rows in db.batches("OP_MEMORY", " ".join(("name deviceId", *ALLOCATION_NUMBERS))):
         key = combined_key(np.append(_moment(rows), _moment(lives)), np.append(rows["size"], lives["size"]))
@@ -53,19 +53,19 @@ def _read_allocations(db: Database, cards: Cards, lives: Rows) -> None:
     _add_allocations(db, cards, where(lives, ~is_repeated))
 
 
-def _add_allocations(db: Database, cards: Cards, rows: Rows) -> None:
+def _add_allocations(db: Database, cards: ProcessTables, rows: DbRows) -> None:
     columns = {ours: nullable(rows[theirs]) for theirs, ours in ALLOCATION_NUMBERS.items() if theirs in rows}
     columns |= {"name": db.text(rows["name"]), "component": db.text(rows["component"])}
     append(cards, "allocations", rows["deviceId"], columns | {"address": nullable(rows["addr"])})
 
 
-def _moment(rows: Rows) -> Ints:
+def _moment(rows: DbRows) -> Ints:
     allocated: Ints = rows["allocationTime"]
     released: Ints = rows["releaseTime"]
     return np.where(allocated < 0, released, allocated)
 
 
-def _lives(db: Database, events: Rows) -> Rows:
+def _lives(db: Database, events: DbRows) -> DbRows:
     """Rows like those of `OP_MEMORY`. A release ends the allocation just before it at its address."""
     is_release = mask(pc.equal(db.text(events["type"]), "release"))
     order = np.lexsort((events["timestampNs"], events["addr"], events["deviceId"]))

@@ -10,15 +10,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from profetl import limits, schema
+from profetl.ascend.metrics import from_db
 from profetl.columns.arrays import Ints
-from profetl.columns.index import Index
+from profetl.columns.index import KeyIndex
 from profetl.columns.joins import occurrence
 from profetl.columns.texts import member, object_of
-from profetl.intake.cards import Cards
+from profetl.dataset.process_tables import ProcessTables
+from profetl.readers.db.conversions import ORPHANS, append, masked
 from profetl.readers.db.database import Database
-from profetl.readers.db.placing import ORPHANS, append, masked
 from profetl.readers.db.tasks import Tasks
-from profetl.vendor.metrics import from_db
 
 Floats: TypeAlias = NDArray[np.float64]
 
@@ -41,13 +41,13 @@ class Metrics:
 
     def deal(self) -> None:
         """This touches no card, so it may run beside the rest of the reading."""
-        names = Index(self._names)
+        names = KeyIndex(self._names)
         for rows in self._db.batches("TASK_PMU_INFO", "globalTaskId name", "value"):
             place, metric = self._tasks.index.place(rows["globalTaskId"]), names.first(rows["name"])
             if metric.min() < 0:
                 new = np.unique(rows["name"][(metric < 0) & (rows["name"] >= 0)])
                 self._names = np.append(self._names, new)[:_MAX_METRICS]
-                metric = (names := Index(self._names)).first(rows["name"])
+                metric = (names := KeyIndex(self._names)).first(rows["name"])
             values = rows["value"]
             if min(place.min(), metric.min()) < 0:
                 is_known = (place >= 0) & (metric >= 0)
@@ -58,7 +58,7 @@ class Metrics:
             else:
                 self._set_aside(place, metric, values)
 
-    def add(self, cards: Cards) -> None:
+    def add(self, cards: ProcessTables) -> None:
         cards.report(ORPHANS("rows of TASK_PMU_INFO describe no task", file=self._db.file, count=self._orphans))
         names = self._db.text(self._names).to_pylist()
         for task, metrics in self._blocks():

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from profetl.columns.arrays import Ints, labels, nullable
+from profetl.ascend.db_series import SAMPLED, STRING_COLUMNS, Sampled
+from profetl.columns.arrays import Ints, dictionary_array, nullable
 from profetl.columns.texts import objects
-from profetl.intake.cards import Cards
-from profetl.readers.db.database import Database, Rows
-from profetl.readers.db.placing import append, masked, where
-from profetl.vendor.db_series import SAMPLED, STRING_COLUMNS, Sampled
+from profetl.dataset.process_tables import ProcessTables
+from profetl.readers.db.conversions import append, masked, where
+from profetl.readers.db.database import Database, DbRows
 
 
-def read_samples(db: Database, cards: Cards) -> None:
+def read_samples(db: Database, cards: ProcessTables) -> None:
     for sampled in SAMPLED:
         keys = " ".join(filter(None, ("deviceId", "timestampNs", sampled.instance, sampled.variant)))
         for rows in db.batches(sampled.table, keys, " ".join(sampled.series)):
@@ -20,7 +20,7 @@ def read_samples(db: Database, cards: Cards) -> None:
             _add(db, cards, sampled, rows, series)
 
 
-def read_core_summary(db: Database, cards: Cards) -> None:
+def read_core_summary(db: Database, cards: ProcessTables) -> None:
     """Each core's metrics over the whole run, whose samples the file does not keep."""
     for rows in db.batches("SAMPLE_PMU_SUMMARY", "deviceId metric coreId coreType", "value"):
         columns = {
@@ -32,22 +32,25 @@ def read_core_summary(db: Database, cards: Cards) -> None:
         append(cards, "reported_statistics", rows["deviceId"], columns)
 
 
-def _add(db: Database, cards: Cards, sampled: Sampled, rows: Rows, series: Rows) -> None:
+def _add(db: Database, cards: ProcessTables, sampled: Sampled, rows: DbRows, series: DbRows) -> None:
     variant, variants = _distinct(db, rows, sampled.variant)
     instance, instances = _distinct(db, rows, sampled.instance)
     shared = {"ts_ns": nullable(rows["timestampNs"]), "layer": sampled.layer}
-    shared["instance"] = labels(instance, [_instance(sampled, text) for text in instances])
+    shared["instance"] = dictionary_array(instance, [_instance(sampled, text) for text in instances])
     for pattern, values in series.items():
         names = [pattern.format(sampled.variants.get(text, text)) for text in variants]
         # Damage can take the string that says which series a row is of.
         is_named = np.array(["-1" not in name for name in names])[variant]
-        columns = shared | {"name": labels(variant, names), "unit": labels(variant, [*map(sampled.unit, names)])}
+        columns = shared | {
+            "name": dictionary_array(variant, names),
+            "unit": dictionary_array(variant, [*map(sampled.unit, names)]),
+        }
         columns["value"] = values * np.array([*map(sampled.scale, names)])[variant]
         has_value = np.isfinite(values) & is_named
         append(cards, "counters", rows["deviceId"][has_value], where(columns, has_value))
 
 
-def _distinct(db: Database, rows: Rows, column: str | None) -> tuple[Ints, list[str]]:
+def _distinct(db: Database, rows: DbRows, column: str | None) -> tuple[Ints, list[str]]:
     """Each row's place among the column's distinct values, and those as text: `-1` for none."""
     values, place = np.unique(rows[column] if column else np.full(len(rows["deviceId"]), -1), return_inverse=True)
     texts = db.text(values).to_pylist() if column in STRING_COLUMNS else map(str, values.tolist())

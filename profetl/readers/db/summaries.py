@@ -3,14 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
-from profetl.columns.arrays import labels, nullable
-from profetl.intake.cards import Card, Cards
+from profetl.ascend.db_tables import STEP_FIGURES
+from profetl.ascend.groups import TIME_PARTS
+from profetl.ascend.traces import OVERLAP_NAMES
+from profetl.columns.arrays import dictionary_array, nullable
+from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.readers import comm_summary
+from profetl.readers.db.conversions import append, by_device, card_of, span, where
 from profetl.readers.db.database import Database
-from profetl.readers.db.placing import append, by_device, card_of, span, where
-from profetl.vendor.db_tables import STEP_FIGURES
-from profetl.vendor.groups import TIME_PARTS
-from profetl.vendor.traces import OVERLAP_NAMES
 
 _SHARED = {"name": "hccl_op_name", "group": "group_name", "step": "step", "type": "type", "link": "transport_type"}
 _SUMMARY_COLUMNS = _SHARED | {
@@ -37,19 +37,19 @@ def has_overlap(db: Database) -> bool:
     return db.has("OVERLAP_ANALYSIS") and (db.has("ENUM_OVERLAP_ANALYSIS_TYPE") or not db.has("status_info"))
 
 
-def read_overlap(db: Database, cards: Cards) -> None:
+def read_overlap(db: Database, cards: ProcessTables) -> None:
     for rows in db.batches("OVERLAP_ANALYSIS", "deviceId startNs endNs type") if has_overlap(db) else ():
-        name = labels(np.where(rows["type"] < len(OVERLAP_NAMES), rows["type"], -1), OVERLAP_NAMES)
+        name = dictionary_array(np.where(rows["type"] < len(OVERLAP_NAMES), rows["type"], -1), OVERLAP_NAMES)
         append(cards, "overlap", rows["deviceId"], span(rows["startNs"], rows["endNs"]) | {"name": name})
 
 
-def read_step_spans(db: Database, cards: Cards) -> None:
+def read_step_spans(db: Database, cards: ProcessTables) -> None:
     rows = db.read("STEP_TIME", "id startNs endNs")
     for card in cards.devices or [card_of(cards, -1)] if len(rows["id"]) else ():
         card.append("steps", span(rows["startNs"], rows["endNs"]) | {"step": nullable(rows["id"])})
 
 
-def read_step_figures(db: Database, cards: Cards) -> None:
+def read_step_figures(db: Database, cards: ProcessTables) -> None:
     rows = db.read("StepTraceTime", "deviceId", " ".join(STEP_FIGURES), "step")
     columns = {
         ours: comm_summary.scaled(pa.array(rows[theirs], from_pandas=True), 1000)
@@ -58,8 +58,8 @@ def read_step_figures(db: Database, cards: Cards) -> None:
     append(cards, "steps", rows["deviceId"], columns | {"step": comm_summary.step_numbers(rows["step"])})
 
 
-def read_summaries(db: Database, cards: Cards) -> None:
-    per_card: dict[Card, dict[str, pa.Table]] = {}
+def read_summaries(db: Database, cards: ProcessTables) -> None:
+    per_card: dict[CardTables, dict[str, pa.Table]] = {}
     for part, (table, fields) in _SUMMARIES.items():
         texts, floats = (
             " ".join(_SUMMARY_COLUMNS[field.name] for field in fields if field.type == kind)

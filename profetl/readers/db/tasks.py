@@ -5,15 +5,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import limits
+from profetl.ascend.db_tables import DEVICE_MARKER, KERNEL_TEXTS, NO_ID
 from profetl.columns.arrays import Ints, Mask, mask, nullable
-from profetl.columns.index import Index
+from profetl.columns.index import KeyIndex
 from profetl.columns.joins import gather
-from profetl.intake.cards import Cards
-from profetl.readers.db.database import Database, Rows
+from profetl.dataset.process_tables import ProcessTables
+from profetl.readers.db.conversions import ORPHANS, append, known, masked, span, where
+from profetl.readers.db.database import Database, DbRows
 from profetl.readers.db.host import Markers
 from profetl.readers.db.links import Connected
-from profetl.readers.db.placing import ORPHANS, append, known, masked, span, where
-from profetl.vendor.db_tables import DEVICE_MARKER, KERNEL_TEXTS, NO_ID
 
 _COLUMNS = "startNs endNs deviceId connectionId globalTaskId taskType contextId streamId taskId modelId"
 
@@ -21,7 +21,7 @@ _COLUMNS = "startNs endNs deviceId connectionId globalTaskId taskType contextId 
 class Tasks:
     """Every task, as integers. Runs of a replayed graph share a `globalTaskId`."""
 
-    def __init__(self, db: Database, cards: Cards) -> None:
+    def __init__(self, db: Database, cards: ProcessTables) -> None:
         self._db, self._cards = db, cards
         rows = db.read("TASK", _COLUMNS)
         is_marker = mask(pc.equal(db.text(rows["taskType"]), DEVICE_MARKER))
@@ -29,7 +29,7 @@ class Tasks:
         self._rows = rows = where(rows, ~is_marker) if is_marker.any() else rows
         self.start, self.end, self.device = rows["startNs"], rows["endNs"], rows["deviceId"]
         self.connection, self.stream = rows["connectionId"], rows["streamId"]
-        self.index = Index(rows.pop("globalTaskId"))
+        self.index = KeyIndex(rows.pop("globalTaskId"))
         self.id = cards.new_ids("tasks", len(self.start))
         self.name = rows["taskType"].copy()  # string ids, until a table names the task better
         self.is_kernel = np.zeros(len(self.id), np.bool_)
@@ -96,7 +96,7 @@ class Tasks:
     def add_markers(self, markers: Markers) -> Connected:
         """A marker on a stream is stored as a task, and takes its words from the marker on the host."""
         db, rows = self._db, self._markers
-        host = Index(markers.rows.connection).first(rows["connectionId"])
+        host = KeyIndex(markers.rows.connection).first(rows["connectionId"])
         ids = self._cards.new_ids("markers", len(host))
         columns = span(rows["startNs"], rows["endNs"]) | {
             "id": ids,
@@ -108,7 +108,7 @@ class Tasks:
         append(self._cards, "markers", rows["deviceId"], columns)
         return Connected(ids, rows["connectionId"])
 
-    def _shared(self, task: Ints | slice) -> Rows:
+    def _shared(self, task: Ints | slice) -> DbRows:
         """The columns that `tasks` and `kernels` both have."""
         names = {"stream": "streamId", "task_number": "taskId", "context": "contextId", "model": "modelId"}
         columns = {ours: known(self._rows[theirs][task]) for ours, theirs in names.items()}
@@ -138,7 +138,7 @@ def _unquoted(texts: pa.Array) -> pa.Array:
     return pc.utf8_trim(texts, '"')
 
 
-def _dimensions(db: Database, info: Rows) -> pa.Array | None:
+def _dimensions(db: Database, info: DbRows) -> pa.Array | None:
     """The grid and block of a SIMT kernel, as `extra`."""
     grid, block = (db.text(info[name], _digits) for name in ("gridDim", "blockDim"))
     if grid.null_count == len(grid):

@@ -1,12 +1,12 @@
 """The `FRAMEWORK` folder of an unparsed `*_ascend_pt` or `*_ascend_ms`."""
 
-from profetl.intake.cards import Cards
-from profetl.intake.inputs import Inputs
+from profetl.dataset.process_tables import ProcessTables
+from profetl.inputs.staging import Inputs
 from profetl.readers.framework import mindspore, torch
 from profetl.readers.framework.files import Files
 
 
-def read(inputs: Inputs, cards: Cards) -> None:
+def read(inputs: Inputs, cards: ProcessTables) -> None:
     """Add the framework's rows, and link them to the launches that `cards` already holds."""
     files = Files(inputs, cards)
     for name, reader in (("pytorch", torch), ("mindspore", mindspore)):

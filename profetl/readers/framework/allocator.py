@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, ints, labels, nullable
+from profetl.columns.arrays import Ints, dictionary_array, ints, nullable
 from profetl.columns.joins import gather
-from profetl.intake.cards import Card, Cards
+from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.readers.framework.files import Records, joined
 
 TOTALS = ("allocated", "reserved", "active")
@@ -23,11 +23,11 @@ MALLOC, FREE, BLOCK_FREE = range(3)
 class Allocator:
     """Takes events with a `time` in nanoseconds. `components` names their `component`, the main allocator first."""
 
-    def __init__(self, cards: Cards, components: tuple[str, ...], *, is_timed: bool = True) -> None:
+    def __init__(self, cards: ProcessTables, components: tuple[str, ...], *, is_timed: bool = True) -> None:
         self._cards, self._components, self._is_timed = cards, components, is_timed
         # A framework numbers the devices it can see, so its number need not be the collector's.
         self._only = cards.devices[0] if len(cards.devices) == 1 else None
-        self._graph_engines: dict[Card, _GraphEngine] = {}
+        self._graph_engines: dict[CardTables, _GraphEngine] = {}
 
     def add_samples(self, events: Records) -> None:
         """Each sample of the main allocator is followed by the vendor's `<component>+GE` sum."""
@@ -74,7 +74,7 @@ class Allocator:
         )
         columns = {
             "name": events.texts["owner"].take(made),
-            "component": labels(events["component"][made], self._components),
+            "component": dictionary_array(events["component"][made], self._components),
             "bytes": events["bytes"][made],
             "address": events["address"][made],
             "held_ns": pa.array(time[freed] - time[made], mask=freed < 0),
@@ -92,16 +92,18 @@ class Allocator:
         for card, at in self._by_card(events["device"][made]):
             card.append("allocations", rows if len(at) == len(rows) else rows.take(at))
 
-    def _append_samples(self, card: Card, time: Ints, component: Ints, totals: dict[str, Ints], stream: Any) -> None:
+    def _append_samples(
+        self, card: CardTables, time: Ints, component: Ints, totals: dict[str, Ints], stream: Any
+    ) -> None:
         columns = {
-            "kind": labels(np.zeros(len(time)), ["allocator"]),
-            "component": labels(component, [*self._components, f"{self._components[0]}+GE"]),
+            "kind": dictionary_array(np.zeros(len(time)), ["allocator"]),
+            "component": dictionary_array(component, [*self._components, f"{self._components[0]}+GE"]),
             "ts_ns": time if self._is_timed else None,
             "stream_pointer": stream,
         }
         card.append("memory_samples", columns | {f"{total}_bytes": values for total, values in totals.items()})
 
-    def _by_card(self, device: Ints) -> Iterator[tuple[Card, Ints]]:
+    def _by_card(self, device: Ints) -> Iterator[tuple[CardTables, Ints]]:
         if self._only:
             yield self._only, np.arange(len(device))
             return
@@ -112,7 +114,7 @@ class Allocator:
 class _GraphEngine:
     """The samples of GE's allocator that CANN recorded, and the framework's latest totals at each."""
 
-    def __init__(self, card: Card) -> None:
+    def __init__(self, card: CardTables) -> None:
         rows = card.read("memory_samples", ["kind", "component", "ts_ns", *(f"{total}_bytes" for total in TOTALS)])
         rows = rows.filter(pc.and_(pc.equal(rows["component"], "GE"), pc.equal(rows["kind"], "allocator")))
         rows = rows.filter(rows["ts_ns"].is_valid()).sort_by("ts_ns")

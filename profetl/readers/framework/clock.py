@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from profetl.columns.arrays import Ints, Mask
+from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Code
 from profetl.errors import InputError
-from profetl.intake.cards import Cards
-from profetl.intake.inputs import Inputs
+from profetl.inputs.staging import Inputs
 from profetl.readers.raw.folders import Folder, prof_directories
 
 CLOCK_ASSUMED = Code(
@@ -32,7 +32,7 @@ _REACH_US = 100 * 86400e6
 
 
 @dataclass(frozen=True)
-class Clock:
+class FrameworkClock:
     """A counter that read `ticks` at `anchor_ns`."""
 
     mhz: float = _USUAL_MHZ
@@ -58,7 +58,7 @@ class Clock:
         return pa.nulls(len(ns), pa.int64()) if self.is_lost else pa.array(ns, mask=absent)
 
 
-def torch_clock(inputs: Inputs, cards: Cards) -> Clock:
+def torch_clock(inputs: Inputs, cards: ProcessTables) -> FrameworkClock:
     """The collector's anchors come first, then the framework's own, which differ by some microseconds."""
     info = _profiler_info(inputs)
     start, end = (part if isinstance(part := info.get(key), dict) else {} for key in ("start_info", "end_info"))
@@ -75,30 +75,30 @@ def torch_clock(inputs: Inputs, cards: Cards) -> Clock:
         ticks, monotonic_ns = _anchor(host) or own
         mhz = mhz or _frequency(start.get("freq"))
         if ticks is not None and monotonic_ns is not None:
-            clock = Clock(mhz, ticks, monotonic_ns)
+            clock = FrameworkClock(mhz, ticks, monotonic_ns)
     elif counts_ticks is not None:
-        clock = Clock(1000)
+        clock = FrameworkClock(1000)
     return _placed(cards, clock, epoch_ns)
 
 
-def mindspore_clock(inputs: Inputs, cards: Cards) -> Clock:
+def mindspore_clock(inputs: Inputs, cards: ProcessTables) -> FrameworkClock:
     host = _host_folder(inputs)
     clock = None
     if host and (anchor := _anchor(host)):
-        clock = Clock(host.hardware("CPU", "Frequency") or _USUAL_MHZ, *anchor, rounds=True)
+        clock = FrameworkClock(host.hardware("CPU", "Frequency") or _USUAL_MHZ, *anchor, rounds=True)
     return _placed(cards, clock, _epoch_ns(host))
 
 
-def _placed(cards: Cards, clock: Clock | None, epoch_ns: int | None) -> Clock:
+def _placed(cards: ProcessTables, clock: FrameworkClock | None, epoch_ns: int | None) -> FrameworkClock:
     if clock and epoch_ns is not None:
         cards.facts.setdefault("clock", "unix")
         return replace(clock, anchor_ns=clock.anchor_ns + epoch_ns)
     if any(card.rows(table) for card in (cards.host, *cards.devices) for table in ("api_calls", "tasks")):
         cards.report(CLOCK_LOST("the framework's rows cannot be placed in time"))
-        return replace(clock or Clock(), is_lost=True)
+        return replace(clock or FrameworkClock(), is_lost=True)
     cards.facts["clock"] = "monotonic"
     cards.report(CLOCK_ASSUMED(f"times assume a counter of {_USUAL_MHZ:g} MHz", count=not clock))
-    return clock or Clock()
+    return clock or FrameworkClock()
 
 
 def _profiler_info(inputs: Inputs) -> dict[str, Any]:

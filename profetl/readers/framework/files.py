@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from profetl import limits
 from profetl.columns.arrays import Ints, Mask
+from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Code
 from profetl.errors import InputError
-from profetl.intake.cards import Cards
-from profetl.intake.inputs import Inputs
-from profetl.intake.process import InputFile
+from profetl.inputs.process import InputFile
+from profetl.inputs.staging import Inputs
 from profetl.readers.framework import tlv
-from profetl.readers.framework.tlv import Layout
+from profetl.readers.framework.tlv import TlvLayout
 
 DAMAGED = Code(
     "framework.damaged",
@@ -79,7 +79,7 @@ def joined_texts(parts: Sequence[pa.DictionaryArray]) -> pa.DictionaryArray:
 
 
 class Files:
-    def __init__(self, inputs: Inputs, cards: Cards) -> None:
+    def __init__(self, inputs: Inputs, cards: ProcessTables) -> None:
         self.inputs = inputs
         self.damaged: set[str] = set()  # file names
         self._cards = cards
@@ -101,7 +101,7 @@ class Files:
             self.damaged.add(file.name)
             self._cards.report(DAMAGED(what, file=file.path, count=count))
 
-    def records(self, name: str, layouts: Sequence[Layout], is_sound: Check | None = None) -> Iterator[Records]:
+    def records(self, name: str, layouts: Sequence[TlvLayout], is_sound: Check | None = None) -> Iterator[Records]:
         """The records of a chained file, in whichever layout they fit."""
         file = self.take(re.escape(name))
         if not file or not (size := (path := self.inputs.path(file)).stat().st_size):
@@ -125,7 +125,7 @@ class Files:
             stretch = yield from self._sound_part(file, records, sound, gaps, stretch)
         self.report_damage(file, "bytes hold no whole record", size - used)
 
-    def flat_records(self, name: str, layout: Layout, is_sound: Check) -> Iterator[Records]:
+    def flat_records(self, name: str, layout: TlvLayout, is_sound: Check) -> Iterator[Records]:
         """The records of a file with no framing. Only their values show whether the layout is the right one."""
         file = self.take(re.escape(name))
         if not file:

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import limits
-from profetl.columns.arrays import Ints, Mask, ints, labels, mask, nullable
+from profetl.columns.arrays import Ints, Mask, dictionary_array, ints, mask, nullable
 from profetl.columns.joins import gather, lookup
 from profetl.columns.nesting import innermost
+from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.diagnostics import Code
-from profetl.intake.cards import Card, Cards
-from profetl.readers.framework.clock import Clock
+from profetl.readers.framework.clock import FrameworkClock
 from profetl.readers.framework.files import joined_texts
 
 UNFINISHED = Code(
@@ -48,7 +48,7 @@ class Ranges(NamedTuple):
         return mask(pc.match_substring_regex(self.name.dictionary, pattern).take(self.name.indices))
 
     def names_at(self, positions: Ints) -> pa.DictionaryArray:
-        return labels(ints(self.name.indices.take(nullable(positions))), self.name.dictionary)
+        return dictionary_array(ints(self.name.indices.take(nullable(positions))), self.name.dictionary)
 
 
 def joined_ranges(parts: Sequence[Ranges]) -> Ranges:
@@ -57,30 +57,36 @@ def joined_ranges(parts: Sequence[Ranges]) -> Ranges:
 
 
 def add_ranges(
-    cards: Cards, clock: Clock, start: Ints, end: Ints, tid: Ints, name: pa.DictionaryArray, **columns: Any
+    cards: ProcessTables,
+    clock: FrameworkClock,
+    start: Ints,
+    end: Ints,
+    tid: Ints,
+    name: pa.DictionaryArray,
+    **columns: Any,
 ) -> Ranges:
     """Write rows of `framework_ops`."""
     if isinstance(columns["category"], str):
-        columns["category"] = labels(np.zeros(len(start), np.int32), [columns["category"]])
+        columns["category"] = dictionary_array(np.zeros(len(start), np.int32), [columns["category"]])
     columns |= {"start_ns": clock.published(start), "dur_ns": pa.array(end - start, mask=end < start)}
     return Ranges(append(cards.host, "framework_ops", columns | {"tid": tid, "name": name}), start, end, tid, name)
 
 
-def append(card: Card, table: str, columns: dict[str, Any]) -> Ints:
+def append(card: CardTables, table: str, columns: dict[str, Any]) -> Ints:
     """Add whole columns in pieces, so that no later stage meets a long one."""
     rows, step = len(next(iter(columns.values()))), limits.BATCH_ROWS
     pieces = ({name: values[at : at + step] for name, values in columns.items()} for at in range(0, rows, step))
     return np.concatenate([np.empty(0, np.int64), *(card.append(table, piece) for piece in pieces)])
 
 
-def add_flows(cards: Cards, kind: str, from_id: Ints, to_id: Ints) -> None:
+def add_flows(cards: ProcessTables, kind: str, from_id: Ints, to_id: Ints) -> None:
     """Pairs with -1 at either end are left out."""
     both = (from_id >= 0) & (to_id >= 0)
-    kinds = labels(np.zeros(int(both.sum()), np.int32), [kind])
+    kinds = dictionary_array(np.zeros(int(both.sum()), np.int32), [kind])
     append(cards.host, "flows", {"kind": kinds, "from_id": from_id[both], "to_id": to_id[both]})
 
 
-def launches(cards: Cards) -> tuple[Ints, Ints, Ints]:
+def launches(cards: ProcessTables) -> tuple[Ints, Ints, Ints]:
     """The time and thread of each CANN call that started device work, and the id of that work."""
     links = [np.empty((2, 0), np.int64)]
     for flows in cards.host.batches("flows", ["kind", "from_id", "to_id"]):

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from profetl import limits
-from profetl.columns.arrays import Ints, Mask, ints, labels
+from profetl.columns.arrays import Ints, Mask, dictionary_array, ints
 
 Bytes = NDArray[np.uint8]
 HEADER = np.dtype([("type", "<u2"), ("length", "<u4")])
@@ -24,7 +24,7 @@ _SAMPLE_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
-class Layout:
+class TlvLayout:
     size: int  # of the fixed part
     numbers: Mapping[str, tuple[int, str]]  # offset and type
     texts: Mapping[str, int] = field(default_factory=dict)  # field ids; every record begins with the first
@@ -39,7 +39,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Chunk:
+class TlvChunk:
     """The whole records in one stretch of a file."""
 
     data: Bytes
@@ -52,7 +52,7 @@ class Chunk:
         """A field of every record, and how many were damaged. Absent, empty and damaged texts are null."""
         codes = np.full(len(self.start), -1, np.int64)
         if field_id not in self.fields:
-            return labels(codes, [""]), 0
+            return dictionary_array(codes, [""]), 0
         record, start, end = self.fields[field_id]
         # Every second value of this array is what lies between two texts. As nulls, these are never read.
         edges = pa.py_buffer(np.stack([start, end], axis=1).astype(np.int32))
@@ -62,7 +62,7 @@ class Chunk:
         found, distinct = ints(encoded.indices)[::2], encoded.dictionary
         zeroed = _holds_zero(distinct)[found]
         codes[record] = np.where(zeroed | (start == end), -1, found)
-        return labels(codes, _decoded(distinct)), int(zeroed.sum())
+        return dictionary_array(codes, _decoded(distinct)), int(zeroed.sum())
 
 
 def values_at(data: Bytes, at: Ints, kind: Any) -> NDArray[Any]:
@@ -71,7 +71,7 @@ def values_at(data: Bytes, at: Ints, kind: Any) -> NDArray[Any]:
     return np.ndarray(max(0, len(data) - kind.itemsize + 1), kind, data.data, strides=(1,))[at]
 
 
-def detect(path: Path, layouts: Sequence[Layout]) -> Layout | None:
+def detect(path: Path, layouts: Sequence[TlvLayout]) -> TlvLayout | None:
     """The layout that the records fit. The files name no version, and their head may be damaged."""
     size, at, step = path.stat().st_size, 0, _SAMPLE_BYTES
     while at < size:
@@ -95,7 +95,7 @@ def is_chain(path: Path) -> bool:
     return at <= size
 
 
-def chunks(path: Path, layout: Layout) -> Iterator[Chunk]:
+def chunks(path: Path, layout: TlvLayout) -> Iterator[TlvChunk]:
     size, at, step = path.stat().st_size, 0, 8 * limits.CHUNK_BYTES
     while at < size:
         data = np.fromfile(path, np.uint8, min(step, size - at), offset=at)
@@ -105,7 +105,7 @@ def chunks(path: Path, layout: Layout) -> Iterator[Chunk]:
         at, step = at + done, 8 * limits.CHUNK_BYTES if done else 2 * step
 
 
-def _scan(data: Bytes, offset: int, layout: Layout, *, is_last: bool) -> tuple[Chunk, int]:
+def _scan(data: Bytes, offset: int, layout: TlvLayout, *, is_last: bool) -> tuple[TlvChunk, int]:
     """The whole records, and how many bytes are dealt with."""
     head = HEADER.itemsize + layout.size + HEADER.itemsize * bool(layout.texts)
     start, end = _candidates(data, layout, head)
@@ -121,10 +121,10 @@ def _scan(data: Bytes, offset: int, layout: Layout, *, is_last: bool) -> tuple[C
         done = len(data) if is_last else max(len(data) - head, int(end[kept].max(initial=0)))
     place = np.full(len(start), -1, np.int64)
     place[kept] = np.arange(len(kept))
-    return Chunk(data, offset, start[kept], end[kept], _by_id(fields, place)), done
+    return TlvChunk(data, offset, start[kept], end[kept], _by_id(fields, place)), done
 
 
-def _candidates(data: Bytes, layout: Layout, head: int) -> tuple[Ints, Ints]:
+def _candidates(data: Bytes, layout: TlvLayout, head: int) -> tuple[Ints, Ints]:
     first = next(iter(layout.texts.values()), None)
     shift, byte = (2, layout.size) if first is None else (HEADER.itemsize + layout.size, first)
     start = np.flatnonzero(data[shift:][: max(0, len(data) - head + 1)] == byte)

@@ -4,21 +4,21 @@ import json
 from pathlib import PurePosixPath
 from typing import Any
 
+from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Diagnostic
 from profetl.errors import InputError
-from profetl.intake.cards import Cards
-from profetl.intake.inputs import Inputs
-from profetl.intake.json_document import read_text
-from profetl.intake.process import InputFile
+from profetl.formats.json.document import read_text
+from profetl.inputs.process import InputFile
+from profetl.inputs.staging import Inputs
 from profetl.readers.horizon import console, log, sheet
-from profetl.readers.horizon.run import DAMAGED, Run
+from profetl.readers.horizon.run import DAMAGED, BenchmarkRun
 
 # One run can leave all three. The earlier wins where they differ.
 _PARSERS = {"horizon_log": log.parse, "horizon_console": console.parse, "horizon_csv": sheet.parse}
 
 
-def read(inputs: Inputs, cards: Cards) -> None:
-    runs: list[tuple[Run, list[InputFile]]] = []
+def read(inputs: Inputs, cards: ProcessTables) -> None:
+    runs: list[tuple[BenchmarkRun, list[InputFile]]] = []
     findings: list[Diagnostic] = []
     for kind, parse in _PARSERS.items():
         for file in inputs.of_kind(kind):
@@ -47,7 +47,7 @@ def _is_beside(file: InputFile, files: list[InputFile]) -> bool:
     return any(PurePosixPath(other.name).stem == PurePosixPath(file.name).stem for other in files)
 
 
-def _merge(runs: list[tuple[Run, list[InputFile]]], new: Run, file: InputFile) -> None:
+def _merge(runs: list[tuple[BenchmarkRun, list[InputFile]]], new: BenchmarkRun, file: InputFile) -> None:
     for run, files in runs:
         is_same = run.is_same(new)
         if all(other.kind != file.kind for other in files) and (
@@ -59,7 +59,7 @@ def _merge(runs: list[tuple[Run, list[InputFile]]], new: Run, file: InputFile) -
     runs.append((new, [file]))
 
 
-def _row(run: Run) -> dict[str, Any]:
+def _row(run: BenchmarkRun) -> dict[str, Any]:
     row: dict[str, Any] = run.figures | {"extra": json.dumps(run.extra, ensure_ascii=False) if run.extra else None}
     if row.keys() >= {"running_ns", "bpu_ns", "cpu_ns"}:
         row["framework_ns"] = max(row["running_ns"] - row["bpu_ns"] - row["cpu_ns"], 0)

@@ -2,7 +2,7 @@
 
 import re
 
-from profetl.readers.horizon.run import DAMAGED, Report, Run, ns
+from profetl.readers.horizon.run import DAMAGED, BenchmarkRun, Report, ns
 
 _NUMBER = r"(\d++(?:\.\d++)?)"
 # Each ends in its unit or in the line's end, so that a number that was cut never matches.
@@ -25,16 +25,16 @@ _COMMAND = re.compile(r"hrt_model_exec\S* perf\b([^\0\n]*+)\n")
 _OPTION = re.compile(r"--(model_file|model_name|core_id|thread_num)(?:=| (?!-))([^\s$]*+)(?=\s|$)")
 
 
-def parse(text: str, file: str, report: Report) -> list[Run]:
+def parse(text: str, file: str, report: Report) -> list[BenchmarkRun]:
     text = re.sub(r"[ \t]+", " ", re.sub(r"\x1b\[[0-9;]*m", "", text))
     text = re.sub(r"\\\n", " ", re.sub(r"\r\n?", "\n", text))
-    runs = [Run()]
+    runs = [BenchmarkRun()]
     is_finished = [False]
     for line in re.findall(r"[^\n]*\n|[^\n]+", text):
         starts_anew = _COMMAND.search(line) or "Load model to DDR" in line
         goes_on = _PROGRESS.search(line) or "Running condition" in line
         if runs[-1].has_results and (starts_anew or (is_finished[-1] and goes_on)):
-            runs.append(Run())
+            runs.append(BenchmarkRun())
             is_finished.append(False)
         is_finished[-1] |= _read_line(line, runs[-1])
     for run, has_ended in zip(runs, is_finished, strict=True):
@@ -47,7 +47,7 @@ def parse(text: str, file: str, report: Report) -> list[Run]:
     return runs
 
 
-def _read_line(line: str, run: Run) -> bool:
+def _read_line(line: str, run: BenchmarkRun) -> bool:
     """Returns whether it is the last line of a result."""
     if command := _COMMAND.search(line):
         options = {name: value.strip("\"'") for name, value in _OPTION.findall(command[1])}

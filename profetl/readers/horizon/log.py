@@ -6,8 +6,8 @@ from typing import Any
 
 from profetl import limits
 from profetl.errors import InputError
-from profetl.intake.json_document import standard, value_at
-from profetl.readers.horizon.run import CONDITIONS, DAMAGED, LATENCIES, Report, Run
+from profetl.formats.json.document import standard, value_at
+from profetl.readers.horizon.run import CONDITIONS, DAMAGED, LATENCIES, BenchmarkRun, Report
 
 _MEMBER = re.compile(r'"([^"\\\0\n]*+)"\s*+:\s*+(?=\{)')
 _SCALAR = re.compile(r'"(\w++)"\s*+:\s*+("[^"\\\0\n]*+"|[-+.\deE]++)(?=\s*+[,}])')
@@ -15,15 +15,15 @@ _VERSION = re.compile(r"ucp_version:[ \t]*([^\0\r\n]*)[\r\n]")
 _SALVAGED = "salvaged"
 
 
-def parse(text: str, file: str, report: Report) -> list[Run]:
+def parse(text: str, file: str, report: Report) -> list[BenchmarkRun]:
     """Logs that were joined give a run each. An application's own log has only the latencies."""
     if re.search(rf"(?:[\[{{][^\[\]{{}}]*+){{{limits.MAX_NESTING}}}", text):
         raise InputError(file, "its JSON is nested too deeply", "Copy the file again.")
-    runs, seen, is_damaged = [Run()], set[str](), "\0" in text
+    runs, seen, is_damaged = [BenchmarkRun()], set[str](), "\0" in text
     for section, members in _sections(text):
         is_damaged |= section == _SALVAGED
         if section in seen and section != _SALVAGED:
-            runs.append(Run())
+            runs.append(BenchmarkRun())
             seen.clear()
         seen.add(section)
         for name, value in members.items():

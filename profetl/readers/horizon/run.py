@@ -64,7 +64,7 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
 
 
 @dataclass
-class Run:
+class BenchmarkRun:
     figures: dict[str, Any] = field(default_factory=dict)  # columns of `benchmarks` that have a value
     extra: dict[str, Any] = field(default_factory=dict)
     nodes: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -73,7 +73,7 @@ class Run:
     def has_results(self) -> bool:
         return bool(self.nodes) or any(key in self.figures for key in (*RESULTS, "bpu_ns", "running_ns"))
 
-    def is_same(self, other: "Run") -> bool | None:
+    def is_same(self, other: "BenchmarkRun") -> bool | None:
         """None if the two have no figure to tell by."""
         pairs = [
             (self.figures[key], other.figures[key]) for key in RESULTS if key in self.figures and key in other.figures

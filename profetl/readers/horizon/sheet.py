@@ -5,8 +5,8 @@ import re
 
 from profetl.diagnostics import Code
 from profetl.errors import InputError
-from profetl.intake.csv_stream import IRREGULAR
-from profetl.readers.horizon.run import CONDITIONS, DAMAGED, LATENCIES, RESULTS, STATISTICS, Report, Run
+from profetl.formats.csv.reader import IRREGULAR
+from profetl.readers.horizon.run import CONDITIONS, DAMAGED, LATENCIES, RESULTS, STATISTICS, BenchmarkRun, Report
 
 NOT_READ = Code(
     "horizon.rows_not_read",
@@ -18,7 +18,7 @@ NOT_READ = Code(
 _STAGE = re.compile(r"Stage\d|Total$")
 
 
-def parse(text: str, file: str, report: Report) -> list[Run]:
+def parse(text: str, file: str, report: Report) -> list[BenchmarkRun]:
     lines = [line for line in text.splitlines() if "\0" not in line]
     found = re.search(r"(?i)(?:fps|frame_count|thread_num)\"?([,;\t|])", text)
     delimiter = found[1] if found else ","
@@ -26,7 +26,7 @@ def parse(text: str, file: str, report: Report) -> list[Run]:
         rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter)]
     except csv.Error as error:
         raise InputError(file, f"it is not CSV ({error})", "Copy the file again.") from None
-    run, section, header, unknown = Run(), "", list[str](), 0
+    run, section, header, unknown = BenchmarkRun(), "", list[str](), 0
     latencies: dict[tuple[str, str], dict[str, object]] = {}
     for row in rows:
         if not (cells := [cell for cell in row if cell]):

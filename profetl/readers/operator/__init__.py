@@ -4,16 +4,16 @@ A folder holds much of its data twice: as files, and as blocks of `visualize_dat
 files, and from a block only where they are absent or damaged.
 """
 
+from profetl.dataset.process_tables import ProcessTables
 from profetl.errors import InputError
-from profetl.intake.cards import Cards
-from profetl.intake.inputs import Inputs
+from profetl.inputs.staging import Inputs
 from profetl.readers.operator import board, costs, timeline, views
 from profetl.readers.operator.launches import find_launches
 
 _TABLES = ("kernels", "block_metrics", "instructions", "source_lines", "operator_views", "events")
 
 
-def read(inputs: Inputs, cards: Cards) -> None:
+def read(inputs: Inputs, cards: ProcessTables) -> None:
     taken: set[tuple[int | None, str | None, int]] = set()
     for launch in find_launches(inputs, cards):
         blocks = views.load(launch)

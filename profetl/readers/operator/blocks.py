@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from profetl import limits
-from profetl.intake import encoding
+from profetl.ascend.operators import BLOCK_HEADER, MARK, PATH_BYTES, VIEWS
+from profetl.formats import encoding
 from profetl.readers.operator.launches import UNREADABLE, Report
-from profetl.vendor.operators import BLOCK_HEADER, MARK, PATH_BYTES, VIEWS
 
 # A header from its sixth byte on. Text has no zero bytes, so nothing inside a block looks like this.
 _HEADER_END = re.compile(rb"\0\0\0[\x01-\x3f][\0-\4][\0-\x0fZ]Z")

@@ -8,16 +8,16 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from profetl.ascend.operators import CORE_TYPES
 from profetl.columns import decimals
 from profetl.diagnostics import Diagnostic
 from profetl.errors import InputError
-from profetl.intake.csv_columns import Rows, header_key
-from profetl.intake.csv_stream import read_rows
-from profetl.intake.process import InputFile
+from profetl.formats.csv.columns import CsvRows, header_key
+from profetl.formats.csv.reader import read_rows
+from profetl.inputs.process import InputFile
 from profetl.readers.operator import view_metrics
 from profetl.readers.operator.launches import Launch, Report, has_loss, surviving
 from profetl.readers.operator.views import Views, integer
-from profetl.vendor.operators import CORE_TYPES
 
 Kernel = dict[str, Any]
 _KERNEL_COLUMNS = ("name", "dur_ns", "core_type", "block_num", "mix_block_num", "extra")
@@ -98,7 +98,7 @@ def _from_view(views: Views) -> Kernel | None:
     return kernel | {"dur_ns": duration or None}  # 0 where the launch was not timed
 
 
-def _counters(rows: Rows) -> Iterator[dict[str, Any]]:
+def _counters(rows: CsvRows) -> Iterator[dict[str, Any]]:
     """A cube's row has no value in the vector's columns, and the reverse."""
     block, sub_block = rows.integers("block_id"), rows.text("sub_block_id")
     for header in sorted(rows.unused(), key=header_key):

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from profetl.diagnostics import Diagnostic
-from profetl.intake.csv_columns import Rows
-from profetl.intake.csv_stream import read_rows
+from profetl.formats.csv.columns import CsvRows
+from profetl.formats.csv.reader import read_rows
 from profetl.readers.operator.launches import Launch, has_loss, surviving
 from profetl.readers.operator.views import Views, integer
 
@@ -58,7 +58,7 @@ def _add(
     launch: Launch,
     table: str,
     kind: str,
-    convert: Callable[[Rows], Row],
+    convert: Callable[[CsvRows], Row],
     cores: list[str],
     listed: list[tuple[Row, Row]],
 ) -> None:
@@ -80,7 +80,7 @@ def _add(
         launch.card.append_rows(table, [launch.key | {"core": core} | row for row in _on_core(listed, at, len(cores))])
 
 
-def _totals(rows: Rows) -> Row:
+def _totals(rows: CsvRows) -> Row:
     return {
         "count": rows.integers("call_count"),
         "cycles": rows.integers("cycles"),
@@ -88,7 +88,7 @@ def _totals(rows: Rows) -> Row:
     }
 
 
-def _instructions(rows: Rows, lines: Mapping[int | None, str | None]) -> Row:
+def _instructions(rows: CsvRows, lines: Mapping[int | None, str | None]) -> Row:
     is_hexadecimal = pc.starts_with(rows.text("addr"), "0x").true_count
     places = (
         pa.array(map(address, rows.text("addr").to_pylist()), pa.int64()) if is_hexadecimal else rows.integers("addr")
@@ -98,7 +98,7 @@ def _instructions(rows: Rows, lines: Mapping[int | None, str | None]) -> Row:
     return columns | {"extra": rows.rest()}
 
 
-def _lines(rows: Rows, code: Mapping[str, str]) -> Row:
+def _lines(rows: CsvRows, code: Mapping[str, str]) -> Row:
     columns = _totals(rows) | {"source_line": rows.text("code"), "code": _looked_up(rows.text("code"), code)}
     return columns | {"extra": rows.rest()}
 

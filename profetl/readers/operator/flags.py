@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, Mask, ints, labels, mask, whole
+from profetl.columns.arrays import Ints, Mask, combine_chunks, dictionary_array, ints, mask
 from profetl.columns.joins import combined_key, gather, lookup, occurrence
 
 _NUMBERED = r"(?s)^(?P<stem>.*?)(?P<number>[0-9]{0,9})$"
@@ -31,9 +31,9 @@ class Flags:
 
     def add(self, points: pa.Table, is_target: Mask, slices: pa.Table, ids: Ints) -> None:
         """One batch. The flows that its ids settle need not be held until the end."""
-        kinds = _numbered(whole(points["category"]).fill_null("flow"), self._kinds)
+        kinds = _numbered(combine_chunks(points["category"]).fill_null("flow"), self._kinds)
         ends = np.stack([_side(points, is_target), ints(points["key"]), ints(points["ts"]), kinds])
-        names = pc.dictionary_encode(whole(slices["name"]))
+        names = pc.dictionary_encode(combine_chunks(slices["name"]))
         sets, waits = (
             mask(pc.match_substring(names.dictionary, word, ignore_case=True).take(names.indices))
             for word in ("set", "wait")
@@ -57,7 +57,11 @@ class Flags:
         kind, source, target = np.concatenate(self._flows, axis=1)
         self._flows.clear()
         order = np.lexsort((target, source))
-        flows = {"kind": labels(kind[order], list(self._kinds)), "from_id": source[order], "to_id": target[order]}
+        flows = {
+            "kind": dictionary_array(kind[order], list(self._kinds)),
+            "from_id": source[order],
+            "to_id": target[order],
+        }
         return pa.table(flows), unused
 
     def _link(self, points: Ints, rows: Ints, slices: Ints) -> Ints:

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.diagnostics import Code, Diagnostic, valid_text
 from profetl.errors import InputError
-from profetl.intake.cards import Card, Cards
-from profetl.intake.inputs import Inputs
-from profetl.intake.process import InputFile
+from profetl.inputs.process import InputFile
+from profetl.inputs.staging import Inputs
 
 UNREADABLE = Code(
     "operator.unreadable",
@@ -37,14 +37,14 @@ _STAMP = re.compile(r"_\d{8,}(?=\.\w+$)")
 @dataclass
 class Launch:
     inputs: Inputs
-    cards: Cards
+    cards: ProcessTables
     files: list[InputFile]
     device: int | None
     operator: str | None
     number: int
 
     @property
-    def card(self) -> Card:
+    def card(self) -> CardTables:
         return self.cards.device(self.device)
 
     @property
@@ -67,7 +67,7 @@ class Launch:
                 self.cards.report(PASSED_OVER(message, file=finding.file))
 
 
-def find_launches(inputs: Inputs, cards: Cards) -> Iterator[Launch]:
+def find_launches(inputs: Inputs, cards: ProcessTables) -> Iterator[Launch]:
     folders: dict[str, dict[str, InputFile]] = defaultdict(dict)
     for file in inputs.process.files:  # in natural order, so a later stamp comes later
         if file.form == "operator":

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from profetl.intake.cards import Cards
-from profetl.intake.process import InputFile
+from profetl.dataset.process_tables import ProcessTables
+from profetl.inputs.process import InputFile
 from profetl.readers.operator.launches import Launch, has_loss, surviving
 from profetl.readers.operator.trace import Trace
 from profetl.readers.operator.views import Views
@@ -18,9 +18,9 @@ class _Piece:
 
 
 def add_timeline(launch: Launch, views: Views, *, is_simulated: bool) -> None:
-    tried: list[Cards] = []
+    tried: list[ProcessTables] = []
     for pieces in filter(None, _copies(launch, views)):
-        tried.append(found := Cards(launch.cards.scratch))
+        tried.append(found := ProcessTables(launch.cards.scratch))
         for piece in pieces:
             trace = Trace(launch, piece.file, piece.core, found.report, is_simulated=is_simulated)
             with surviving(found.report):
@@ -52,9 +52,9 @@ def _copies(launch: Launch, views: Views) -> Iterator[list[_Piece]]:
     yield [piece for piece in traces if piece.core]
 
 
-def _size(found: Cards) -> int:
+def _size(found: ProcessTables) -> int:
     return sum(map(found.rows, ("instructions", "events", "counters")))
 
 
-def _is_damaged(found: Cards) -> bool:
+def _is_damaged(found: ProcessTables) -> bool:
     return has_loss(found.diagnostics) or any(finding.code == "json.unclosed" for finding in found.diagnostics)

@@ -16,17 +16,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import limits
+from profetl.ascend.operators import layer
 from profetl.columns import decimals
-from profetl.columns.arrays import Ints, Mask, ints, labels, mask, whole
+from profetl.columns.arrays import Ints, Mask, combine_chunks, dictionary_array, ints, mask
+from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.diagnostics import Code
-from profetl.intake.cards import Card, Cards
-from profetl.intake.json_columns import Objects
-from profetl.intake.json_stream import read_events
-from profetl.intake.process import InputFile
+from profetl.formats.json.events import read_events
+from profetl.formats.json.scanner import Objects
+from profetl.inputs.process import InputFile
 from profetl.readers.operator.costs import address
 from profetl.readers.operator.flags import Flags
 from profetl.readers.operator.launches import Launch, Report
-from profetl.vendor.operators import layer
 
 SKIPPED = Code(
     "operator.events_skipped",
@@ -51,7 +51,7 @@ class Trace:
     ) -> None:
         self._launch, self._file, self._core, self._report = launch, file, core, report
         self._is_simulated = is_simulated
-        self._card = Cards(launch.cards.scratch).host
+        self._card = ProcessTables(launch.cards.scratch).host
         self._lanes: dict[tuple[str, str], int] = {}
         self._names: dict[tuple[str, str | None], str] = {}  # of processes and threads, which may come last
         self._lanes_of: dict[str, list[np.ndarray]] = defaultdict(list)
@@ -64,7 +64,9 @@ class Trace:
         for events, samples, names in read_events(path, self._file.path, self._report, _columns, span):
             self._names |= names
             lane = self._lane_numbers(events)
-            events = events.append_column("lane", [lane]).append_column("key", [self._flags.keys(whole(events["id"]))])
+            events = events.append_column("lane", [lane]).append_column(
+                "key", [self._flags.keys(combine_chunks(events["id"]))]
+            )
             events = events.drop_columns(["pid", "tid", "id"])
             phase, has_time = ints(events["phase"]), mask(events["ts"].is_valid())
             self._skipped += int(((phase < 0) | (~has_time & (phase != _METADATA))).sum())
@@ -75,7 +77,7 @@ class Trace:
                 self._lanes_of["counters"].append(lane[ints(samples["row"])])
                 self._card.append("counters", samples.drop_columns("row"))
 
-    def finish(self) -> Card:
+    def finish(self) -> CardTables:
         """The rows, now that every lane has its name."""
         launch = self._launch
         places = [self._place(*lane) for lane in self._lanes]
@@ -88,7 +90,9 @@ class Trace:
         }
         for table, parts in self._lanes_of.items():
             lanes = np.concatenate(parts)
-            self._card.replace(table, **{column: labels(lanes, texts) for column, texts in named[table].items()})
+            self._card.replace(
+                table, **{column: dictionary_array(lanes, texts) for column, texts in named[table].items()}
+            )
         self._lanes_of.clear()
         flows, unbound = self._flags.flows()
         for batch in flows.to_batches(limits.BATCH_ROWS):
@@ -104,7 +108,7 @@ class Trace:
         return process or pid or None, thread or None
 
     def _lane_numbers(self, events: pa.Table) -> np.ndarray:
-        pid, tid = (pc.dictionary_encode(whole(events[key]).fill_null("")) for key in ("pid", "tid"))
+        pid, tid = (pc.dictionary_encode(combine_chunks(events[key]).fill_null("")) for key in ("pid", "tid"))
         pairs = pc.dictionary_encode(pa.array(ints(pid.indices) << 32 | ints(tid.indices)))
         pids, tids = pid.dictionary.to_pylist(), tid.dictionary.to_pylist()
         lanes = ((pids[pair >> 32], tids[pair & 0xFFFFFFFF]) for pair in pairs.dictionary.to_pylist())
@@ -150,7 +154,7 @@ class Trace:
             columns: dict[str, Any] = {"id": ids[chosen], "name": rows["name"]}
             columns |= {"start_ns": _ns(ints(rows["ts"])), "dur_ns": _ns(ints(rows["dur"], 0))}
             if table == "instructions":
-                code = whole(rows["code"])
+                code = combine_chunks(rows["code"])
                 columns |= self._launch.key | {name: rows[name] for name in ("address", "detail", "extra")}
                 columns |= {"source_line": _each(code, _source_line), "call_stack": _each(code, _call_stack)}
             else:
@@ -203,7 +207,7 @@ def _ns(ps: Ints) -> Ints:
 def _compact(rows: pa.Table) -> pa.Table:
     """So that rows which are carried from batch to batch do not gather every batch's dictionary."""
     return rows.set_column(
-        rows.column_names.index("code"), "code", pc.dictionary_encode(whole(rows["code"].cast(pa.string())))
+        rows.column_names.index("code"), "code", pc.dictionary_encode(combine_chunks(rows["code"].cast(pa.string())))
     )
 
 
@@ -215,7 +219,7 @@ def _all_arguments(rows: pa.Table) -> pa.Array:
     """`events` has no columns for an instruction's arguments."""
     members = [pc.utf8_slice_codeunits(rows["extra"], 1, -1)]
     for key, column in (("address", rows["address"]), ("code", rows["code"]), ("detail", rows["detail"])):
-        coded = pc.dictionary_encode(whole(column))
+        coded = pc.dictionary_encode(combine_chunks(column))
         texts = [json.dumps({key: value}, ensure_ascii=False)[1:-1] for value in coded.dictionary.to_pylist()]
         members.append(pa.array(texts, pa.string()).take(coded.indices))
     joined = reduce(lambda a, b: pc.coalesce(pc.binary_join_element_wise(a, b, ","), a, b), members)
@@ -223,7 +227,7 @@ def _all_arguments(rows: pa.Table) -> pa.Array:
 
 
 def _each(texts: pa.DictionaryArray, change: Callable[[str], str | None]) -> pa.Array:
-    return labels(ints(texts.indices), [change(text) for text in texts.dictionary.to_pylist()] or [None])
+    return dictionary_array(ints(texts.indices), [change(text) for text in texts.dictionary.to_pylist()] or [None])
 
 
 _address = lru_cache(1 << 16)(address)

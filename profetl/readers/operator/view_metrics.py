@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from profetl.intake.csv_columns import header_key
+from profetl.ascend.operators import LOAD_UNITS, UNITS
+from profetl.formats.csv.columns import header_key
 from profetl.readers.operator.views import Views, integer, number
-from profetl.vendor.operators import LOAD_UNITS, UNITS
 
 DIGITS = 9  # more than the vendor prints, and fewer than a change of unit disturbs
 

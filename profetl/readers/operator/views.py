@@ -10,13 +10,14 @@ from typing import Any, TypeVar
 import msgspec
 
 from profetl import limits
+from profetl.ascend.operators import PATH_BYTES, VIEWS
 from profetl.diagnostics import Code
 from profetl.errors import InputError
-from profetl.intake import encoding, json_document
-from profetl.intake.process import InputFile
+from profetl.formats import encoding
+from profetl.formats.json import document
+from profetl.inputs.process import InputFile
 from profetl.readers.operator.blocks import Block, find_blocks
 from profetl.readers.operator.launches import Launch, surviving
-from profetl.vendor.operators import PATH_BYTES, VIEWS
 
 NOT_READ = Code(
     "operator.block_not_read",
@@ -53,7 +54,7 @@ class Views:
         """The view's first block, which is the one that Insight shows."""
         for file, block in self.of(view)[:1]:
             try:
-                found: T = json_document.parse(self.text(file, block)[1], file.path, shape)
+                found: T = document.parse(self.text(file, block)[1], file.path, shape)
             except InputError as error:
                 self.launch.cards.report(NOT_READ(f"in its {view} block, {error.cause}", file=file.path))
             else:
@@ -82,7 +83,7 @@ def _check(views: Views, file: InputFile, block: Block) -> None:
     path, text = views.text(file, block)
     try:
         if path is None:
-            json_document.parse(text, file.path, msgspec.Raw)
+            document.parse(text, file.path, msgspec.Raw)
         elif not path or "\0" in text:
             raise InputError(file.path, "", "")
     except InputError:
@@ -101,7 +102,7 @@ def keep(launch: Launch, views: Views) -> None:
         launch.card.append_rows("operator_views", [launch.key | row])
         if block.view in VIEWS.values() and path is None and block.view not in _COSTS and '"advice"' in text:
             about = {"section": block.view, "subjects": json.dumps([launch.operator], ensure_ascii=False)}
-            found = dict.fromkeys(_advice(json_document.parse(text, file.path), depth=3))
+            found = dict.fromkeys(_advice(document.parse(text, file.path), depth=3))
             launch.card.append_rows("advice", [about | {"suggestion": each} for each in found])
 
 

@@ -29,7 +29,7 @@ _REACH_US = 100 * 86400e6  # picoseconds fit in int64 for 106 days
 
 
 @dataclass(frozen=True)
-class Clock:
+class TickClock:
     """A counter that read `ticks` when the host's monotonic clock read `monotonic_ns`."""
 
     mhz: float
@@ -87,8 +87,8 @@ class Clock:
 class Clocks:
     """The clocks of one folder. `host/` and each `device_N/` have anchors of their own."""
 
-    host: Clock
-    device: Clock  # in `host/`, the host's again
+    host: TickClock
+    device: TickClock  # in `host/`, the host's again
     device_monotonic_ns: int  # the device's own monotonic clock at the anchor
     start_ns: int | None  # when collection began
     end_ns: int | None
@@ -119,10 +119,10 @@ def clocks_of(
         anchor = next((log for other in others if _is_anchor(log := other.log("host_start"), host_mhz)), {})
         (borrowed if anchor and folder.device is None else lost).append("host_start.log")
     monotonic_ns = anchor.get("clock_monotonic_raw", 0)
-    host = Clock(1000, 0, 0, epoch_ns or 0)
+    host = TickClock(1000, 0, 0, epoch_ns or 0)
     if host_mhz:
         monotonic_ns += int(anchor.get("cntvct_diff", 0) * 1000 / host_mhz)
-        host = Clock(host_mhz, anchor.get("cntvct", 0), monotonic_ns, epoch_ns or 0)
+        host = TickClock(host_mhz, anchor.get("cntvct", 0), monotonic_ns, epoch_ns or 0)
 
     device, device_anchor = host, folder.log("dev_start")
     if folder.device is not None:
@@ -131,7 +131,7 @@ def clocks_of(
             lost.append(f"info.json (durations assume a counter of {nominal_mhz:g} MHz)")
         if "cntvct" not in device_anchor:
             lost.append("dev_start.log")
-        device = Clock(mhz or nominal_mhz, device_anchor.get("cntvct", 0), monotonic_ns, epoch_ns or 0)
+        device = TickClock(mhz or nominal_mhz, device_anchor.get("cntvct", 0), monotonic_ns, epoch_ns or 0)
 
     if names := lost or borrowed:
         report((CLOCK_LOST if lost else CLOCK_BORROWED)(f"absent or damaged: {', '.join(names)}", file=folder.path))

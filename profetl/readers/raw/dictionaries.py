@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from profetl.columns.arrays import Mask, ints, labels, mask
-from profetl.readers.raw.series import Series
+from profetl.columns.arrays import Mask, dictionary_array, ints, mask
+from profetl.readers.raw.record_file import RecordFile
 
 Codes = NDArray[np.int32]
 
@@ -17,7 +17,7 @@ Codes = NDArray[np.int32]
 class Texts:
     """Every name of a run under a small code, so that joins carry integers. -1 is no text."""
 
-    def __init__(self, hash_dic: Series, type_info_dic: Series) -> None:
+    def __init__(self, hash_dic: RecordFile, type_info_dic: RecordFile) -> None:
         self._codes: dict[str, int] = {}
         self._array = pa.array([], pa.string())
         self._matches: dict[str, Mask] = {}
@@ -54,7 +54,7 @@ class Texts:
         return np.asarray(np.append(known, False)[codes])
 
     def column(self, codes: NDArray[Any]) -> pa.DictionaryArray:
-        return labels(codes, self._all())
+        return dictionary_array(codes, self._all())
 
     def named(self, hashes: NDArray[np.uint64]) -> pa.DictionaryArray:
         """The texts of hashes as a column, with null for those that the dictionary lacks."""
@@ -66,6 +66,6 @@ class Texts:
         return self._array
 
 
-def _entries(series: Series, pattern: str) -> list[tuple[str, ...]]:
+def _entries(series: RecordFile, pattern: str) -> list[tuple[str, ...]]:
     entry = re.compile(pattern, re.DOTALL)
     return [found.groups() for line in series.lines() if (found := entry.fullmatch(line))]

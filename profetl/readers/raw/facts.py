@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from profetl.diagnostics import Code
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.run import Run
 
 UNFINISHED = Code(
     "raw.unfinished",
@@ -44,34 +44,34 @@ UNKNOWN_CHIP = Code(
 _DPU = 1 << 12  # added to the number of a device that is no NPU
 
 
-def add_facts(run: Run) -> None:
-    if run.devices and not run.chip.scheduler:
-        stated = f"platform_version {run.chip.number} is not a known chip"
-        run.report(UNKNOWN_CHIP(stated if run.chip.number >= 0 else "no info.json says which chip this is"))
-    window = run.clocks(run.folders[0])
-    run.cards.facts |= {"chip": run.chip.name, "pid": run.pid, "clock": "unix"}
-    run.cards.facts |= {"session_start_ns": window.start_ns, "session_end_ns": window.end_ns}
-    for folder in run.folders:
-        if run.clocks(folder).end_ns is None:
-            run.report(UNFINISHED("end_info is absent or damaged: the collection was cut short", file=folder.path))
-    for folder in run.devices:
+def add_facts(prof: ProfDirectory) -> None:
+    if prof.devices and not prof.chip.scheduler:
+        stated = f"platform_version {prof.chip.number} is not a known chip"
+        prof.report(UNKNOWN_CHIP(stated if prof.chip.number >= 0 else "no info.json says which chip this is"))
+    window = prof.clocks(prof.folders[0])
+    prof.cards.facts |= {"chip": prof.chip.name, "pid": prof.pid, "clock": "unix"}
+    prof.cards.facts |= {"session_start_ns": window.start_ns, "session_end_ns": window.end_ns}
+    for folder in prof.folders:
+        if prof.clocks(folder).end_ns is None:
+            prof.report(UNFINISHED("end_info is absent or damaged: the collection was cut short", file=folder.path))
+    for folder in prof.devices:
         if not folder.sample and any(folder.series(kind) for kind in ("ffts_profile", "aicore", "l2_cache")):
-            run.report(SETTINGS_MISSING("sample.json is absent or damaged", file=folder.path))
-        run.card(folder).facts |= _hardware(folder)
+            prof.report(SETTINGS_MISSING("sample.json is absent or damaged", file=folder.path))
+        prof.card(folder).facts |= _hardware(folder)
 
 
-def report_missing(run: Run, launched_on: NDArray[Any], *, has_nodes: bool) -> None:
+def report_missing(prof: ProfDirectory, launched_on: NDArray[Any], *, has_nodes: bool) -> None:
     """Name the files that the rest of the capture shows to be absent. `launched_on` is each launch's device."""
-    host = run.host
+    host = prof.host
     if host.series("api_event") or host.series("task_track"):
         wanted = ["type_info_dic", "api_event", *("hash_dic", "task_track") * has_nodes]
         if absent := [kind for kind in wanted if not host.series(kind)]:
-            run.report(HOST_DATA_MISSING(f"absent: {', '.join(absent)}", file=host.path))
-    logged = {folder.device for folder in run.devices if folder.series(run.chip.log_kind)}
+            prof.report(HOST_DATA_MISSING(f"absent: {', '.join(absent)}", file=host.path))
+    logged = {folder.device for folder in prof.devices if folder.series(prof.chip.log_kind)}
     counts = np.bincount(launched_on[(launched_on >= 0) & (launched_on < _DPU)])
-    for device in set(np.flatnonzero(counts).tolist()) - logged if run.chip.scheduler else ():
+    for device in set(np.flatnonzero(counts).tolist()) - logged if prof.chip.scheduler else ():
         message = f"the device data is missing: device {device} has no task log for the host's launches"
-        run.report(DEVICE_DATA_MISSING(message, count=counts[device]))
+        prof.report(DEVICE_DATA_MISSING(message, count=counts[device]))
 
 
 def _hardware(folder: Folder) -> dict[str, float | int]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from profetl.columns.arrays import Ints
-from profetl.readers.raw.keys import Column, History, Rows
+from profetl.readers.raw.keys import AsOfIndex, Column, Positions
 
 DESTROYED = 0xFFFF  # the flip number of a stream that was destroyed
 
@@ -13,12 +13,12 @@ class Flips:
         self.stream, self.time_ns = stream.astype(np.uint16), time_ns
         self._task = np.append(np.where(number == DESTROYED, 0, task), 0)
         self.late_streams = self.stream[self._task[:-1] > 0]
-        self._history = History(self.stream, time_ns)
+        self._history = AsOfIndex(self.stream, time_ns)
 
-    def count_before(self, stream: Column, time_ns: Ints) -> Rows:
+    def count_before(self, stream: Column, time_ns: Ints) -> Positions:
         return self._history.count_before(stream, time_ns)
 
-    def batches(self, stream: Column, task: Column, time_ns: Ints) -> Rows:
+    def batches(self, stream: Column, task: Column, time_ns: Ints) -> Positions:
         """How often each task's stream had flipped.
 
         A flip can be reported late. The unbroken run of tasks just before it with ids below its own came after it.

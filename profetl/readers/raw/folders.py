@@ -9,9 +9,9 @@ from typing import Any
 
 from profetl.diagnostics import Diagnostic
 from profetl.errors import InputError
-from profetl.intake.inputs import Inputs
-from profetl.intake.process import SIDE_KINDS, InputFile
-from profetl.readers.raw.series import Series, Slice
+from profetl.inputs.process import SIDE_KINDS, InputFile
+from profetl.inputs.staging import Inputs
+from profetl.readers.raw.record_file import RecordFile, Slice
 
 
 class Folder:
@@ -22,15 +22,15 @@ class Folder:
         self.device = _device_number(path, files)  # None for the host
         self._inputs = inputs
         self._side = {file.kind: file for file in files if file.kind in SIDE_KINDS}
-        self._empty = Series(inputs, [], report)
+        self._empty = RecordFile(inputs, [], report)
         done = {file.name.removesuffix(".done"): file for file in files if file.kind == "raw_done"}
         slices = [Slice.of(file, done.pop(file.name, None)) for file in files if file.kind == "raw_slice"]
         by_kind = defaultdict(list)
         for piece in (*slices, *(Slice.of(orphan, orphan) for orphan in done.values())):
             by_kind[piece.kind].append(piece)
-        self.kinds = {kind: Series(inputs, pieces, report) for kind, pieces in by_kind.items()}
+        self.kinds = {kind: RecordFile(inputs, pieces, report) for kind, pieces in by_kind.items()}
 
-    def series(self, kind: str) -> Series:
+    def series(self, kind: str) -> RecordFile:
         """The slices of a kind, such as `task_track` or `hbm`; false and empty if there are none."""
         return self.kinds.get(kind, self._empty)
 

@@ -3,14 +3,14 @@
 import numpy as np
 
 from profetl.columns.arrays import Ints, Mask
-from profetl.readers.raw.clocks import Clock
+from profetl.readers.raw.clocks import TickClock
 from profetl.readers.raw.keys import Column, firsts
 
 _EVER = 2**62
 
 
 class Gaps:
-    def __init__(self, losses: Column, ticks: Ints, total: int, clock: Clock) -> None:
+    def __init__(self, losses: Column, ticks: Ints, total: int, clock: TickClock) -> None:
         """`losses` counts the lossy places before each record in file order, and `total` those in the whole series."""
         if not total or not len(ticks):
             self._starts, self._ends = (np.full(min(total, 1), edge) for edge in (-_EVER, _EVER))

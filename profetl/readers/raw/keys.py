@@ -10,7 +10,7 @@ from profetl.columns.arrays import Ints, Mask
 from profetl.columns.nesting import last_at_least
 
 Column = NDArray[Any]
-Rows = NDArray[np.int32]
+Positions = NDArray[np.int32]
 
 
 def pair(high: Column, low: Column) -> Ints:
@@ -25,7 +25,7 @@ def batches(rows: int) -> list[slice]:
     return [slice(at, min(at + limits.BATCH_ROWS, rows)) for at in range(0, rows, limits.BATCH_ROWS)]
 
 
-def order_by(*columns: Column) -> Rows:
+def order_by(*columns: Column) -> Positions:
     """The stable order by these columns, the first being the most significant.
 
     Sorting values is several times faster than sorting positions, so each column is packed above its row number.
@@ -59,7 +59,7 @@ def firsts(*ordered: Column) -> Mask:
     return begins
 
 
-def repeats(*columns: Column) -> tuple[Rows, Rows]:
+def repeats(*columns: Column) -> tuple[Positions, Positions]:
     """For each row, how many earlier rows are equal to it, and how many are in all."""
     order = order_by(*columns)
     starts = np.flatnonzero(firsts(*(column[order] for column in columns))).astype(np.int32)
@@ -77,7 +77,7 @@ class Occurrences:
         order = order_by(keys)
         self._keys, self._rows = keys[order], np.append(order, np.int32(-1))
 
-    def find(self, keys: Column, nth: Column | int = 0) -> Rows:
+    def find(self, keys: Column, nth: Column | int = 0) -> Positions:
         """The row of each key's first occurrence, or of a later one."""
         if not len(self._keys):
             return np.full(len(keys), -1, np.int32)
@@ -89,7 +89,7 @@ class Occurrences:
         return np.searchsorted(self._keys, keys, "right") - np.searchsorted(self._keys, keys)
 
 
-class History:
+class AsOfIndex:
     """Rows by key and time. Rows of equal time keep their order, or take that of `ties`."""
 
     def __init__(self, keys: Column, times: Column, ties: Column | None = None) -> None:
@@ -106,12 +106,12 @@ class History:
         self._starts = np.append(np.flatnonzero(begins), len(rows)).astype(np.int32)
         self._rows = np.append(rows, np.int32(-1))
 
-    def around(self, keys: Column, times: Column) -> tuple[Rows, Rows]:
+    def around(self, keys: Column, times: Column) -> tuple[Positions, Positions]:
         """The key's last row at or before each time, and its first row after."""
         first, at, end = self._search(keys, times, "right")
         return self._rows[np.where(at > first, at - 1, -1)], self._rows[np.where(at < end, at, -1)]
 
-    def nearest(self, keys: Column, times: Column) -> Rows:
+    def nearest(self, keys: Column, times: Column) -> Positions:
         """The key's row that is nearest to each time."""
         first, at, end = self._search(keys, times, "right")
         if not len(self._times):
@@ -120,11 +120,13 @@ class History:
         at -= (at == end) | ((at > first) & (times - before <= after - times))
         return self._rows[np.where(first < end, at, -1)]
 
-    def count_before(self, keys: Column, times: Column) -> Rows:
+    def count_before(self, keys: Column, times: Column) -> Positions:
         first, at, _ = self._search(keys, times, "left")
         return at - first
 
-    def _search(self, keys: Column, times: Column, side: Literal["left", "right"]) -> tuple[Rows, Rows, Rows]:
+    def _search(
+        self, keys: Column, times: Column, side: Literal["left", "right"]
+    ) -> tuple[Positions, Positions, Positions]:
         """Where each key's rows begin, where the time falls among them, and where they end."""
         first, at, end = np.zeros((3, len(keys)), np.int32)
         for part in batches(len(keys) if len(self._keys) else 0):
@@ -137,14 +139,14 @@ class History:
         return first, at, end
 
 
-class Enclosing(History):
+class Enclosing(AsOfIndex):
     """Calls by thread and time. A call holds the times in `(begin, end]`."""
 
     def __init__(self, thread: Column, begin: Column, end: Column) -> None:
         super().__init__(thread, begin, -end)
         self._ends = end[self._rows[:-1]]
 
-    def find(self, thread: Column, time: Column, *, outer: bool = False) -> Rows:
+    def find(self, thread: Column, time: Column, *, outer: bool = False) -> Positions:
         """The innermost call that holds each time. With `outer`, the call around that one, if it has any."""
         first, at, _ = self._search(thread, time, "left")
         if not len(self._ends):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from profetl.readers.raw.device.iterations import read_iterations
-from profetl.readers.raw.device.turns import read_turns
+from profetl.readers.raw.device.mc2_phases import read_turns
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.run import Run
 from profetl.readers.raw.samples import (
     ai_cpu,
     bandwidth,
@@ -32,7 +32,7 @@ class Kind:
     name: str  # as `Slice.kind` gives it; `*` stands for a process id
     side: Literal["host", "device"]
     # Called once for each folder that holds the kind, after the tasks are in. None: only the task join reads it.
-    read: Callable[[Run, Folder], None] | None = None
+    read: Callable[[ProfDirectory, Folder], None] | None = None
     real: tuple[int, ...] = ()  # the chips on which it is checked on a real capture
     vendor: tuple[int, ...] = ()  # those on which it is checked against the vendor's parser, on synthetic data
     part: str = ""  # which of the file's records, where another entry has the rest

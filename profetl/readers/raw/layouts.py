@@ -47,6 +47,6 @@ def layout(size: int, magic: Magic | None = None, /, **fields: Field) -> Layout:
     return Layout(np.dtype({"names": list(fields), "offsets": offsets, "formats": formats, "itemsize": size}), magic)
 
 
-def reported(size: int, /, **fields: Field) -> Layout:
+def host_layout(size: int, /, **fields: Field) -> Layout:
     """A record with the header of the host's compact (64 B) and additional (256 B) kinds."""
     return layout(size, HOST_MAGIC, thread=(8, "<u4"), time=(16, "<i8"), **fields)

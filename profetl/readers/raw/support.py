@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from profetl.diagnostics import Code
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.kinds import Kind
-from profetl.readers.raw.run import Run
 
 UNCONFIRMED = Code(
     "raw.unconfirmed",
@@ -15,9 +15,9 @@ UNCONFIRMED = Code(
 )
 
 
-def report_unconfirmed(run: Run, used: Iterable[Kind]) -> None:
+def report_unconfirmed(prof: ProfDirectory, used: Iterable[Kind]) -> None:
     """One finding for the whole run, however many kinds and folders it has."""
-    if labels := sorted({kind.label for kind in used if kind.check(run.chip.number) != "real"}, key=str.lower):
-        chip = run.chip.name or (f"platform {run.chip.number}" if run.chip.number >= 0 else "unknown chip")
+    if labels := sorted({kind.label for kind in used if kind.check(prof.chip.number) != "real"}, key=str.lower):
+        chip = prof.chip.name or (f"platform {prof.chip.number}" if prof.chip.number >= 0 else "unknown chip")
         message = f"no real capture of the {chip} has checked the decoding of {', '.join(labels)}"
-        run.report(UNCONFIRMED(f"{message}. `profetl verify` compares it with a vendor export."))
+        prof.report(UNCONFIRMED(f"{message}. `profetl verify` compares it with a vendor export."))

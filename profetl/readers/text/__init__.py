@@ -1,30 +1,32 @@
 """The vendor's text form: trace JSON, CSV reports and communication summaries, in any subset."""
 
 from profetl import schema
-from profetl.intake.cards import Cards
-from profetl.intake.inputs import Inputs
-from profetl.readers.text import advice, collectives, kernels, memory, statistics, steps, summaries, tasks, trace
-from profetl.readers.text.run import Run
-from profetl.readers.text.timed_reports import read_timed_reports
+from profetl.dataset.process_tables import ProcessTables
+from profetl.inputs.staging import Inputs
+from profetl.readers.text import trace
+from profetl.readers.text.export import TextExport
+from profetl.readers.text.reports import advice, communication, kernels, memory, statistics, steps, tasks
+from profetl.readers.text.reports.timed import read_timed_reports
+from profetl.readers.text.trace import collectives
 
 
-def read(inputs: Inputs, cards: Cards) -> None:
+def read(inputs: Inputs, cards: ProcessTables) -> None:
     """The trace comes first: its slices are the rows that flows link, and the reports add to them."""
-    run = Run(inputs, cards)
-    trace.read_traces(run)
+    export = TextExport(inputs, cards)
+    trace.read_traces(export)
     if cards.wants("tasks", "kernels", "kernel_metrics", "collectives"):
-        lists_all_kernels = kernels.read_kernel_report(run)
-        tasks.read_task_time(run)
+        lists_all_kernels = kernels.read_kernel_report(export)
+        tasks.read_task_time(export)
         if not lists_all_kernels:
-            tasks.find_kernels(run)
-        kernels.read_l2_cache(run)
-    memory.read_memory(run)
-    steps.read_steps(run)
-    summaries.read_summaries(run)
-    collectives.add_groups(run)
-    statistics.read_statistics(run)
-    read_timed_reports(run)
-    advice.read_advice(run)
-    if run.refusals and not any(map(cards.rows, schema.TABLES)):
-        raise run.refusals[0]
-    run.clock.describe()
+            tasks.find_kernels(export)
+        kernels.read_l2_cache(export)
+    memory.read_memory(export)
+    steps.read_steps(export)
+    communication.read_summaries(export)
+    collectives.add_groups(export)
+    statistics.read_statistics(export)
+    read_timed_reports(export)
+    advice.read_advice(export)
+    if export.refusals and not any(map(cards.rows, schema.TABLES)):
+        raise export.refusals[0]
+    export.clock.describe()

@@ -4,10 +4,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import schema
+from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Code
 from profetl.errors import InputError
-from profetl.intake.cards import Cards
-from profetl.intake.inputs import Inputs
+from profetl.inputs.staging import Inputs
 
 MONOTONIC = Code(
     "text.monotonic_clock",
@@ -20,8 +20,8 @@ _EARLIEST_UNIX_NS = 10**18  # 2001; no host has been up for 31 years
 _ANCHORS = (("end_info", "collectionTimeEnd"), ("start_info", "collectionTimeBegin"))
 
 
-class Clock:
-    def __init__(self, inputs: Inputs, cards: Cards) -> None:
+class BootClock:
+    def __init__(self, inputs: Inputs, cards: ProcessTables) -> None:
         self._inputs, self._cards = inputs, cards
         self.is_monotonic: bool | None = None
         self._shift: int | None = None

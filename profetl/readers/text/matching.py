@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from profetl.columns.arrays import Ints, Mask, ints, whole
+from profetl.columns.arrays import Ints, Mask, combine_chunks, ints
 from profetl.columns.joins import gather, lookup, occurrence
 
 NO_TIME = -(2**62)
@@ -15,7 +15,7 @@ _SLACK_NS = 250  # the step of a float that holds microseconds since 1970
 _MIXER = np.int64(0x5851F42D4C957F2D)
 
 
-def mixed(*columns: Ints) -> Ints:
+def row_hash(*columns: Ints) -> Ints:
     """A 64-bit hash of each row."""
     key = np.zeros(len(columns[0]), np.int64)
     for column in columns:
@@ -69,9 +69,9 @@ def _key(ours: pa.Table, theirs: pa.Table) -> tuple[Ints, Mask]:
         if pa.types.is_integer(ours[name].type):
             columns.append(np.concatenate([ints(ours[name]), ints(theirs[name])]))
         else:
-            texts = pa.concat_arrays([whole(side[name].cast(pa.string())) for side in (ours, theirs)])
+            texts = pa.concat_arrays([combine_chunks(side[name].cast(pa.string())) for side in (ours, theirs)])
             columns.append(ints(texts.dictionary_encode().indices))
-    return mixed(*columns), columns[0][: len(ours)] >= 0
+    return row_hash(*columns), columns[0][: len(ours)] >= 0
 
 
 def _nearest(key: Ints, time: Ints, their_key: Ints, their_time: Ints) -> Ints:
@@ -91,6 +91,6 @@ def _nearest(key: Ints, time: Ints, their_key: Ints, their_time: Ints) -> Ints:
 def _in_order(key: Ints, their_key: Ints) -> Ints:
     def numbered(keys: Ints) -> Ints:
         before = occurrence(keys)
-        return mixed(keys, before, occurrence(keys[::-1])[::-1])
+        return row_hash(keys, before, occurrence(keys[::-1])[::-1])
 
     return lookup(numbered(key), numbered(their_key))

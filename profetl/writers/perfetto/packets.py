@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from profetl.columns.arrays import Ints, ints
-from profetl.writers.perfetto import wire
-from profetl.writers.perfetto.wire import block, blocks, number, numbers, pick
-from profetl.writers.timeline.chunks import Rows, distinct
+from profetl.columns.reorder import ColumnChunk, distinct
+from profetl.formats import protobuf
+from profetl.formats.concat import Part, binary, concat_rows, data, lines, offsets
+from profetl.formats.protobuf import block, blocks, number, numbers, pick
 from profetl.writers.timeline.encoding import Bytes
 from profetl.writers.timeline.flows import Ends
 from profetl.writers.timeline.lanes import STEPS, Lane
 from profetl.writers.timeline.projection import Chunk, Track
 from profetl.writers.timeline.scope import Group
-from profetl.writers.timeline.weaving import Part, binary, data, lines, offsets, woven
 
 PACKET = 1
 
@@ -100,7 +100,7 @@ class PerfettoEncoder:
         start = chunk.start - self._origin_ns
         tracks = pick(numbers(Event.TRACK, np.array([self._track_uuid(track) for track in chunk.tracks])), chunk.track)
         if chunk.source.value:
-            values = wire.fixed(Event.VALUE, np.asarray(chunk.rows[chunk.source.value], np.float64))
+            values = protobuf.fixed(Event.VALUE, np.asarray(chunk.rows[chunk.source.value], np.float64))
             return lines(_packets(start, _SEQUENCE, [_SAMPLE, tracks, values]), len(chunk))
         codes, names = distinct(chunk.names)
         interned = [_interned(Interned.EVENT_NAMES, names, 1)]
@@ -136,10 +136,10 @@ def _packets(time: Ints, fields: bytes, event: list[Part]) -> list[Part]:
 
 def _interned(field: int, texts: pa.Array, first: int) -> memoryview:
     entries = [numbers(1, np.arange(len(texts)) + first), *blocks(2, [texts])]
-    return data(woven(blocks(field, entries), len(texts)))
+    return data(concat_rows(blocks(field, entries), len(texts)))
 
 
-def _details(details: Rows, interned: list[memoryview]) -> list[Part]:
+def _details(details: ColumnChunk, interned: list[memoryview]) -> list[Part]:
     """A part for each column. Each distinct value is encoded once, and texts are added to `interned`."""
     parts: list[Part] = []
     texts = 0
@@ -153,10 +153,12 @@ def _details(details: Rows, interned: list[memoryview]) -> list[Part]:
             value = [numbers(Detail.TEXT, np.arange(len(values)) + texts + 1)]
             texts += len(values)
         elif pa.types.is_floating(values.type):
-            value = [wire.fixed(Detail.DOUBLE, np.asarray(values))]
+            value = [protobuf.fixed(Detail.DOUBLE, np.asarray(values))]
         else:
             value = [numbers(Detail.BOOL if pa.types.is_boolean(values.type) else Detail.INT, ints(values))]
-        parts.append(pick(woven(blocks(Event.DETAIL, [number(Detail.NAME, position + 1), *value]), len(values)), codes))
+        parts.append(
+            pick(concat_rows(blocks(Event.DETAIL, [number(Detail.NAME, position + 1), *value]), len(values)), codes)
+        )
     if details:
         interned.append(_interned(Interned.DETAIL_NAMES, pa.array(list(details)), 1))
     return parts
@@ -164,6 +166,6 @@ def _details(details: Rows, interned: list[memoryview]) -> list[Part]:
 
 def _flows(ends: Ends, rows: int) -> pa.Array:
     """Perfetto joins the slices that carry one flow id, from the earlier to the later."""
-    fields = wire.fixed(Event.FLOW, ends.id)
+    fields = protobuf.fixed(Event.FLOW, ends.id)
     before = np.append(0, np.cumsum(np.bincount(ends.row, minlength=rows)))
     return binary(data(fields), offsets(fields)[before])

@@ -18,7 +18,7 @@ from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 from profetl.diagnostics import Diagnostic
 from profetl.errors import ProfetlError
-from profetl.writers import Options, Piece
+from profetl.writers import Options, WriteTask
 from profetl.writers.report.figures import figure
 
 FILE = "report.html"
@@ -29,7 +29,7 @@ _MOST_ROWS, _LEAST_ROWS = 1500, 20
 _LONGEST_TEXT = 300
 
 
-def plan(store: Store, options: Options) -> list[Piece]:
+def plan(store: Store, options: Options) -> list[WriteTask]:
     options.selection.cards(store)
     return [partial(_write, options.selection)]
 

@@ -13,12 +13,12 @@ from profetl.dataset.reader import Store
 from profetl.dataset.selection import EARLIEST, LATEST
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import UsageError
-from profetl.writers import Options, Piece
+from profetl.writers import Options, WriteTask
 from profetl.writers.timeline import parts
-from profetl.writers.timeline.choosing import check_layers, file_names, with_timestamps
 from profetl.writers.timeline.encoding import Bytes, Encoder, encoded
+from profetl.writers.timeline.preflight import check_layers, file_names, with_timestamps
 from profetl.writers.timeline.projection import Projection, Style, collective_links
-from profetl.writers.timeline.scope import Card, Scope, scopes
+from profetl.writers.timeline.scope import CardRow, Scope, scopes
 from profetl.writers.timeline.sources import sources
 
 TOO_LARGE = Code(
@@ -73,18 +73,18 @@ class Format:
     exact_span_ns: int = LATEST
 
 
-def plan(store: Store, options: Options, trace: Format) -> list[Piece]:
+def plan(store: Store, options: Options, trace: Format) -> list[WriteTask]:
     """A trace for each capture, or one for all the captures that the selection names."""
     if options.max_bytes is not None and options.max_bytes < SMALLEST_PART_BYTES:
         raise UsageError("--max-size is too small to hold a trace. Give a size with its unit, such as 500MB.")
     cards, findings = with_timestamps(store, options.selection.cards(store))
     check_layers(store, cards, options.layers)
     names = file_names(card["capture"] for card in store.cards if card["capture"])
-    traces: dict[str, list[Card]] = {}
+    traces: dict[str, list[CardRow]] = {}
     for card in cards:
         is_shared = len(names) < 2 or options.selection.captures
         traces.setdefault("trace" if is_shared else f"trace-{names.get(card['capture'], '_')}", []).append(card)
-    pieces: list[Piece] = [partial(_write, trace, options, stem, cards) for stem, cards in traces.items()]
+    pieces: list[WriteTask] = [partial(_write, trace, options, stem, cards) for stem, cards in traces.items()]
     return [*pieces, partial(report, findings)] if findings else pieces
 
 
@@ -94,13 +94,13 @@ def report(findings: list[Diagnostic], store: Store, folder: Path, scratch: Path
 
 
 def _write(
-    trace: Format, options: Options, stem: str, cards: list[Card], store: Store, folder: Path, scratch: Path
+    trace: Format, options: Options, stem: str, cards: list[CardRow], store: Store, folder: Path, scratch: Path
 ) -> list[Diagnostic]:
     return _Trace(store, trace, options, cards, scratch).write(folder, stem)
 
 
 class _Trace:
-    def __init__(self, store: Store, kind: Format, options: Options, cards: list[Card], scratch: Path) -> None:
+    def __init__(self, store: Store, kind: Format, options: Options, cards: list[CardRow], scratch: Path) -> None:
         self.store, self.kind, self.options, self.cards, self.scratch = store, kind, options, cards, scratch
         self.scopes = scopes(store, cards, options.selection, options.layers)
         self.first_ns = min(_earliest(store, card) for scope in self.scopes for g in scope.groups for card in g.owners)
@@ -150,7 +150,7 @@ class _Trace:
             return gzip.compress(piece, compresslevel=3, mtime=0) if self.options.gzip and len(piece) else piece
 
         events = backward = 0
-        shown: dict[int, Card] = {}
+        shown: dict[int, CardRow] = {}
         with path.open("wb") as file:
             file.write(pack(self.encoder.head()))
             for scope in part:
@@ -174,7 +174,7 @@ class _Trace:
             "end_ns": None if window.end_ns == LATEST else window.end_ns,
         }
 
-    def _judge(self, name: str, cards: list[Card], events: int, size: int, backward: int) -> None:
+    def _judge(self, name: str, cards: list[CardRow], events: int, size: int, backward: int) -> None:
         if backward:
             message = "flows that end before they start are drawn the other way round"
             self.findings.append(BACKWARD_FLOWS(message, file=name, count=backward))

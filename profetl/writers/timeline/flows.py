@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, Mask, ints, labels, whole
+from profetl.columns.arrays import Ints, Mask, combine_chunks, dictionary_array, ints
 from profetl.columns.joins import lookup
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Window
@@ -85,7 +85,7 @@ class Flows:
             "to_card": later["card"],
             "to_id": later["collective_id"],
         }
-        return Flows(0, [pa.record_batch({name: whole(column) for name, column in links.items()})])
+        return Flows(0, [pa.record_batch({name: combine_chunks(column) for name, column in links.items()})])
 
     def __len__(self) -> int:
         return len(self._kind)
@@ -127,7 +127,7 @@ class Flows:
             written_first = tied[np.unique(flow[tied], return_index=True)[1]]
             self._is_backward[flow[written_first]] = ~is_source[written_first]
             self._is_tied[flow[written_first]] = False
-        kind = labels(self._kind[flow], list(self._kinds))
+        kind = dictionary_array(self._kind[flow], list(self._kinds))
         is_first, source_number = is_source != self._is_backward[flow], self._source_number[flow].astype(np.int64)
         return Ends(row, flow + self._first_id, kind, is_source, is_first, source_number)
 

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.columns.arrays import Mask
-from profetl.writers.timeline import printing
-from profetl.writers.timeline.chunks import distinct
+from profetl.columns.reorder import distinct
+from profetl.formats import printing
+from profetl.formats.concat import Part, concat_rows, lines, runs
+from profetl.formats.printing import join, quoted
 from profetl.writers.timeline.flows import Ends
-from profetl.writers.timeline.printing import join, quoted
-from profetl.writers.timeline.weaving import Part, lines, runs, woven
 
 
 def string(text: str) -> str:
@@ -44,7 +44,7 @@ def slices(
         yield from lines([*head, ',"args":{', _without_comma(args[0]), *args[1:], '},"ph":"X"}'], len(names))
     else:
         for run, count in runs([*head, *args], len(names)):
-            inner = _without_comma(woven(run[len(head) :], count))
+            inner = _without_comma(concat_rows(run[len(head) :], count))
             yield from lines([*run[: len(head)], ',"args":{', inner, '},"ph":"X"}'], count)
 
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from profetl.vendor import traces
+from profetl.ascend import traces
 
 STEPS = "Steps"
 PYTHON = "Python"

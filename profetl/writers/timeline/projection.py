@@ -14,16 +14,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from profetl import schema
+from profetl.columns import reorder
 from profetl.columns.arrays import Ints, Mask, ints
 from profetl.columns.joins import gather, lookup
+from profetl.columns.reorder import ColumnChunk, reorder_batches, time_order
 from profetl.dataset.reader import Store
-from profetl.writers.timeline import chunks, flows, stacking
-from profetl.writers.timeline.chunks import Rows, arranged, time_order
+from profetl.writers.timeline import flows, overflow_lanes
 from profetl.writers.timeline.flows import Ends, Flows
 from profetl.writers.timeline.lanes import Lane
 from profetl.writers.timeline.scanning import Narrow, Scan
 from profetl.writers.timeline.scope import ALWAYS, Group, Scope
-from profetl.writers.timeline.sources import UNNAMED, Source, sources
+from profetl.writers.timeline.sources import UNNAMED, SliceSource, sources
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Style:
 
     extra_lanes: bool  # its viewer draws only slices that nest
     binds_by_time: bool = False  # a flow's end finds its slice by time alone
-    redraw: Callable[[list[Source]], list[Source]] = list  # leaves tables out, or draws them differently
+    redraw: Callable[[list[SliceSource]], list[SliceSource]] = list  # leaves tables out, or draws them differently
 
 
 @dataclass(frozen=True)
@@ -50,10 +51,10 @@ class Track:
 class Chunk:
     """Slices or samples of one table."""
 
-    source: Source
+    source: SliceSource
     tracks: list[Track]
     track: NDArray[Any]  # a position in `tracks` for each row
-    rows: Rows  # the columns that have values; a joined table's `extra` is `<table>_extra`
+    rows: ColumnChunk  # the columns that have values; a joined table's `extra` is `<table>_extra`
     ends: Ends | None
 
     def __len__(self) -> int:
@@ -73,7 +74,7 @@ class Chunk:
         return names.cast(pa.string()).fill_null(UNNAMED) if names.null_count else names
 
     @property
-    def details(self) -> Rows:
+    def details(self) -> ColumnChunk:
         hidden = (*self.source.times, *self.source.implied, *schema.table(self.source.table).instants, "name")
         return {
             name: column
@@ -82,7 +83,7 @@ class Chunk:
         }
 
 
-def _without_idle_cores(rows: Rows) -> Rows:
+def _without_idle_cores(rows: ColumnChunk) -> ColumnChunk:
     """A vector kernel has a dozen zeros for the cube core, and the reverse."""
     for core in ("aic_", "aiv_"):
         if f"{core}total_cycles" in rows and (idle := pc.equal(rows[f"{core}total_cycles"], 0)).true_count:
@@ -170,7 +171,7 @@ class Projection:
         yield tracks[len(codes) :]
         for at, rows in enumerate(self._gathered(scan, place, len(track))):
             ends = self._ends(scan, ints(rows["id"])) if scan.owns_ids else None
-            yield Chunk(scan.source, tracks, track[at * chunks.CHUNK_ROWS :][: chunks.CHUNK_ROWS], rows, ends)
+            yield Chunk(scan.source, tracks, track[at * reorder.CHUNK_ROWS :][: reorder.CHUNK_ROWS], rows, ends)
 
     def _lay_out(self, scan: Scan, codes: list[int], tracks: list[Track]) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each row's place in time order or -1, and the track of each place. Adds extra lanes to `tracks`."""
@@ -203,17 +204,17 @@ class Projection:
     def _stack(self, start: Ints, end: Ints, is_linked: Mask, track: NDArray[Any], tracks: list[Track]) -> None:
         by_track = np.argsort(track.astype(np.min_scalar_type(len(tracks))), kind="stable").astype(np.uint32)
         for base, rows in zip(list(tracks), np.split(by_track, np.cumsum(np.bincount(track))[:-1]), strict=True):
-            moved = stacking.crossing(start, end, rows)
+            moved = overflow_lanes.crossing(start, end, rows)
             if is_linked.any():
-                moved |= stacking.hiding(start[rows], is_linked[rows] & ~moved)
+                moved |= overflow_lanes.hiding(start[rows], is_linked[rows] & ~moved)
             if moved.any():
-                extra = stacking.side_by_side(start[rows[moved]], end[rows[moved]])
+                extra = overflow_lanes.side_by_side(start[rows[moved]], end[rows[moved]])
                 track[rows[moved]] = len(tracks) + extra
                 first = self._next[base.group.number]
                 self._next[base.group.number] = after = first + int(extra.max()) + 1
                 tracks += [replace(base, number=number) for number in range(first, after)]
 
-    def _gathered(self, scan: Scan, place: NDArray[Any], total: int) -> Iterator[Rows]:
+    def _gathered(self, scan: Scan, place: NDArray[Any], total: int) -> Iterator[ColumnChunk]:
         store, source, card = self._store, scan.source, scan.card
         required = [*source.times, *filter(None, [source.value])]
         if not source.value and "name" in schema.table(source.table).arrow.names:
@@ -232,7 +233,9 @@ class Projection:
                     (table, store.batches(table, columns, card, coded=True), gather(place, lookup(ids, own)))
                 )
                 del ids, own
-        for parts in zip(*(arranged(batches, at, total, self._scratch) for _, batches, at in streams), strict=True):
+        for parts in zip(
+            *(reorder_batches(batches, at, total, self._scratch) for _, batches, at in streams), strict=True
+        ):
             rows = parts[0]
             for (table, _, _), part in zip(streams[1:], parts[1:], strict=True):
                 rows |= {f"{table}_extra" if name == "extra" else name: column for name, column in part.items()}

@@ -11,7 +11,7 @@ from profetl.columns.arrays import Ints, Mask, ints, mask
 from profetl.dataset.reader import Store
 from profetl.writers.timeline.lanes import Lane
 from profetl.writers.timeline.scope import Group, Scope, touching
-from profetl.writers.timeline.sources import Source
+from profetl.writers.timeline.sources import SliceSource
 
 
 class Narrow(NamedTuple):
@@ -26,7 +26,7 @@ class Narrow(NamedTuple):
 
 
 class Scan:
-    def __init__(self, store: Store, scope: Scope, group: Group, card: int, source: Source) -> None:
+    def __init__(self, store: Store, scope: Scope, group: Group, card: int, source: SliceSource) -> None:
         self.store, self.scope, self.group, self.card, self.source = store, scope, group, card, source
         self.lanes: list[Lane] = []
         self._codes: dict[tuple[object, ...], int] = {}

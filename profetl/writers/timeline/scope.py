@@ -11,7 +11,7 @@ from profetl.dataset.reader import Store
 from profetl.dataset.selection import EARLIEST, LATEST, Selection, Window
 from profetl.writers.timeline.lanes import HOST_LAYERS, Lane, layer_key
 
-Card = dict[str, Any]
+CardRow = dict[str, Any]
 ALWAYS = Window(EARLIEST, LATEST)
 
 
@@ -21,7 +21,7 @@ class Group:
 
     number: int
     title: str
-    card: Card
+    card: CardRow
     host_card: int | None  # another card whose host layers it shows
     windows: tuple[Window, ...]
 
@@ -45,7 +45,7 @@ class Scope:
         )
 
 
-def scopes(store: Store, cards: Sequence[Card], selection: Selection, layers: Iterable[str] = ()) -> list[Scope]:
+def scopes(store: Store, cards: Sequence[CardRow], selection: Selection, layers: Iterable[str] = ()) -> list[Scope]:
     """The cards of one trace, by process. Host layers are drawn once, under the first card that has them."""
     keys = frozenset(map(layer_key, layers))
     present = {card["card"] for card in cards}
@@ -69,7 +69,7 @@ def touching(windows: Sequence[Window], start: Ints, dur: Ints | int) -> Mask:
     return np.asarray(np.append(starts, LATEST)[following] < start + np.maximum(dur, 1), np.bool_)
 
 
-def _titles(cards: Sequence[Card]) -> list[str]:
+def _titles(cards: Sequence[CardRow]) -> list[str]:
     """Viewers sort groups by name, so ranks are padded to one width."""
     width = len(str(max((card["rank"] or 0 for card in cards), default=0)))
     has_captures = len({card["capture"] for card in cards}) > 1

@@ -7,28 +7,28 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from profetl.ascend import operators
+from profetl.ascend.traces import OVERLAP_NAMES
+from profetl.columns.reorder import ColumnChunk, plain
 from profetl.dataset.reader import Store
-from profetl.vendor import operators
-from profetl.vendor.traces import OVERLAP_NAMES
 from profetl.writers.timeline import lanes
-from profetl.writers.timeline.chunks import Rows, plain
 from profetl.writers.timeline.lanes import Lane
 
 UNNAMED = "(unnamed)"
 
 
-def _name_column(rows: Rows) -> pa.Array:
+def _name_column(rows: ColumnChunk) -> pa.Array:
     return rows["name"]
 
 
 @dataclass(frozen=True)
-class Source:
+class SliceSource:
     table: str
     keys: tuple[str, ...]  # the columns that decide the lane
     lane: Callable[..., Lane | None]  # called once for each distinct combination of them; None leaves the rows out
     joined: tuple[str, ...] = ()  # tables that describe the same rows
     implied: tuple[str, ...] = ()  # columns that the lane or the name already shows
-    name: Callable[[Rows], pa.Array] = _name_column
+    name: Callable[[ColumnChunk], pa.Array] = _name_column
     value: str | None = None  # a counter's column
 
     @property
@@ -36,7 +36,7 @@ class Source:
         return ("ts_ns",) if self.value else ("start_ns", "dur_ns", "id")
 
 
-def sources(store: Store, card: int) -> list[Source]:
+def sources(store: Store, card: int) -> list[SliceSource]:
     """Everything that the card has to draw."""
     groups = {row["comm_group"]: row for row in store.read("comm_groups", card=card).to_pylist()}
     kinds = Counter(row["kind"] for row in groups.values() if row["kind"])
@@ -51,11 +51,11 @@ def sources(store: Store, card: int) -> list[Source]:
         return Lane(lanes.COMMUNICATION, f"Group {name} Communication", note, section=name, short_name=f"Group {role}")
 
     every = (
-        Source("steps", ("model",), _step_lane, name=_step_names),
-        Source("framework_ops", ("category", "tid"), _framework_lane, implied=("pid", "tid")),
-        Source("markers", ("stream", "tid", "domain"), _marker_lane, implied=("pid", "tid", "stream")),
-        Source("api_calls", ("tid",), lambda tid: _thread(lanes.CANN, tid), implied=("pid", "tid")),
-        Source(
+        SliceSource("steps", ("model",), _step_lane, name=_step_names),
+        SliceSource("framework_ops", ("category", "tid"), _framework_lane, implied=("pid", "tid")),
+        SliceSource("markers", ("stream", "tid", "domain"), _marker_lane, implied=("pid", "tid", "stream")),
+        SliceSource("api_calls", ("tid",), lambda tid: _thread(lanes.CANN, tid), implied=("pid", "tid")),
+        SliceSource(
             "tasks",
             ("stream", "is_wrapper"),
             lambda stream, is_wrapper: None if is_wrapper else _stream(stream),
@@ -63,18 +63,18 @@ def sources(store: Store, card: int) -> list[Source]:
             implied=("stream", "is_wrapper"),
             name=lambda rows: _first_of(rows["name"], rows.get("task_type")),
         ),
-        Source("collectives", ("comm_group",), group_lane),
-        Source(
+        SliceSource("collectives", ("comm_group",), group_lane),
+        SliceSource(
             "comm_tasks",
             ("comm_group", "plane"),
             lambda group, plane: group_lane(group, plane, is_plane=True),
             joined=("tasks",),
             implied=("comm_group", "plane", "is_wrapper"),
         ),
-        Source("overlap", ("name",), _overlap_lane),
-        Source("instructions", ("operator", "launch", "core", "pipe"), _pipe_lane, implied=("core", "pipe")),
-        Source("events", ("layer", "lane"), _event_lane, implied=("layer", "lane")),
-        Source("counters", ("layer", "name", "instance", "unit"), _counter_lane, value="value"),
+        SliceSource("overlap", ("name",), _overlap_lane),
+        SliceSource("instructions", ("operator", "launch", "core", "pipe"), _pipe_lane, implied=("core", "pipe")),
+        SliceSource("events", ("layer", "lane"), _event_lane, implied=("layer", "lane")),
+        SliceSource("counters", ("layer", "name", "instance", "unit"), _counter_lane, value="value"),
         *(_memory(amount) for amount in ("allocated", "reserved", "active")),
     )
     return [source for source in every if store.rows(source.table, card)]
@@ -104,7 +104,7 @@ def _step_lane(model: int | None) -> Lane:
     return Lane(lanes.STEPS, lanes.STEPS, None if model is None else f"model {model}")
 
 
-def _step_names(rows: Rows) -> pa.Array:
+def _step_names(rows: ColumnChunk) -> pa.Array:
     numbers = rows["step"] if "step" in rows else pa.nulls(len(rows["id"]))
     return pc.binary_join_element_wise("Step ", numbers.cast(pa.string()), "").fill_null("Whole window")
 
@@ -126,11 +126,11 @@ def _counter_lane(layer: str | None, name: str | None, instance: str | None, uni
     return Lane(layer or "Other", name or UNNAMED, instance, unit=unit, is_counter=True)
 
 
-def _memory(amount: str) -> Source:
+def _memory(amount: str) -> SliceSource:
     def lane(kind: str | None, component: str | None) -> Lane:
         return Lane(lanes.MEMORY, f"{component or UNNAMED} {amount}", section=kind or "", unit="bytes", is_counter=True)
 
-    return Source("memory_samples", ("kind", "component"), lane, value=f"{amount}_bytes")
+    return SliceSource("memory_samples", ("kind", "component"), lane, value=f"{amount}_bytes")
 
 
 def _first_of(first: pa.Array, second: pa.Array | None) -> pa.Array:

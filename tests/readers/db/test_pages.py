@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from profetl import limits
 from profetl.errors import InputError
-from profetl.intake.inputs import Inputs
-from profetl.intake.process import InputFile, Process
+from profetl.inputs.process import InputFile, Process
+from profetl.inputs.staging import Inputs
 from profetl.readers.db.database import Database
 from profetl.storage.location import Location
 from tests.support.vendor_dbs import edit, query

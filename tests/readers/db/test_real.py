@@ -5,10 +5,10 @@ from collections import Counter
 import pytest
 
 from profetl import limits, schema
+from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Diagnostics
-from profetl.discover import Source, discover
-from profetl.intake.cards import Cards
-from profetl.intake.inputs import Inputs
+from profetl.inputs.discover import InputSpec, discover
+from profetl.inputs.staging import Inputs
 from profetl.readers import db
 from profetl.storage.location import Location
 from tests.support.converting import convert, findings, rows
@@ -188,8 +188,8 @@ def test_results_do_not_depend_on_the_working_sizes(captures, converted, tmp_pat
 
 
 def test_describe_names_the_card_and_its_tables_without_reading_rows(captures, converted, tmp_path):
-    (process,) = discover([Source(Location.of(captures / LEVEL1))], Diagnostics(), tmp_path)
-    cards = Cards(tmp_path)
+    (process,) = discover([InputSpec(Location.of(captures / LEVEL1))], Diagnostics(), tmp_path)
+    cards = ProcessTables(tmp_path)
     described = db.describe(Inputs(process, tmp_path), cards)
     store = converted(LEVEL1, "db")
     derived = {"overlap", "cards", "captures", "diagnostics", "collective_arrivals", "stragglers"}

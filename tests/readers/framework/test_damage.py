@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from fixtures.generator.framework.run import framed
 from fixtures.generator.framework.scenes import mindspore_scene, torch_scene
 from profetl import limits
+from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Diagnostics
-from profetl.discover import Source, discover
-from profetl.intake.cards import Cards
-from profetl.intake.inputs import Inputs
+from profetl.inputs.discover import InputSpec, discover
+from profetl.inputs.staging import Inputs
 from profetl.readers import framework
 from profetl.readers.framework import tlv
 from profetl.storage.location import Location
@@ -30,10 +30,10 @@ def read(run):
     """Each table's rows, and the diagnostic codes, without the cost of publishing."""
     with tempfile.TemporaryDirectory() as scratch:
         root = run.write(scratch, with_prof=False)
-        (process,) = discover([Source(Location.of(root))], Diagnostics(), Path(scratch))
-        cards = Cards(Path(scratch))
+        (process,) = discover([InputSpec(Location.of(root))], Diagnostics(), Path(scratch))
+        cards = ProcessTables(Path(scratch))
         framework.read(Inputs(process, Path(scratch)), cards)
-        cards.settle()
+        cards.attach_host_rows()
         tables = {table: cards.host.read(table, columns).to_pylist() for table, columns in COLUMNS.items()}
     found = {table: [tuple(row.values()) for row in held] for table, held in tables.items()}
     return found, {finding.code for finding in cards.diagnostics}
@@ -102,7 +102,7 @@ def test_results_do_not_depend_on_the_chunk_size(scene, tmp_path, monkeypatch):
 @pytest.mark.parametrize("chunk", [2, 3, 1 << 20])
 def test_numbers_that_look_like_a_record_are_not_one(chunk, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "CHUNK_BYTES", chunk)
-    layout, path = tlv.Layout(16, {}), tmp_path / "records"
+    layout, path = tlv.TlvLayout(16, {}), tmp_path / "records"
     # From its seventh byte on, the first record reads as another that ends inside the second.
     path.write_bytes(framed(3, framed(3, b"\1" * 16)[:16]) + framed(3, b"\1" * 16) * 2)
     assert [int(at) + found.offset for found in tlv.chunks(path, layout) for at in found.start] == [0, 22, 44]

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from profetl.vendor.metrics import from_db
+from profetl.ascend.metrics import from_db
 from tests.support import vendor
 from tests.support.converting import rows
 

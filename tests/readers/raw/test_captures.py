@@ -6,7 +6,7 @@ import json
 import pyarrow.parquet as pq
 import pytest
 
-from profetl.vendor.metrics import from_csv
+from profetl.ascend.metrics import from_csv
 from tests.readers.raw.compare import Db, assert_same_rows
 from tests.support.converting import findings, profetl, rows
 

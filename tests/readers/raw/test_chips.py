@@ -9,7 +9,7 @@ from fixtures.generator.raw import Prof, Tensor, collective, kernel
 from fixtures.generator.raw.counters import EVENTS, EVENTS_V6
 from fixtures.generator.raw.graphs import fusion, loading, point
 from fixtures.generator.raw.scenes import CHIPS, L2_EVENTS, PLACE, counted, ring
-from profetl.vendor.metrics import from_csv
+from profetl.ascend.metrics import from_csv
 from tests.support import vendor
 from tests.support.converting import convert, findings, rows
 from tests.support.vendor_files import ns

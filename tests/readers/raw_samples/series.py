@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import pytest
 
-from profetl.vendor.counters import in_trace
+from profetl.ascend.counters import in_trace
 from tests.support.converting import rows
 from tests.support.vendor_files import ns
 

@@ -7,7 +7,7 @@ import pytest
 from fixtures.generator.raw import Prof, usage
 from fixtures.generator.raw.hardware import TIMES
 from fixtures.generator.raw.prof import UPTIME_NS
-from profetl.vendor.counters import NETDEV_COUNTS, named
+from profetl.ascend.counters import NETDEV_COUNTS, named
 from tests.readers.raw_samples.series import CHIPS, assert_same, series_of, traced_series
 from tests.support.converting import convert, findings, rows
 

@@ -8,10 +8,10 @@ from decimal import ROUND_HALF_UP, Decimal
 from pathlib import Path
 
 from profetl import schema
+from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Diagnostics
-from profetl.discover import Source, discover
-from profetl.intake.cards import Cards
-from profetl.intake.inputs import Inputs
+from profetl.inputs.discover import InputSpec, discover
+from profetl.inputs.staging import Inputs
 from profetl.readers import text
 from profetl.storage.location import Location
 
@@ -25,10 +25,10 @@ class Read:
 
     def __init__(self, folder, wanted=schema.TABLES):
         with tempfile.TemporaryDirectory() as scratch:
-            (process,) = discover([Source(Location.of(folder))], Diagnostics(), Path(scratch))
-            cards = Cards(Path(scratch), wanted)
+            (process,) = discover([InputSpec(Location.of(folder))], Diagnostics(), Path(scratch))
+            cards = ProcessTables(Path(scratch), wanted)
             text.read(Inputs(process, Path(scratch)), cards)
-            cards.settle()
+            cards.attach_host_rows()
             self.tables = {(c.device, t): c.read(t) for c in cards.devices for t in list(c.spools) if c.rows(t)}
         self.devices, self.facts = [card.device for card in cards.devices], cards.facts
         self.findings = list(cards.diagnostics)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from profetl.vendor.groups import group_hash
+from profetl.ascend.groups import group_hash
 from tests.readers.text.reading import OUTPUT, Read, folder_with
 
 T = 1_750_000_000_000_000  # microseconds

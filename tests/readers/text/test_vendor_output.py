@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from profetl.vendor.groups import group_hash
+from profetl.ascend.groups import group_hash
 from tests.readers.text.reading import SLICE_TABLES, Read, ns
 from tests.support.vendor import EXPECTED
 from tests.support.vendor_files import Export

@@ -1,7 +1,7 @@
 """MindSpore's files: what its `analyse()` makes of them."""
 
 from profetl.columns.joins import gather
-from profetl.intake.cards import Cards
+from profetl.dataset.process_tables import ProcessTables
 from profetl.readers.framework.clock import mindspore_clock
 from profetl.readers.framework.files import Files
 from profetl.readers.framework.mindspore.cpu_ops import read_cpu_ops
@@ -15,7 +15,7 @@ FILES = r"mindspore\..*|(cpu_op|cpu_ms_memory_record|pipeline_profiling|parallel
 _LAUNCHERS = "KernelLaunch|LaunchTask"
 
 
-def read(files: Files, cards: Cards) -> None:
+def read(files: Files, cards: ProcessTables) -> None:
     ops = joined_ranges([])
     if files.take(r"mindspore\.op_range", peek=True):
         clock = mindspore_clock(files.inputs, cards)

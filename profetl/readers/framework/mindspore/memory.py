@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from profetl.columns.arrays import ints
-from profetl.intake.cards import Cards
+from profetl.dataset.process_tables import ProcessTables
 from profetl.readers.framework.allocator import FREE, MALLOC, TOTALS, Allocator
 from profetl.readers.framework.files import Files, Records
-from profetl.readers.framework.tlv import Layout
+from profetl.readers.framework.tlv import TlvLayout
 
-_EVENTS = Layout(
+_EVENTS = TlvLayout(
     100,
     {
         "device": (0, "<i4"), "time": (20, "<i8"), "address": (28, "<i8"), "bytes": (36, "<i8"),
@@ -22,7 +22,7 @@ _NO_SIZE = -1
 _TOTALS = r"^(?P<time>[1-8]?\d{1,18})" + "".join(rf",\s*(?P<{total}>\d{{1,18}})" for total in TOTALS) + "$"
 
 
-def read_memory(files: Files, cards: Cards) -> None:
+def read_memory(files: Files, cards: ProcessTables) -> None:
     allocator = Allocator(cards, ("MindSpore",))
     allocator.add_allocations(_events(files))
     device = next((card.device for card in cards.devices if card.device is not None), -1)

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from profetl.columns.arrays import Ints, ints
-from profetl.intake.cards import Cards
+from profetl.dataset.process_tables import ProcessTables
 from profetl.readers.framework.files import Files
 
 _TRACE = r"^(?P<kind>\d) (?P<part>\d) (?P<batch>\d{1,12}) (?P<value>-?\d{1,12}) (?P<ms>\d{1,13})\b"
@@ -40,7 +40,7 @@ class _Profile(msgspec.Struct):
     sampling_interval: float | None = None
 
 
-def read_minddata(files: Files, cards: Cards) -> None:
+def read_minddata(files: Files, cards: ProcessTables) -> None:
     pipeline = files.json(r"pipeline_profiling_\d+\.json", _Profile)
     usage = files.json(r"minddata_cpu_utilization_\d+\.json", _Profile)
     cpu = {op.op_id: op.metrics for op in usage.op_info} if usage else {}

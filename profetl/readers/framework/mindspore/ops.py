@@ -7,17 +7,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, Mask, ints, labels, mask
+from profetl.columns.arrays import Ints, Mask, dictionary_array, ints, mask
 from profetl.columns.joins import gather, lookup
-from profetl.intake.cards import Cards
-from profetl.readers.framework.clock import Clock
+from profetl.dataset.process_tables import ProcessTables
+from profetl.readers.framework.clock import FrameworkClock
 from profetl.readers.framework.files import Files, Records
 from profetl.readers.framework.mindspore.names import EVENTS, MODULES, STAGES
 from profetl.readers.framework.ranges import UNFINISHED, Ranges, add_flows, add_ranges, joined_ranges
-from profetl.readers.framework.tlv import Layout
+from profetl.readers.framework.tlv import TlvLayout
 
 # Since MindSpore 2.5.
-_OPS = Layout(
+_OPS = TlvLayout(
     54,
     {
         "tid": (0, "<i8"), "flow": (8, "<i8"), "time": (24, "<i8"), "end": (32, "<i8"), "pid": (40, "<i4"),
@@ -26,12 +26,12 @@ _OPS = Layout(
     },
     {"name": 13, "full_name": 14, "module": 15, "event": 16, "custom": 17},
 )  # fmt: skip
-_SHAPES = Layout(0, {}, {"name": 0, "input_shapes": 1, "input_dtypes": 2})
+_SHAPES = TlvLayout(0, {}, {"name": 0, "input_shapes": 1, "input_dtypes": 2})
 _NO_FLOW = -1
 _CATEGORIES = ("cpu_op", "python_function")
 
 
-def read_ops(files: Files, cards: Cards, clock: Clock) -> Ranges:
+def read_ops(files: Files, cards: ProcessTables, clock: FrameworkClock) -> Ranges:
     def is_sound(ops: Records) -> Mask:
         return np.asarray(clock.is_plausible(ops["time"]) | (ops["time"] == 0))
 
@@ -46,7 +46,11 @@ def read_ops(files: Files, cards: Cards, clock: Clock) -> Ranges:
         senders.append(np.stack([found["flow"], start, found["tid"]])[:, is_sender & (found["time"] > 0)])
         at = np.flatnonzero(~is_sender & (found["time"] > 0))
         ops = found.where(at)
-        columns = {"category": labels(ops["is_frame"] > 0, _CATEGORIES), "pid": ops["pid"], "extra": _custom(ops)}
+        columns = {
+            "category": dictionary_array(ops["is_frame"] > 0, _CATEGORIES),
+            "pid": ops["pid"],
+            "extra": _custom(ops),
+        }
         parts.append(add_ranges(cards, clock, start[at], end[at], ops["tid"], names.take(at), **columns))
         flows.append(np.where(end[at] == start[at], _NO_FLOW, ops["flow"]))
     ranges = joined_ranges(parts)
@@ -73,10 +77,10 @@ def _names(ops: Records) -> pa.DictionaryArray:
 def _custom(ops: Records) -> pa.DictionaryArray:
     custom = ops.texts["custom"]
     pairs = ((pair.partition(":")[::2] for pair in text.split(";") if pair) for text in custom.dictionary.to_pylist())
-    return labels(ints(custom.indices), [json.dumps(dict(found)) for found in pairs])
+    return dictionary_array(ints(custom.indices), [json.dumps(dict(found)) for found in pairs])
 
 
-def _link_threads(cards: Cards, ops: Ranges, received: Ints, sent: Ints, time: Ints, tid: Ints) -> None:
+def _link_threads(cards: ProcessTables, ops: Ranges, received: Ints, sent: Ints, time: Ints, tid: Ints) -> None:
     """A flow id counts only if it was sent once and received once."""
 
     def once(flow: Ints) -> Ints:
@@ -88,13 +92,13 @@ def _link_threads(cards: Cards, ops: Ranges, received: Ints, sent: Ints, time: I
     add_flows(cards, "async_mindspore", source, gather(ops.id[receivers], lookup(sent[senders], received[receivers])))
 
 
-def link_markers(cards: Cards, ops: Ranges) -> None:
+def link_markers(cards: ProcessTables, ops: Ranges) -> None:
     markers = cards.host.read("markers", ["id", "start_ns", "tid"])
     caller = ops.holding(ints(markers["start_ns"]), ints(markers["tid"]), ops.named("Mstx"))
     add_flows(cards, "MsTx", gather(ops.id, caller), ints(markers["id"]))
 
 
-def read_shapes(files: Files, cards: Cards) -> None:
+def read_shapes(files: Files, cards: ProcessTables) -> None:
     """These records have no time or thread, so they are counted and not tied to ranges."""
     counts: Counter[tuple[str | None, ...]] = Counter()
     for found in files.records("mindspore.record_shapes", [_SHAPES]):

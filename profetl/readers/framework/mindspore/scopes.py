@@ -4,19 +4,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, ints, labels, mask
+from profetl.columns.arrays import Ints, dictionary_array, ints, mask
 from profetl.columns.joins import gather, lookup
-from profetl.intake.cards import Cards
+from profetl.dataset.process_tables import ProcessTables
 from profetl.readers.framework.files import joined_texts
 from profetl.readers.framework.ranges import Ranges, append
 
 _TOP = "^(Default|Gradients|recompute_Default)"
 
 
-def add_scopes(cards: Cards, cpu_ops: Ranges, launched: Ints, launchers: pa.DictionaryArray) -> None:
+def add_scopes(cards: ProcessTables, cpu_ops: Ranges, launched: Ints, launchers: pa.DictionaryArray) -> None:
     """`launchers` names the range that launched each of the device rows `launched`."""
     starts, ends, names = [cpu_ops.start], [cpu_ops.end], [cpu_ops.name]
-    parents = [labels(np.full(len(cpu_ops.id), -1), [""])]
+    parents = [dictionary_array(np.full(len(cpu_ops.id), -1), [""])]
     last_parts = pc.replace_substring_regex(launchers.dictionary, "(?s).*::", "")
     for card in cards.devices:
         for tasks in card.batches("tasks", ["id", "start_ns", "dur_ns", "name", "is_wrapper"]):
@@ -24,7 +24,9 @@ def add_scopes(cards: Cards, cpu_ops: Ranges, launched: Ints, launchers: pa.Dict
             starts.append(ints(timed["start_ns"]))
             ends.append(starts[-1] + ints(timed["dur_ns"], 0))
             names.append(pc.dictionary_encode(timed["name"]))
-            parents.append(labels(gather(ints(launchers.indices), lookup(ints(timed["id"]), launched)), last_parts))
+            parents.append(
+                dictionary_array(gather(ints(launchers.indices), lookup(ints(timed["id"]), launched)), last_parts)
+            )
     start, end = np.concatenate(starts), np.concatenate(ends)
     path, paths = _paths(joined_texts(names), joined_texts(parents))
     at = np.flatnonzero(path >= 0)
@@ -55,7 +57,7 @@ def _one_after_another(start: Ints, end: Ints) -> Ints:
     return chain[chain < count]
 
 
-def _add_levels(cards: Cards, start: Ints, end: Ints, path: Ints, paths: pa.ListArray) -> None:
+def _add_levels(cards: ProcessTables, start: Ints, end: Ints, path: Ints, paths: pa.ListArray) -> None:
     edges, parts = ints(paths.offsets), pc.dictionary_encode(paths.values)
     codes, opens, level = ints(parts.indices), np.zeros(len(path), np.bool_), 0
     while len(path):
@@ -66,9 +68,9 @@ def _add_levels(cards: Cards, start: Ints, end: Ints, path: Ints, paths: pa.List
         columns = {
             "start_ns": start[first],
             "dur_ns": end[np.append(first[1:], len(path)) - 1] - start[first],
-            "name": labels(name[first], parts.dictionary),
-            "layer": labels(same, ["Scope Layer"]),
-            "lane": labels(same, [f"Thread {level}"]),
+            "name": dictionary_array(name[first], parts.dictionary),
+            "layer": dictionary_array(same, ["Scope Layer"]),
+            "lane": dictionary_array(same, [f"Thread {level}"]),
         }
         append(cards.host, "events", columns)
         level += 1

@@ -1,7 +1,7 @@
 """torch_npu's files: what its `analyse()` makes of them."""
 
 from profetl.columns.joins import gather
-from profetl.intake.cards import Cards
+from profetl.dataset.process_tables import ProcessTables
 from profetl.readers.framework.clock import torch_clock
 from profetl.readers.framework.files import Files
 from profetl.readers.framework.ranges import Ranges, add_flows, launches
@@ -13,7 +13,7 @@ from profetl.readers.framework.torch.queue import Queue, read_queue
 FILES = r"torch\..*"
 
 
-def read(files: Files, cards: Cards) -> None:
+def read(files: Files, cards: ProcessTables) -> None:
     clock = torch_clock(files.inputs, cards)
     ops = read_ops(files, cards, clock)
     queue = read_queue(files, cards, clock)
@@ -25,7 +25,7 @@ def read(files: Files, cards: Cards) -> None:
     files.take(r"torch\.param_tensor_info")  # addresses of parameters, which `analyse()` leaves out as well
 
 
-def _link_launches(cards: Cards, ops: Ranges, queue: Queue) -> None:
+def _link_launches(cards: ProcessTables, ops: Ranges, queue: Queue) -> None:
     time, tid, work = launches(cards)
     if len(work):
         _, time, tid = queue.origin(time, tid)

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, Mask, ints, labels, mask
+from profetl.columns.arrays import Ints, Mask, dictionary_array, ints, mask
 from profetl.columns.joins import gather, lookup
-from profetl.intake.cards import Cards
-from profetl.readers.framework.clock import Clock
+from profetl.dataset.process_tables import ProcessTables
+from profetl.readers.framework.clock import FrameworkClock
 from profetl.readers.framework.files import Files, Records, joined
 from profetl.readers.framework.ranges import add_ranges
 from profetl.readers.framework.torch import layouts
@@ -20,7 +20,7 @@ _NAMED_CALLS, _MODULE_CALLS = "torch.python_func_call", "torch.python_module_cal
 _MODULE = "######"  # between a module's class and its instance
 
 
-def read_frames(files: Files, cards: Cards, clock: Clock) -> None:
+def read_frames(files: Files, cards: ProcessTables, clock: FrameworkClock) -> None:
     def is_sound(events: Records) -> Mask:
         return clock.is_plausible(events["time"]) & (events["kind"] < 4) & (events["tid"] > 0) & (events["pid"] > 0)
 
@@ -34,12 +34,12 @@ def read_frames(files: Files, cards: Cards, clock: Clock) -> None:
 def _named(files: Files, batches: Iterator[Records]) -> Iterator[Records]:
     """Exchange each key for its function's name. The name of a key that is listed twice is the later one."""
     functions = joined(files.records(_FUNCTIONS, layouts.FUNCTIONS))
-    names = functions.texts["name"] if functions else labels(np.empty(0), [""])
+    names = functions.texts["name"] if functions else dictionary_array(np.empty(0), [""])
     keys = pa.array(functions["key"][::-1] if functions else [], pa.int64())
     codes = ints(names.indices)[::-1]
     for events in batches:
         found = ints(pc.index_in(events.numbers.pop("key"), keys))
-        events.texts["name"] = labels(gather(codes, found), names.dictionary)
+        events.texts["name"] = dictionary_array(gather(codes, found), names.dictionary)
         yield events
 
 
@@ -52,10 +52,12 @@ def _with_modules(events: Records, modules: Records | None) -> pa.DictionaryArra
     instances = pc.dictionary_encode(pc.binary_join_element_wise(kind, address, _MODULE))
     module = gather(ints(instances.indices), lookup(np.arange(len(events)), modules["call"]))
     codes = np.where((module >= 0) & (events.stretch == 0), len(names.dictionary) + module, ints(names.indices))
-    return labels(codes, pa.concat_arrays([names.dictionary, instances.dictionary]))
+    return dictionary_array(codes, pa.concat_arrays([names.dictionary, instances.dictionary]))
 
 
-def _add_frames(cards: Cards, clock: Clock, events: Records, lacks_calls: bool, lacks_names: bool) -> None:
+def _add_frames(
+    cards: ProcessTables, clock: FrameworkClock, events: Records, lacks_calls: bool, lacks_names: bool
+) -> None:
     names = events.texts["name"]
     codes, tid = names.indices.fill_null(-1).to_numpy(), events.numbers["tid"]
     is_module = np.append(mask(pc.match_substring(names.dictionary, _MODULE)), False)
@@ -93,12 +95,12 @@ def _titled(texts: pa.Array, codes: Ints, is_module: Mask, is_countable: Mask) -
     texts = texts.take(pa.array(used, mask=used < 0))
     modules = np.flatnonzero(is_module[used])
     if not len(modules):
-        return labels(codes, texts)
+        return dictionary_array(codes, texts)
     instances = dict(zip(modules.tolist(), texts.take(modules).to_pylist(), strict=True))
     first_runs = pc.unique(codes[is_module[used][codes] & is_countable]).to_pylist()
     numbered = _numbered([instances[code] for code in first_runs])
     titles = [numbered.get(text, f"nn.Module: {text.split(_MODULE)[0]}") for text in instances.values()]
-    return labels(codes, pc.replace_with_mask(texts, is_module[used], pa.array(titles, pa.string())))
+    return dictionary_array(codes, pc.replace_with_mask(texts, is_module[used], pa.array(titles, pa.string())))
 
 
 def _numbered(instances: list[str]) -> dict[str, str]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from profetl.columns.arrays import Mask
-from profetl.intake.cards import Cards
+from profetl.dataset.process_tables import ProcessTables
 from profetl.readers.framework.allocator import FREE, MALLOC, Allocator
-from profetl.readers.framework.clock import Clock
+from profetl.readers.framework.clock import FrameworkClock
 from profetl.readers.framework.files import Files, Records
 from profetl.readers.framework.ranges import Ranges
 from profetl.readers.framework.torch import layouts
@@ -19,7 +19,7 @@ _HELPERS = "^(empty_tensor|malloc_workspace)$"  # these only allocate, for the o
 _OPERATORS = "^(aten|npu|atb)::"
 
 
-def read_memory(files: Files, cards: Cards, clock: Clock, ops: Ranges, queue: Queue) -> None:
+def read_memory(files: Files, cards: ProcessTables, clock: FrameworkClock, ops: Ranges, queue: Queue) -> None:
     allocator = Allocator(cards, _COMPONENTS, is_timed=not clock.is_lost)
     is_operator, is_no_helper = ops.named(_OPERATORS), ~ops.named(_HELPERS)
 
@@ -39,7 +39,7 @@ def read_memory(files: Files, cards: Cards, clock: Clock, ops: Ranges, queue: Qu
     allocator.finish_samples()
 
 
-def _events(files: Files, clock: Clock) -> Iterator[Records]:
+def _events(files: Files, clock: FrameworkClock) -> Iterator[Records]:
     """The device's events, with what the older releases did not record filled in."""
 
     def is_sound(events: Records) -> Mask:

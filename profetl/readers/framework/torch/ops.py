@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, Mask, ints, labels, nullable
+from profetl.columns.arrays import Ints, Mask, dictionary_array, ints, nullable
 from profetl.columns.joins import gather, lookup
-from profetl.intake.cards import Cards
-from profetl.readers.framework.clock import Clock
+from profetl.dataset.process_tables import ProcessTables
+from profetl.readers.framework.clock import FrameworkClock
 from profetl.readers.framework.files import Files, Records
 from profetl.readers.framework.ranges import UNFINISHED, Ranges, add_flows, add_ranges, joined_ranges
 from profetl.readers.framework.torch import layouts
 
 
-def read_ops(files: Files, cards: Cards, clock: Clock) -> Ranges:
+def read_ops(files: Files, cards: ProcessTables, clock: FrameworkClock) -> Ranges:
     parts, sequences, backward = [], [np.empty(0, np.int64)], [np.empty(0, np.bool_)]
     for ops in files.records("torch.op_range", layouts.OPS, lambda ops: clock.is_plausible(ops["time"])):
         start = clock.ns(ops["time"])
@@ -30,7 +30,7 @@ def read_ops(files: Files, cards: Cards, clock: Clock) -> Ranges:
             "forward_tid": nullable(ops["forward_tid"], 0),
             "input_shapes": ops.texts["shapes"],
             "input_dtypes": ops.texts["dtypes"],
-            "call_stack": labels(ints(stack.indices), pc.replace_substring(stack.dictionary, ";", "\n")),
+            "call_stack": dictionary_array(ints(stack.indices), pc.replace_substring(stack.dictionary, ";", "\n")),
             "module_hierarchy": ops.texts["modules"],
         }
         end = np.where(is_finished, clock.ns(ops["end"]), start - 1)
@@ -48,10 +48,10 @@ def _flops(ops: Records) -> dict[str, pa.Array]:
     counts = [re.fullmatch(r"(?:flops:)?(\d{1,18})", text) for text in texts]
     others = [None if count else json.dumps({"flops": text}) for text, count in zip(texts, counts, strict=True)]
     numbers = np.array([int(count[1]) if count else -1 for count in counts], np.int64)
-    return {"flops": nullable(gather(numbers, codes)), "extra": labels(codes, others)}
+    return {"flops": nullable(gather(numbers, codes)), "extra": dictionary_array(codes, others)}
 
 
-def _link_backward(cards: Cards, ops: Ranges, sequence: Ints, is_backward: Mask) -> None:
+def _link_backward(cards: ProcessTables, ops: Ranges, sequence: Ints, is_backward: Mask) -> None:
     """Of the operators that share a sequence number, the last forward one leads to the last backward one."""
 
     def last_of_each(chosen: Mask) -> Ints:
@@ -65,11 +65,15 @@ def _link_backward(cards: Cards, ops: Ranges, sequence: Ints, is_backward: Mask)
     add_flows(cards, "fwdbwd", gather(ops.id, forward)[crosses], ops.id[backward][crosses])
 
 
-def read_collections(files: Files, cards: Cards, clock: Clock) -> None:
+def read_collections(files: Files, cards: ProcessTables, clock: FrameworkClock) -> None:
     def is_sound(found: Records) -> Mask:
         timed = clock.is_plausible(found["time"]) & clock.is_plausible(found["end"]) & (found["end"] >= found["time"])
         return timed & (found["pid"] > 0) & (found["pid"] < 2**32)
 
     for found in files.flat_records("torch.gc_record", layouts.COLLECTION, is_sound):
-        start, end, name = clock.ns(found["time"]), clock.ns(found["end"]), labels(np.zeros(len(found)), ["GC"])
+        start, end, name = (
+            clock.ns(found["time"]),
+            clock.ns(found["end"]),
+            dictionary_array(np.zeros(len(found)), ["GC"]),
+        )
         add_ranges(cards, clock, start, end, found["pid"], name, category="GC", pid=found["pid"])

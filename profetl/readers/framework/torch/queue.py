@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, Mask, ints, labels
+from profetl.columns.arrays import Ints, Mask, dictionary_array, ints
 from profetl.columns.joins import gather, lookup
-from profetl.intake.cards import Cards
-from profetl.readers.framework.clock import Clock
+from profetl.dataset.process_tables import ProcessTables
+from profetl.readers.framework.clock import FrameworkClock
 from profetl.readers.framework.files import Files, Records, joined
 from profetl.readers.framework.ranges import UNFINISHED, Ranges, add_flows, add_ranges, joined_ranges
 from profetl.readers.framework.torch import layouts
@@ -30,7 +30,7 @@ class Queue(NamedTuple):
         return queued, np.where(queued, asked, time), np.where(queued, asker, tid)
 
 
-def read_queue(files: Files, cards: Cards, clock: Clock) -> Queue:
+def read_queue(files: Files, cards: ProcessTables, clock: FrameworkClock) -> Queue:
     sides = _paired_marks(files, cards, clock)
     enqueued, dequeued = (joined(sides.pop(side)) for side in (_ENQUEUE, _DEQUEUE))
     if enqueued is None or dequeued is None:
@@ -38,7 +38,7 @@ def read_queue(files: Files, cards: Cards, clock: Clock) -> Queue:
 
     def add(word: str, pairs: Records, codes: Ints) -> Ranges:
         titles = pc.binary_join_element_wise(word, dequeued.texts["name"].dictionary, "@")
-        name = labels(codes + 1, pa.concat_arrays([pa.array([word]), titles]))
+        name = dictionary_array(codes + 1, pa.concat_arrays([pa.array([word]), titles]))
         columns = {"category": word.lower(), "pid": pairs.numbers["pid"]}
         return add_ranges(cards, clock, pairs["start"], pairs["time"], pairs["tid"], name, **columns)
 
@@ -51,7 +51,7 @@ def read_queue(files: Files, cards: Cards, clock: Clock) -> Queue:
     return Queue(enqueues, dequeues, enqueue_of)
 
 
-def _paired_marks(files: Files, cards: Cards, clock: Clock) -> dict[int, list[Records]]:
+def _paired_marks(files: Files, cards: ProcessTables, clock: FrameworkClock) -> dict[int, list[Records]]:
     """For each side, its end marks, with the time of their `start`."""
 
     def is_sound(marks: Records) -> Mask:

@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import labels, nullable
+from profetl.ascend.groups import DATA_TYPE_BYTES, name_parts
+from profetl.columns.arrays import dictionary_array, nullable
 from profetl.readers.raw import enums
 from profetl.readers.raw.device.tasks import Tasks
 from profetl.readers.raw.host.communication import Communication
 from profetl.readers.raw.keys import Column, batches, firsts, order_by, repeats
-from profetl.readers.raw.series import Fields, taken
-from profetl.vendor.groups import DATA_TYPE_BYTES, name_parts
+from profetl.readers.raw.record_file import Fields, taken
 
 
 class Collectives(NamedTuple):
@@ -24,7 +24,7 @@ class Collectives(NamedTuple):
 
 def launched_by_host(tasks: Tasks, communication: Communication) -> Collectives:
     """Collectives whose every task the host launched. Each is a node, and spans its master tasks."""
-    launches, texts = tasks.launches, tasks.run.texts
+    launches, texts = tasks.launches, tasks.prof.texts
     calls, launched = launches["communication"], np.flatnonzero(launches["communication"] >= 0)
     nth, total = np.zeros((2, len(calls)), np.int32)
     nth[launched], total[launched] = repeats(calls[launched])
@@ -63,7 +63,7 @@ def _sequence_numbers(tasks: Tasks, communication: Communication, runs: Fields) 
     group[place] = runs["group"]
     counts = np.ones(len(nodes), np.bool_)
     counts[place] = False
-    counts[place[runs["end"] >= (tasks.run.clocks(tasks.folder).start_ns or 0)]] = True
+    counts[place[runs["end"] >= (tasks.prof.clocks(tasks.folder).start_ns or 0)]] = True
     names, begin = launches.calls.nodes["name"][nodes], launches.calls.nodes["begin"][nodes]
     return numbered(tasks, group, names, begin, counts)[place]
 
@@ -73,7 +73,7 @@ def numbered(tasks: Tasks, group: Column, name: Column, launched: Column, counts
     order = order_by(launched)
     order = order[counts[order]]
     seq = np.full(len(group), -1, np.int64)
-    seq[order] = repeats(group[order], tasks.run.texts.matches(name[order], "AicpuKernel"))[0]
+    seq[order] = repeats(group[order], tasks.prof.texts.matches(name[order], "AicpuKernel"))[0]
     return seq
 
 
@@ -83,18 +83,18 @@ def name_tasks(tasks: Tasks, collectives: Collectives) -> None:
 
 
 def add_collectives(tasks: Tasks, collectives: Collectives) -> None:
-    run, launches, card = tasks.run, tasks.launches, tasks.run.card(tasks.folder)
+    prof, launches, card = tasks.prof, tasks.launches, tasks.prof.card(tasks.folder)
     runs, members = collectives
     _add_groups(tasks, runs, members)
-    clocks = run.clocks(tasks.folder)
+    clocks = prof.clocks(tasks.folder)
     order = order_by(runs["start"])
     order = order[(runs["end"][order] >= (clocks.start_ns or 0)) | (not clocks.is_anchored)]
     ids = np.full(len(runs["start"]), -1)
     ids[order] = card.append("collectives", _collective_columns(tasks, taken(runs, order)))
     call = launches["call"][runs["launch"][order]]
-    if run.cards.wants("api_calls"):
+    if prof.cards.wants("api_calls"):
         flows = {"kind": "HostToDevice", "from_id": launches.calls.ids(call[call >= 0]), "to_id": ids[order][call >= 0]}
-        run.cards.host.append("flows", flows)
+        prof.cards.host.append("flows", flows)
 
     order = order_by(members["task"])
     order = order[tasks["is_kept"][members["task"][order]]]
@@ -113,13 +113,13 @@ def _add_groups(tasks: Tasks, runs: Fields, members: Fields) -> None:
             "size": int(members["size"][row]),
         }
     groups.pop(0, None)
-    names = tasks.run.texts.named(np.array(list(groups), np.uint64)).to_pylist()
+    names = tasks.prof.texts.named(np.array(list(groups), np.uint64)).to_pylist()
     rows = [{"comm_group": str(group), "name": name} | groups[group] for group, name in zip(groups, names, strict=True)]
-    tasks.run.card(tasks.folder).append_rows("comm_groups", rows)
+    tasks.prof.card(tasks.folder).append_rows("comm_groups", rows)
 
 
 def _collective_columns(tasks: Tasks, runs: Fields) -> dict[str, Column | pa.Array]:
-    launches, texts = tasks.launches, tasks.run.texts
+    launches, texts = tasks.launches, tasks.prof.texts
     kind, group = texts.column(runs["name"]).cast(pa.string()), _decimal(runs["group"]).cast(pa.string())
     # A launch that the host lost would renumber the later ones, and pair them with other cards' wrong collectives.
     is_unsure = launches.may_miss_launches_before(runs["launch"])
@@ -155,7 +155,7 @@ def _task_columns(tasks: Tasks, members: Fields) -> dict[str, Column | pa.Array]
         "id": tasks["id"][task],
         "start_ns": tasks["start"][task],
         "dur_ns": tasks["end"][task] - tasks["start"][task],
-        "name": tasks.run.texts.column(members["name"]),
+        "name": tasks.prof.texts.column(members["name"]),
         "comm_group": _decimal(members["group"]),
         "plane": nullable(members["plane"]),
         "is_master": members["is_master"],
@@ -173,8 +173,10 @@ def _task_columns(tasks: Tasks, members: Fields) -> dict[str, Column | pa.Array]
 
 def _decimal(groups: Column) -> pa.DictionaryArray:
     distinct = pa.array(groups).dictionary_encode()
-    return labels(np.asarray(distinct.indices), [str(n) if n else None for n in distinct.dictionary.to_pylist()])
+    return dictionary_array(
+        np.asarray(distinct.indices), [str(n) if n else None for n in distinct.dictionary.to_pylist()]
+    )
 
 
 def _spelt(tasks: Tasks, numbers: Column, names: dict[int, str]) -> pa.DictionaryArray:
-    return tasks.run.texts.column(tasks.run.texts.of_numbers(numbers, names, or_digits=False))
+    return tasks.prof.texts.column(tasks.prof.texts.of_numbers(numbers, names, or_digits=False))

@@ -3,10 +3,10 @@
 import numpy as np
 
 from profetl.columns.arrays import Ints
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.keys import Column
 from profetl.readers.raw.layouts import layout
-from profetl.readers.raw.run import Run
 
 _ENTRY = np.dtype({"names": ["ticks", "value"], "formats": ["<i8", "<u4"], "itemsize": 16})
 CHANGES = layout(888, count=(0, "<u4"), quantity=(4, "<u4"), entries=(8, (_ENTRY, 55)))
@@ -14,8 +14,8 @@ _FREQUENCY = 0
 _VOLTAGES = {1: "core_voltage", 2: "bus_voltage"}
 
 
-def _changes(run: Run, folder: Folder, kind: str, quantity: int | None) -> tuple[Ints, Column]:
-    series, clock = folder.series(kind), run.clocks(folder).device
+def _changes(prof: ProfDirectory, folder: Folder, kind: str, quantity: int | None) -> tuple[Ints, Column]:
+    series, clock = folder.series(kind), prof.clocks(folder).device
     records = series.gather(CHANGES)
     series.report_damage(int((records["count"] > 55).sum()), "records hold an impossible count")
     chosen = (records["count"] <= 55) & ((records["quantity"] == quantity) | (quantity is None))
@@ -29,11 +29,11 @@ def _changes(run: Run, folder: Folder, kind: str, quantity: int | None) -> tuple
 
 
 class Frequency:
-    def __init__(self, run: Run, folder: Folder) -> None:
-        self._run, self._folder = run, folder
+    def __init__(self, prof: ProfDirectory, folder: Folder) -> None:
+        self._prof, self._folder = prof, folder
         self.nominal_mhz = folder.hardware("DeviceInfo", "aic_frequency") or 0
         source = ("lpmFreqConv", None) if folder.series("lpmFreqConv") else ("lpmInfoConv", _FREQUENCY)
-        self._times, self._mhz = _changes(run, folder, *source)
+        self._times, self._mhz = _changes(prof, folder, *source)
 
     def at(self, time_ns: Ints) -> Column:
         """The MHz in force. A series that holds a zero is not believed."""
@@ -42,15 +42,15 @@ class Frequency:
         return np.append(self.nominal_mhz, self._mhz)[np.searchsorted(self._times, time_ns, "right")]
 
     def add_counters(self) -> None:
-        run, folder = self._run, self._folder
-        if self.nominal_mhz and (len(self._times) or (run.chip.scales_frequency and folder.kinds)):
+        prof, folder = self._prof, self._folder
+        if self.nominal_mhz and (len(self._times) or (prof.chip.scales_frequency and folder.kinds)):
             self._add("AI Core Freq", "frequency", "MHz", self._times, self._mhz, self.nominal_mhz)
         for quantity, name in _VOLTAGES.items():
-            self._add("Voltage Info", name, "mV", *_changes(run, folder, "lpmInfoConv", quantity), None)
+            self._add("Voltage Info", name, "mV", *_changes(prof, folder, "lpmInfoConv", quantity), None)
 
     def _add(self, layer: str, name: str, unit: str, times: Ints, values: Column, initial: float | None) -> None:
         """The changes, with the value in force when collection began and when it ended."""
-        clocks = self._run.clocks(self._folder)
+        clocks = self._prof.clocks(self._folder)
         if clocks.start_ns:
             early = int(np.searchsorted(times, clocks.start_ns))
             initial, times, values = values[early - 1] if early else initial, times[early:], values[early:]
@@ -59,4 +59,4 @@ class Frequency:
         if clocks.end_ns and (last := int(np.searchsorted(times, clocks.end_ns))):
             times, values = np.insert(times, last, clocks.end_ns), np.insert(values, last, values[last - 1])
         columns = {"layer": layer, "name": name, "unit": unit, "ts_ns": times, "value": values}
-        self._run.card(self._folder).append("counters", columns)
+        self._prof.card(self._folder).append("counters", columns)

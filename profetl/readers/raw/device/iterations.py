@@ -5,11 +5,11 @@ import pyarrow as pa
 
 from profetl.columns.arrays import Ints, nullable
 from profetl.readers.raw.device.ts_track import tagged, with_tag
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.keys import Column, History, firsts, order_by, repeats
+from profetl.readers.raw.keys import AsOfIndex, Column, firsts, order_by, repeats
 from profetl.readers.raw.layouts import NONE32
-from profetl.readers.raw.run import Run
-from profetl.readers.raw.series import Fields, taken
+from profetl.readers.raw.record_file import Fields, taken
 
 POINT = tagged(index=(16, "<i8"), model=(24, "<i8"), stream=(32, "<u2"), point=(36, "<u2"))
 POINT_V6 = tagged(index=(16, "<i8"), model=(24, "<i8"), point=(32, "<u2"), stream=(34, "<u2"))
@@ -21,11 +21,11 @@ _REDUCE, _GET_NEXT, _STEP_START = (
 )  # from these on, an even point opens a range and the next closes it
 
 
-def read_iterations(run: Run, folder: Folder) -> None:
-    if not run.cards.wants("steps", "events"):
+def read_iterations(prof: ProfDirectory, folder: Folder) -> None:
+    if not prof.cards.wants("steps", "events"):
         return
-    clock, card = run.clocks(folder).device, run.card(folder)
-    points = with_tag(run, folder, 10, POINT_V6 if run.chip.is_v6 else POINT)
+    clock, card = prof.clocks(folder).device, prof.card(folder)
+    points = with_tag(prof, folder, 10, POINT_V6 if prof.chip.is_v6 else POINT)
     points = taken(points, clock.is_plausible(points["ticks"]))
     points["time"] = clock.ns(points["ticks"])
     points = taken(points, order_by(points["model"], points["time"]))
@@ -46,7 +46,7 @@ def _iterations(points: Fields) -> dict[str, Column | pa.Array]:
     edges = taken(points, np.isin(points["point"], (_MODEL_START, _MODEL_END, _ITERATION_END)))
     model, time, point = edges["model"], edges["time"], edges["point"]
     starts = point == _MODEL_START
-    has_started = History(model[starts], time[starts]).around(model, time)[0] >= 0
+    has_started = AsOfIndex(model[starts], time[starts]).around(model, time)[0] >= 0
     is_whole = (starts[:-1] & ~starts[1:]) | ((point[:-1] == _ITERATION_END) & (point[1:] == _ITERATION_END))
     first = np.flatnonzero(is_whole & has_started[:-1] & ~firsts(model)[1:])
     rows = {"model": model[first], "start": time[first], "end": time[first + 1]}
@@ -55,7 +55,7 @@ def _iterations(points: Fields) -> dict[str, Column | pa.Array]:
     def last_stamp(kind: int) -> Ints:
         stamps = taken(points, points["point"] == kind)
         found = np.append(stamps["time"], -1)[
-            History(stamps["model"], stamps["time"]).around(rows["model"], rows["end"])[0]
+            AsOfIndex(stamps["model"], stamps["time"]).around(rows["model"], rows["end"])[0]
         ]
         return np.where(found >= rows["start"], found, -1)
 

@@ -11,13 +11,13 @@ from profetl.readers.raw.device.spans import Spans
 from profetl.readers.raw.flips import Flips
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.host.launches import Launches
-from profetl.readers.raw.keys import Column, History, Occurrences, Rows, batches, pair, repeats
+from profetl.readers.raw.keys import AsOfIndex, Column, Occurrences, Positions, batches, pair, repeats
 
 _SKEW_NS = 1_000_000  # how far the two clocks may disagree at their anchor
 _DRIFT = 10_000  # and they may part by one in this many
 
 
-def match(launches: Launches, folder: Folder, spans: Spans) -> tuple[Rows, Rows]:
+def match(launches: Launches, folder: Folder, spans: Spans) -> tuple[Positions, Positions]:
     """For each span, its launch's row and its batch."""
     assert folder.device is not None
     return _Matching(launches, folder, spans, launches.flips(folder.device)).result()
@@ -25,17 +25,17 @@ def match(launches: Launches, folder: Folder, spans: Spans) -> tuple[Rows, Rows]
 
 class _Matching:
     def __init__(self, launches: Launches, folder: Folder, spans: Spans, flips: Flips) -> None:
-        run = launches.run
+        prof = launches.prof
         self._launches, self._folder, self._spans, self._flips = launches, folder, spans, flips
-        self._anchor_ns = run.clocks(folder).device.anchor_ns
-        self._is_timed = run.clocks(folder).is_anchored and run.clocks(run.host).is_anchored
-        self._has_batches = not run.chip.is_v6
+        self._anchor_ns = prof.clocks(folder).device.anchor_ns
+        self._is_timed = prof.clocks(folder).is_anchored and prof.clocks(prof.host).is_anchored
+        self._has_batches = not prof.chip.is_v6
         self._trusted = self._trusted_streams()
 
-    def result(self) -> tuple[Rows, Rows]:
+    def result(self) -> tuple[Positions, Positions]:
         launches, spans = self._launches, self._spans
         rows = np.flatnonzero(launches["device"][:-1] == self._folder.device).astype(np.int32)
-        history = History(self._host_keys(rows), launches["time"][rows])
+        history = AsOfIndex(self._host_keys(rows), launches["time"][rows])
         time = (
             np.where(spans.is_unstamped, spans["end"], spans["start"]) if spans.is_unstamped.any() else spans["start"]
         )
@@ -69,15 +69,15 @@ class _Matching:
     def _slack(self, time_ns: Ints) -> Ints:
         return np.asarray(_SKEW_NS + np.abs(time_ns - self._anchor_ns) // _DRIFT)
 
-    def _batches(self, flips: Flips, key: Column, time_ns: Ints) -> Rows:
+    def _batches(self, flips: Flips, key: Column, time_ns: Ints) -> Positions:
         if not self._has_batches:
             return np.zeros(len(key), np.int32)
         return flips.batches((key >> 16).astype(np.uint16), key.astype(np.uint16), time_ns)
 
-    def _keys(self, key: Column, batch: Rows) -> Ints:
+    def _keys(self, key: Column, batch: Positions) -> Ints:
         return pair(batch * self._trusted[key >> 16], key)
 
-    def _host_keys(self, rows: Rows) -> Ints:
+    def _host_keys(self, rows: Positions) -> Ints:
         key = self._launches["key"][rows]
         return self._keys(key, self._batches(self._flips, key, self._launches["time"][rows]))
 
@@ -98,7 +98,7 @@ class _Matching:
             ] = False
         return np.asarray(trusted | (not self._has_batches))
 
-    def _is_sole(self, tasks: Ints, batch: Rows, rows: Rows) -> Mask:
+    def _is_sole(self, tasks: Ints, batch: Positions, rows: Positions) -> Mask:
         """With no time to go by, a match holds only where the id was launched once and nothing could hide a second."""
         launches, spans = self._launches, self._spans
         is_once = Occurrences(launches["key"][rows]).count(spans["key"][tasks]) == 1
@@ -111,7 +111,7 @@ class _Matching:
             )
         )
 
-    def _is_certain(self, tasks: Ints, launch: Rows, start_ns: Ints) -> Mask:
+    def _is_certain(self, tasks: Ints, launch: Positions, start_ns: Ints) -> Mask:
         """Whether the id cannot have been launched again between the launch and the task.
 
         A later launch could hide in a gap of the host's log, and a flip shows that ids were reused. But if this is

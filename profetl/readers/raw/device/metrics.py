@@ -14,7 +14,7 @@ from profetl.readers.raw.device.readings import UNMATCHED_COUNTERS, Readings, in
 from profetl.readers.raw.device.tasks import Tasks
 from profetl.readers.raw.keys import Column, firsts, order_by, repeats
 from profetl.readers.raw.layouts import layout
-from profetl.readers.raw.series import Fields, taken
+from profetl.readers.raw.record_file import Fields, taken
 from profetl.readers.raw.task_ids import task_key
 
 NO_BLOCK_COUNT = Code(
@@ -32,14 +32,14 @@ L2_CACHE = layout(72, stream=(2, "<u2"), task=(4, "<u2"), counters=(8, ("<i8", 8
 
 class KernelMetrics:
     def __init__(self, tasks: Tasks, frequency: Frequency) -> None:
-        self._tasks, self._run, self._folder, self._frequency = tasks, tasks.run, tasks.folder, frequency
+        self._tasks, self._prof, self._folder, self._frequency = tasks, tasks.prof, tasks.folder, frequency
         self._readings = Readings(tasks)
-        cores: tuple[Core, ...] = ("aic", "aiv") if self._run.chip.has_vector_cores else ("aic",)
-        self._metrics = {core: Metrics(self._folder, self._run.chip, core) for core in cores}
+        cores: tuple[Core, ...] = ("aic", "aiv") if self._prof.chip.has_vector_cores else ("aic",)
+        self._metrics = {core: Metrics(self._folder, self._prof.chip, core) for core in cores}
         self._columns = set(schema.table("kernel_metrics").arrow.names)
 
     def add(self) -> None:
-        tasks, card = self._tasks, self._run.card(self._folder)
+        tasks, card = self._tasks, self._prof.card(self._folder)
         self._sum_blocks()
         l2, is_due = self._l2_rates(), tasks["is_kernel"].copy()
         for readings in self._readings.of_kernels():
@@ -54,7 +54,7 @@ class KernelMetrics:
 
     def _sum_blocks(self) -> None:
         """Add up the readings of each mix kernel's other kind of core. The last sum is of none."""
-        tasks, chip = self._tasks, self._run.chip
+        tasks, chip = self._tasks, self._prof.chip
         mixed = np.flatnonzero(tasks["is_kernel"] & ((tasks["context"] >= 0) | chip.is_v6) & chip.has_vector_cores)
         self._place = np.full(len(tasks), -1, np.int32)
         self._place[mixed] = np.arange(len(mixed))
@@ -69,14 +69,14 @@ class KernelMetrics:
                 self._sums[name][place[order[heads]]] += np.add.reduceat(readings[name][order], heads)
 
     def _rows(self, readings: Fields) -> Arrays:
-        tasks, task, is_v6 = self._tasks, readings["task"], self._run.chip.is_v6
+        tasks, task, is_v6 = self._tasks, readings["task"], self._prof.chip.is_v6
         main = {name: readings[name] for name in readings.keys() & self._sums.keys()} | {
             "blocks": tasks["blocks"][task]
         }
         has_no_blocks = (main["blocks"] <= 0) & (not is_v6)
         lost_blocks = has_no_blocks & ((tasks["launch"][task] < 0) | tasks.is_lossy)
         untimed = int((has_no_blocks & ~lost_blocks).sum())
-        self._run.report(NO_BLOCK_COUNT("core times read 0", file=self._folder.path, count=untimed))
+        self._prof.report(NO_BLOCK_COUNT("core times read 0", file=self._folder.path, count=untimed))
         place, mix_blocks = self._place[task], tasks["mix_blocks"][task]
         other = taken(self._sums, place) if (place >= 0).any() else None
         columns: Arrays = {"id": pa.array(tasks["id"][task])}
@@ -117,7 +117,7 @@ class KernelMetrics:
             (columns if column else extra)[column or f"{core}_{name}"] = value
 
     def _of_core(self, core: Core, task: Column, counted: Fields) -> Fields:
-        tasks, chip, metrics, cycles = self._tasks, self._run.chip, self._metrics[core], counted["cycles"]
+        tasks, chip, metrics, cycles = self._tasks, self._prof.chip, self._metrics[core], counted["cycles"]
         cores = int(self._folder.hardware("DeviceInfo", "ai_core_num" if core == "aic" else "aiv_num") or 0)
         if chip.is_v6:
             time = counted["ns"].astype(np.float64)
@@ -141,16 +141,18 @@ class KernelMetrics:
 
     def _l2_rates(self) -> dict[str, Floats]:
         """For each task; NaN where there is none."""
-        run, series = self._run, self._folder.series("l2_cache")
+        prof, series = self._prof, self._folder.series("l2_cache")
         if not series:
             return {}
         records = series.gather(L2_CACHE)
-        task = in_order(self._tasks, task_key(*run.unpack(records["stream"], records["task"]), run.chip), series)
-        run.report(UNMATCHED_COUNTERS("readings have no task", file=series.file, count=int((task < 0).sum())))
+        task = in_order(self._tasks, task_key(*prof.unpack(records["stream"], records["task"]), prof.chip), series)
+        prof.report(UNMATCHED_COUNTERS("readings have no task", file=series.file, count=int((task < 0).sum())))
         events = np.array([*events_in(self._folder.sample.get("l2CacheTaskProfilingEvents")), *[0] * 8][:8])
-        requests, hits, victims = (records["counters"][:, np.isin(events, of)].sum(axis=1) for of in run.chip.l2_events)
+        requests, hits, victims = (
+            records["counters"][:, np.isin(events, of)].sum(axis=1) for of in prof.chip.l2_events
+        )
         rates = {name: np.full(len(self._tasks) + 1, np.nan) for name in ("l2_hit_rate", "l2_victim_rate")}
-        if run.chip.scheduler == "hwts":  # on later chips the vendor withholds it too
+        if prof.chip.scheduler == "hwts":  # on later chips the vendor withholds it too
             rates["l2_hit_rate"][task] = share(hits, requests)
         rates["l2_victim_rate"][task] = share(victims, requests)
         return {name: values[:-1] for name, values in rates.items()}

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from profetl.diagnostics import Code
-from profetl.readers.raw.device.counter import Counter
+from profetl.readers.raw.device.dropped_records import Counter
 from profetl.readers.raw.device.tasks import Tasks
 from profetl.readers.raw.device.ts_track import tagged, with_tag
-from profetl.readers.raw.keys import Column, History, Occurrences, Rows, batches, pair, repeats
+from profetl.readers.raw.keys import AsOfIndex, Column, Occurrences, Positions, batches, pair, repeats
 from profetl.readers.raw.layouts import DEVICE_MAGIC, Records, layout
-from profetl.readers.raw.series import Fields, Series, taken
+from profetl.readers.raw.record_file import Fields, RecordFile, taken
 from profetl.readers.raw.task_ids import task_key
 
 UNMATCHED_COUNTERS = Code(
@@ -44,40 +44,40 @@ class Readings:
     """Batches of `task`, `is_vector`, `cycles` and `counters`; on the 950 also `ns`, the time on that core."""
 
     def __init__(self, tasks: Tasks) -> None:
-        self._tasks, self._run, self._folder = tasks, tasks.run, tasks.folder
-        self.width = 10 if tasks.run.chip.is_v6 else 8
+        self._tasks, self._prof, self._folder = tasks, tasks.prof, tasks.folder
+        self.width = 10 if tasks.prof.chip.is_v6 else 8
         self._series = self._folder.series("ffts_profile")
         self._is_on = self._folder.sample.get("ai_core_profiling_mode") != "sample-based"
         if self._series and self._is_on:
-            self._history = History(pair(tasks["context"], tasks["key"]), tasks["start"])
+            self._history = AsOfIndex(pair(tasks["context"], tasks["key"]), tasks["start"])
 
     def of_kernels(self) -> Iterator[Fields]:
         """One reading for each kernel, of the kind of core that it mainly ran on."""
-        if self._run.chip.scheduler in ("ts", "hwts"):
+        if self._prof.chip.scheduler in ("ts", "hwts"):
             yield from self._in_order()
         elif self._is_on:
             counter = Counter(self._series)
-            for chunk in self._series.chunks(FFTS_V6 if self._run.chip.is_v6 else FFTS):
+            for chunk in self._series.chunks(FFTS_V6 if self._prof.chip.is_v6 else FFTS):
                 counter.losses(chunk, chunk.records["header"] >> 6 & 15)
                 readings = self._by_time(chunk.records, is_main=True)
                 yield self._matched(readings, self._series)
-            counter.report(self._run)
+            counter.report(self._prof)
 
     def of_blocks(self) -> Iterator[Fields]:
         """Readings that add up to a mix kernel's other kind of core."""
-        for chunk in self._series.chunks(FFTS_V6 if self._run.chip.is_v6 else FFTS) if self._is_on else ():
+        for chunk in self._series.chunks(FFTS_V6 if self._prof.chip.is_v6 else FFTS) if self._is_on else ():
             readings = self._by_time(chunk.records, is_main=False)
             yield taken(readings, readings["task"] >= 0)
 
     def _by_time(self, records: Records, *, is_main: bool) -> Fields:
-        run, function = self._run, records["header"] & 63
-        if run.chip.is_v6:
+        prof, function = self._prof, records["header"] & 63
+        if prof.chip.is_v6:
             chosen = (function == _WHOLE_V6) & ((records["role"] & 3 != 2) == is_main)
         else:
             chosen = function == (_WHOLE if is_main else _BLOCK)
         records = records if chosen.all() else records[chosen]
         context, is_vector = np.full(len(records), -1, np.int32), records["flags"] & 1 == 1
-        if not run.chip.is_v6:
+        if not prof.chip.is_v6:
             scheme, subtask = records["flags"] >> 13, records["subtask"]
             context = np.where(scheme == _FFTS_PLUS, records["context"], context)
             is_cube = (scheme == 0) | (scheme == 5) | ((scheme == _FFTS_PLUS) & ((subtask == 0) | (subtask == 6)))
@@ -85,37 +85,37 @@ class Readings:
                 is_vector = ~is_cube
             else:  # blocks of the kernel's main kind are already in its own reading
                 context = np.where(is_vector == is_cube, context, -2)
-        key = task_key(*run.unpack(records["first"], records["second"]), run.chip)
-        clock = run.clocks(self._folder).device
+        key = task_key(*prof.unpack(records["first"], records["second"]), prof.chip)
+        clock = prof.clocks(self._folder).device
         end = clock.task_ns(records["end"])
         overflows = np.count_nonzero(records["role"] & 4) if is_main else 0
-        run.report(OVERFLOWED("kernels overflowed a counter", file=self._series.file, count=int(overflows)))
+        prof.report(OVERFLOWED("kernels overflowed a counter", file=self._series.file, count=int(overflows)))
         task, _ = self._history.around(pair(context, key), end)
         task[(self._tasks["end"][task] < end) if len(self._tasks) else ...] = -1
         readings = {"task": task, "is_vector": is_vector, "cycles": records["cycles"], "counters": records["counters"]}
-        return readings | ({"ns": end - clock.task_ns(records["start"])} if run.chip.is_v6 else {})
+        return readings | ({"ns": end - clock.task_ns(records["start"])} if prof.chip.is_v6 else {})
 
     def _in_order(self) -> Iterator[Fields]:
-        run, folder = self._run, self._folder
+        prof, folder = self._prof, self._folder
         for kind, mode in (("aicore", "ai_core_profiling_mode"), ("aiVectorCore", "aiv_profiling_mode")):
             if folder.sample.get(mode) == "sample-based":
                 continue
-            if run.chip.scheduler == "ts" and kind == "aicore":
-                series, records = folder.series("ts_track"), with_tag(run, folder, 4, EVENT_COUNTS)
+            if prof.chip.scheduler == "ts" and kind == "aicore":
+                series, records = folder.series("ts_track"), with_tag(prof, folder, 4, EVENT_COUNTS)
             else:
                 series, records = folder.series(kind), folder.series(kind).gather(AI_CORE)
-            task = in_order(self._tasks, task_key(records["stream"] & 0x7FF, records["task"], run.chip), series)
+            task = in_order(self._tasks, task_key(records["stream"] & 0x7FF, records["task"], prof.chip), series)
             readings = {"task": task, "is_vector": np.full(len(task), kind != "aicore")}
             readings |= {"cycles": records["cycles"], "counters": records["counters"]}
             yield from (self._matched(taken(readings, part), series) for part in batches(len(task)))
 
-    def _matched(self, readings: Fields, series: Series) -> Fields:
+    def _matched(self, readings: Fields, series: RecordFile) -> Fields:
         is_matched = readings["task"] >= 0
-        self._run.report(UNMATCHED_COUNTERS("readings have no task", file=series.file, count=int((~is_matched).sum())))
+        self._prof.report(UNMATCHED_COUNTERS("readings have no task", file=series.file, count=int((~is_matched).sum())))
         return readings if is_matched.all() else taken(readings, is_matched)
 
 
-def in_order(tasks: Tasks, keys: Column, series: Series) -> Rows:
+def in_order(tasks: Tasks, keys: Column, series: RecordFile) -> Positions:
     """Match records that have no time: an id's nth record belongs to its nth kernel, if they are as many."""
     is_counted = tasks["is_kernel"] | (~tasks["is_kept"] & ~tasks["is_wrapper"])
     rows = np.flatnonzero(is_counted).astype(np.int32)

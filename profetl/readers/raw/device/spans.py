@@ -5,15 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from profetl.diagnostics import Code
-from profetl.readers.raw.device.counter import Counter
+from profetl.readers.raw.device.dropped_records import Counter
 from profetl.readers.raw.device.ts_track import tagged, with_tag
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.flips import Flips
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.gaps import Gaps
 from profetl.readers.raw.keys import Column, firsts, order_by
 from profetl.readers.raw.layouts import DEVICE_MAGIC, Layout, Records, layout
-from profetl.readers.raw.run import Run
-from profetl.readers.raw.series import Chunk, Fields, joined, taken
+from profetl.readers.raw.record_file import Fields, RecordChunk, joined, taken
 from profetl.readers.raw.task_ids import task_key
 
 UNPAIRED = Code(
@@ -46,20 +46,20 @@ _PLAIN_STREAM = 0x7FF
 class Spans:
     """A device's tasks in order of their start: `key`, `context` (-1 for none), `type`, `start` and `end`."""
 
-    def __init__(self, run: Run, folder: Folder) -> None:
-        self._run, self._folder, self._losses = run, folder, 0
-        clocks = run.clocks(folder)
-        self.series = folder.series(run.chip.log_kind)
-        flips = with_tag(run, folder, 14, FLIP)
-        stream = flips["stream"] & (0x7FFF if run.has_wide_streams else _PLAIN_STREAM)
+    def __init__(self, prof: ProfDirectory, folder: Folder) -> None:
+        self._prof, self._folder, self._losses = prof, folder, 0
+        clocks = prof.clocks(folder)
+        self.series = folder.series(prof.chip.log_kind)
+        flips = with_tag(prof, folder, 14, FLIP)
+        stream = flips["stream"] & (0x7FFF if prof.has_wide_streams else _PLAIN_STREAM)
         self.flips = Flips(stream, clocks.device.ns(flips["ticks"]), flips["task"], flips["number"])
 
-        copies = len(with_tag(run, folder, 11, tagged())["tag"])
-        run.report(OTHER_RECORDS("states of copies are not read", file=folder.series("ts_track").file, count=copies))
+        copies = len(with_tag(prof, folder, 11, tagged())["tag"])
+        prof.report(OTHER_RECORDS("states of copies are not read", file=folder.series("ts_track").file, count=copies))
 
         edges = self._edges()
         is_edge = edges["edge"] != _OTHER
-        run.report(OTHER_RECORDS("records are not read", file=self.series.file, count=int((~is_edge).sum())))
+        prof.report(OTHER_RECORDS("records are not read", file=self.series.file, count=int((~is_edge).sum())))
         if clocks.is_anchored:
             is_wild = is_edge & ~clocks.device.is_plausible(edges["ticks"]) & (edges["ticks"] != 0)
             self.series.report_damage(int(is_wild.sum()), "records have an impossible time")
@@ -79,14 +79,14 @@ class Spans:
         return len(self.table["key"])
 
     def _edges(self) -> Fields:
-        chip = self._run.chip
+        chip = self._prof.chip
         if chip.scheduler == "ts":
-            return self._states(with_tag(self._run, self._folder, 3, TIMELINE), start=2, end=3)
+            return self._states(with_tag(self._prof, self._folder, 3, TIMELINE), start=2, end=3)
         if chip.scheduler != "hwts":
             return self._counted("stars_soc", STARS_V6 if chip.is_v6 else STARS, 6, self._stars)
         parts = [self._counted(kind, HWTS, 4, self._hwts) for kind in ("hwts", "hwts.aiv_data")]
         if chip.logs_ai_cpu_apart:
-            states = with_tag(self._run, self._folder, 12, TASK_STATE)
+            states = with_tag(self._prof, self._folder, 12, TASK_STATE)
             parts.append(self._states(taken(states, states["type"] == 1), start=1, end=2))
         return joined(parts)
 
@@ -94,24 +94,24 @@ class Spans:
         series = self._folder.series(kind)
         counter = Counter(series)
 
-        def fields(chunk: Chunk) -> Fields:
+        def fields(chunk: RecordChunk) -> Fields:
             losses = counter.losses(chunk, chunk.records["header"] >> shift & 15)
             return decode(chunk.records) | {"ticks": chunk.records["ticks"].copy(), "losses": losses + self._losses}
 
         edges = series.gather(form, fields)
-        counter.report(self._run)
+        counter.report(self._prof)
         self._losses += series.losses + counter.gaps
         return edges
 
     def _stars(self, records: Records) -> Fields:
-        run, header = self._run, records["header"].copy()
+        prof, header = self._prof, records["header"].copy()
         function, sqe = header.astype(np.uint8) & 63, (header >> 10).astype(np.uint8)
-        is_subtask = (function >> 1 == 17) & (not run.chip.is_v6)
+        is_subtask = (function >> 1 == 17) & (not prof.chip.is_v6)
         first = records["first"]
-        if run.has_wide_streams and not run.chip.is_v6:  # placeholders and event records are never swapped
+        if prof.has_wide_streams and not prof.chip.is_v6:  # placeholders and event records are never swapped
             first = np.where((function < 2) & ((sqe == 3) | (sqe == 4)), first & 0x7FFF, first)
         return {
-            "key": task_key(*run.unpack(first, records["second"]), run.chip),
+            "key": task_key(*prof.unpack(first, records["second"]), prof.chip),
             "context": np.where(is_subtask, records["context"], np.int32(-1)),
             "thread": records["thread"] * is_subtask,
             "type": np.where(is_subtask, records["subtask"], sqe),
@@ -134,7 +134,7 @@ class Spans:
 
     def _plain(self, stream: Column, task: Column, kind: Column, edge: Column) -> Fields:
         return {
-            "key": task_key(stream & _PLAIN_STREAM, task, self._run.chip),
+            "key": task_key(stream & _PLAIN_STREAM, task, self._prof.chip),
             "context": np.full(len(task), -1, np.int32),
             "thread": np.zeros(len(task), np.uint16),
             "type": kind.astype(np.uint8),
@@ -151,7 +151,7 @@ class Spans:
         if self._losses:
             is_whole = self._is_one_task(edges, start, end, has_repeats=bool((~begins[1:] & ~begins[:-1]).any()))
             start, end = start[is_whole], end[is_whole]
-        self._run.report(
+        self._prof.report(
             UNPAIRED("tasks lack a start or an end", file=self.series.file, count=len(order) - 2 * len(end))
         )
         del order, begins, edge, places
@@ -162,7 +162,7 @@ class Spans:
 
     def _is_one_task(self, edges: Fields, start: Column, end: Column, *, has_repeats: bool) -> Column:
         """Where ids repeat, a loss between a start and an end may have taken the real end and the next start."""
-        stream, clock = (edges["key"][start] >> 16).astype(np.uint16), self._run.clocks(self._folder).device
+        stream, clock = (edges["key"][start] >> 16).astype(np.uint16), self._prof.clocks(self._folder).device
         flips = [self.flips.count_before(stream, clock.ns(edges["ticks"][edge])) for edge in (start, end)]
         is_unbroken: Column = edges["losses"][start] == edges["losses"][end]
         return np.asarray(is_unbroken | ((flips[0] == flips[1]) & (not has_repeats)))

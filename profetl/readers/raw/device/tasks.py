@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from profetl.columns.arrays import Mask, labels, nullable
+from profetl.columns.arrays import Mask, dictionary_array, nullable
 from profetl.diagnostics import Code
 from profetl.readers.raw.device.matching import match
 from profetl.readers.raw.device.spans import Spans
@@ -12,8 +12,8 @@ from profetl.readers.raw.enums import CORE_OF_TASK, HARDWARE_TYPES, SUBTASK_TYPE
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.host.calls import BEFORE_COLLECTION, UNNAMED
 from profetl.readers.raw.host.launches import Launches
-from profetl.readers.raw.keys import Column, History, Rows, batches, pair, repeats
-from profetl.readers.raw.series import Fields, taken
+from profetl.readers.raw.keys import AsOfIndex, Column, Positions, batches, pair, repeats
+from profetl.readers.raw.record_file import Fields, taken
 from profetl.readers.raw.task_ids import task_key
 
 UNDESCRIBED = Code(
@@ -39,7 +39,7 @@ class Tasks:
     """The spans with their launches. `table` has a row for each task, in order of start; its texts are codes."""
 
     def __init__(self, launches: Launches, folder: Folder, spans: Spans) -> None:
-        self.run, self.launches, self.folder, self.spans = launches.run, launches, folder, spans
+        self.prof, self.launches, self.folder, self.spans = launches.prof, launches, folder, spans
         table = self.table = spans.table
         table["launch"], table["batch"] = match(launches, folder, spans)
         table["replay"], runs = repeats(table["launch"], table["context"])
@@ -47,11 +47,11 @@ class Tasks:
         table["is_wrapper"] = self._wrappers()
         table["id"] = np.zeros(len(spans), np.int64)
 
-        clocks = self.run.clocks(folder)
+        clocks = self.prof.clocks(folder)
         table["is_kept"] = (table["end"] >= (clocks.start_ns or 0)) | spans.is_unstamped | (not clocks.is_anchored)
         kept = int(table["is_kept"].sum())
-        self.run.report(BEFORE_COLLECTION("tasks are left out", file=spans.series.file, count=len(spans) - kept))
-        table["id"][table["is_kept"]] = self.run.cards.new_ids("tasks", kept)
+        self.prof.report(BEFORE_COLLECTION("tasks are left out", file=spans.series.file, count=len(spans) - kept))
+        table["id"][table["is_kept"]] = self.prof.cards.new_ids("tasks", kept)
         for name in ("name", "blocks", "mix_blocks"):
             table[name] = np.full(len(spans), -1, np.int32)
         for name in ("is_kernel", "communicates"):
@@ -67,11 +67,16 @@ class Tasks:
     @property
     def is_lossy(self) -> bool:
         """Whether any record that describes tasks may be lost."""
-        kinds = (*self.run.host.kinds.values(), *map(self.folder.series, ("aicpu", "ts_track", self.run.chip.log_kind)))
-        return self.launches.is_incomplete or not self.run.texts.type_names or any(kind.is_incomplete for kind in kinds)
+        kinds = (
+            *self.prof.host.kinds.values(),
+            *map(self.folder.series, ("aicpu", "ts_track", self.prof.chip.log_kind)),
+        )
+        return (
+            self.launches.is_incomplete or not self.prof.texts.type_names or any(kind.is_incomplete for kind in kinds)
+        )
 
     def stream(self, rows: Column | slice) -> Column:
-        if not self.run.chip.is_v6:
+        if not self.prof.chip.is_v6:
             return (self["key"][rows] >> 16).astype(np.int32)
         launch = self["launch"][rows]
         return np.where(launch >= 0, self.launches["stream"][launch], np.int32(-1))
@@ -91,7 +96,7 @@ class Tasks:
         is_wrapper = self.launches["has_subtasks"][self["launch"]] & is_outer
         if not is_outer.all():
             outer, inner = np.flatnonzero(is_outer), np.flatnonzero(~is_outer)
-            found, _ = History(self["key"][outer], self["start"][outer]).around(
+            found, _ = AsOfIndex(self["key"][outer], self["start"][outer]).around(
                 self["key"][inner], self["start"][inner]
             )
             outer, inner = outer[found[found >= 0]], inner[found >= 0]
@@ -100,13 +105,13 @@ class Tasks:
 
     def _read_block_counts(self) -> None:
         """Some kernels choose their block count as they run."""
-        run, counts = self.run, with_tag(self.run, self.folder, 15, BLOCKS)
+        prof, counts = self.prof, with_tag(self.prof, self.folder, 15, BLOCKS)
         if len(counts["ticks"]) and len(self):
-            key = task_key(*run.unpack(counts["first"], counts["second"]), run.chip)
-            time = run.clocks(self.folder).device.ns(counts["ticks"])
-            before, _ = History(key, time).around(self["key"], self["end"])
+            key = task_key(*prof.unpack(counts["first"], counts["second"]), prof.chip)
+            time = prof.clocks(self.folder).device.ns(counts["ticks"])
+            before, _ = AsOfIndex(key, time).around(self["key"], self["end"])
             # The record precedes its task, so it must follow the id's previous run.
-            previous, _ = History(pair(self["context"], self["key"]), self["end"]).around(
+            previous, _ = AsOfIndex(pair(self["context"], self["key"]), self["end"]).around(
                 pair(self["context"], self["key"]), self["start"] - 1
             )
             is_its = (before >= 0) & ((previous < 0) | (time[before] > self["end"][previous]))
@@ -114,7 +119,7 @@ class Tasks:
             self["mix_blocks"][is_its] = self["blocks"][is_its] * counts["ratio"][before[is_its]]
 
     def _add(self, rows: Column | slice, tasks: Fields) -> None:
-        run, launches, texts = self.run, self.launches, self.run.texts
+        prof, launches, texts = self.prof, self.launches, self.prof.texts
         launch, op, name, computes = self._described(tasks)
         is_known = launch >= 0
         task_type = launches["type"][launch]
@@ -124,8 +129,8 @@ class Tasks:
         if len(unknown := np.flatnonzero(~is_known & ~tasks["is_wrapper"] & ~tasks["communicates"])):
             core[unknown] = texts.translated(task_type[unknown], _CORE_OF_HARDWARE)
             count = int((task_type[unknown] != texts.code("PLACE_HOLDER_SQE")).sum())
-            run.report(UNDESCRIBED("tasks have no host record", file=self.spans.series.file, count=count))
-        run.report(
+            prof.report(UNDESCRIBED("tasks have no host record", file=self.spans.series.file, count=count))
+        prof.report(
             UNNAMED("kernels have no name", file=self.spans.series.file, count=int((computes & (name < 0)).sum()))
         )
         computes |= core >= 0
@@ -133,9 +138,9 @@ class Tasks:
         self["name"][rows] = np.where(computes, name, tasks["name"])
         # A type is no stand-in for a name that was lost.
         is_plain = ~computes & ~tasks["communicates"] & ((launches["type"][launch] >= 0) | (not self.is_lossy))
-        if launches.calls.is_incomplete and run.host.series("hccl_info"):
+        if launches.calls.is_incomplete and prof.host.series("hccl_info"):
             is_plain[:] = False
-        task_number = tasks["key"] if run.chip.is_v6 else tasks["key"] & 0xFFFF
+        task_number = tasks["key"] if prof.chip.is_v6 else tasks["key"] & 0xFFFF
         shared = {
             "id": tasks["id"],
             "start_ns": tasks["start"],
@@ -158,19 +163,21 @@ class Tasks:
             columns |= {"direction": texts.column(launches["direction"][launch])}
         if "logical" in launches.table:
             extras = [f'{{"logical_stream":{number}}}' for number in launches.logical_streams]
-            columns |= {"extra": labels(launches["logical"][launch], extras)}
-        run.card(self.folder).append("tasks", shared | columns)
+            columns |= {"extra": dictionary_array(launches["logical"][launch], extras)}
+        prof.card(self.folder).append("tasks", shared | columns)
 
         call = launches["call"][launch]
         linked = (call >= 0) & (computes | ~tasks["communicates"])
-        if run.cards.wants("api_calls"):
+        if prof.cards.wants("api_calls"):
             flows = {"from_id": launches.calls.ids(call[linked]), "to_id": tasks["id"][linked]}
-            run.cards.host.append("flows", flows | {"kind": labels(np.zeros(linked.sum(), np.int8), ["HostToDevice"])})
+            prof.cards.host.append(
+                "flows", flows | {"kind": dictionary_array(np.zeros(linked.sum(), np.int8), ["HostToDevice"])}
+            )
         self._add_kernels(rows, shared, {"launch": launch, "op": op, "name": name, "core": core}, computes)
 
-    def _described(self, tasks: Fields) -> tuple[Rows, Rows, Column, Mask]:
+    def _described(self, tasks: Fields) -> tuple[Positions, Positions, Column, Mask]:
         """Each task's launch if that describes it, its operator, the operator's name, and whether it computes."""
-        launches, operators, texts = self.launches, self.launches.operators, self.run.texts
+        launches, operators, texts = self.launches, self.launches.operators, self.prof.texts
         launch = tasks["launch"].copy()
         op, name = launches["op"][launch], launches["name"][launch]
         computes = launches["computes"][launch] & ~tasks["is_wrapper"]
@@ -190,19 +197,19 @@ class Tasks:
         return launch, np.where(computes, op, -1), np.where(computes, name, -1), computes
 
     def _hardware_types(self, kind: Column, is_subtask: Mask) -> Column:
-        texts = self.run.texts
-        outer = texts.of_numbers(kind, HARDWARE_TYPES[self.run.chip.scheduler or ""])
+        texts = self.prof.texts
+        outer = texts.of_numbers(kind, HARDWARE_TYPES[self.prof.chip.scheduler or ""])
         return np.where(is_subtask, texts.of_numbers(kind, SUBTASK_TYPES), outer)
 
     def _add_kernels(self, rows: Column | slice, shared: Fields, tasks: Fields, computes: Mask) -> None:
-        launches, operators, texts = self.launches, self.launches.operators, self.run.texts
+        launches, operators, texts = self.launches, self.launches.operators, self.prof.texts
         launch, op = tasks["launch"], taken(operators.table, tasks["op"])
         task_type, core = launches["type"][launch], np.maximum(tasks["core"], op["core"])
-        if not self.run.is_level0:
+        if not self.prof.is_level0:
             bare = np.flatnonzero(launches["is_bare"][launch] & (tasks["op"] < 0) & (tasks["name"] >= 0))
             core[bare], op["op_type"][bare] = texts.translated(task_type[bare], CORE_OF_TASK), tasks["name"][bare]
         # The AI CPU and AI Core helpers of a collective are part of it, not kernels.
-        in_collective = (launches["communication"][launch] >= 0) & (not self.run.is_level0)
+        in_collective = (launches["communication"][launch] >= 0) & (not self.prof.is_level0)
         is_helper = in_collective & texts.matches(task_type, "^KERNEL_AIC(PU|ORE)$")
         core[(core == texts.code("COMMUNICATION")) & (task_type == texts.code("KERNEL_AICPU"))] = texts.code("AI_CPU")
         core[is_helper] = texts.code("COMMUNICATION")
@@ -226,10 +233,12 @@ class Tasks:
             "mix_block_num": pa.array(mix_blocks, mask=blocks <= 0),
         }
         if (tasks["op"] >= 0).any():
-            columns |= {name: labels(op["tensors"], values) for name, values in operators.tensor_texts.items()}
             columns |= {
-                "op_state": labels(op["is_static"], ["dynamic", "static"]),
+                name: dictionary_array(op["tensors"], values) for name, values in operators.tensor_texts.items()
+            }
+            columns |= {
+                "op_state": dictionary_array(op["is_static"], ["dynamic", "static"]),
                 "hf32_eligible": pa.array(op["hf32"] > 0, mask=op["hf32"] < 0),
                 "attributes": texts.column(op["attributes"]),
             }
-        self.run.card(self.folder).append("kernels", pa.record_batch(columns).filter(is_kernel))
+        self.prof.card(self.folder).append("kernels", pa.record_batch(columns).filter(is_kernel))

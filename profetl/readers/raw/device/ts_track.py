@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.framing import chained
 from profetl.readers.raw.layouts import Field, Layout, Magic, layout
-from profetl.readers.raw.run import Run
-from profetl.readers.raw.series import Fields, joined
+from profetl.readers.raw.record_file import Fields, joined
 
 _SIZE = 40
 _TAGS = (3, 4, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
@@ -17,10 +17,10 @@ def tagged(size: int = _SIZE, /, **fields: Field) -> Layout:
     return layout(size, _MAGIC, **{"tag": (1, "u1"), "ticks": (8, "<i8")} | fields)
 
 
-def with_tag(run: Run, folder: Folder, tag: int, form: Layout, kind: str = "ts_track") -> Fields:
+def with_tag(prof: ProfDirectory, folder: Folder, tag: int, form: Layout, kind: str = "ts_track") -> Fields:
     """The fields of the records that bear a tag, in file order."""
     series, names = folder.series(kind), form.dtype.names or ()
-    if run.chip.scheduler != "ts":
+    if prof.chip.scheduler != "ts":
         return series.gather(form, lambda c: {name: c.records[name][c.records["tag"] == tag] for name in names})
 
     parts = []  # on the 310 the records vary in size

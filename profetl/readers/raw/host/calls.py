@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from profetl.columns.arrays import Ints, labels
+from profetl.columns.arrays import Ints, dictionary_array
 from profetl.diagnostics import Code
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.enums import ACL, ACL_FAMILIES, COMMUNICATION, LEVELS, MODEL, NODE
-from profetl.readers.raw.keys import Column, Enclosing, Rows, order_by, pair, repeats
+from profetl.readers.raw.keys import Column, Enclosing, Positions, order_by, pair, repeats
 from profetl.readers.raw.layouts import HOST_MAGIC, NONE32, layout
-from profetl.readers.raw.run import Run
-from profetl.readers.raw.series import Fields, joined, padded, taken
+from profetl.readers.raw.record_file import Fields, joined, padded, taken
 
 BEFORE_COLLECTION = Code(
     "raw.before_collection",
@@ -58,7 +58,7 @@ class Level:
     def __getitem__(self, name: str) -> Column:
         return self.columns[name]
 
-    def find(self, thread: Column, time: Column, *, outer: bool = False) -> Rows:
+    def find(self, thread: Column, time: Column, *, outer: bool = False) -> Positions:
         return self._index.find(thread, time, outer=outer)
 
     def close(self) -> None:
@@ -69,10 +69,10 @@ class Level:
 class Calls:
     """Adds the `api_calls` rows. A call's `row` is its place among them, or -1 if it is left out."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._series = run.host.series("api_event")
-        clocks = run.clocks(run.host)
+    def __init__(self, prof: ProfDirectory) -> None:
+        self._prof = prof
+        self._series = prof.host.series("api_event")
+        clocks = prof.clocks(prof.host)
         self._clock = clocks.host
         self._first_tick = 1
         if clocks.start_ns and clocks.is_anchored and self._series:
@@ -121,7 +121,7 @@ class Calls:
         return np.where(around >= 0, around, nodes)
 
     def _types(self, level: int, *names: str) -> list[int]:
-        return [number for (of, number), name in self._run.texts.type_names.items() if of == level and name in names]
+        return [number for (of, number), name in self._prof.texts.type_names.items() if of == level and name in names]
 
     def _ns(self, tick: int) -> int:
         return int(self._clock.ns(np.array([tick]))[0])
@@ -149,7 +149,7 @@ class Calls:
         in_load = Enclosing(loads["thread"], loads["begin"], loads["end"]).find(calls["thread"], calls["end"]) >= 0
         is_kept = is_timed & ((calls["end"] >= self._first_tick) | in_load)
         early = int((~is_kept & ~is_reversed).sum())
-        self._run.report(BEFORE_COLLECTION("calls are left out", file=self._series.file, count=early))
+        self._prof.report(BEFORE_COLLECTION("calls are left out", file=self._series.file, count=early))
         calls["row"] = np.where(is_kept, self._rows + np.cumsum(is_kept) - 1, -1).astype(np.int32)
         return taken(calls, is_timed)
 
@@ -162,12 +162,12 @@ class Calls:
             is_start &= total == 2
         starts = np.flatnonzero(is_start)
         halves = len(order) - 2 * len(starts)
-        self._run.report(HALF_A_CALL("calls lack their start or end", file=self._series.file, count=halves))
+        self._prof.report(HALF_A_CALL("calls lack their start or end", file=self._series.file, count=halves))
         calls = taken(events, order[starts]) | {"end": events["begin"][order[starts + 1]]}
         return taken(calls, order_by(calls["end"]))
 
     def _add(self, calls: Fields, frames: dict[int, list[Fields]]) -> None:
-        texts, item = self._run.texts, np.full(len(calls["row"]), -1, np.int32)
+        texts, item = self._prof.texts, np.full(len(calls["row"]), -1, np.int32)
         kinds = pa.array(pair(calls["level"], calls["type"])).dictionary_encode()
         kind, distinct = np.asarray(kinds.indices), [divmod(key, 2**32) for key in kinds.dictionary.to_pylist()]
         type_name = np.array([texts.code(texts.type_names.get(key)) for key in distinct], np.int32)[kind]
@@ -190,14 +190,16 @@ class Calls:
             "dur_ns": self._clock.ns(calls["end"][rows]) - start,
             "name": texts.column(name[rows]),
             "item": texts.column(item[rows]),
-            "level": labels(kind, [LEVELS.get(level, str(level)) for level, _ in distinct]),
-            "family": labels(kind, [ACL_FAMILIES.get(n >> 16) if level == ACL else None for level, n in distinct]),
-            "pid": self._run.pid and np.full(len(start), self._run.pid, np.int32),
+            "level": dictionary_array(kind, [LEVELS.get(level, str(level)) for level, _ in distinct]),
+            "family": dictionary_array(
+                kind, [ACL_FAMILIES.get(n >> 16) if level == ACL else None for level, n in distinct]
+            ),
+            "pid": self._prof.pid and np.full(len(start), self._prof.pid, np.int32),
             "tid": calls["thread"][rows],
         }
-        self._run.report(UNNAMED("calls have no name", file=self._series.file, count=columns["name"].null_count))
-        if len(start) and self._run.cards.wants("api_calls"):
-            self._first_id = int(self._run.cards.host.append("api_calls", columns)[0]) - self._rows
+        self._prof.report(UNNAMED("calls have no name", file=self._series.file, count=columns["name"].null_count))
+        if len(start) and self._prof.cards.wants("api_calls"):
+            self._first_id = int(self._prof.cards.host.append("api_calls", columns)[0]) - self._rows
         self._rows += len(start)
 
 

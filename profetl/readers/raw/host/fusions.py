@@ -5,32 +5,32 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.columns.arrays import nullable
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.host.calls import Calls
 from profetl.readers.raw.keys import Occurrences
-from profetl.readers.raw.layouts import reported
-from profetl.readers.raw.run import Run
+from profetl.readers.raw.layouts import host_layout
 
-FUSION = reported(256, name=(24, "<u8"), count=(32, "<u4"), sizes=(36, ("<i8", 5)), parts=(76, ("<u8", 8)))
-MODEL_NAME = reported(256, name=(24, "<u8"), model=(36, "<u4"))
+FUSION = host_layout(256, name=(24, "<u8"), count=(32, "<u4"), sizes=(36, ("<i8", 5)), parts=(76, ("<u8", 8)))
+MODEL_NAME = host_layout(256, name=(24, "<u8"), model=(36, "<u4"))
 _SIZES = ("input_bytes", "output_bytes", "weight_bytes", "workspace_bytes", "total_bytes")
 
 
-def add_fusions(run: Run, calls: Calls) -> None:
+def add_fusions(prof: ProfDirectory, calls: Calls) -> None:
     fusions, names = (
-        run.host.series("fusion_op_info").gather(FUSION),
-        run.host.series("graph_id_map").gather(MODEL_NAME),
+        prof.host.series("fusion_op_info").gather(FUSION),
+        prof.host.series("graph_id_map").gather(MODEL_NAME),
     )
     if not len(fusions["name"]):
         return
     model = calls.models["model"][calls.models.find(fusions["thread"], fusions["time"])]
     counts = np.minimum(fusions["count"], 8)
-    parts = run.texts.named(fusions["parts"][np.arange(8) < counts[:, None]]).cast(pa.string())
+    parts = prof.texts.named(fusions["parts"][np.arange(8) < counts[:, None]]).cast(pa.string())
     columns = {
-        "name": run.texts.named(fusions["name"]),
+        "name": prof.texts.named(fusions["name"]),
         "original_ops": pc.binary_join(
             pa.ListArray.from_arrays(np.append(0, counts.cumsum()).astype(np.int32), parts), ";"
         ),
         "model": nullable(model),
-        "model_name": run.texts.named(np.append(names["name"], np.uint64(0))[Occurrences(names["model"]).find(model)]),
+        "model_name": prof.texts.named(np.append(names["name"], np.uint64(0))[Occurrences(names["model"]).find(model)]),
     }
-    run.cards.host.append("fusions", columns | dict(zip(_SIZES, fusions["sizes"].T, strict=True)))
+    prof.cards.host.append("fusions", columns | dict(zip(_SIZES, fusions["sizes"].T, strict=True)))

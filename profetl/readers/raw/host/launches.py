@@ -3,18 +3,18 @@
 import numpy as np
 
 from profetl.columns.arrays import Ints, Mask
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.enums import COPY_DIRECTIONS, RUNTIME, TASK_TYPES
 from profetl.readers.raw.flips import Flips
 from profetl.readers.raw.gaps import Gaps
 from profetl.readers.raw.host.calls import Calls
 from profetl.readers.raw.host.operators import Operators
-from profetl.readers.raw.keys import Column, History, pair, repeats
-from profetl.readers.raw.layouts import reported
-from profetl.readers.raw.run import Run
-from profetl.readers.raw.series import Chunk, Fields, padded, taken
+from profetl.readers.raw.keys import AsOfIndex, Column, pair, repeats
+from profetl.readers.raw.layouts import host_layout
+from profetl.readers.raw.record_file import Fields, RecordChunk, padded, taken
 from profetl.readers.raw.task_ids import task_key
 
-TRACK = reported(
+TRACK = host_layout(
     64,
     length=(12, "<u4"),
     device=(24, "<u2"),
@@ -25,27 +25,27 @@ TRACK = reported(
     blocks=(48, "<u2"),
     ratio=(52, "u1"),
 )
-CAPTURE = reported(
+CAPTURE = host_layout(
     64, has_ended=(24, "<u2"), stream=(26, "<u2"), origin=(28, "<u2"), model=(30, "<u2"), device=(32, "<u2")
 )
-COPY = reported(64, bytes=(24, "<i8"), most=(32, "<i8"), direction=(40, "<u2"))
-LOGICAL = reported(256, logical=(24, "<u4"), count=(28, "<u4"), real=(32, ("<u4", 56)))
+COPY = host_layout(64, bytes=(24, "<i8"), most=(32, "<i8"), direction=(40, "<u2"))
+LOGICAL = host_layout(256, logical=(24, "<u4"), count=(28, "<u4"), real=(32, ("<u4", 56)))
 _WITH_BLOCKS = 40  # the payload length of a track that states its blocks
 
 
 class Launches:
     """`table` has a row for each launch, and a last row for position -1. Its texts are codes."""
 
-    def __init__(self, run: Run) -> None:
-        self.run, self._clock = run, run.clocks(run.host).host
-        self.calls = Calls(run)
-        self.operators = Operators(run, self.calls)
-        self._series = run.host.series("task_track")
+    def __init__(self, prof: ProfDirectory) -> None:
+        self.prof, self._clock = prof, prof.clocks(prof.host).host
+        self.calls = Calls(prof)
+        self.operators = Operators(prof, self.calls)
+        self._series = prof.host.series("task_track")
         tracks = self._series.gather(TRACK, self._decode)
         self.gaps = Gaps(tracks.pop("losses"), tracks["time"], self._series.losses, self._clock)
-        self._flips = taken(tracks, tracks["type"] == run.texts.code("FLIP_TASK"))
+        self._flips = taken(tracks, tracks["type"] == prof.texts.code("FLIP_TASK"))
         del tracks["flip"]
-        runs = ~run.texts.matches(tracks["type"], "^(FLIP_TASK|MAINTENANCE)$")
+        runs = ~prof.texts.matches(tracks["type"], "^(FLIP_TASK|MAINTENANCE)$")
         self.table = {name: tracks.pop(name)[runs] for name in list(tracks)}
         self._classify()
         self.table["time"] = self._clock.ns(self.table["time"])
@@ -67,13 +67,13 @@ class Launches:
         """Whether damage may have taken an earlier launch. Slices that aged away are no damage."""
         time = self["time"][rows]
         missed = self.gaps.touch(np.zeros_like(time), time) & self._series.is_damaged
-        if self.run.host.series("api_event").is_damaged:  # a lost call leaves its communication tasks with none
+        if self.prof.host.series("api_event").is_damaged:  # a lost call leaves its communication tasks with none
             orphans = self["time"][:-1][self._is_orphan]
             missed |= time > orphans.min(initial=2**62)
         return missed
 
-    def _decode(self, chunk: Chunk) -> Fields:
-        records, texts = chunk.records, self.run.texts
+    def _decode(self, chunk: RecordChunk) -> Fields:
+        records, texts = chunk.records, self.prof.texts
         names = TASK_TYPES | {number: name for (level, number), name in texts.type_names.items() if level == RUNTIME}
         kind = texts.of_numbers(records["type"], names, or_digits=False)
         has_blocks = (records["length"] == _WITH_BLOCKS) & (kind != texts.code("KERNEL_SIMT"))
@@ -82,7 +82,7 @@ class Launches:
             "time": records["time"].copy(),
             "device": records["device"].astype(np.int16),
             "stream": records["stream"].copy(),
-            "key": task_key(records["stream"], records["task"], self.run.chip),
+            "key": task_key(records["stream"], records["task"], self.prof.chip),
             "flip": (records["task"] >> 16).astype(np.uint16),
             "type": kind,
             "binary": texts.of_hashes(records["binary"]),
@@ -94,7 +94,7 @@ class Launches:
         }
 
     def _classify(self) -> None:
-        table, calls, operators, texts = self.table, self.calls, self.operators, self.run.texts
+        table, calls, operators, texts = self.table, self.calls, self.operators, self.prof.texts
         thread, time = table["thread"], table["time"]
 
         def is_a(pattern: str) -> Mask:
@@ -116,7 +116,7 @@ class Launches:
         table["op"][bare] = operators.of_captured(*(table[name][bare] for name in ("device", "key", "time", "model")))
         # Its node or its description may be among the lost records, and would have given it another name.
         may_have_node = self._outlives_calls(bare) | calls.is_incomplete
-        graphs = (self.run.host.series(kind) for kind in ("capture_op_info", "capture_stream_info"))
+        graphs = (self.prof.host.series(kind) for kind in ("capture_op_info", "capture_stream_info"))
         is_unsure = may_have_node | any(series.is_incomplete for series in graphs)
         table["name"][bare] = np.where(is_unsure, -1, table["binary"][bare])
         bare = bare[table.pop("has_binary")[bare] | (table["op"][bare] >= 0) | may_have_node]
@@ -124,7 +124,7 @@ class Launches:
         table["is_bare"][bare] = True
         table["computes"] = on_node | table["is_bare"]
         table["has_subtasks"] = operators.communication_has_subtasks[communication]
-        if self.run.chip.scheduler == "stars":
+        if self.prof.chip.scheduler == "stars":
             listed = operators.node_has_subtasks[node] & on_node & ~is_a("^KERNEL_AICPU$|^STARS_COMMON$")
             table["has_subtasks"] |= listed | (table["is_bare"] & is_a("^KERNEL_MIX"))
         self._add_logical_streams()
@@ -140,9 +140,9 @@ class Launches:
         """The model whose call holds the launch, or else the graph that its stream was capturing."""
         table, models = self.table, self.calls.models
         model = models["model"][models.find(table["thread"], table["time"])]
-        if series := self.run.host.series("capture_stream_info"):
+        if series := self.prof.host.series("capture_stream_info"):
             marks = series.gather(CAPTURE)
-            history = History(pair(marks["device"], marks["stream"]), marks["time"])
+            history = AsOfIndex(pair(marks["device"], marks["stream"]), marks["time"])
             latest, _ = history.around(pair(table["device"], table["stream"]), table["time"])
             captured = np.append(np.where(marks["has_ended"], -1, marks["model"].astype(np.int64)), -1)
             model = np.where(model < 0, captured[latest], model)
@@ -151,20 +151,20 @@ class Launches:
     def _add_logical_streams(self) -> None:
         """A graph's logical stream can be split over several real ones."""
         self.logical_streams: list[int] = []
-        if series := self.run.host.series("logic_stream_info"):
+        if series := self.prof.host.series("logic_stream_info"):
             splits = series.gather(LOGICAL)
             counts = np.minimum(splits["count"], 56)
             self.logical_streams = np.repeat(splits["logical"], counts).tolist()
-            history = History(splits["real"][np.arange(56) < counts[:, None]], np.repeat(splits["time"], counts))
+            history = AsOfIndex(splits["real"][np.arange(56) < counts[:, None]], np.repeat(splits["time"], counts))
             found = history.nearest(self.table["stream"], self.table["time"])
             self.table["logical"] = np.where(self.table["model"] >= 0, found, -1)
 
     def _add_copies(self, rows: Ints) -> None:
         """A copy's record has the time of its tasks. A large copy is split among several."""
-        table, copies = self.table, self.run.host.series("memcpy_info").gather(COPY)
+        table, copies = self.table, self.prof.host.series("memcpy_info").gather(COPY)
         if not len(copies["time"]):
             return
-        found, _ = History(copies["thread"], copies["time"]).around(table["thread"][rows], table["time"][rows])
+        found, _ = AsOfIndex(copies["thread"], copies["time"]).around(table["thread"][rows], table["time"][rows])
         is_its = (found >= 0) & (copies["time"][found] == table["time"][rows])
         rows, found = rows[is_its], found[is_its]
         size, most = copies["bytes"][found], copies["most"][found]
@@ -172,4 +172,4 @@ class Launches:
         direction = np.where(is_older, most, copies["direction"][found])
         table["bytes"], table["direction"] = np.full(len(table["key"]), -1), np.full(len(table["key"]), -1, np.int32)
         table["bytes"][rows] = np.where(is_older, size, np.clip(size - most * repeats(found)[0], 0, most))
-        table["direction"][rows] = self.run.texts.of_numbers(direction, COPY_DIRECTIONS, or_digits=False)
+        table["direction"][rows] = self.prof.texts.of_numbers(direction, COPY_DIRECTIONS, or_digits=False)

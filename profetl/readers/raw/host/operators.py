@@ -2,24 +2,24 @@
 
 import numpy as np
 
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.enums import COMMUNICATION, CORE_TYPES, NODE
 from profetl.readers.raw.framing import chained
 from profetl.readers.raw.host.calls import Calls
 from profetl.readers.raw.host.tensors import WORDS, Signatures
-from profetl.readers.raw.keys import Column, History, Occurrences, Rows, firsts, order_by, pair
-from profetl.readers.raw.layouts import Records, reported
-from profetl.readers.raw.run import Run
-from profetl.readers.raw.series import Chunk, Fields, joined, padded, taken
+from profetl.readers.raw.keys import AsOfIndex, Column, Occurrences, Positions, firsts, order_by, pair
+from profetl.readers.raw.layouts import Records, host_layout
+from profetl.readers.raw.record_file import Fields, RecordChunk, joined, padded, taken
 from profetl.readers.raw.task_ids import task_key
 
 _NAME = (24, "<u8")
-BASICS = reported(
+BASICS = host_layout(
     64, name=_NAME, core=(32, "<u4"), op_type=(36, "<u8"), blocks=(44, "<u2"), ratio=(46, "<u2"), hf32=(48, "<u4")
 )
-ATTRIBUTES = reported(64, name=_NAME, text=(36, "<u8"))
-TENSORS = reported(256, name=_NAME, count=(32, "<u4"), tensors=(36, ("<u4", (5, WORDS))))
-CONTEXTS = reported(256, level=(2, "<u2"), name=_NAME, count=(32, "<u4"), ids=(36, ("<u4", 55)))
-CAPTURED = reported(
+ATTRIBUTES = host_layout(64, name=_NAME, text=(36, "<u8"))
+TENSORS = host_layout(256, name=_NAME, count=(32, "<u4"), tensors=(36, ("<u4", (5, WORDS))))
+CONTEXTS = host_layout(256, level=(2, "<u2"), name=_NAME, count=(32, "<u4"), ids=(36, ("<u4", 55)))
+CAPTURED = host_layout(
     88,
     model=(24, "<u4"),
     device=(28, "<u4"),
@@ -39,8 +39,8 @@ CAPTURED = reported(
 class Operators:
     """A table of descriptions, with a last row for position -1. Texts are codes."""
 
-    def __init__(self, run: Run, calls: Calls) -> None:
-        self._run, self._calls, self._signatures = run, calls, Signatures()
+    def __init__(self, prof: ProfDirectory, calls: Calls) -> None:
+        self._prof, self._calls, self._signatures = prof, calls, Signatures()
         on_nodes = self._on_nodes()
         self._by_name = Occurrences(pair(on_nodes.pop("node"), on_nodes["name"] + 1))
         self._first_captured = len(on_nodes["name"])
@@ -49,29 +49,29 @@ class Operators:
         self.tensor_texts = self._signatures.texts()
         self._read_contexts()
 
-    def named(self, node: Rows, name: Column) -> Rows:
+    def named(self, node: Positions, name: Column) -> Positions:
         return np.where(name >= 0, self._by_name.find(pair(node, name + 1)), -1)
 
-    def of_nodes(self, node: Rows) -> Rows:
+    def of_nodes(self, node: Positions) -> Positions:
         """The description that bears the node's own name, or else its only one."""
         found = self.named(node, self._calls.nodes["name"][node])
         return np.where(found >= 0, found, self._only[node])
 
-    def of_contexts(self, node: Rows, context: Column) -> tuple[Column, Column]:
+    def of_contexts(self, node: Positions, context: Column) -> tuple[Column, Column]:
         """Whether each subtask is listed on its node, and under which name."""
         found = self._by_context.find(pair(node, context))
         return found >= 0, self._context_names[found]
 
-    def of_captured(self, device: Column, key: Column, time: Column, model: Column) -> Rows:
+    def of_captured(self, device: Column, key: Column, time: Column, model: Column) -> Positions:
         """A captured graph describes its tasks by id. Ids are reused, so the description nearest in time holds."""
         found = self._capture_history.nearest(pair(device, key), time)
         fits = (self._captured_models[found] == model) | (model < 0) & (
-            not self._run.host.series("capture_stream_info")
+            not self._prof.host.series("capture_stream_info")
         )
         return np.where((found >= 0) & fits, found + self._first_captured, -1)
 
     def _described(self, records: Records, is_static: Column | bool) -> Fields:
-        texts = self._run.texts
+        texts = self._prof.texts
         return {
             "name": texts.of_hashes(records["name"]),
             "op_type": texts.of_hashes(records["op_type"]),
@@ -82,14 +82,14 @@ class Operators:
             "is_static": np.full(len(records), is_static, np.int8),
         }
 
-    def _node(self, records: Records) -> Rows:
+    def _node(self, records: Records) -> Positions:
         return self._calls.nodes.find(records["thread"], records["time"])
 
     def _key(self, records: Records) -> Column:
-        return pair(self._node(records), self._run.texts.of_hashes(records["name"]) + 1)
+        return pair(self._node(records), self._prof.texts.of_hashes(records["name"]) + 1)
 
     def _on_nodes(self) -> Fields:
-        host, texts = self._run.host, self._run.texts
+        host, texts = self._prof.host, self._prof.texts
         basics = host.series("node_basic_info")
         table = basics.gather(
             BASICS, lambda c: self._described(c.records, c.is_static) | {"node": self._node(c.records)}
@@ -112,13 +112,13 @@ class Operators:
     def _tensors(self) -> Fields:
         """An operator with more than five tensors has several records."""
 
-        def decode(chunk: Chunk) -> Fields:
+        def decode(chunk: RecordChunk) -> Fields:
             counts = np.minimum(chunk.records["count"], 5)
             numbers = self._signatures.number(counts, chunk.records["tensors"][np.arange(5) < counts[:, None]])
             losses = np.full(len(counts), chunk.losses, np.int32)
             return {"key": self._key(chunk.records), "number": numbers, "losses": losses}
 
-        series = self._run.host.series("tensor_info")
+        series = self._prof.host.series("tensor_info")
         parts = series.gather(TENSORS, decode)
         # The operator on either side of a loss may have lost some of its tensors.
         steps = np.diff(parts["losses"], prepend=0, append=series.losses) > 0
@@ -129,7 +129,7 @@ class Operators:
         return {"key": parts["key"][starts], "number": numbers}
 
     def _captured(self) -> Fields:
-        series, size = self._run.host.series("capture_op_info"), CAPTURED.size
+        series, size = self._prof.host.series("capture_op_info"), CAPTURED.size
         heads, numbers = [np.empty((0, size), np.uint8)], [np.empty(0, np.int32)]
         for content in series.contents():
             data = np.frombuffer(content, np.uint8)
@@ -147,10 +147,10 @@ class Operators:
             places = np.repeat(starts + size, counts) + nth * 4 * WORDS
             numbers.append(self._signatures.number(counts, data[places[:, None] + np.arange(4 * WORDS)]))
         records = np.concatenate(heads).view(CAPTURED.dtype)[:, 0]
-        keys = pair(records["device"], task_key(records["stream"], records["task"], self._run.chip))
-        self._capture_history = History(keys, records["time"])
+        keys = pair(records["device"], task_key(records["stream"], records["task"], self._prof.chip))
+        self._capture_history = AsOfIndex(keys, records["time"])
         self._captured_models = np.append(records["model"].astype(np.int64), -1)
-        attributes = self._run.texts.of_hashes(records["attributes"])
+        attributes = self._prof.texts.of_hashes(records["attributes"])
         is_static = all(piece.is_static for piece in series.slices)
         return self._described(records, is_static) | {"attributes": attributes, "tensors": np.concatenate(numbers)}
 
@@ -158,17 +158,17 @@ class Operators:
         calls = self._calls
         self.communication_has_subtasks = np.zeros(calls.communication.size + 1, np.bool_)
 
-        def decode(chunk: Chunk) -> Fields:
+        def decode(chunk: RecordChunk) -> Fields:
             ranges = chunk.records[chunk.records["level"] == COMMUNICATION]
             self.communication_has_subtasks[calls.communication.find(ranges["thread"], ranges["time"])] = True
             records = chunk.records
             counts = np.where(records["level"] == NODE, np.minimum(records["count"], 55), 0)
-            names = self._run.texts.of_hashes(records["name"])
+            names = self._prof.texts.of_hashes(records["name"])
             most = int(counts.max(initial=0))
             ids = records["ids"][:, :most][np.arange(most) < counts[:, None]]
             return {"node": np.repeat(self._node(records), counts), "name": np.repeat(names, counts), "id": ids}
 
-        listed = self._run.host.series("context_id_info").gather(CONTEXTS, decode)
+        listed = self._prof.host.series("context_id_info").gather(CONTEXTS, decode)
         listed = taken(listed, listed["node"] >= 0)
         self.communication_has_subtasks[-1] = False
         self.node_has_subtasks = np.bincount(listed["node"], minlength=calls.nodes.size + 1) > 0

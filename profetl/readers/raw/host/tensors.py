@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import ints, labels
+from profetl.columns.arrays import dictionary_array, ints
 from profetl.readers.raw.enums import TENSOR_FORMATS, TENSOR_TYPES
-from profetl.readers.raw.keys import Column, Rows
+from profetl.readers.raw.keys import Column, Positions
 from profetl.readers.raw.layouts import NONE32
 
 WORDS = 11  # 32-bit words of a tensor: input or output, format, data type, and eight dimensions
@@ -21,11 +21,11 @@ class Signatures:
     def __init__(self) -> None:
         self._numbers: dict[bytes, int] = {}
 
-    def number(self, counts: Column, tensors: Column) -> Rows:
+    def number(self, counts: Column, tensors: Column) -> Positions:
         """The number of each list. `tensors` holds the lists end to end."""
         return self._numbered(_lists_as_bytes(counts * (4 * WORDS), tensors))
 
-    def concatenated(self, counts: Column, parts: Rows) -> Rows:
+    def concatenated(self, counts: Column, parts: Positions) -> Positions:
         """The numbers of lists that are each made of `counts` numbered ones."""
         offsets, is_long = _offsets(counts), counts > 1
         recipes = _lists_as_bytes(counts * parts.itemsize, parts).filter(is_long).dictionary_encode()
@@ -33,7 +33,7 @@ class Signatures:
         lists = pa.LargeListArray.from_arrays(offsets, parts).take(examples)
         pieces = pa.array(list(self._numbers), pa.large_binary()).take(lists.values)
         whole = pc.binary_join(pa.LargeListArray.from_arrays(lists.offsets, pieces), pa.scalar(b"", pa.large_binary()))
-        numbers: Rows = parts[offsets[:-1]]
+        numbers: Positions = parts[offsets[:-1]]
         numbers[is_long] = self._numbered(whole)[ints(recipes.indices)]
         return numbers
 
@@ -51,7 +51,7 @@ class Signatures:
                 columns.append(pc.if_else(pa.array(sizes > 0), _joined(sizes, texts, ";"), None))
         return dict(zip(COLUMNS, columns, strict=True))
 
-    def _numbered(self, lists: pa.Array) -> Rows:
+    def _numbered(self, lists: pa.Array) -> Positions:
         distinct, numbers = lists.dictionary_encode(), self._numbers
         known = [numbers.setdefault(key, len(numbers)) for key in distinct.dictionary.to_pylist()]
         return np.array(known, np.int32)[ints(distinct.indices)]
@@ -72,7 +72,7 @@ def _joined(sizes: Column, texts: pa.Array, separator: str) -> pa.Array:
 
 def _named(numbers: Column, name: Callable[[int], str]) -> pa.Array:
     distinct, codes = np.unique(numbers, return_inverse=True)
-    return labels(codes, [name(number) for number in distinct.tolist()]).cast(pa.string())
+    return dictionary_array(codes, [name(number) for number in distinct.tolist()]).cast(pa.string())
 
 
 def _type_name(number: int) -> str:

@@ -4,18 +4,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from profetl.ascend.traces import AI_CPU, DATA_QUEUE
 from profetl.columns.arrays import Ints, ints, nullable
 from profetl.columns.joins import combined_key, gather
 from profetl.columns.texts import objects, prefixed
-from profetl.intake.cards import Card
+from profetl.dataset.process_tables import CardTables
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.layouts import Field, Layout, Magic, layout, reported
-from profetl.readers.raw.run import Run
+from profetl.readers.raw.layouts import Field, Layout, Magic, host_layout, layout
+from profetl.readers.raw.record_file import Fields, taken
 from profetl.readers.raw.samples.lines import INTEGER, Lines
 from profetl.readers.raw.samples.sampler import Sampler, fields_of, previous
 from profetl.readers.raw.samples.texts import strings
-from profetl.readers.raw.series import Fields, taken
-from profetl.vendor.traces import AI_CPU, DATA_QUEUE
 
 
 def _operator(at: int) -> dict[str, Field]:
@@ -25,9 +25,9 @@ def _operator(at: int) -> dict[str, Field]:
     return fields | {"dispatch": (at + 108, "<u4")}
 
 
-OPERATOR = reported(256, type=(4, "<u4"), stream=(24, "<u2"), task=(26, "<u2"), **_operator(24))
-DEQUEUE = reported(256, type=(4, "<u4"), action=(24, ("u1", 16)), source=(40, ("u1", 64)), size=(112, "<u8"))
-WAIT = reported(256, type=(4, "<u4"), size=(32, "<u8"), start=(40, "<i8"), end=(48, "<i8"))
+OPERATOR = host_layout(256, type=(4, "<u4"), stream=(24, "<u2"), task=(26, "<u2"), **_operator(24))
+DEQUEUE = host_layout(256, type=(4, "<u4"), action=(24, ("u1", 16)), source=(40, ("u1", 64)), size=(112, "<u8"))
+WAIT = host_layout(256, type=(4, "<u4"), size=(32, "<u8"), start=(40, "<i8"), end=(48, "<i8"))
 OLD_MAGIC = Magic(0, 0x5A5A, lambda record: record[2:4] in (b"\x3c\0", b"\x64\0"))
 OLD_OPERATOR = layout(128, OLD_MAGIC, stream=(4, "<u2"), task=(6, "<u2"), **_operator(0))
 OLD_DEQUEUE = layout(
@@ -36,39 +36,39 @@ OLD_DEQUEUE = layout(
 OLD_WAIT = r"[^:]*:(?P<name>[^,]*)" + "".join(rf",[^:]*:\s*(?P<{n}>{INTEGER})" for n in ("size", "start", "end"))
 
 
-def read_details(run: Run, folder: Folder) -> None:
-    sampler = Sampler(run, folder, "aicpu")
+def read_details(prof: ProfDirectory, folder: Folder) -> None:
+    sampler = Sampler(prof, folder, "aicpu")
     operators = _of_type(sampler, OPERATOR, 0)
-    if not run.chip.is_v6:  # there the record has only the low half of the task id
-        operators["stream"], operators["task"] = run.unpack(operators["stream"], operators["task"])
-    _add_operators(run, sampler, operators)
+    if not prof.chip.is_v6:  # there the record has only the low half of the task id
+        operators["stream"], operators["task"] = prof.unpack(operators["stream"], operators["task"])
+    _add_operators(prof, sampler, operators)
     _add_dequeues(sampler, _of_type(sampler, DEQUEUE, 1))
     _add_waits(sampler.card, _of_type(sampler, WAIT, 3), "GetNext_dequeue_wait")
 
 
-def read_old_operators(run: Run, folder: Folder) -> None:
-    sampler = Sampler(run, folder, "DATA_PREPROCESS.AICPU")
+def read_old_operators(prof: ProfDirectory, folder: Folder) -> None:
+    sampler = Sampler(prof, folder, "DATA_PREPROCESS.AICPU")
     operators = sampler.series.gather(OLD_OPERATOR, fields_of)
-    _add_operators(run, sampler, operators | {"stream": operators["stream"] & 0x7FF})
+    _add_operators(prof, sampler, operators | {"stream": operators["stream"] & 0x7FF})
 
 
-def read_old_dequeues(run: Run, folder: Folder) -> None:
-    sampler = Sampler(run, folder, "DATA_PREPROCESS.DP")
+def read_old_dequeues(prof: ProfDirectory, folder: Folder) -> None:
+    sampler = Sampler(prof, folder, "DATA_PREPROCESS.DP")
     if next(sampler.series.contents(), b"").startswith(b"["):
         return sampler.skip(len(sampler.series.slices), "the text form of this file is not read")
     return _add_dequeues(sampler, sampler.series.gather(OLD_DEQUEUE, fields_of))
 
 
-def read_old_waits(run: Run, folder: Folder) -> None:
+def read_old_waits(prof: ProfDirectory, folder: Folder) -> None:
     """Lines of text, each followed by a NUL."""
     series = folder.series("DATA_PREPROCESS.AICPUMI")
     lines = Lines(series, end="\n\0")
     rows = lines.matching(OLD_WAIT)
     series.report_damage(len(lines.text) - lines.text.null_count - rows.num_rows, "lines lack some of their columns")
-    _add_waits(run.card(folder), {name: ints(rows[name]) for name in ("size", "start", "end")}, rows["name"])
+    _add_waits(prof.card(folder), {name: ints(rows[name]) for name in ("size", "start", "end")}, rows["name"])
 
 
-def _add_waits(card: Card, waits: Fields, name: str | pa.ChunkedArray) -> None:
+def _add_waits(card: CardTables, waits: Fields, name: str | pa.ChunkedArray) -> None:
     """They are stamped in microseconds of a clock that is not known, so they have no start."""
     columns = {"dur_ns": (waits["end"] - waits["start"]) * 1000, "extra": objects(queue_size=waits["size"])}
     card.append("events", columns | {"layer": AI_CPU, "lane": DATA_QUEUE, "name": name})
@@ -80,13 +80,13 @@ def _of_type(sampler: Sampler, form: Layout, number: int) -> Fields:
     )
 
 
-def _add_operators(run: Run, sampler: Sampler, operators: Fields) -> None:
+def _add_operators(prof: ProfDirectory, sampler: Sampler, operators: Fields) -> None:
     operators = taken(operators, (operators["start"] != 0) & (operators["end"] != 0))  # the others did not run
     operators = sampler.stamped(operators | {"time": operators["start"]}, sampler.device_ticks)
     if not len(operators["time"]):
         return
     end = sampler.device_ticks(operators["end"])
-    task = _running_task(sampler.card, operators, end, by_stream=not run.chip.is_v6)
+    task = _running_task(sampler.card, operators, end, by_stream=not prof.chip.is_v6)
     described = sampler.card.read("tasks", ["name", "stream"]).take(nullable(task))
     stream = np.where(task >= 0, ints(described["stream"]), operators["stream"])
     extra = objects(
@@ -101,7 +101,7 @@ def _add_operators(run: Run, sampler: Sampler, operators: Fields) -> None:
     sampler.card.append("events", columns | {"lane": lane, "name": described["name"].cast(pa.string())})
 
 
-def _running_task(card: Card, operators: Fields, end: Ints, by_stream: bool) -> Ints:
+def _running_task(card: CardTables, operators: Fields, end: Ints, by_stream: bool) -> Ints:
     """The position in `tasks` of the task with each operator's ids that was running when it was half done."""
     tasks = card.read("tasks", ["stream", "task_number", "start_ns", "dur_ns"])
     start, middle = ints(tasks["start_ns"]), operators["time"] + (end - operators["time"]) // 2

@@ -5,12 +5,12 @@ import pyarrow.compute as pc
 
 from profetl.columns.arrays import Ints, ints
 from profetl.columns.joins import combined_key, lookup
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import NONE32, layout
-from profetl.readers.raw.run import Run
+from profetl.readers.raw.record_file import Fields, taken
 from profetl.readers.raw.samples.lines import DECIMAL, Lines, floats, scaled
 from profetl.readers.raw.samples.sampler import Floats, Sampler, ratio, seconds_counted
-from profetl.readers.raw.series import Fields, taken
 
 HBM = layout(24, time=(0, "<u8"), count=(8, "<u8"), is_write=(16, "<u4"), stack=(20, "<u4"))
 HBM_2 = layout(32, is_write=(8, "<u4"), stack=(12, "<u4"), count=(16, "<u8"), time=(24, "<u8"))
@@ -28,21 +28,21 @@ LLC_COUNT_BYTES = 64 * LINE_BYTES  # the vendor's throughput is 64 lines for eac
 PERF_LINE = rf"(?P<time>{DECIMAL})\s+(?:(?P<count>\d{{1,20}})|<not counted>)\s+[^\s/]+/(?P<event>\w+)/"
 
 
-def read_hbm(run: Run, folder: Folder) -> None:
-    sampler = Sampler(run, folder, "hbm")
+def read_hbm(prof: ProfDirectory, folder: Folder) -> None:
+    sampler = Sampler(prof, folder, "hbm")
     hbm = sampler.records(HBM_2, sampler.unix) if sampler.is_format_2 else sampler.records(HBM, sampler.relative_us)
     rate = ratio(hbm["count"] * 32.0, seconds_counted(hbm, hbm["stack"], hbm["is_write"]))
     read, write = np.where(hbm["is_write"], np.nan, rate), np.where(hbm["is_write"], rate, np.nan)
     sampler.add("HBM", hbm["time"], hbm["stack"], {"read_bandwidth": read, "write_bandwidth": write})
 
 
-def read_ddr(run: Run, folder: Folder) -> None:
+def read_ddr(prof: ProfDirectory, folder: Folder) -> None:
     """Each sample has records for every controller, and for one chosen master beside those for all masters."""
-    sampler = Sampler(run, folder, "ddr")
+    sampler = Sampler(prof, folder, "ddr")
     records = sampler.records(DDR, sampler.relative_us)
     samples, sample = _grouped(records)
     seconds = _seconds_from_start(sampler, samples)
-    count_bytes = 32.0 if run.chip.scheduler == "hwts" else 16.0
+    count_bytes = 32.0 if prof.chip.scheduler == "hwts" else 16.0
     values = {}
     for prefix, of_master in (("", records["master"] == NONE32), ("master_", records["master"] != NONE32)):
         for way, of_way in (("read", records["is_write"] == 0), ("write", records["is_write"] != 0)):
@@ -51,9 +51,9 @@ def read_ddr(run: Run, folder: Folder) -> None:
     sampler.add("DDR", samples["time"], None, values, dict.fromkeys(values, "bytes/s"))
 
 
-def read_llc(run: Run, folder: Folder) -> None:
-    sampler = Sampler(run, folder, "llc")
-    if run.chip.scheduler == "ts":
+def read_llc(prof: ProfDirectory, folder: Folder) -> None:
+    sampler = Sampler(prof, folder, "llc")
+    if prof.chip.scheduler == "ts":
         return _read_perf_stat(sampler)
     records = sampler.records(LLC_2, sampler.unix) if sampler.is_format_2 else sampler.records(LLC, sampler.relative_us)
     mode = str(folder.sample.get("llc_profiling"))

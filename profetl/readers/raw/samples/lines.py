@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from profetl.columns import decimals
 from profetl.columns.arrays import Ints, ints, mask
-from profetl.readers.raw.series import Fields, Series
+from profetl.readers.raw.record_file import Fields, RecordFile
 
 INTEGER = r"\d{1,18}"
 NUMBER = r"\d{1,20}(?:\.\d+)?"
@@ -19,7 +19,7 @@ DECIMAL = r"\d{1,10}\.\d{1,9}"
 class Lines:
     """The lines of a series. A null stands wherever lines were lost."""
 
-    def __init__(self, series: Series, end: str = "\n") -> None:
+    def __init__(self, series: RecordFile, end: str = "\n") -> None:
         self._series = series
         parts = [pa.array([], pa.large_string())]
         lost = 0

@@ -4,14 +4,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from profetl.ascend.counters import MEBI, NETDEV_COUNTS
 from profetl.columns.arrays import Ints, ints
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import layout
-from profetl.readers.raw.run import Run
+from profetl.readers.raw.record_file import taken
 from profetl.readers.raw.samples.lines import INTEGER, NUMBER, Lines, numeric
 from profetl.readers.raw.samples.sampler import Sampler, growth, previous, ratio
-from profetl.readers.raw.series import taken
-from profetl.vendor.counters import MEBI, NETDEV_COUNTS
 
 PCIE = layout(96, time=(0, "<u8"), figures=(12, ("<u4", (7, 3))))
 PCIE_FIGURES = (
@@ -27,8 +27,8 @@ PORT_COLUMNS = [
 STAMP = rf"\d{{1,9}}:\d{{9}}|{INTEGER}:?"  # nanoseconds, with a colon after the seconds or at the end
 
 
-def read_pcie(run: Run, folder: Folder) -> None:
-    sampler = Sampler(run, folder, "pcie")
+def read_pcie(prof: ProfDirectory, folder: Folder) -> None:
+    sampler = Sampler(prof, folder, "pcie")
     samples = sampler.records(PCIE, sampler.monotonic)
     least, greatest = samples["figures"][:, 0, 0], samples["figures"][:, 0, 1]
     samples = taken(samples, least <= greatest)  # otherwise the period measured nothing
@@ -40,8 +40,8 @@ def read_pcie(run: Run, folder: Folder) -> None:
     sampler.add("PCIe", samples["time"], None, values)
 
 
-def read_hccs(run: Run, folder: Folder) -> None:
-    sampler = Sampler(run, folder, "hccs")
+def read_hccs(prof: ProfDirectory, folder: Folder) -> None:
+    sampler = Sampler(prof, folder, "hccs")
     rows = Lines(sampler.series).table(STAMP, tx=NUMBER, rx=NUMBER)
     samples = sampler.stamped(numeric(rows, _nanoseconds(rows)), sampler.monotonic)
     before = np.arange(len(samples["time"])) - 1
@@ -50,12 +50,12 @@ def read_hccs(run: Run, folder: Folder) -> None:
     sampler.add("HCCS", samples["time"], None, values)
 
 
-def read_nic(run: Run, folder: Folder) -> None:
-    _read_ports(Sampler(run, folder, "nic"), "NIC")
+def read_nic(prof: ProfDirectory, folder: Folder) -> None:
+    _read_ports(Sampler(prof, folder, "nic"), "NIC")
 
 
-def read_roce(run: Run, folder: Folder) -> None:
-    _read_ports(Sampler(run, folder, "roce"), "RoCE")
+def read_roce(prof: ProfDirectory, folder: Folder) -> None:
+    _read_ports(Sampler(prof, folder, "roce"), "RoCE")
 
 
 def _read_ports(sampler: Sampler, layer: str) -> None:
@@ -72,8 +72,8 @@ def _read_ports(sampler: Sampler, layer: str) -> None:
     sampler.add(layer, samples["time"], samples["port"].astype(np.int64) if has_port else "0", values)
 
 
-def read_netdev(run: Run, folder: Folder) -> None:
-    sampler = Sampler(run, folder, "netdev_stats")
+def read_netdev(prof: ProfDirectory, folder: Folder) -> None:
+    sampler = Sampler(prof, folder, "netdev_stats")
     rows = Lines(sampler.series).table(INTEGER, **dict.fromkeys(NETDEV_COUNTS, NUMBER))
     samples = sampler.stamped(numeric(rows, ints(rows["time"])), sampler.host_monotonic)
     before = previous(samples["losses"])
@@ -84,8 +84,8 @@ def read_netdev(run: Run, folder: Folder) -> None:
     sampler.add("Netdev", samples["time"], None, values)
 
 
-def read_ub(run: Run, folder: Folder) -> None:
-    sampler = Sampler(run, folder, "ub")
+def read_ub(prof: ProfDirectory, folder: Folder) -> None:
+    sampler = Sampler(prof, folder, "ub")
     samples = sampler.records(UB, sampler.relative_us)
     ports = pc.utf8_lpad(pa.array(samples["port"]).cast(pa.string()), 3, "0")
     sampler.add("Ub", samples["time"], ports, {f"{way}_bandwidth": samples[way] * MEBI for way in ("rx", "tx")})

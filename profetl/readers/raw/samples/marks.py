@@ -7,17 +7,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from profetl.columns.arrays import Ints, Mask, labels
+from profetl.columns.arrays import Ints, Mask, dictionary_array
 from profetl.columns.joins import combined_key, gather, lookup, occurrence
 from profetl.columns.texts import objects
 from profetl.diagnostics import Code
 from profetl.readers.raw.device.ts_track import tagged, with_tag
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import HOST_MAGIC, layout
-from profetl.readers.raw.run import Run
+from profetl.readers.raw.record_file import Fields, taken
 from profetl.readers.raw.samples.sampler import Sampler
 from profetl.readers.raw.samples.texts import lengths, strings
-from profetl.readers.raw.series import Fields, taken
 
 RANGE_CUT = Code(
     "raw.range_cut",
@@ -38,11 +38,11 @@ KINDS = ("marker", "push/pop", "start/end", "marker_ex")
 STEP_TRACE, POINT, RANGE_END = 10, 11, 12
 
 
-def read_marks(run: Run, folder: Folder) -> None:
+def read_marks(prof: ProfDirectory, folder: Folder) -> None:
     """The host's marks, and then each device's, which take their names from them."""
-    if not run.cards.wants("markers"):
+    if not prof.cards.wants("markers"):
         return
-    sampler = Sampler(run, folder, "msproftx")
+    sampler = Sampler(prof, folder, "msproftx")
     records = sampler.series.gather(MARK)
     messages = records.pop("message")  # too wide to be copied with every choice of rows
     records = sampler.stamped(records | {"row": np.arange(len(messages))}, sampler.host_ticks)
@@ -50,23 +50,23 @@ def read_marks(run: Run, folder: Folder) -> None:
 
     plain = taken(records, records["is_mstx"] == 0)
     extra = objects(category=plain["category"], payload_type=plain["payload_type"], payload=plain["payload"])
-    run.cards.host.append("markers", _columns(plain) | {"name": strings(messages[plain["row"]]), "extra": extra})
+    prof.cards.host.append("markers", _columns(plain) | {"name": strings(messages[plain["row"]]), "extra": extra})
 
     marks, names = _joined_segments(taken(records, records["is_mstx"] != 0), messages, sampler.series.is_incomplete)
-    described = pa.table(_columns(marks) | {"name": names, "domain": run.texts.named(marks["domain"])})
-    ids = run.cards.host.append("markers", described)
-    for device in run.devices:
-        _add_stamps(run, device, described.select(["name", "domain", "kind"]), marks["mark"], ids)
+    described = pa.table(_columns(marks) | {"name": names, "domain": prof.texts.named(marks["domain"])})
+    ids = prof.cards.host.append("markers", described)
+    for device in prof.devices:
+        _add_stamps(prof, device, described.select(["name", "domain", "kind"]), marks["mark"], ids)
 
 
-def read_unnamed_stamps(run: Run, folder: Folder) -> None:
-    if not run.host.series("msproftx"):
+def read_unnamed_stamps(prof: ProfDirectory, folder: Folder) -> None:
+    if not prof.host.series("msproftx"):
         nothing = pa.table(dict.fromkeys(("name", "domain", "kind"), pa.array([], pa.string())))
-        _add_stamps(run, folder, nothing, np.empty(0, np.int64), np.empty(0, np.int64))
+        _add_stamps(prof, folder, nothing, np.empty(0, np.int64), np.empty(0, np.int64))
 
 
 def _columns(marks: Fields) -> dict[str, pa.Array | np.ndarray]:
-    kind = labels(np.where(marks["kind"] < len(KINDS), marks["kind"].astype(np.int64), -1), KINDS)
+    kind = dictionary_array(np.where(marks["kind"] < len(KINDS), marks["kind"].astype(np.int64), -1), KINDS)
     return {"start_ns": marks["time"], "dur_ns": marks["dur"], "kind": kind, "pid": marks["pid"], "tid": marks["tid"]}
 
 
@@ -83,17 +83,17 @@ def _joined_segments(segments: Fields, messages: NDArray[np.uint8], has_losses: 
     return taken(segments, first), pc.if_else(is_cut, None, names)
 
 
-def _add_stamps(run: Run, folder: Folder, described: pa.Table, mark_ids: Ints, row_ids: Ints) -> None:
-    if run.chip.scheduler in (None, "ts"):
+def _add_stamps(prof: ProfDirectory, folder: Folder, described: pa.Table, mark_ids: Ints, row_ids: Ints) -> None:
+    if prof.chip.scheduler in (None, "ts"):
         return
-    sampler = Sampler(run, folder, "ts_track")
-    stamps = with_tag(run, folder, STEP_TRACE, STAMP_V6 if run.chip.is_v6 else STAMP)
+    sampler = Sampler(prof, folder, "ts_track")
+    stamps = with_tag(prof, folder, STEP_TRACE, STAMP_V6 if prof.chip.is_v6 else STAMP)
     stamps = taken(stamps, np.isin(stamps["point"], (POINT, RANGE_END)))
     stamps = sampler.stamped(stamps | {"time": stamps["ticks"]}, sampler.device_ticks)
     stamps = taken(stamps, np.lexsort((stamps["time"], stamps["point"], stamps["mark"])))
     host = lookup(stamps["mark"], mark_ids)
     kinds = described["kind"].cast(pa.string()).take(pa.array(host, mask=host < 0))
-    if _tells_ranges_apart(str(run.stated("cannVersion"))):
+    if _tells_ranges_apart(str(prof.stated("cannVersion"))):
         is_range = stamps["point"] == RANGE_END
         starts, ends = _alternate(stamps["mark"], is_range, sampler.series.is_incomplete)
         lone = int(is_range.sum()) - 2 * int((starts != ends).sum())
@@ -102,15 +102,15 @@ def _add_stamps(run: Run, folder: Folder, described: pa.Table, mark_ids: Ints, r
         ends = np.flatnonzero(np.diff(stamps["mark"], append=stamps["mark"][-1:] + 1))
         is_whole = (starts != ends) | ~np.asarray(pc.is_in(kinds, pa.array(KINDS[1:3])))[starts]
         starts, ends, lone = starts[is_whole], ends[is_whole], int((~is_whole).sum())
-    run.report(RANGE_CUT("ranges have one end only", file=sampler.series.file, count=lone))
+    prof.report(RANGE_CUT("ranges have one end only", file=sampler.series.file, count=lone))
 
     host = host[starts]
     columns = dict(zip(described.column_names, described.take(pa.array(host, mask=host < 0)).columns, strict=True))
     columns |= {"start_ns": stamps["time"][starts], "dur_ns": stamps["time"][ends] - stamps["time"][starts]}
-    streams = stamps["stream"][starts] & (0xFFFF if run.chip.is_v6 or run.has_wide_streams else 0x7FF)
+    streams = stamps["stream"][starts] & (0xFFFF if prof.chip.is_v6 or prof.has_wide_streams else 0x7FF)
     ids = sampler.card.append("markers", columns | {"stream": streams})
     links = {"from_id": gather(row_ids, host)[host >= 0], "to_id": ids[host >= 0], "kind": "MsTx"}
-    run.cards.host.append("flows", links)
+    prof.cards.host.append("flows", links)
 
 
 def _tells_ranges_apart(cann_version: str) -> bool:

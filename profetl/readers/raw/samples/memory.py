@@ -3,43 +3,43 @@
 import numpy as np
 import pyarrow as pa
 
-from profetl.columns.arrays import labels, nullable
+from profetl.ascend.db_tables import ENUMS
+from profetl.ascend.reports import STATIC_GRAPH
+from profetl.columns.arrays import dictionary_array, nullable
 from profetl.columns.joins import gather, lookup
 from profetl.columns.texts import objects
-from profetl.intake.cards import Card
+from profetl.dataset.process_tables import CardTables
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.layouts import layout, reported
-from profetl.readers.raw.run import Run
+from profetl.readers.raw.layouts import host_layout, layout
+from profetl.readers.raw.record_file import Fields, taken
 from profetl.readers.raw.samples.sampler import Sampler, previous
-from profetl.readers.raw.series import Fields, taken
-from profetl.vendor.db_tables import ENUMS
-from profetl.vendor.reports import STATIC_GRAPH
 
 USAGE = layout(32, time=(0, "<u4"), holder=(4, "<u4"), ddr=(16, "<i8"), hbm=(24, "<i8"))
 USAGE_2 = layout(32, holder=(4, "<u4"), time=(8, "<u8"), ddr=(16, "<i8"), hbm=(24, "<i8"))
 MODULE = layout(24, module=(0, "<u4"), time=(8, "<u8"), bytes=(16, "<i8"))
-CHANGE = reported(
+CHANGE = host_layout(
     256, address=(24, "<i8"), bytes=(32, "<i8"), op=(40, "<u8"), allocated=(48, "<i8"), reserved=(56, "<i8"),
     device=(64, "<u4"),
 )  # fmt: skip
-PLANNED = reported(
+PLANNED = host_layout(
     256, bytes=(24, "<i8"), op=(32, "<u8"), first=(40, "<u8"), last=(48, "<u8"), model=(64, "<u8"), graph=(72, "<u4")
 )
 
 NEVER_FREED = (2**32 - 2, 2**32 - 1)
 
 
-def read_device_usage(run: Run, folder: Folder) -> None:
-    _read_usage(Sampler(run, folder, "npu_mem"))
+def read_device_usage(prof: ProfDirectory, folder: Folder) -> None:
+    _read_usage(Sampler(prof, folder, "npu_mem"))
 
 
-def read_application_usage(run: Run, folder: Folder) -> None:
-    _read_usage(Sampler(run, folder, "npu_mem.app"))
+def read_application_usage(prof: ProfDirectory, folder: Folder) -> None:
+    _read_usage(Sampler(prof, folder, "npu_mem.app"))
 
 
 def _read_usage(sampler: Sampler) -> None:
     samples = sampler.records(USAGE_2 if sampler.is_format_2 else USAGE, sampler.relative_us)
-    holder = labels(np.minimum(samples["holder"], 1).astype(np.int32), ["APP", "Device"])
+    holder = dictionary_array(np.minimum(samples["holder"], 1).astype(np.int32), ["APP", "Device"])
     values = {"ddr": samples["ddr"], "hbm": samples["hbm"], "memory": samples["ddr"] + samples["hbm"]}
     sampler.add("NPU MEM", samples["time"], holder, values)
     is_own = samples["holder"] == 0
@@ -47,30 +47,30 @@ def _read_usage(sampler: Sampler) -> None:
     sampler.card.append("memory_samples", columns | {"kind": "allocator", "component": "APP"})
 
 
-def read_modules(run: Run, folder: Folder) -> None:
-    sampler = Sampler(run, folder, "npu_module_mem")
+def read_modules(prof: ProfDirectory, folder: Folder) -> None:
+    sampler = Sampler(prof, folder, "npu_module_mem")
     samples = sampler.records(MODULE, sampler.host_ticks)
     columns = {
         "ts_ns": samples["time"],
         "kind": "module",
-        "component": run.texts.column(run.texts.of_numbers(samples["module"], ENUMS["ENUM_MODULE"])),
+        "component": prof.texts.column(prof.texts.of_numbers(samples["module"], ENUMS["ENUM_MODULE"])),
         "reserved_bytes": pa.array(samples["bytes"], mask=samples["bytes"] < 0),
     }
     sampler.card.append("memory_samples", columns)
 
 
-def read_allocations(run: Run, folder: Folder) -> None:
+def read_allocations(prof: ProfDirectory, folder: Folder) -> None:
     """The graph engine's allocator. A negative size frees a block."""
-    sampler = Sampler(run, folder, "task_memory_info")
+    sampler = Sampler(prof, folder, "task_memory_info")
     changes = sampler.records(CHANGE, sampler.host_ticks)
     changes = taken(changes, np.argsort(changes["time"], kind="stable"))
-    devices = [device.device for device in run.devices]
+    devices = [device.device for device in prof.devices]
     for device in np.unique(changes["device"]).tolist():
-        card = run.cards.device(device) if device in devices else run.cards.host
-        _add_allocations(run, card, taken(changes, changes["device"] == device))
+        card = prof.cards.device(device) if device in devices else prof.cards.host
+        _add_allocations(prof, card, taken(changes, changes["device"] == device))
 
 
-def _add_allocations(run: Run, card: Card, changes: Fields) -> None:
+def _add_allocations(prof: ProfDirectory, card: CardTables, changes: Fields) -> None:
     totals = {"allocated_bytes": changes["allocated"], "reserved_bytes": changes["reserved"]}
     card.append("memory_samples", {"ts_ns": changes["time"], "kind": "allocator", "component": "GE"} | totals)
 
@@ -81,7 +81,7 @@ def _add_allocations(run: Run, card: Card, changes: Fields) -> None:
     made = np.where(size[first] > 0, first, -1)
     freed = np.where(size[first] < 0, first, gather(closes, lookup(first, before[closes])))
     columns = {
-        "name": run.texts.named(changes["op"][first]),
+        "name": prof.texts.named(changes["op"][first]),
         "component": "GE",
         "bytes": np.abs(size[first]),
         "address": changes["address"][first],
@@ -94,23 +94,23 @@ def _add_allocations(run: Run, card: Card, changes: Fields) -> None:
     card.append("allocations", columns)
 
 
-def read_static(run: Run, folder: Folder) -> None:
+def read_static(prof: ProfDirectory, folder: Folder) -> None:
     """The memory that a static graph's compiler planned. Its life is counted in nodes, not in time."""
     planned = folder.series("static_op_mem").gather(PLANNED)
     totals, blocks = taken(planned, planned["op"] == 0), taken(planned, planned["op"] != 0)
     extra = objects(
         graph_id=blocks["graph"],
-        model_name=run.texts.named(blocks["model"]),
+        model_name=prof.texts.named(blocks["model"]),
         first_node=blocks["first"],
         last_node=pa.array(blocks["last"], mask=np.isin(blocks["last"], NEVER_FREED)),
     )
     columns = {
-        "name": run.texts.named(blocks["op"]),
+        "name": prof.texts.named(blocks["op"]),
         "component": STATIC_GRAPH,
         "bytes": blocks["bytes"],
         "extra": extra,
     }
-    run.cards.host.append("allocations", columns)
-    extra = objects(graph_id=totals["graph"], model_name=run.texts.named(totals["model"]))
+    prof.cards.host.append("allocations", columns)
+    extra = objects(graph_id=totals["graph"], model_name=prof.texts.named(totals["model"]))
     columns = {"reserved_bytes": totals["bytes"], "kind": "allocator", "component": STATIC_GRAPH, "extra": extra}
-    run.cards.host.append("memory_samples", columns)
+    prof.cards.host.append("memory_samples", columns)

@@ -3,39 +3,39 @@
 import numpy as np
 import pyarrow as pa
 
-from profetl.columns.arrays import labels, nullable
+from profetl.columns.arrays import dictionary_array, nullable
 from profetl.columns.joins import combined_key, gather, lookup
 from profetl.columns.texts import objects, prefixed
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.layouts import layout, reported
-from profetl.readers.raw.run import Run
+from profetl.readers.raw.layouts import host_layout, layout
+from profetl.readers.raw.record_file import Fields, taken
 from profetl.readers.raw.samples.sampler import Sampler
-from profetl.readers.raw.series import Fields, taken
 
 MISSION = layout(
     64, delays=(0, ("<u2", 16)), wait_start=(32, "<i8"), wait_instruction=(40, "<u2"), loop_end=(42, "<i8"),
     loop_start=(50, "<i8"), loop_instruction=(58, "<u2"), task=(60, "<u4"),
 )  # fmt: skip
-LOOP_GROUP = reported(256, task=(60, "<u4"), instruction=(66, "<u2"), bytes=(72, "<i8"))
+LOOP_GROUP = host_layout(256, task=(60, "<u4"), instruction=(66, "<u2"), bytes=(72, "<i8"))
 DELAY_TICKS = 4
-LAUNCH = reported(64, device=(24, "<u2"), task=(28, "<u4"), name=(40, "<u8"))
-DPU_TASK = reported(64, device=(24, "<u2"), stream=(26, "<u2"), task=(28, "<u4"), start=(40, "<i8"))
-DPU_TRANSFER = reported(
+LAUNCH = host_layout(64, device=(24, "<u2"), task=(28, "<u4"), name=(40, "<u8"))
+DPU_TASK = host_layout(64, device=(24, "<u2"), stream=(26, "<u2"), task=(28, "<u4"), start=(40, "<i8"))
+DPU_TRANSFER = host_layout(
     256, name=(24, "<u8"), group=(40, "<u8"), src=(48, "<i4"), dst=(52, "<i4"), start=(72, "<i8"), bytes=(104, "<i8"),
     task=(112, "<u4"), stream=(120, "<u2"), device=(126, "<u2"),
 )  # fmt: skip
 DPU_NUMBER, IS_DPU = 0xFFF, 0x1000
 
 
-def read_first_ccu(run: Run, folder: Folder) -> None:
-    _read_missions(run, Sampler(run, folder, "ccu0.instr"))
+def read_first_ccu(prof: ProfDirectory, folder: Folder) -> None:
+    _read_missions(prof, Sampler(prof, folder, "ccu0.instr"))
 
 
-def read_second_ccu(run: Run, folder: Folder) -> None:
-    _read_missions(run, Sampler(run, folder, "ccu1.instr"))
+def read_second_ccu(prof: ProfDirectory, folder: Folder) -> None:
+    _read_missions(prof, Sampler(prof, folder, "ccu1.instr"))
 
 
-def _read_missions(run: Run, sampler: Sampler) -> None:
+def _read_missions(prof: ProfDirectory, sampler: Sampler) -> None:
     """A record is a loop that moves data, or a wait that ends with the last of up to 16 ranks' signals."""
     records = sampler.series.gather(MISSION)
     records["time"] = np.where(records["wait_start"] != 0, records["wait_start"], records["loop_start"])
@@ -44,7 +44,7 @@ def _read_missions(run: Run, sampler: Sampler) -> None:
     longest = records["delays"].max(axis=1).astype(np.int64) * DELAY_TICKS
     end = sampler.device_ticks(np.where(is_wait, records["wait_start"] + longest, records["loop_end"]))
     instruction = np.where(is_wait, records["wait_instruction"], records["loop_instruction"])
-    groups = run.host.series("ccu_group_info").gather(LOOP_GROUP)
+    groups = prof.host.series("ccu_group_info").gather(LOOP_GROUP)
     size = gather(groups["bytes"], _first_with(groups, task=records["task"], instruction=instruction))
     extra = objects(
         task_number=records["task"],
@@ -53,24 +53,24 @@ def _read_missions(run: Run, sampler: Sampler) -> None:
         last_rank=nullable(np.where(is_wait, 15 - records["delays"].argmax(axis=1), -1)),
     )
     columns = {"start_ns": records["time"], "dur_ns": np.maximum(end - records["time"], 0), "extra": extra}
-    name = labels(is_wait.astype(np.int32), ["LoopGroup", "Wait"])
+    name = dictionary_array(is_wait.astype(np.int32), ["LoopGroup", "Wait"])
     sampler.card.append("events", columns | {"layer": "CCU", "lane": "Communication", "name": name})
 
 
-def read_dpu_tasks(run: Run, folder: Folder) -> None:
-    sampler = Sampler(run, folder, "dpu_track")
+def read_dpu_tasks(prof: ProfDirectory, folder: Folder) -> None:
+    sampler = Sampler(prof, folder, "dpu_track")
     tasks = sampler.records(DPU_TASK, sampler.host_ticks)
     launches = folder.series("task_track").gather(LAUNCH)
     launch = _first_with(launches, device=tasks["device"] & DPU_NUMBER | IS_DPU, task=tasks["task"])
-    _add_dpu_events(sampler, tasks, run.texts.named(gather(launches["name"], launch, 0)))
+    _add_dpu_events(sampler, tasks, prof.texts.named(gather(launches["name"], launch, 0)))
 
 
-def read_dpu_transfers(run: Run, folder: Folder) -> None:
-    sampler = Sampler(run, folder, "dpu_hccl_info")
+def read_dpu_transfers(prof: ProfDirectory, folder: Folder) -> None:
+    sampler = Sampler(prof, folder, "dpu_hccl_info")
     tasks = sampler.records(DPU_TRANSFER, sampler.host_ticks)
     details = {"src_group_rank": nullable(tasks["src"]), "dst_group_rank": nullable(tasks["dst"])}
-    details |= {"group_name": run.texts.named(tasks["group"]), "bytes": nullable(tasks["bytes"])}
-    _add_dpu_events(sampler, tasks, run.texts.named(tasks["name"]), **details)
+    details |= {"group_name": prof.texts.named(tasks["group"]), "bytes": nullable(tasks["bytes"])}
+    _add_dpu_events(sampler, tasks, prof.texts.named(tasks["name"]), **details)
 
 
 def _add_dpu_events(sampler: Sampler, tasks: Fields, name: pa.Array, **details: pa.Array) -> None:

@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 
 from profetl.columns.arrays import ints
 from profetl.diagnostics import Code
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.run import Run
 from profetl.readers.raw.samples.lines import DECIMAL, Lines, scaled
 
 CALLS_PLACED = Code(
@@ -27,23 +27,23 @@ PTHREAD_CALL = (
 )
 
 
-def read_syscalls(run: Run, folder: Folder) -> None:
-    _read(run, folder, "host_syscall", SYSCALL, digits_to_ns=6)
+def read_syscalls(prof: ProfDirectory, folder: Folder) -> None:
+    _read(prof, folder, "host_syscall", SYSCALL, digits_to_ns=6)
 
 
-def read_pthread_calls(run: Run, folder: Folder) -> None:
-    _read(run, folder, "host_pthreadcall", PTHREAD_CALL, digits_to_ns=9)
+def read_pthread_calls(prof: ProfDirectory, folder: Folder) -> None:
+    _read(prof, folder, "host_pthreadcall", PTHREAD_CALL, digits_to_ns=9)
 
 
-def _read(run: Run, folder: Folder, kind: str, pattern: str, digits_to_ns: int) -> None:
+def _read(prof: ProfDirectory, folder: Folder, kind: str, pattern: str, digits_to_ns: int) -> None:
     series = folder.series(kind)
     calls = Lines(series).matching(pattern)
     if not calls.num_rows:
         return
-    start, began = scaled(calls["start"], digits_to_ns), run.clocks(folder).start_ns
+    start, began = scaled(calls["start"], digits_to_ns), prof.clocks(folder).start_ns
     is_placed = began is not None and not ints(calls["losses"])[0]
-    run.report(CALLS_PLACED("calls are placed from the start of the collection", file=series.file, count=is_placed))
-    thread = pc.if_else(pc.equal(calls["tid"], ""), str(run.pid), calls["tid"])
+    prof.report(CALLS_PLACED("calls are placed from the start of the collection", file=series.file, count=is_placed))
+    thread = pc.if_else(pc.equal(calls["tid"], ""), str(prof.pid), calls["tid"])
     columns = {
         "start_ns": pa.array(start - start[0] + (began or 0), mask=np.full(len(start), not is_placed)),
         "dur_ns": scaled(calls["dur"], digits_to_ns),
@@ -51,4 +51,4 @@ def _read(run: Run, folder: Folder, kind: str, pattern: str, digits_to_ns: int) 
         "lane": pc.binary_join_element_wise("Thread", thread, " "),
         "name": calls["name"],
     }
-    run.cards.host.append("events", columns)
+    prof.cards.host.append("events", columns)

@@ -8,13 +8,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from profetl import limits
-from profetl.columns.arrays import Ints, labels, whole
+from profetl.ascend.counters import named
+from profetl.columns.arrays import Ints, combine_chunks, dictionary_array
 from profetl.diagnostics import Code
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import Layout
-from profetl.readers.raw.run import Run
-from profetl.readers.raw.series import Chunk, Fields, taken
-from profetl.vendor.counters import named
+from profetl.readers.raw.record_file import Fields, RecordChunk, taken
 
 UNKNOWN_SAMPLE = Code(
     "raw.unknown_sample",
@@ -34,12 +34,12 @@ _LONGEST_COLLECTION_NS = 30 * 24 * _HOUR_NS
 class Sampler:
     """One kind's file in one folder. Its methods named after a clock turn that clock's stamps into Unix time."""
 
-    def __init__(self, run: Run, folder: Folder, kind: str) -> None:
+    def __init__(self, prof: ProfDirectory, folder: Folder, kind: str) -> None:
         self.series = folder.series(kind)
-        self.card = run.card(folder)
+        self.card = prof.card(folder)
         self.is_format_2 = folder.info.get("version") == "2.0"
-        self._run = run
-        self._clocks = run.clocks(folder)
+        self._prof = prof
+        self._clocks = prof.clocks(folder)
 
     def device_ticks(self, ticks: NDArray[Any]) -> Ints:
         return self._clocks.device.ns(ticks)
@@ -86,7 +86,7 @@ class Sampler:
         return taken(fields | {"losses": fields.get("losses", 0) + is_wild.cumsum()}, ~is_wild)
 
     def skip(self, count: int, what: str) -> None:
-        self._run.report(UNKNOWN_SAMPLE(what, file=self.series.file, count=count))
+        self._prof.report(UNKNOWN_SAMPLE(what, file=self.series.file, count=count))
 
     def add(
         self,
@@ -111,15 +111,15 @@ class Sampler:
             columns = {
                 "ts_ns": time[first + row],
                 "layer": layer,
-                "name": labels(series_index, names),
+                "name": dictionary_array(series_index, names),
                 "instance": instances.take(first + row),
-                "unit": labels(series_index, unit_names),
+                "unit": dictionary_array(series_index, unit_names),
                 "value": matrix[row, series_index],
             }
             self.card.append("counters", columns)
 
 
-def fields_of(chunk: Chunk) -> Fields:
+def fields_of(chunk: RecordChunk) -> Fields:
     """A chunk's fields, and for each record how many places before it have lost data."""
     fields = {name: chunk.records[name].copy() for name in chunk.records.dtype.names or ()}
     return fields | {"losses": np.full(len(chunk.records), chunk.losses)}
@@ -152,8 +152,8 @@ def ratio(part: NDArray[Any], total: NDArray[Any] | float, if_none: float = np.n
 
 def _as_labels(instance: Instances, rows: int) -> pa.DictionaryArray:
     if instance is None or isinstance(instance, str):
-        return labels(np.zeros(rows, np.int32), [instance])
+        return dictionary_array(np.zeros(rows, np.int32), [instance])
     if isinstance(instance, pa.DictionaryArray):
         return instance
-    encoded = (pa.array(instance) if isinstance(instance, np.ndarray) else whole(instance)).dictionary_encode()
+    encoded = (pa.array(instance) if isinstance(instance, np.ndarray) else combine_chunks(instance)).dictionary_encode()
     return pa.DictionaryArray.from_arrays(encoded.indices, encoded.dictionary.cast(pa.string()))

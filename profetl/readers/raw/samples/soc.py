@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import ints, labels
+from profetl.ascend.counters import MEBI, SIO_CHANNELS
+from profetl.columns.arrays import dictionary_array, ints
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import DEVICE_MAGIC, layout
-from profetl.readers.raw.run import Run
+from profetl.readers.raw.record_file import Fields, taken
 from profetl.readers.raw.samples.lines import NUMBER, Lines, floats, scaled
 from profetl.readers.raw.samples.sampler import Sampler, ratio, seconds_counted
-from profetl.readers.raw.series import Fields, taken
-from profetl.vendor.counters import MEBI, SIO_CHANNELS
 
 # The payload depends on the function, so it is kept as the record's sixteen 32-bit words.
 SOC = layout(64, DEVICE_MAGIC, header=(0, "<u2"), time=(8, "<u8"), id=(18, "<u2"), words=(0, ("<u4", 16)))
@@ -25,20 +25,20 @@ DVPP_ENGINES = ("VDEC", "JPEGD", "PNGD", "JPEGE", "VPC", "VENC", "SCD")
 DVPP_UNITS = {"total_frames": "count", "total_utilization": "fraction", "frames": "count", "utilization": "fraction"}
 
 
-def read_soc(run: Run, folder: Folder) -> None:
-    sampler = Sampler(run, folder, "stars_soc_profile")
+def read_soc(prof: ProfDirectory, folder: Folder) -> None:
+    sampler = Sampler(prof, folder, "stars_soc_profile")
     records = sampler.records(SOC, sampler.device_ticks)
     function, records["unit"] = records["header"] & 0x3F, records["header"] >> 10
     for number in np.unique(function).tolist():
         chosen = taken(records, function == number)
         if read := _FUNCTIONS.get(number):
-            read(sampler, chosen, run, folder)
+            read(sampler, chosen, prof, folder)
         else:
             sampler.skip(len(chosen["time"]), f"records of function {number} are not read")
 
 
-def read_qos(run: Run, folder: Folder) -> None:
-    sampler = Sampler(run, folder, "qos")
+def read_qos(prof: ProfDirectory, folder: Folder) -> None:
+    sampler = Sampler(prof, folder, "qos")
     samples = sampler.records(QOS, sampler.device_ticks)
     _add_qos(sampler, folder, "bandwidth", samples["time"], samples["bandwidths"])
 
@@ -51,8 +51,8 @@ def _add_qos(sampler: Sampler, folder: Folder, name: str, time: np.ndarray, band
         sampler.add("QoS", time, event, {name: megabytes * MEBI})
 
 
-def _qos(sampler: Sampler, samples: Fields, run: Run, folder: Folder) -> None:
-    if not run.chip.is_v6:
+def _qos(sampler: Sampler, samples: Fields, prof: ProfDirectory, folder: Folder) -> None:
+    if not prof.chip.is_v6:
         return _add_qos(sampler, folder, "bandwidth", samples["time"], samples["words"][:, 6:])
     sampler.skip(int((samples["unit"] > 1).sum()), "QoS records of unknown dies are not read")
     for die in (0, 1):
@@ -61,27 +61,29 @@ def _qos(sampler: Sampler, samples: Fields, run: Run, folder: Folder) -> None:
     return None
 
 
-def _sio(sampler: Sampler, samples: Fields, run: Run, folder: Folder) -> None:
-    die, names = (samples["unit"], SIO_DIES_V6) if run.chip.is_v6 else (samples["id"], SIO_DIES)
-    words = (7, 8, 9, 10, 12, 13, 14, 15) if run.chip.is_v6 else range(8, 16)
+def _sio(sampler: Sampler, samples: Fields, prof: ProfDirectory, folder: Folder) -> None:
+    die, names = (samples["unit"], SIO_DIES_V6) if prof.chip.is_v6 else (samples["id"], SIO_DIES)
+    words = (7, 8, 9, 10, 12, 13, 14, 15) if prof.chip.is_v6 else range(8, 16)
     seconds = seconds_counted(samples, die)
     values = {
         f"{channel}_bandwidth": ratio(samples["words"][:, word], seconds)
         for channel, word in zip(SIO_CHANNELS, words, strict=True)
     }
     dies, codes = np.unique(die, return_inverse=True)
-    sampler.add("SIO", samples["time"], labels(codes, [names.get(n, f"die {n}") for n in dies.tolist()]), values)
+    sampler.add(
+        "SIO", samples["time"], dictionary_array(codes, [names.get(n, f"die {n}") for n in dies.tolist()]), values
+    )
 
 
-def _accelerators(sampler: Sampler, samples: Fields, run: Run, folder: Folder) -> None:
+def _accelerators(sampler: Sampler, samples: Fields, prof: ProfDirectory, folder: Folder) -> None:
     names = ("write_bandwidth", "read_bandwidth", "write_outstanding", "read_outstanding")
     levels = dict(zip(names, samples["words"].view("<u8")[:, 4:].T, strict=True))
     sampler.add("Acc PMU", samples["time"], samples["id"], levels)
 
 
-def _transfers(sampler: Sampler, samples: Fields, run: Run, folder: Folder) -> None:
+def _transfers(sampler: Sampler, samples: Fields, prof: ProfDirectory, folder: Folder) -> None:
     levels, unit = samples["words"].view("<u8"), samples["unit"]
-    if run.chip.is_v6:
+    if prof.chip.is_v6:
         is_valid = (levels[:, 2:4] != 2**64 - 1).all(axis=1)
         values = {"die_pcie_write": levels[is_valid, 2], "die_pcie_read": levels[is_valid, 3]}
         return sampler.add("Stars Chip Trans", samples["time"][is_valid], unit[is_valid], values)
@@ -91,31 +93,31 @@ def _transfers(sampler: Sampler, samples: Fields, run: Run, folder: Folder) -> N
     return sampler.skip(int(np.isin(unit, (PA_LINK, PCIE), invert=True).sum()), "records of unknown links are not read")
 
 
-def _bandwidth_levels(sampler: Sampler, samples: Fields, run: Run, folder: Folder) -> None:
+def _bandwidth_levels(sampler: Sampler, samples: Fields, prof: ProfDirectory, folder: Folder) -> None:
     levels = samples["words"][:, 8]  # named as in the vendor's exports; its decoder calls them the other way round
     values = {"l2_buffer_bandwidth": levels & 7, "memory_bandwidth": levels >> 3 & 0xFF}
     sampler.add("Stars Soc Info", samples["time"], None, values)
 
 
-def _low_power(sampler: Sampler, samples: Fields, run: Run, folder: Folder) -> None:
+def _low_power(sampler: Sampler, samples: Fields, prof: ProfDirectory, folder: Folder) -> None:
     """The vendor gives a meaning to one of the twenty values, and only on the two compute dies of the 950."""
-    if not run.chip.is_v6:
+    if not prof.chip.is_v6:
         return sampler.skip(len(samples["time"]), "low-power records have no known meaning on this chip")
     samples = taken(samples, samples["unit"] <= 1)
     values = {"die_frequency": samples["words"][:, 11] >> 16}
     return sampler.add("AI Core Freq", samples["time"], samples["unit"], values)
 
 
-_FUNCTIONS: dict[int, Callable[[Sampler, Fields, Run, Folder], None]] = {
+_FUNCTIONS: dict[int, Callable[[Sampler, Fields, ProfDirectory, Folder], None]] = {
     24: _qos, 25: _sio, 26: _accelerators, 27: _transfers, 28: _bandwidth_levels, 29: _low_power,
 }  # fmt: skip
 
 
-def read_dvpp(run: Run, folder: Folder) -> None:
+def read_dvpp(prof: ProfDirectory, folder: Folder) -> None:
     """The media engines. An instance reads `<unit>/<engine type>/<engine>`."""
-    sampler = Sampler(run, folder, "dvpp")
+    sampler = Sampler(prof, folder, "dvpp")
     small, percent = r"\d{1,9}", NUMBER + "%?"
-    columns = ({} if run.chip.scheduler == "ts" else {"unit": small}) | {"type": small, "engine": small}
+    columns = ({} if prof.chip.scheduler == "ts" else {"unit": small}) | {"type": small, "engine": small}
     columns |= {"total_time": NUMBER, "total_frames": NUMBER, "total_utilization": percent}
     columns |= {"busy_time": NUMBER, "frames": NUMBER, "utilization": percent}
     rows = Lines(sampler.series).table(r"\d{1,10}:\d{1,9}", **columns)
@@ -123,7 +125,9 @@ def read_dvpp(run: Run, folder: Folder) -> None:
     samples = sampler.stamped(fields | {"row": np.arange(rows.num_rows)}, sampler.monotonic)
     rows = rows.take(samples["row"])
     types, codes = np.unique(ints(rows["type"]), return_inverse=True)
-    names = labels(codes, [dict(enumerate(DVPP_ENGINES)).get(n, str(n)) for n in types.tolist()]).cast(pa.string())
+    names = dictionary_array(codes, [dict(enumerate(DVPP_ENGINES)).get(n, str(n)) for n in types.tolist()]).cast(
+        pa.string()
+    )
     instance = pc.binary_join_element_wise(rows["unit"] if "unit" in columns else "0", names, rows["engine"], "/")
     values = {
         name: floats(pc.utf8_rtrim(rows[name], "%")) / (100 if unit == "fraction" else 1)

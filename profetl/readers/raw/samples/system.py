@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 
 from profetl.columns.arrays import Ints, ints
 from profetl.columns.joins import gather, lookup
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.run import Run
 from profetl.readers.raw.samples.lines import INTEGER, Lines, floats
 from profetl.readers.raw.samples.sampler import Floats, Sampler, growth, previous, ratio
 from profetl.readers.raw.samples.usage import PAGE_BYTES, timed_blocks
@@ -27,8 +27,8 @@ MEMINFO = {
 class Snapshots:
     """A file in which each sample is a time stamp, and then the text of some files of /proc."""
 
-    def __init__(self, run: Run, folder: Folder, kind: str) -> None:
-        self.sampler = Sampler(run, folder, kind)
+    def __init__(self, prof: ProfDirectory, folder: Folder, kind: str) -> None:
+        self.sampler = Sampler(prof, folder, kind)
         self.side = "Host" if folder.device is None else "Device"
         self._lines = Lines(self.sampler.series)
         samples, self._sample_of = timed_blocks(self.sampler, self._lines, HEADER, self.sampler.monotonic)
@@ -48,9 +48,9 @@ class Snapshots:
         return np.where(found >= 0, gather(total, found), np.nan)
 
 
-def read_cpus(run: Run, folder: Folder) -> None:
+def read_cpus(prof: ProfDirectory, folder: Folder) -> None:
     """The share of each state since the previous sample. The instance is a core, or `all`."""
-    file = Snapshots(run, folder, "host_sys_cpu" if folder.device is None else "SystemCpuUsage")
+    file = Snapshots(prof, folder, "host_sys_cpu" if folder.device is None else "SystemCpuUsage")
     rows, sample = file.matching(CPU)
     cpu = pc.replace_substring(pc.replace_substring_regex(rows["cpu"], "^cpu$", "all"), "cpu", "")
     before = previous(ints(pc.index_in(cpu, pc.unique(cpu))))
@@ -60,8 +60,8 @@ def read_cpus(run: Run, folder: Folder) -> None:
     file.sampler.add(f"{file.side} CPU", file.time[sample], cpu, shares, dict.fromkeys(shares, "fraction"))
 
 
-def read_memory(run: Run, folder: Folder) -> None:
-    file = Snapshots(run, folder, "host_sys_mem" if folder.device is None else "Memory")
+def read_memory(prof: ProfDirectory, folder: Folder) -> None:
+    file = Snapshots(prof, folder, "host_sys_mem" if folder.device is None else "Memory")
     units = {name: "count" if "pages" in name else "bytes" for name in MEMINFO.values()}
     values = {
         name: file.once(rf"{key}:\s*(?P<size>{INTEGER})", "size") * (1024 if units[name] == "bytes" else 1)
@@ -70,19 +70,19 @@ def read_memory(run: Run, folder: Folder) -> None:
     file.sampler.add(f"{file.side} Memory", file.time, None, values, units)
 
 
-def read_process_cpus(run: Run, folder: Folder) -> None:
+def read_process_cpus(prof: ProfDirectory, folder: Folder) -> None:
     """A process's share of all CPUs since the previous sample. The instance is its id."""
     for pid, kind in _processes(folder, "CpuUsage"):
-        file = Snapshots(run, folder, kind)
+        file = Snapshots(prof, folder, kind)
         before = np.arange(len(file.time)) - 1
         used, total = growth(file.once(STAT, "user", "system"), before), growth(file.once(CPU, *STATES[:8]), before)
         values = {"process_usage": ratio(used, total)}
         file.sampler.add(f"{file.side} CPU", file.time, pid, values, dict.fromkeys(values, "fraction"))
 
 
-def read_process_memory(run: Run, folder: Folder) -> None:
+def read_process_memory(prof: ProfDirectory, folder: Folder) -> None:
     for pid, kind in _processes(folder, "Memory"):
-        file = Snapshots(run, folder, kind)
+        file = Snapshots(prof, folder, kind)
         values = {f"process_{part}": file.once(STATM, part) * PAGE_BYTES for part in ("size", "resident", "shared")}
         file.sampler.add(f"{file.side} Memory", file.time, pid, values, dict.fromkeys(values, "bytes"))
 

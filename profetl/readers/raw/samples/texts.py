@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from profetl.columns.arrays import Ints, labels
+from profetl.columns.arrays import Ints, dictionary_array
 
 
 def lengths(characters: NDArray[np.uint8]) -> Ints:
@@ -27,4 +27,4 @@ def strings(characters: NDArray[np.uint8], first_rows: Ints | None = None) -> pa
         texts = distinct.dictionary.cast(pa.string())
     except pa.ArrowInvalid:
         texts = [text.decode(errors="replace") for text in distinct.dictionary.to_pylist()]
-    return labels(np.asarray(distinct.indices), texts)
+    return dictionary_array(np.asarray(distinct.indices), texts)

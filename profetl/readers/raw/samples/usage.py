@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from profetl.columns.arrays import Ints, ints, mask
 from profetl.columns.joins import combined_key, gather, lookup
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder, integer
-from profetl.readers.raw.run import Run
+from profetl.readers.raw.record_file import Fields
 from profetl.readers.raw.samples.lines import INTEGER, NUMBER, Lines, floats, numeric
 from profetl.readers.raw.samples.sampler import Sampler, ToUnix, growth, previous, ratio
-from profetl.readers.raw.series import Fields
 
 PAGE_BYTES = 4096
 HEADER = rf"time\s+(?P<time>{INTEGER})$"
@@ -29,8 +29,8 @@ IOTOP = (
 )
 
 
-def read_cpu(run: Run, folder: Folder) -> None:
-    sampler = Sampler(run, folder, "host_cpu")
+def read_cpu(prof: ProfDirectory, folder: Folder) -> None:
+    sampler = Sampler(prof, folder, "host_cpu")
     lines = Lines(sampler.series)
     samples, sample_of = timed_blocks(sampler, lines, HEADER, sampler.host_monotonic)
     tick_hz, cpus = integer(folder.info.get("sysClockFreq")), integer(folder.info.get("cpuNums"))
@@ -56,8 +56,8 @@ def read_cpu(run: Run, folder: Folder) -> None:
     return sampler.add("CPU Usage", samples["time"][:-1], "Avg", {"usage": average})
 
 
-def read_memory(run: Run, folder: Folder) -> None:
-    sampler = Sampler(run, folder, "host_mem")
+def read_memory(prof: ProfDirectory, folder: Folder) -> None:
+    sampler = Sampler(prof, folder, "host_mem")
     rows = Lines(sampler.series).table(INTEGER, size=NUMBER, resident=NUMBER)
     samples = sampler.stamped(numeric(rows, ints(rows["time"])), sampler.host_monotonic)
     resident = samples["resident"] * PAGE_BYTES
@@ -67,9 +67,9 @@ def read_memory(run: Run, folder: Folder) -> None:
     sampler.add("Memory Usage", samples["time"], None, {"resident": resident}, {"resident": "bytes"})
 
 
-def read_disk(run: Run, folder: Folder) -> None:
+def read_disk(prof: ProfDirectory, folder: Folder) -> None:
     """The output of iotop. Its lines are counted to tell the time, so none after a lost one can be placed."""
-    sampler = Sampler(run, folder, "host_disk")
+    sampler = Sampler(prof, folder, "host_disk")
     lines = Lines(sampler.series)
     rows, start = lines.matching(IOTOP), lines.matching(rf"start_time\s+(?P<time>{INTEGER})$")
     hertz = integer(folder.sample.get("host_disk_freq")) or 0
@@ -87,9 +87,9 @@ def read_disk(run: Run, folder: Folder) -> None:
     return sampler.add("Disk Usage", time, None, values)
 
 
-def read_network(run: Run, folder: Folder) -> None:
+def read_network(prof: ProfDirectory, folder: Folder) -> None:
     """The lines of /proc/net/dev. Only interfaces with a known speed count."""
-    sampler = Sampler(run, folder, "host_network")
+    sampler = Sampler(prof, folder, "host_network")
     lines = Lines(sampler.series)
     samples, sample_of = timed_blocks(sampler, lines, HEADER, sampler.host_monotonic)
     speeds = _speeds(folder.info.get("netCard"))

@@ -1,0 +1,100 @@
+"""Write the cards of one process as parts, in recorded time, with their summary."""
+
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl import schema
+from profetl.columns.arrays import ints
+from profetl.dataset import read_result
+from profetl.dataset.manifest import DataFile
+from profetl.dataset.parquet import write_file
+from profetl.dataset.process_tables import CardTables, ProcessTables, card_id
+from profetl.dataset.read_result import ReadResult
+from profetl.diagnostics import valid_text
+from profetl.inputs.process import Process
+
+
+def write_parts(
+    process: Process, cards: ProcessTables, fingerprint: str, folder: Path, listed_under: str
+) -> ReadResult:
+    rows = _card_rows(process, cards)
+    _resolve_flows({row["card"]: card for card, row in rows.items()})
+
+    def stamped(card: CardTables, table: str, coded: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
+        for batch in card.spools[table].batches(coded=coded):
+            for at, name in enumerate(("card", "rank")):
+                batch = batch.set_column(at, name, pa.repeat(pa.scalar(rows[card].get(name), pa.int64()), len(batch)))
+            yield batch
+
+    def write(card: CardTables, table: str) -> tuple[str, DataFile]:
+        number = rows[card]["card"]
+        name = f"{table}-{number}.part"
+        coded = card.spools[table].coded_columns()
+        batches = [(number, stamped(card, table, coded))]
+        return table, write_file(folder / name, f"{listed_under}/{name}", table, batches, coded, card.rows(table))
+
+    filled = [(card, table) for card in rows for table in schema.TABLES if card.rows(table)]
+    largest_first = sorted(filled, key=lambda part: -part[0].rows(part[1]) * len(schema.table(part[1]).columns))
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        parts = list(pool.map(lambda p: write(*p), [p for p in largest_first if p[1] not in read_result.ACROSS_CARDS]))
+    tables = {"cards": read_result.pack(pa.Table.from_pylist(list(rows.values()), schema.table("cards").arrow))}
+    for card, table in filled:
+        if table in read_result.SUMMARISED:
+            tables[table] = tables.get(table, b"") + read_result.pack(pa.Table.from_batches(stamped(card, table)))
+    host = rows[cards.host]["card"]
+    findings = [msgspec.structs.replace(finding, card=host) for finding in cards.diagnostics]
+    return ReadResult(fingerprint, [row["card"] for row in rows.values()], tables, findings, parts)
+
+
+def _card_rows(process: Process, cards: ProcessTables) -> dict[CardTables, dict[str, Any]]:
+    names = {card: cards.name_of(card, process.name) for card in cards.devices}
+    damaged = any(finding.severity == "error" for finding in cards.diagnostics)
+    as_json = [column.name for column in schema.table("cards").columns if column.type == "json"]
+    rows = {}
+    for card, name in names.items():
+        start, end = _span(card)
+        row = {"device": card.device, "clock": None if start is None else "unix"}
+        row |= {"status": "partial" if damaged else "ok", "start_ns": start, "end_ns": end}
+        row |= cards.facts | card.facts
+        row |= {
+            "card": card_id(name),
+            "name": name,
+            "host_card": card_id(names[cards.host]),
+            "source": valid_text(process.source),
+        }
+        if unknown := row.keys() - set(schema.table("cards").arrow.names):
+            raise KeyError(f"`cards` has no column {unknown.pop()}")
+        row |= {key: msgspec.json.encode(row[key]).decode() for key in as_json if isinstance(row.get(key), dict)}
+        rows[card] = row
+    return rows
+
+
+def _span(card: CardTables) -> tuple[int | None, int | None]:
+    starts, ends = [], []
+    for table in filter(card.rows, schema.timed_tables().values()):
+        for batch in card.batches(table, ["start_ns", "dur_ns"]):
+            if (start := pc.min(batch["start_ns"]).as_py()) is not None:
+                starts.append(start)
+                ends.append(pc.max(pc.add(batch["start_ns"], batch["dur_ns"].fill_null(0))).as_py())
+    return min(starts, default=None), max(ends, default=None)
+
+
+def _resolve_flows(cards: dict[int, CardTables]) -> None:
+    """Set `flows.to_card`. Ids are unique within a process, so the target's id says which card holds it."""
+    for number, card in cards.items():
+        if not card.rows("flows"):
+            continue
+        owners = np.full(card.rows("flows"), number, np.int64)
+        for other_number, other in cards.items():
+            if other is not card:
+                targets = ints(card.read("flows", ["to_id"])["to_id"])
+                for table in filter(other.rows, schema.timed_tables().values()):
+                    owners[np.isin(targets, ints(other.read(table, ["id"])["id"]))] = other_number
+        card.fill("flows", to_card=owners)

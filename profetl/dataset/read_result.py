@@ -1,0 +1,51 @@
+"""What reading one process leaves behind: its parts, and the small tables that the stage across cards needs."""
+
+from collections.abc import Iterable
+
+import msgspec
+import pyarrow as pa
+
+from profetl import schema
+from profetl.dataset.manifest import DataFile
+from profetl.diagnostics import Diagnostic
+
+# The stage across cards sees these, of every card at once.
+SUMMARISED = ("cards", "collectives", "comm_groups", "comm_links", "comm_link_samples", "steps")
+
+# And it writes these anew on every run. All other tables come from the parts.
+ACROSS_CARDS = (
+    "captures",
+    "cards",
+    "collective_arrivals",
+    "comm_groups",
+    "comm_link_samples",
+    "comm_links",
+    "diagnostics",
+    "stragglers",
+)
+
+
+class ReadResult(msgspec.Struct):
+    fingerprint: str  # of the inputs, the settings and profetl's version
+    cards: list[int]
+    tables: dict[str, bytes]  # Arrow record batches, in recorded time
+    diagnostics: list[Diagnostic]
+    parts: list[tuple[str, DataFile]]  # by table; each holds one card, in recorded time
+    is_final: bool = True  # false after a failure that another try may not meet
+    is_published: bool = False  # its rows are in the published files rather than in parts
+
+
+def pack(rows: pa.Table) -> bytes:
+    return b"".join(batch.serialize().to_pybytes() for batch in rows.combine_chunks().to_batches())
+
+
+def gather(summaries: Iterable[ReadResult], table: str) -> pa.Table:
+    """One of the summarised tables, of all these processes."""
+    arrow = schema.table(table).arrow
+    batches = [
+        pa.ipc.read_record_batch(message, arrow)
+        for summary in summaries
+        if table in summary.tables
+        for message in pa.ipc.MessageReader.open_stream(summary.tables[table])
+    ]
+    return pa.Table.from_batches(batches, arrow).combine_chunks()

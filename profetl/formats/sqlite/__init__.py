@@ -1,0 +1,1 @@
+"""SQLite files: reading their pages directly, and inserting many rows."""

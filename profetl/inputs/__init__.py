@@ -1,0 +1,1 @@
+"""What a job reads: the processes found below its inputs, and their files as local paths."""

@@ -1,0 +1,60 @@
+"""A process's files as local, read-only paths, wherever they are stored."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from profetl import limits
+from profetl.errors import InputError
+from profetl.formats.encoding import decode
+from profetl.formats.json import document
+from profetl.inputs.process import InputFile, Process
+from profetl.storage.archives import gunzip
+from profetl.storage.location import at_once
+
+
+class Inputs:
+    """Remote and compressed files are staged in `scratch` when first asked for. Never write to these paths."""
+
+    def __init__(self, process: Process, scratch: Path) -> None:
+        self.process = process
+        self.scratch = scratch
+        self.findings = list(process.findings)  # damage met while unpacking
+        self._paths: dict[str, Path] = {}
+
+    def of_kind(self, *kinds: str) -> list[InputFile]:
+        """The files of these kinds, in natural order: `slice_2` before `slice_10`."""
+        return self.process.of_kind(*kinds)
+
+    def prefetch(self, files: Iterable[InputFile]) -> None:
+        """Download files that are about to be read, all at once."""
+        if not self.process.root.local:
+            at_once(self.path, set(files))
+
+    def path(self, file: InputFile) -> Path:
+        if file.path not in self._paths:
+            location = self.process.root / file.path
+            if not (path := location.local):
+                path = self.scratch / "inputs" / file.path
+                location.download(path)
+            if file.path.endswith(".gz"):
+                packed, path = path, self.scratch / "unpacked" / file.path.removesuffix(".gz")
+                self.findings += gunzip(packed, file.path, path)
+            self._paths[file.path] = path
+        return self._paths[file.path]
+
+    def text(self, file: InputFile) -> str:
+        """The text of a small file, such as a dictionary or a clock log."""
+        if (size := self.path(file).stat().st_size) > limits.MAX_SMALL_FILE_BYTES:
+            raise InputError(file.path, f"{size:,} bytes is far too large for this kind of file", "Remove it.")
+        return decode(self.path(file).read_bytes())
+
+    def json(self, file: InputFile) -> dict[str, Any]:
+        """The object in a small JSON file."""
+        try:
+            content = document.loose(document.read_text(self.path(file), file.path))
+        except ValueError as error:
+            raise InputError(file.path, f"it is not valid JSON ({error})", "Copy the file again.") from None
+        if not isinstance(content, dict):
+            raise InputError(file.path, "it holds no JSON object", "Copy the file again.")
+        return content

@@ -1,0 +1,46 @@
+"""What the folders around a process say about it. Nothing here opens a file."""
+
+import re
+from typing import Any
+
+from profetl.inputs.process import Process
+
+_WINDOW = re.compile(r"(?:^|[/\\])rank_?\d+_(start\d+_stop\d+)(?=$|[/\\.~#])")
+_RANK = r"rank[_-]?(?:id[_-]?)?(\d{1,6})(?!\d|-\d{1,6}$)"  # `rank0-7` is a range
+_ROLE = (
+    r"(prefill|decode|rollout(?:_generate)?|generate_sequences|(?:actor|critic)_update|update_(?:actor|critic)"
+    r"|(?:actor_|ref_)?compute_(?:ref_)?log_prob|compute_(?:values|rm_score)|reward)(?![a-z])"
+)
+_WORKER = re.compile(r"(?:(?P<host>.+)_(?P<pid>\d{1,8})|.*)_\d{14,17}_ascend_(?:pt|ms)")
+_FRAMEWORKS = {"_ascend_pt": "pytorch", "_ascend_ms": "mindspore"}
+
+
+def window_in(path: str) -> str | None:
+    """`start100_stop102` for a path through the dynamic profiler's folder `rank3_start100_stop102`."""
+    found = _WINDOW.findall(path)
+    return found[-1] if found else None
+
+
+def place_facts(process: Process) -> dict[str, Any]:
+    """Columns of `cards`. The innermost folder wins."""
+    *outer, own = re.split(r"[/\\]", process.source.rstrip("/\\"))
+    depth = process.name.count("/")
+    inside = [own, *reversed(outer[len(outer) - depth :])]
+    above = outer[-depth - 1] if len(outer) > depth else ""
+
+    def named(pattern: str) -> str | None:
+        # The folder above the cards is the user's own, so only the start of its name counts.
+        matches = [re.search(rf"(?<![a-z]){pattern}", name.lower()) for name in inside]
+        return next((match[1] for match in (*matches, re.match(pattern, above.lower())) if match), None)
+
+    rank = named(_RANK)
+    facts = {
+        "rank": None if rank is None else int(rank),
+        "label": named(_ROLE),
+        "profile_window": window_in(process.source),
+        "framework": next((name for suffix, name in _FRAMEWORKS.items() if own.endswith(suffix)), None),
+    }
+    # A worker name that the user chose takes the host's place, and usually holds the rank.
+    if (worker := _WORKER.fullmatch(own)) and worker["host"] and not re.search(_RANK, own.lower()):
+        facts |= {"host": worker["host"], "pid": int(worker["pid"])}
+    return {name: value for name, value in facts.items() if value is not None}

@@ -1,0 +1,212 @@
+"""What the parts of the text reader share while one process is read."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl import schema
+from profetl.ascend.reports import NONE, OTHER_HEADERS
+from profetl.columns.arrays import Ints, ints
+from profetl.columns.spill import SpillBuffer
+from profetl.columns.texts import number_in
+from profetl.dataset.process_tables import CardTables, ProcessTables
+from profetl.diagnostics import Code, Diagnostic
+from profetl.errors import InputError
+from profetl.formats.csv.columns import CsvRows, header_key
+from profetl.formats.csv.reader import read_rows
+from profetl.inputs.staging import Inputs
+from profetl.readers.text import files
+from profetl.readers.text.clock import BootClock
+from profetl.readers.text.files import ExportedFile
+
+UNREADABLE = Code(
+    "text.unreadable",
+    "error",
+    "A file of an export is empty, is a Git LFS pointer, has no known header, or passes a limit.",
+    "Follow the message. The other files were read.",
+)
+REPLACED = Code(
+    "text.replaced",
+    "warning",
+    "A file of an export is damaged, and another file holds the same rows.",
+    "Nothing: the other file was read instead.",
+)
+ROUNDED = Code(
+    "text.rounded_by_spreadsheet",
+    "error",
+    "A spreadsheet has saved a CSV file, and rounded its times to a few digits, such as 1.69512E+15.",
+    "Supply the original file, or `trace_view.json` for the kernels. The times are null, and all else was kept.",
+)
+
+Convert = Callable[[CsvRows], Mapping[str, pa.Array]]
+
+
+@dataclass
+class Report:
+    """The converted rows of one kind of CSV report. Each batch has a `device` column."""
+
+    shelf: SpillBuffer
+    file: str = ""
+    absent_slices: int = 0
+    rounded: str | None = None  # an example of a time that a spreadsheet rounded away
+    findings: list[Diagnostic] = field(default_factory=list)
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.absent_slices and all(finding.severity != "error" for finding in self.findings)
+
+
+class TextExport:
+    def __init__(self, inputs: Inputs, cards: ProcessTables) -> None:
+        self.inputs, self.cards = inputs, cards
+        self.clock = BootClock(inputs, cards)
+        self.refusals: list[InputError] = []
+        self.named_groups: dict[str, list[Ints]] = {}  # the ids of each group's collectives
+        self.group_sizes: dict[str, int] = {}
+        self._exports: dict[str, list[ExportedFile]] = {}
+        self._devices: dict[int | None, CardTables] = {}
+
+    def exports(self, kind: str) -> list[ExportedFile]:
+        if kind not in self._exports:
+            self._exports[kind] = files.newest(self.inputs.of_kind(kind), self.cards.report)
+        return self._exports[kind]
+
+    def alternatives(self, kind: str) -> list[list[ExportedFile]]:
+        return files.alternatives(self.exports(kind), kind, self.cards.report)
+
+    def other_reports(self) -> list[tuple[str, ExportedFile]]:
+        """The reports that have no kind of their own, by name. The frameworks copy some of msprof's."""
+        named = [(re.sub(r"(_\d+)+$", "", exported.stem), exported) for exported in self.exports("other_report")]
+        copied = {name.replace("data_preprocess", "aicpu") for name, exported in named if exported.is_frameworks}
+        return [(name, exported) for name, exported in named if exported.is_frameworks or name not in copied]
+
+    @contextmanager
+    def guarded(self, report: Callable[[Diagnostic], None] | None = None) -> Iterator[None]:
+        """A file that cannot be used costs only itself."""
+        try:
+            yield
+        except InputError as error:
+            self.refusals.append(error)
+            (report or self.cards.report)(UNREADABLE(f"{error.cause}. {error.remedy}", file=error.file))
+
+    @property
+    def devices(self) -> list[CardTables]:
+        return list(dict.fromkeys(self._devices.values()))
+
+    @property
+    def numbers(self) -> list[int]:
+        """The devices that a file has named so far."""
+        return [number for number in self._devices if number is not None]
+
+    def card(self, device: int) -> CardTables:
+        """The card of a device. Rows that name none, as -1, belong to the lowest one."""
+        if device < 0:
+            if not self._devices:
+                self._devices[None] = self.cards.device(None)
+            return self._devices[min(self._devices, key=lambda number: -1 if number is None else number)]
+        if device not in self._devices:
+            card = self.cards.device(device)
+            self._devices[device] = self._devices.pop(None, card)  # `Cards.settle` joins the two
+        return self._devices[device]
+
+    def by_card(self, devices: Ints) -> Iterator[tuple[CardTables, Ints]]:
+        """Each card, and the positions of its rows."""
+        if len(devices) and (devices == devices[0]).all():
+            yield self.card(int(devices[0])), np.arange(len(devices))
+            return
+        numbers = np.unique(devices)[::-1].tolist()
+        cards = {number: self.card(number) for number in numbers}
+        for card in dict.fromkeys(cards.values()):
+            yield card, np.flatnonzero(np.isin(devices, [number for number in cards if cards[number] is card]))
+
+    def append(self, table: str, batch: pa.RecordBatch) -> None:
+        """Add each row to the card of its `device`."""
+        for card, rows in self.by_card(ints(batch["device"])):
+            card.append(table, columns_of(table, batch if len(rows) == len(batch) else batch.take(rows)))
+
+    def read_csv(self, kinds: Collection[str], known: Collection[str], convert: Convert) -> Report:
+        """The first whole report among files of these kinds, which hold the same rows; else the fullest."""
+        tried: list[Report] = []
+        for candidate in (found for kind in kinds for found in self.alternatives(kind)):
+            tried.append(self.read_exports(candidate, known, convert))
+            if tried[-1].is_whole and not tried[-1].rounded:
+                break
+        if not tried:
+            return Report(SpillBuffer(self.cards.scratch))
+        best = max(tried, key=lambda report: (report.is_whole, not report.rounded, report.shelf.rows))
+        for other in tried:
+            if other is not best and (other.rounded or not other.is_whole):
+                self.cards.report(REPLACED(f"it is damaged, so {best.file} was read instead", file=other.file))
+        self.cards.diagnostics.extend(best.findings)
+        return best
+
+    def read_exports(self, candidate: list[ExportedFile], known: Collection[str], convert: Convert) -> Report:
+        report = Report(
+            SpillBuffer(self.cards.scratch), candidate[0].path, sum(exported.absent for exported in candidate)
+        )
+
+        def note(finding: Diagnostic) -> None:
+            report.findings += [finding] if finding.count else []
+
+        for file in (part for exported in candidate for part in exported.parts):
+            with self.guarded(note):
+                for rows in read_rows(self.inputs.path(file), file.path, note, known):
+                    device = _devices(rows, file.device)
+                    report.shelf.add(pa.record_batch({"device": device, **convert(rows)}))
+                    report.rounded = report.rounded or rows.layout.rounded_instant
+        return report
+
+    def report_rounded(self, report: Report) -> None:
+        if report.rounded:
+            message = f"times read {report.rounded}, so a spreadsheet has rounded them. The other values were kept. "
+            self.cards.report(ROUNDED(message + "For the times, supply the original file.", file=report.file))
+
+
+def columns_of(table: str, batch: pa.RecordBatch | pa.Table) -> dict[str, pa.Array]:
+    """Those of a batch's columns that the table has."""
+    names = schema.table(table).arrow.names
+    return {name: column for name, column in zip(batch.schema.names, batch.columns, strict=True) if name in names}
+
+
+def csv_columns(rows: CsvRows, table: str, headers: Mapping[str, str]) -> dict[str, pa.Array]:
+    """A table's columns from the CSV columns that `headers` names, each converted as its type and unit ask."""
+    specs = {column.name: column for column in schema.table(table).columns}
+    columns = {}
+    for name, header in headers.items():
+        names, spec = (header, *OTHER_HEADERS.get(header, ())), specs[name]
+        if spec.type == "instant":
+            columns[name] = rows.instants(*names, unit="ns")  # only the files of 2022 give no unit
+        elif spec.unit == "ns":
+            columns[name] = rows.ns(*names)
+        elif spec.unit == "bytes":
+            columns[name] = rows.bytes(*names, unit=header_key(header)[1])
+        elif spec.type == "int":
+            columns[name] = rows.integers(*names) if spec.unit == "address" else known(rows.integers(*names))
+        elif spec.type == "bool":
+            columns[name] = flags(rows.text(*names))
+        else:
+            columns[name] = rows.text(*names)
+    return columns
+
+
+def known(numbers: pa.Array) -> pa.Array:
+    """Null for the vendor's two ways to write that there is no number."""
+    if numbers.null_count == len(numbers):
+        return numbers
+    values = ints(numbers)
+    return pa.array(values, mask=(values < 0) | (values == NONE))
+
+
+def flags(texts: pa.Array) -> pa.Array:
+    at = pc.index_in(pc.utf8_lower(texts), pa.array(["no", "false", "0", "yes", "true", "1"]))
+    return pc.greater(at, 2)
+
+
+def _devices(rows: CsvRows, default: int) -> pa.Array:
+    """From `Device_id`, which may be `host`."""
+    return number_in(rows.text("Device_id"), r"^(?P<n>\d{1,4})(?:[.,]0*)?$").fill_null(default)

@@ -1,0 +1,168 @@
+"""The second pass over a process's traces: each slice becomes a row of the table that it belongs in."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl.ascend import counters, traces
+from profetl.columns.arrays import Ints, Mask, dictionary_array, ints, mask, nullable
+from profetl.columns.joins import gather, lookup
+from profetl.readers.text.export import TextExport
+from profetl.readers.text.matching import row_hash
+from profetl.readers.text.reports.tasks import runtime_types
+from profetl.readers.text.trace.collect import Gathered
+from profetl.readers.text.trace.collectives import Collectives
+from profetl.readers.text.trace.events import SLICE_KINDS, without_prefix
+from profetl.readers.text.trace.flows import add_flows
+from profetl.readers.text.trace.lanes import Lane
+from profetl.readers.text.trace.to_cards import Placing
+
+_LEVELS = {prefix: level for level, prefix in traces.LEVEL_PREFIXES.items()} | {"GE": "model"}
+
+
+def read_traces(export: TextExport) -> None:
+    if not (wanted := _wanted_kinds(export)) or not (exports := export.exports("trace")):
+        return
+    gathered = Gathered(export, wanted)
+    gathered.read(exports)
+    placing = Placing(export, gathered)
+    collectives = Collectives(placing)
+    for kind in ("framework_ops", "api_calls", "markers", "overlap"):
+        for batch in placing.batches(kind):
+            placing.add(kind, batch)
+    for batch in placing.batches("tasks"):
+        collectives.note_tasks(placing.add("tasks", batch, runtime_types(batch)), batch)
+    for batch in placing.batches("collectives"):
+        collectives.add(batch)
+    marked = _marked_places(placing)
+    for batch in placing.batches("events"):
+        _add_others(placing, collectives, batch, marked)
+    collectives.add_tasks()
+    for batch in placing.batches("counters"):
+        _add_counters(placing, batch)
+    flows = list(placing.batches("flows"))
+    for lane, columns in add_flows(export, flows, placing.lanes, placing.slices, placing.file):
+        for card, rows in placing.by_card(lane):
+            card.append("flows", columns.take(rows))
+    if len(marked):
+        _describe_device_markers(export)
+
+
+def _wanted_kinds(export: TextExport) -> set[str]:
+    wants = export.cards.wants
+    if wants("flows"):
+        return {*SLICE_KINDS, "flows", *filter(wants, ["counters"])}
+    wanted = set(filter(wants, (*SLICE_KINDS, "counters")))
+    if wants("kernels", "kernel_metrics", "comm_tasks"):
+        wanted.add("tasks")
+    if wants("comm_tasks", "comm_groups", "comm_transfers", "comm_packets"):
+        wanted.add("collectives")
+    if wants("steps", "framework_ops", "api_calls", "collectives", "markers"):
+        wanted.add("events")
+    return wanted
+
+
+def _add_others(placing: Placing, collectives: Collectives, batch: pa.RecordBatch, marked: Ints) -> None:
+    """Slices that only their layer or lane tells apart."""
+    lanes, lane = placing.lanes.all, ints(batch["lane"])
+    category = batch["category"].cast(pa.string()).fill_null("")
+    left = np.ones(len(batch), np.bool_)
+
+    def on(test: Callable[[Lane], bool]) -> Mask:
+        return np.array([test(each) for each in lanes], np.bool_)[lane]
+
+    def taken(chosen: Mask) -> pa.RecordBatch:
+        rows = batch.filter(chosen & left)
+        left[chosen] = False
+        return rows
+
+    if len(rows := taken(mask(pc.equal(category, traces.ITERATION)))):
+        model = placing.lanes.found(r"Model ID:\s*(\d+)")[ints(rows["lane"])]
+        placing.add(
+            "steps", rows, {"model": pa.array(model, mask=(model < 0) | (model == 2**32 - 1)), **_no_extra(rows)}
+        )
+    if len(rows := taken(on(lambda each: each.layer.name == "MindSpore") & mask(pc.equal(category, "")))):
+        placing.add("framework_ops", rows, {"category": pa.repeat("cpu_op", len(rows))})
+    if len(rows := taken(on(lambda each: each.layer.name == traces.CANN))):
+        names = rows["name"].dictionary
+        level = dictionary_array(
+            ints(rows["name"].indices), [_LEVELS.get(name.partition("@")[0]) for name in names.to_pylist()]
+        )
+        placing.add("api_calls", rows, {"name": without_prefix(names).take(rows["name"].indices), "level": level})
+    if len(rows := taken(on(_holds_collectives))):
+        collectives.add(rows)
+    if len(rows := taken(np.isin(row_hash(lane, ints(batch["start_ns"])), marked) & mask(batch["stream"].is_valid()))):
+        placing.add("markers", rows, _no_extra(rows))
+    if len(rows := taken(left.copy())):
+        _add_events(placing, rows)
+
+
+def _add_events(placing: Placing, rows: pa.RecordBatch) -> None:
+    lanes, lane = placing.lanes.all, ints(rows["lane"])
+    category = rows["category"].cast(pa.string())
+    names = {
+        "layer": dictionary_array(lane, [_layer_of(each) for each in lanes]),
+        "lane": dictionary_array(lane, [each.name for each in lanes]),
+        "category": pc.if_else(pc.equal(category, ""), None, category),
+    }
+    placing.add("events", rows, names)
+
+
+def _layer_of(lane: Lane) -> str:
+    """msprof's timeline draws the step trace among the streams. The other forms, and its own file, give it a layer."""
+    return traces.STEP_TRACE if lane.name.startswith("Step Trace(") else lane.layer.name
+
+
+def _holds_collectives(lane: Lane) -> bool:
+    is_groups = lane.name in ("Communication", "Communication Kernel") or lane.name.startswith("Group ")
+    return is_groups and lane.layer.name in traces.COMMUNICATION_LAYERS
+
+
+def _no_extra(rows: pa.RecordBatch) -> dict[str, pa.Array]:
+    return {"extra": pa.nulls(len(rows), pa.string())}
+
+
+def _marked_places(placing: Placing) -> Ints:
+    """A marker on a stream looks like any slice, but a flow from the marker on the host ends at it."""
+    places = [np.empty(0, np.int64)]
+    for batch in placing.shelves["flows"] if placing.shelves["events"].rows else ():
+        ends = batch.filter(pc.and_(batch["is_end"], pc.equal(batch["category"].cast(pa.string()), "MsTx")))
+        places.append(row_hash(ints(ends["lane"]), ints(placing.export.clock.wall(ends["start_ns"]))))
+    return np.concatenate(places)
+
+
+def _describe_device_markers(export: TextExport) -> None:
+    """Only the marker on the host has the domain and the kind."""
+    host = export.cards.host
+    flows, sources = host.read("flows", ["from_id", "to_id"]), host.read("markers", ["id", "domain", "kind"])
+    for card in export.devices:
+        source = gather(ints(flows["from_id"]), lookup(ints(card.read("markers", ["id"])["id"]), ints(flows["to_id"])))
+        own = sources.take(nullable(lookup(source, ints(sources["id"]))))
+        card.fill("markers", domain=own["domain"], kind=own["kind"])
+
+
+def _add_counters(placing: Placing, batch: pa.RecordBatch) -> None:
+    lane, parts = ints(batch["lane"]), [batch[name] for name in ("name", "key", "instance")]
+    codes = [ints(part.indices) for part in parts]
+    series = ints(pa.array(row_hash(lane, *codes)).dictionary_encode().indices)
+    described: list[tuple[str | None, ...]] = []
+    scales = []
+    for row in lookup(np.arange(series.max() + 1), series).tolist():
+        layer = placing.lanes.all[lane[row]].layer.name
+        track, key, given = (part[row].as_py() for part in parts)
+        if found := counters.in_trace(layer, track or "", key):
+            described.append((found[0].layer, found[0].name, given or found[1], found[0].unit))
+        else:
+            described.append((layer, track, key if given is None else f"{key} {given}", None))
+        scales.append(found[0].scale if found else 1.0)
+    texts = zip(("layer", "name", "instance", "unit"), zip(*described, strict=True), strict=True)
+    value = pc.multiply(batch["value"], gather(np.array(scales, np.float64), series))
+    columns = {name: dictionary_array(series, text) for name, text in texts} | {
+        "ts_ns": batch["start_ns"],
+        "value": value,
+    }
+    rows = pa.record_batch(columns)
+    for card, chosen in placing.by_card(lane):
+        card.append("counters", rows if len(chosen) == len(rows) else rows.take(chosen))

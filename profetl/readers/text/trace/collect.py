@@ -1,0 +1,121 @@
+"""The first pass over a process's traces: their events, by kind, each once however many files repeat it."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Collection
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from profetl.ascend import traces
+from profetl.columns.arrays import Ints, ints, mask
+from profetl.columns.spill import SpillBuffer
+from profetl.diagnostics import Code, Diagnostics
+from profetl.formats.json.events import read_events
+from profetl.readers.text.export import TextExport
+from profetl.readers.text.files import ExportedFile
+from profetl.readers.text.matching import row_hash
+from profetl.readers.text.trace.events import ClassifiedEvents, sort_events
+from profetl.readers.text.trace.lanes import Lanes, number
+
+UNKNOWN_EVENTS = Code(
+    "trace.unknown_events",
+    "warning",
+    "Events of a trace have no phase that draws a slice, counter or flow, or have no readable time.",
+    "Slices are kept with a null start, and the others are skipped. Check the file against the original.",
+)
+
+_TRIM_EVERY = 32
+_DEVICE_KINDS = ("tasks", "collectives", "comm_tasks", "overlap")
+_HOST_KINDS = ("framework_ops", "api_calls", "markers")
+
+
+class Gathered:
+    def __init__(self, export: TextExport, wanted: Collection[str]) -> None:
+        self.lanes = Lanes()
+        self.shelves: dict[str, SpillBuffer] = defaultdict(lambda: SpillBuffer(export.cards.scratch))
+        self.file: str | None = None
+        self._export, self._wanted = export, wanted
+        self._count = self._latest = self._batches = 0
+        self._seen: dict[str, Ints] = {}  # by kind, the sorted fingerprints of the earlier exports' events
+        self._remembered: dict[str, int] = defaultdict(int)
+
+    def read(self, exports: list[ExportedFile]) -> None:
+        # The step trace goes before msprof's timeline, which repeats only a part of it.
+        ranks = {"trace_view": 0, "step_trace": 1, "msprof": 2}
+        exports = sorted(exports, key=lambda exported: ranks.get(exported.stem.rstrip("_0123456789"), 3))
+        self.file = exports[0].path
+        is_whole = self._read(exports[0], self._wanted)
+        # `trace_view.json` holds all of msprof's timeline, but for what level 0 prunes: the calls and some counters.
+        lacking = {kind for kind in self._wanted if not self.shelves[kind].rows}
+        for exported in exports[1:]:
+            is_repeat = is_whole and exports[0].stem == "trace_view" and exported.stem.startswith("msprof")
+            if not is_repeat or lacking & {"api_calls", "tasks"}:
+                self._remember()
+                self._read(exported, lacking if is_repeat else self._wanted)
+        self._export.clock.observe(self._latest)
+
+    def _read(self, exported: ExportedFile, wanted: Collection[str]) -> bool:
+        """Returns whether the export is whole."""
+        export, findings = self._export, Diagnostics()
+        for file in exported.parts:
+            with export.guarded(findings.add):
+                convert = partial(sort_events, wanted=wanted)
+                for batch in read_events(export.inputs.path(file), file.path, findings.add, convert):
+                    self._add(batch, file.device)
+                    findings.add(UNKNOWN_EVENTS("events have an unknown phase", file=file.path, count=batch.unknown))
+                    findings.add(UNKNOWN_EVENTS("events have no time", file=file.path, count=batch.untimed))
+        export.cards.diagnostics.extend(sorted(findings, key=str))
+        return all(finding.severity != "error" for finding in findings)
+
+    def _add(self, events: ClassifiedEvents, device: int) -> None:
+        numbers = self.lanes.numbers(device, events.lanes)
+        for lane, name, value in events.metadata:
+            self.lanes.describe(numbers[lane], name, value)
+        for kind, batch in events.batches.items():
+            local = ints(batch["lane"])
+            for lane in numbers[np.flatnonzero(np.bincount(local))]:
+                layer = self.lanes.all[lane].layer
+                layer.is_on_device |= kind in _DEVICE_KINDS
+                layer.is_on_host |= kind in _HOST_KINDS
+            batch = batch.set_column(0, "order", pa.array(ints(batch["order"]) + self._count))
+            batch = batch.set_column(1, "lane", pa.array(numbers[local].astype(np.int32)))
+            if len(seen := self._seen.get(kind, ())):
+                prints = self._fingerprints(kind, batch)
+                batch = batch.filter(np.take(seen, np.searchsorted(seen, prints), mode="clip") != prints)
+            self.shelves[kind].add(batch)
+        self._count += events.count
+        self._batches += 1
+        if self._batches % _TRIM_EVERY == 0:
+            pa.default_memory_pool().release_unused()  # rows that stay pin the heap between those that went
+        self._latest = max(self._latest, events.latest)
+
+    def _remember(self) -> None:
+        for kind, shelf in self.shelves.items():
+            if shelf.rows > self._remembered[kind]:
+                prints = [self._fingerprints(kind, batch) for batch in shelf.since(self._remembered[kind])]
+                self._seen[kind] = np.sort(
+                    np.concatenate([self._seen.get(kind, prints[0][:0]), *prints]), kind="stable"
+                )
+                self._remembered[kind] = shelf.rows
+
+    def _fingerprints(self, kind: str, batch: pa.RecordBatch) -> Ints:
+        """Equal for the same event in two files. The step trace has a layer of its own in only one of them."""
+        lanes, lane, names = self.lanes.all, ints(batch["lane"]), batch.schema.names
+        pid = np.array([number(each.layer.pid) for each in lanes], np.int64)[lane]
+        place = np.array([number(each.tid) * 1024 + each.layer.folder_device for each in lanes], np.int64)[lane]
+        start = ints(batch["start_ns"])
+        if "category" in names:
+            in_step_trace = mask(pc.is_in(batch["category"], pa.array(traces.STEP_TRACE_CATEGORIES)))
+            pid = np.where(in_step_trace, 0, pid)
+        texts = [_hashes(batch[name]) for name in ("name", "key", "instance", "number") if name in names]
+        numbers = [ints(batch[name]) for name in ("dur_ns", "is_start") if name in names]
+        return row_hash(pid, place, start, *texts, *numbers)
+
+
+def _hashes(texts: pa.Array) -> Ints:
+    encoded = texts if pa.types.is_dictionary(texts.type) else texts.dictionary_encode()
+    codes = [zlib.crc32(text) for text in encoded.dictionary.cast(pa.binary()).to_pylist()]
+    return np.array([*codes, -1], np.int64)[ints(encoded.indices)]

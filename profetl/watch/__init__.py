@@ -1,0 +1,174 @@
+"""Convert each profiling window of a running job once, when all its ranks have finished writing."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from profetl import progress
+from profetl.dataset.reader import Store
+from profetl.diagnostics import Code, Diagnostic, Diagnostics, valid_text
+from profetl.errors import ProfetlError, UsageError
+from profetl.inputs.discover import ArchiveCache, discover, nothing_found
+from profetl.pipeline.convert import convert_window
+from profetl.pipeline.job import Job
+from profetl.pipeline.workspace import names_in, scratch_folder
+from profetl.storage.failures import explanation
+from profetl.storage.lease import Lease
+from profetl.watch.snapshot import ProcessSnapshot, look_at
+from profetl.watch.windows import Window, group_windows
+
+GAVE_UP = Code(
+    "watch.gave_up",
+    "warning",
+    "A window stopped changing for `wait_s` while ranks were missing or unfinished, so what there was is converted.",
+    "Look at the named ranks. If their data still arrives, `watch` adds it.",
+)
+_STATE = ".watch.json"
+
+
+class _Done(msgspec.Struct):
+    """A window as it was converted."""
+
+    amounts: dict[str, dict[str, int]]  # `Look.amounts`, by source
+    ranks: list[int]
+    signature: str
+    was_complete: bool
+
+    def is_being_cleared(self, looks: Mapping[str, ProcessSnapshot]) -> bool:
+        return not self.amounts.keys() <= looks.keys()
+
+    def is_outgrown_by(self, window: Window) -> bool:
+        """Less data is no news, and neither is what the vendor's parser exports from complete data."""
+        now = _amounts(window)
+        if now.keys() != self.amounts.keys():
+            return True
+        changes = [now[at].get(form, 0) - amount for at, was in self.amounts.items() for form, amount in was.items()]
+        if max(changes, default=0) > 0:
+            return True
+        return not self.was_complete and window.signature != self.signature and not any(changes)
+
+
+class Watcher:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._done: dict[str, _Done] = {}
+        self._looks: dict[str, ProcessSnapshot] = {}
+        self._index = ArchiveCache()
+        self._seen: dict[str, tuple[str, float]] = {}  # a window's signature, and since when it has had it
+        self._retry_at: dict[tuple[str, str], float] = {}
+        self._told: set[Diagnostic] = set()
+        self._last_error = ""
+
+    def run(self, *, once: bool = False) -> Iterator[Store]:
+        """Each dataset as it is written. With `once`, the last error is raised at the end."""
+        output = self._job.output
+        if (names := names_in(output)) and _STATE not in names:
+            raise UsageError(f"{output}: this folder holds something other than watched windows. Choose a new one.")
+        with Lease(output), scratch_folder(self._job.scratch, output) as scratch:
+            self._done = self._load() if names else {}
+            self._save()
+            while True:
+                with scratch_folder(str(scratch)) as folder:
+                    pending = self._pending(folder)
+                    due = [window for window in pending if self._is_due(window)]
+                    yield from filter(None, map(self._convert, due))
+                if once and len(due) == len(pending):
+                    break
+                time.sleep(self._job.watch.poll_s)
+        if not self._looks and not self._done and not self._last_error:
+            raise nothing_found(self._job.inputs)
+        if self._last_error:
+            raise ProfetlError(self._last_error)
+
+    def _pending(self, scratch: Path) -> list[Window]:
+        try:
+            self._look(scratch)
+        except Exception as error:  # the store may be down
+            self._report(explanation(error))
+            return []
+        named = {source: name for name, done in self._done.items() for source in done.amounts}
+        # A dataset outlives its inputs, so what is left of those is no part of any window.
+        cleared = {name for name, done in self._done.items() if done.is_being_cleared(self._looks)}
+        looks = [look for source, look in self._looks.items() if named.get(source) not in cleared]
+        return list(filter(self._has_news, group_windows(looks, named)))
+
+    def _look(self, scratch: Path) -> None:
+        findings, self._index = Diagnostics(), ArchiveCache(self._index.earlier | self._index.met)
+        inputs = [replace(source, may_be_absent=True) for source in self._job.inputs]
+        processes = discover(inputs, findings, scratch, self._job.output, self._index)
+        self._index.earlier.clear()
+        warnings = [finding for finding in findings if finding.severity != "info"]
+        progress.log_diagnostics(finding for finding in warnings if finding not in self._told)
+        self._told = set(warnings)
+        by_source = {valid_text(process.source): process for process in processes}
+        self._looks = {source: look_at(it, self._looks.get(source), scratch) for source, it in by_source.items()}
+
+    def _has_news(self, window: Window) -> bool:
+        if time.monotonic() < self._retry_at.get((window.name, window.signature), 0):
+            return False
+        return window.name not in self._done or self._done[window.name].is_outgrown_by(window)
+
+    def _is_due(self, window: Window) -> bool:
+        signature, since = self._seen.get(window.name, ("", 0.0))
+        if signature != window.signature:
+            self._seen[window.name] = window.signature, time.monotonic()
+            return False
+        return self._is_whole(window) or time.monotonic() - since >= self._job.watch.wait_s
+
+    def _is_whole(self, window: Window) -> bool:
+        """With no world size, only an earlier window can say how many processes to expect."""
+        sizes = [len(done.amounts) for done in self._done.values()]
+        has_all = window.world_size or (sizes and (window.ranks or len(window.looks) >= max(sizes)))
+        return bool(has_all) and window.is_finished and not self._missing(window)
+
+    def _missing(self, window: Window) -> list[int]:
+        earlier = {rank for done in self._done.values() for rank in done.ranks}
+        expected = set(range(window.world_size)) or earlier or set(range(max(window.ranks, default=0)))
+        return sorted(expected - window.ranks)
+
+    def _convert(self, window: Window) -> Store | None:
+        findings, missing = Diagnostics(), self._missing(window)
+        unfinished = [look.process.name for look in window.looks if not look.is_finished]
+        waited = f"after {self._job.watch.wait_s:g} s with no change"
+        if missing:
+            findings.add(GAVE_UP(f"{waited}, these ranks are missing: {', '.join(map(str, missing))}"))
+        if unfinished:
+            findings.add(GAVE_UP(f"{waited}, these are unfinished: {', '.join(unfinished)}"))
+        job = replace(self._job, output=self._job.output / window.name)
+        processes = [replace(it.process, given=it.process.given | {"capture": window.name}) for it in window.looks]
+        try:
+            store = convert_window(job, processes, findings)
+            is_complete = not unfinished and all(card.status == "ok" for card in store.manifest.cards)
+            self._done[window.name] = _Done(_amounts(window), sorted(window.ranks), window.signature, is_complete)
+            self._save()
+        except Exception as error:
+            self._retry_at[window.name, window.signature] = time.monotonic() + self._job.watch.wait_s
+            self._report(f"{window.name}: {explanation(error)}")
+            return None
+        cards = len(store.manifest.cards)
+        facts = {"window": window.name, "cards": cards, "missing_ranks": missing, "output": str(job.output)}
+        progress.log_event("window", f"converted {window.name} (cards: {cards})", logging.INFO, **facts)
+        return store
+
+    def _load(self) -> dict[str, _Done]:
+        file = self._job.output / _STATE
+        try:
+            return msgspec.json.decode(file.read(), type=dict[str, _Done])
+        except msgspec.DecodeError as error:
+            raise ProfetlError(f"{file}: it is damaged ({error}). Write {{}} into it, to look at all anew.") from None
+
+    def _save(self) -> None:
+        (self._job.output / _STATE).write(msgspec.json.encode(self._done))
+
+    def _report(self, error: str) -> None:
+        if error != self._last_error:
+            progress.log_event("error", error, logging.ERROR)
+        self._last_error = error
+
+
+def _amounts(window: Window) -> dict[str, dict[str, int]]:
+    return {look.source: look.amounts for look in window.looks}

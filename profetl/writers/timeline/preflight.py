@@ -1,0 +1,63 @@
+"""Checks and names that every timeline output shares."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from profetl.dataset.reader import Store
+from profetl.dataset.selection import Selection
+from profetl.diagnostics import Code, Diagnostic
+from profetl.errors import UsageError
+from profetl.writers.timeline.lanes import layer_key, layer_order
+from profetl.writers.timeline.scanning import Scan
+from profetl.writers.timeline.scope import CardRow, scopes
+from profetl.writers.timeline.sources import sources
+
+NO_TIMESTAMPS = Code(
+    "timeline.no_timestamps",
+    "info",
+    "A card has no row with a timestamp: its input holds only totals and averages, or lost its start times.",
+    "It gets no timeline. Its figures are in the tables, and `profetl summary` shows them.",
+)
+
+
+def with_timestamps(store: Store, cards: Iterable[CardRow]) -> tuple[list[CardRow], list[Diagnostic]]:
+    """The cards that have something to draw, and a finding for each other one that was read."""
+    timed, findings = [], []
+    for card in cards:
+        owners = dict.fromkeys(filter(None, (card["card"], card["host_card"])))
+        if any(store.filled_columns(s.table, owner, s.times[:1]) for owner in owners for s in sources(store, owner)):
+            timed.append(card)
+        elif card["status"] != "failed":
+            findings.append(
+                NO_TIMESTAMPS("it gets no timeline, because its input has no timestamps", card=card["card"])
+            )
+    return timed, findings
+
+
+def check_layers(store: Store, cards: Sequence[CardRow], wanted: Sequence[str]) -> None:
+    missing = {layer_key(name): name for name in wanted}
+    present: set[str] = set()
+    for scope in scopes(store, cards, Selection()) if missing else ():
+        for group in scope.groups:
+            for card in group.owners:
+                for scan in (Scan(store, scope, group, card, source) for source in sources(store, card)):
+                    present.update(lane.layer for _ in scan for lane in scan.lanes)
+        if missing.keys() <= set(map(layer_key, present)):
+            return
+    for key in sorted(missing.keys() - set(map(layer_key, present))):
+        listed = ", ".join(sorted(present, key=layer_order)) or "none"
+        raise UsageError(f"--layers: there is no layer {missing[key]!r}. The layers present are: {listed}.")
+
+
+def file_names(names: Iterable[str | None]) -> dict[str | None, str]:
+    """A distinct file name for each, which every file system and MindStudio Insight accept."""
+    safe: dict[str | None, str] = {}
+    taken: set[str] = set()
+    for name in dict.fromkeys(names):
+        stem = candidate = re.sub(r"[^\w.-]+", "_", name or "")[:60].strip(".") or "_"
+        for number in range(2, len(taken) + 3):
+            if candidate.casefold() in taken:
+                candidate = f"{stem}_{number}"
+        safe[name] = candidate
+        taken.add(candidate.casefold())
+    return safe
