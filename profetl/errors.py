@@ -1,5 +1,8 @@
 """The errors that users see. Each names what went wrong and the way out."""
 
+import difflib
+from collections.abc import Iterable
+
 
 class ProfetlError(Exception):
     """A job could not be done. The command line prints the message and exits with `exit_status`."""
@@ -26,3 +29,11 @@ class InputError(ProfetlError):
 
 class StorageError(ProfetlError):
     """A remote store refused or did not answer. No card is to blame, so the run stops."""
+
+
+def did_you_mean(name: str, known: Iterable[str], otherwise: str, *, quoted: bool = True) -> str:
+    """The last sentence of an error about an unknown name: the closest known name, or `otherwise` if none is close."""
+    close = difflib.get_close_matches(name, known, n=1)
+    if not close:
+        return otherwise
+    return f"Did you mean {close[0]!r}?" if quoted else f"Did you mean {close[0]}?"

@@ -1,6 +1,5 @@
 """The tables, as `schemas/` defines them."""
 
-import difflib
 import json
 import tomllib
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from profetl.errors import UsageError
+from profetl.errors import UsageError, did_you_mean
 
 _PACKAGE = Path(__file__).parent
 FOLDER = _PACKAGE / "schemas" if (_PACKAGE / "schemas").is_dir() else _PACKAGE.parent / "schemas"
@@ -75,8 +74,7 @@ def pandas_metadata(fields: pa.Schema) -> dict[str, str]:
 @cache
 def table(name: str) -> Table:
     if name not in TABLES:
-        close = difflib.get_close_matches(name, TABLES, n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else "`profetl schema` lists the tables."
+        hint = did_you_mean(name, TABLES, "`profetl schema` lists the tables.")
         raise UsageError(f"there is no table {name!r}. {hint}")
     spec = tomllib.loads((FOLDER / f"{name}.toml").read_text(encoding="utf-8"))
     shared = {group: _SHARED["columns"][group] for group in spec["include"]}

@@ -1,6 +1,5 @@
 """Choose each card's offset: given by hand, estimated, from its start, or none."""
 
-import difflib
 import math
 import re
 from collections import defaultdict
@@ -11,7 +10,7 @@ from profetl.align.clocks import Clocks
 from profetl.align.ops import Ops
 from profetl.align.pairing import Pairing
 from profetl.diagnostics import Code, Diagnostics
-from profetl.errors import UsageError
+from profetl.errors import UsageError, did_you_mean
 
 UNLINKED = Code(
     "align.unlinked",
@@ -63,8 +62,9 @@ def given_offsets(cards: list[CardRow], offsets_ns: Mapping[str, int], spare: Di
             spare.add(UNUSED(f"the offset for {key} matches no card of this window"))
             continue
         if not found:
-            close = difflib.get_close_matches(text, known, n=1) if not text.isdigit() else []
-            hint = f"Did you mean {close[0]}?" if close else f"The cards are {_listed(cards)}."
+            hint = f"The cards are {_listed(cards)}."
+            if not text.isdigit():  # a rank that is spelled almost alike is another card, not a typo
+                hint = did_you_mean(text, known, hint, quoted=False)
             raise UsageError(f"the offset for {key} matches no card. Give RANK, CAPTURE:RANK or a card's name. {hint}")
         if len(found) > 1:
             matches = _listed([cards[at] for at in found])

@@ -1,6 +1,5 @@
 """A converted dataset, as `profetl.open` returns it."""
 
-import difflib
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,7 +10,7 @@ from profetl import schema
 from profetl.dataset import views
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
-from profetl.errors import UsageError
+from profetl.errors import UsageError, did_you_mean
 from profetl.formats.sql import quoted
 
 _OPERATORS = ("=", "==", "!=", "<", "<=", ">", ">=", "in", "not in")
@@ -117,8 +116,7 @@ def _top(rows: int | None, default: int) -> int:
 
 def _column(column: str, table: str, known: Sequence[str]) -> str:
     if column not in known:
-        close = difflib.get_close_matches(str(column), known, n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(known)}."
+        hint = did_you_mean(str(column), known, f"It has: {', '.join(known)}.")
         raise UsageError(f"{table} has no column {column!r}. {hint}")
     return quoted(column)
 

@@ -1,6 +1,5 @@
 """DuckDB over exactly the files that a dataset's manifest lists. It reads nothing else and writes nothing."""
 
-import difflib
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,7 @@ from profetl import limits, schema
 from profetl.dataset import sql_selection, views
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
-from profetl.errors import ProfetlError, UsageError
+from profetl.errors import ProfetlError, UsageError, did_you_mean
 from profetl.formats.sql import literal, quoted
 from profetl.storage.ranges import RemoteFile
 
@@ -197,6 +196,5 @@ def _explained(message: str) -> str:
 
 
 def unknown_relation(name: str) -> str:
-    close = difflib.get_close_matches(name.lower(), RELATIONS, n=1)
-    hint = f"Did you mean {close[0]!r}?" if close else "The query SHOW TABLES lists them."
+    hint = did_you_mean(name.lower(), RELATIONS, "The query SHOW TABLES lists them.")
     return f"there is no table or view {name!r}. {hint}"

@@ -1,6 +1,5 @@
 """The pipeline file: a job, in YAML. `schemas/pipeline.schema.json` is made from these classes."""
 
-import difflib
 import os
 import re
 from typing import Annotated, Any, Literal
@@ -10,7 +9,7 @@ import yaml
 from msgspec import Meta
 
 from profetl import limits
-from profetl.errors import UsageError
+from profetl.errors import UsageError, did_you_mean
 from profetl.formats.encoding import decode
 from profetl.inputs.discover import InputSpec
 from profetl.pipeline.job import DEFAULT_OUTPUTS, Beam, Job, Watch, names
@@ -181,8 +180,7 @@ def _validated(content: dict[str, Any]) -> Pipeline:
         at = at.strip(".`")
     if unknown := re.match(r"Object contains unknown field `(.*)`", message, re.DOTALL):
         keys = _STRUCT_AT[re.sub(r".*\.|\[.*", "", at)].__struct_encode_fields__
-        close = difflib.get_close_matches(unknown[1], keys, n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else f"The keys here are: {', '.join(keys)}."
+        hint = did_you_mean(unknown[1], keys, f"The keys here are: {', '.join(keys)}.")
         raise UsageError(f"unknown key {unknown[1]!r}{f' in {at}' if at else ''}. {hint}")
     if missing := re.match(r"Object missing required field `(.*)`", message):
         raise UsageError(f"the key {missing[1]!r} is missing{f' in {at}' if at else ''}. Add it.")

@@ -1,6 +1,5 @@
 """Write the `profiler_config.json` that a running job polls, refusing the mistakes that the frameworks ignore."""
 
-import difflib
 import json
 import logging
 import re
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from profetl import progress
-from profetl.errors import UsageError
+from profetl.errors import UsageError, did_you_mean
 from profetl.formats.encoding import decode
 from profetl.pipeline.job import check_choices
 from profetl.storage.location import Location
@@ -182,5 +181,4 @@ def _window(steps: str, framework: str, warmup: int) -> dict[str, int]:
 def _hint(key: str, options: Mapping[str, Option]) -> str:
     if key in _WINDOW_KEYS:
         return "--steps sets the window."
-    close = difflib.get_close_matches(key, options, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(sorted(options))}."
+    return did_you_mean(key, options, f"It has: {', '.join(sorted(options))}.")
