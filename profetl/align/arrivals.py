@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from profetl.align.clocks import Clocks
 from profetl.align.ops import P2P, Ops
-from profetl.align.segments import edges, greatest, least, nearest
 from profetl.columns.arrays import Ints, nullable
 from profetl.columns.joins import combined_key, occurrence
+from profetl.columns.segments import edges, greatest, least, nearest
 
 _ROUNDS = 4  # each finds the collectives that the lanes tried before it lack
 

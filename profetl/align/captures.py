@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from profetl.align.ops import SYMMETRIC, Ops
-from profetl.align.segments import components
 from profetl.columns.arrays import Ints
+from profetl.columns.segments import components
 
 CardRow = dict[str, Any]
 

@@ -8,8 +8,8 @@ from profetl.align.drift import Floats
 from profetl.align.graph import solve
 from profetl.align.ops import Ops
 from profetl.align.pairing import Measurements
-from profetl.align.segments import greatest, least, sums
 from profetl.columns.arrays import Ints, Mask
+from profetl.columns.segments import greatest, least, sums
 
 _DEVIATIONS = 3  # in the stated error
 _PER_RATE = 1e12  # rates are solved as whole parts of this

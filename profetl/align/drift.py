@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from profetl.align.segments import medians, spread_out
 from profetl.columns.arrays import Ints
+from profetl.columns.segments import medians, spread_out
 
 Floats = NDArray[np.float64]
 

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from profetl import limits, schema
 from profetl.align.captures import CardRow
 from profetl.align.ops import Ops
-from profetl.align.segments import edges
 from profetl.columns.arrays import ints, nullable
 from profetl.columns.joins import gather, lookup
+from profetl.columns.segments import edges
 
 
 class Group:

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.align.segments import edges
 from profetl.columns.arrays import Ints, Mask, combine_chunks, ints, mask
+from profetl.columns.segments import edges
 
 # How the members of a collective end: together; apart, because one is its root or has more data; or as a pair.
 SYMMETRIC, UNEVEN, P2P = range(3)

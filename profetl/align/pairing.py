@@ -8,9 +8,9 @@ import numpy as np
 from profetl.align.drift import Floats, fit
 from profetl.align.ops import P2P, SYMMETRIC, UNEVEN, Ops
 from profetl.align.search import search
-from profetl.align.segments import components, edges, greatest, medians, spread_out, sums
 from profetl.columns.arrays import Ints, Mask
 from profetl.columns.joins import combined_key
+from profetl.columns.segments import components, edges, greatest, medians, spread_out, sums
 
 _ROUNDS = 3  # partners that a lane tries, in case the first is the odd one
 _AGREEING = 0.8

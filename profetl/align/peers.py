@@ -5,9 +5,9 @@ import numpy as np
 from profetl.align.captures import CardRow
 from profetl.align.groups import Groups
 from profetl.align.ops import P2P, Ops
-from profetl.align.segments import components, edges
 from profetl.columns.arrays import Ints
 from profetl.columns.joins import combined_key
+from profetl.columns.segments import components, edges
 
 
 def find_peers(cards: list[CardRow], ops: Ops, match_group: Ints, groups: Groups) -> Ints:

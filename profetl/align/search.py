@@ -10,8 +10,8 @@ import numpy as np
 
 from profetl.align.drift import fit
 from profetl.align.ops import P2P, Ops
-from profetl.align.segments import nearest
 from profetl.columns.arrays import Ints
+from profetl.columns.segments import nearest
 
 _PROBES = 6
 _WINDOW = 24  # ops around a probe that vote

@@ -12,9 +12,9 @@ from profetl.align.arrivals import Arrivals
 from profetl.align.clocks import Clocks
 from profetl.align.ops import P2P, SYMMETRIC, Ops
 from profetl.align.peers import over_peers
-from profetl.align.segments import greatest, least, medians, sums
 from profetl.columns.arrays import Ints, Mask, combine_chunks, ints
 from profetl.columns.joins import combined_key, lookup
+from profetl.columns.segments import greatest, least, medians, sums
 
 CAUSES = ("compute", "host", "link")
 _MIN_SHARE = 0.03  # of the step time
