@@ -2,7 +2,6 @@
 
 NOT_AVAILABLE = "N/A"
 NO_NAME = (NOT_AVAILABLE, "INVALID_TYPE", "RESERVED")  # what an enumeration says for none
-NO_ID = 2**32 - 1  # for a context, model, rank or plane
 NO_NOTIFY = 2**63 - 1
 NO_HOST_UID = "0"
 INVALID_TYPE = 65535

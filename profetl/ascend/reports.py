@@ -3,7 +3,6 @@
 A header's unit says how its column converts: `(us)` to nanoseconds, `(KB)` and `(MB)` to bytes.
 """
 
-NONE = 4294967295  # a model, context or rank that there is not
 PLACEHOLDER = "(none)"  # names the one row of a memory file that has no data but must not be empty
 
 KERNEL_DETAILS = {

@@ -9,7 +9,12 @@ COMMUNICATION_LAYERS = ("Communication", "HCCL")
 FRAMEWORK_LAYERS = ("Python", "Python GC", "MindSpore")
 
 FRAMEWORK_CATEGORIES = ("cpu_op", "enqueue", "dequeue", "python_function", "GC")
-OVERLAP_NAMES = ("Computing", "Communication", "Communication(Not Overlapped)", "Free")  # by a db's `type`
+# The tracks of the Overlap Analysis layer.
+COMPUTING = "Computing"
+COMMUNICATION = "Communication"
+NOT_OVERLAPPED = "Communication(Not Overlapped)"
+FREE = "Free"
+OVERLAP_NAMES = (COMPUTING, COMMUNICATION, NOT_OVERLAPPED, FREE)  # by a db's `type`
 STEP_TRACE = "Step Trace"
 ITERATION = "Iteration Time"
 STEP_TRACE_CATEGORIES = (ITERATION, "FP_BP Time", "Iteration Refresh", "Reduce", "GetNext Time")

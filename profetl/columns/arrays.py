@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+
+NO_TIME = -(2**63)  # a null time in a NumPy column. It sorts first, and a difference from it overflows.
 
 _SIGNED = {pa.int64().id: np.int64, pa.int32().id: np.int32}
 
@@ -56,6 +59,20 @@ def dictionary_array(codes: NDArray[Any], texts: Sequence[str | None] | pa.Array
         pa.array(codes.astype(np.int32), mask=absent if absent.any() else None),
         texts.fill_null("") if texts.null_count else texts,
     )
+
+
+def distinct(column: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Each row's code and the distinct values, in the order of their first use. A null has a null code."""
+    if not pa.types.is_dictionary(column.type):
+        coded = pc.dictionary_encode(column)
+        return coded.indices, coded.dictionary
+    coded = pc.dictionary_encode(column.indices)
+    return coded.indices, column.dictionary.take(coded.dictionary)
+
+
+def plain(column: pa.Array) -> pa.Array:
+    """The column with no dictionary encoding."""
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
 def with_codes(fields: pa.Schema, coded: Collection[str]) -> pa.Schema:

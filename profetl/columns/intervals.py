@@ -32,3 +32,15 @@ def subtract(kept: Intervals, removed: Intervals) -> Intervals:
 
     inside = covers(kept) & ~covers(removed)
     return union(edges[:-1][inside], edges[1:][inside])
+
+
+def time_order(start: Ints, dur: Ints) -> Ints:
+    """By start; of equal starts the longest is first, so that a parent precedes its children."""
+    order = np.argsort(start, kind="stable")
+    ordered = start[order]
+    same = ordered[1:] == ordered[:-1]
+    del ordered
+    tied = np.flatnonzero(np.append(same, False) | np.append(False, same)) if same.any() else order[:0]
+    rows = order[tied]
+    order[tied] = rows[np.lexsort((-dur[rows], start[rows]))]
+    return order

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from profetl import limits
-from profetl.columns.arrays import Ints, combine_chunks
+from profetl.columns.arrays import combine_chunks, distinct
 
 # Part of the formats rather than a working size: a Perfetto trace interns its names anew for each chunk.
 CHUNK_ROWS = 1 << 15
@@ -22,18 +21,6 @@ ColumnChunk = dict[str, pa.Array]
 
 _PLACE = "_place"
 _SMALL_DICTIONARY_BYTES = 1 << 16
-
-
-def time_order(start: Ints, dur: Ints) -> Ints:
-    """By start; of equal starts the longest is first, so that a parent precedes its children."""
-    order = np.argsort(start, kind="stable")
-    ordered = start[order]
-    same = ordered[1:] == ordered[:-1]
-    del ordered
-    tied = np.flatnonzero(np.append(same, False) | np.append(False, same)) if same.any() else order[:0]
-    rows = order[tied]
-    order[tied] = rows[np.lexsort((-dur[rows], start[rows]))]
-    return order
 
 
 def reorder_batches(
@@ -61,19 +48,6 @@ def reorder_batches(
         pieces = waiting.pop(number, [])
         held -= sum(piece.nbytes for piece in pieces if not isinstance(piece, Path))
         yield _assembled(pieces, number * CHUNK_ROWS, min(CHUNK_ROWS, total - number * CHUNK_ROWS))
-
-
-def distinct(column: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """Each row's code and the distinct values, in the order of their first use. A null has a null code."""
-    if not pa.types.is_dictionary(column.type):
-        coded = pc.dictionary_encode(column)
-        return coded.indices, coded.dictionary
-    coded = pc.dictionary_encode(column.indices)
-    return coded.indices, column.dictionary.take(coded.dictionary)
-
-
-def plain(column: pa.Array) -> pa.Array:
-    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
 def _split(batch: pa.RecordBatch, place: NDArray[Any]) -> Iterator[tuple[int, pa.RecordBatch]]:

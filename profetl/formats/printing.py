@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, dictionary_array, ints
-from profetl.columns.reorder import distinct
+from profetl.columns.arrays import Ints, dictionary_array, distinct, ints
 from profetl.formats.concat import Part, concat_rows, data
 
 _ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}

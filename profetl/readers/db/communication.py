@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.ascend.db_tables import NO_ID, NO_NOTIFY
+from profetl.ascend.db_tables import NO_NOTIFY
 from profetl.ascend.groups import DATA_TYPE_BYTES, group_hash, hash_fits, name_parts
+from profetl.ascend.ids import NO_ID
 from profetl.columns.arrays import Ints, dictionary_array, ints, nullable
 from profetl.columns.index import KeyIndex
 from profetl.columns.joins import combined_key, gather, lookup, occurrence

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from profetl.ascend.db_tables import NO_ID
+from profetl.ascend.ids import NO_ID
 from profetl.columns.arrays import Ints, Mask
 from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.diagnostics import Code

@@ -5,7 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from profetl.ascend.db_tables import NO_HOST_UID, NO_ID
+from profetl.ascend.db_tables import NO_HOST_UID
+from profetl.ascend.ids import NO_ID
 from profetl.dataset.process_tables import ProcessTables
 from profetl.formats.json import document
 from profetl.readers.db.database import Database

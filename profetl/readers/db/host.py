@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.ascend.db_tables import NO_ID, OS_RUNTIME
+from profetl.ascend.db_tables import OS_RUNTIME
+from profetl.ascend.ids import NO_ID
 from profetl.columns.arrays import Ints
 from profetl.columns.texts import member, object_of
 from profetl.dataset.process_tables import ProcessTables

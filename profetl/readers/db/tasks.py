@@ -5,7 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import limits
-from profetl.ascend.db_tables import DEVICE_MARKER, KERNEL_TEXTS, NO_ID
+from profetl.ascend.db_tables import DEVICE_MARKER, KERNEL_TEXTS
+from profetl.ascend.ids import NO_ID
 from profetl.columns.arrays import Ints, Mask, mask, nullable
 from profetl.columns.index import KeyIndex
 from profetl.columns.joins import gather

@@ -4,6 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import schema
+from profetl.ascend.anchors import ClockAnchor
 from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Code
 from profetl.errors import InputError
@@ -17,7 +18,6 @@ MONOTONIC = Code(
 )
 
 _EARLIEST_UNIX_NS = 10**18  # 2001; no host has been up for 31 years
-_ANCHORS = (("end_info", "collectionTimeEnd"), ("start_info", "collectionTimeBegin"))
 
 
 class BootClock:
@@ -52,12 +52,12 @@ class BootClock:
             self._cards.facts["clock"] = "unix"
 
     def _boot_time(self) -> int | None:
-        for kind, key in _ANCHORS:
+        for kind in ("end_info", "start_info"):
             for file in self._inputs.of_kind(kind):
                 try:
-                    anchor = self._inputs.json(file)
-                    if 0 < (boot := int(anchor[key]) * 1000 - int(anchor["clockMonotonicRaw"])) < 2**62:
-                        return boot
-                except (InputError, KeyError, TypeError, ValueError, OverflowError):
+                    anchor = ClockAnchor.parse(kind, self._inputs.json(file))
+                except InputError:
                     continue
+                if anchor and anchor.boot_ns > 0:
+                    return anchor.boot_ns
         return None

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import schema
-from profetl.ascend.reports import NONE, OTHER_HEADERS
+from profetl.ascend.ids import NO_ID
+from profetl.ascend.reports import OTHER_HEADERS
 from profetl.columns.arrays import Ints, ints
 from profetl.columns.spill import SpillBuffer
 from profetl.columns.texts import number_in
@@ -199,7 +200,7 @@ def known(numbers: pa.Array) -> pa.Array:
     if numbers.null_count == len(numbers):
         return numbers
     values = ints(numbers)
-    return pa.array(values, mask=(values < 0) | (values == NONE))
+    return pa.array(values, mask=(values < 0) | (values == NO_ID))
 
 
 def flags(texts: pa.Array) -> pa.Array:

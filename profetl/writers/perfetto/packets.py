@@ -7,8 +7,8 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from profetl.columns.arrays import Ints, ints
-from profetl.columns.reorder import ColumnChunk, distinct
+from profetl.columns.arrays import Ints, distinct, ints
+from profetl.columns.reorder import ColumnChunk
 from profetl.formats import protobuf
 from profetl.formats.concat import Part, binary, concat_rows, data, lines, offsets
 from profetl.formats.protobuf import block, blocks, number, numbers, pick

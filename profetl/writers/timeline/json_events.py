@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Mask
-from profetl.columns.reorder import distinct
+from profetl.columns.arrays import Mask, distinct
 from profetl.formats import printing
 from profetl.formats.concat import Part, concat_rows, lines, runs
 from profetl.formats.printing import join, quoted

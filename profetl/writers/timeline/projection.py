@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from profetl import schema
 from profetl.columns import reorder
 from profetl.columns.arrays import Ints, Mask, ints
+from profetl.columns.intervals import time_order
 from profetl.columns.joins import gather, lookup
-from profetl.columns.reorder import ColumnChunk, reorder_batches, time_order
+from profetl.columns.reorder import ColumnChunk, reorder_batches
 from profetl.dataset.reader import Store
 from profetl.writers.timeline import flows, overflow_lanes
 from profetl.writers.timeline.flows import Ends, Flows

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from profetl.ascend import operators
 from profetl.ascend.traces import OVERLAP_NAMES
-from profetl.columns.reorder import ColumnChunk, plain
+from profetl.columns.arrays import plain
+from profetl.columns.reorder import ColumnChunk
 from profetl.dataset.reader import Store
 from profetl.writers.timeline import lanes
 from profetl.writers.timeline.lanes import Lane

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.ascend import counters, traces
+from profetl.ascend.ids import NO_ID
 from profetl.columns.arrays import Ints, Mask, dictionary_array, ints, mask, nullable
 from profetl.columns.joins import gather, lookup
 from profetl.readers.text.export import TextExport
@@ -80,9 +81,7 @@ def _add_others(placing: Placing, collectives: Collectives, batch: pa.RecordBatc
 
     if len(rows := taken(mask(pc.equal(category, traces.ITERATION)))):
         model = placing.lanes.found(r"Model ID:\s*(\d+)")[ints(rows["lane"])]
-        placing.add(
-            "steps", rows, {"model": pa.array(model, mask=(model < 0) | (model == 2**32 - 1)), **_no_extra(rows)}
-        )
+        placing.add("steps", rows, {"model": pa.array(model, mask=(model < 0) | (model == NO_ID)), **_no_extra(rows)})
     if len(rows := taken(on(lambda each: each.layer.name == "MindSpore") & mask(pc.equal(category, "")))):
         placing.add("framework_ops", rows, {"category": pa.repeat("cpu_op", len(rows))})
     if len(rows := taken(on(lambda each: each.layer.name == traces.CANN))):

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from profetl.ascend import traces
+from profetl.ascend.ids import HOST_DEVICE, LayerPid
 from profetl.columns.arrays import Ints
 
-_HOST = 31  # in the low five bits of a layer's pid, which otherwise hold its device
 _HOST_LAYERS = (*traces.FRAMEWORK_LAYERS, traces.CANN, "CPU OP")
 
 
@@ -33,12 +33,13 @@ class Layer:
             return False
         return self.is_on_host or label.startswith("CPU") or self.name in _HOST_LAYERS
 
-    def packed(self, is_monotonic: bool) -> tuple[int, int] | None:
-        """The process and device in a pid of the form `process << 10 | sort index << 5 | device`, as since 2024."""
-        pid, index = number(self.pid), self.facts.get("process_sort_index")
-        if is_monotonic or pid < 1024 or (index is not None and number(index) != pid >> 5 & 31):
+    def packed(self, is_monotonic: bool) -> LayerPid | None:
+        """The numbers that the pid holds. Exports of 2023, which count from the host's boot, have plain pids."""
+        parts = LayerPid.unpack(number(self.pid))
+        if is_monotonic or parts.process <= 0:
             return None
-        return pid >> 10, pid & 31
+        sort_index = self.facts.get("process_sort_index")
+        return parts if sort_index is None or number(sort_index) == parts.sort_index else None
 
     def device(self, is_monotonic: bool) -> int:
         if found := re.fullmatch(r"NPU (\d{1,4})", self.facts.get("process_labels", "")):
@@ -48,7 +49,7 @@ class Layer:
         # The pid of a layer that nothing marks as a device's may be any number.
         is_devices = self.is_on_device or self.facts.get("process_labels") == "NPU"
         packed = self.packed(is_monotonic) if is_devices else None
-        return packed[1] if packed and packed[1] != _HOST else -1
+        return packed.device if packed and packed.device != HOST_DEVICE else -1
 
 
 @dataclass

@@ -6,10 +6,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from profetl import limits
-from profetl.columns.arrays import Ints, ints, mask
+from profetl.columns.arrays import Ints, distinct, ints, mask
 from profetl.columns.index import KeyIndex
 from profetl.columns.joins import gather
-from profetl.columns.reorder import distinct
 from profetl.writers.insight.db.source import CardSource
 
 _FROM_CALLS, _FROM_MARKERS, _FROM_OPS = "HostToDevice", "MsTx", "async_npu"

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import schema
-from profetl.ascend.db_tables import KERNEL_TEXTS, NO_ID, NO_NOTIFY, NOT_AVAILABLE
+from profetl.ascend.db_tables import KERNEL_TEXTS, NO_NOTIFY, NOT_AVAILABLE
+from profetl.ascend.ids import NO_ID
 from profetl.ascend.metrics import from_db
 from profetl.ascend.traces import OVERLAP_NAMES
-from profetl.columns.arrays import Ints, ints, mask
+from profetl.columns.arrays import Ints, distinct, ints, mask, plain
 from profetl.columns.joins import gather
-from profetl.columns.reorder import distinct, plain
 from profetl.writers.insight.db.connections import Connections
 from profetl.writers.insight.db.profile import Profile, span
 from profetl.writers.insight.db.source import CardSource

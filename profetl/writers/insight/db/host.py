@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.ascend.db_tables import DEVICE_MARKER, FRAME, NO_ID, OP, OS_RUNTIME, QUEUE
-from profetl.columns.arrays import Mask, ints, mask, nullable
-from profetl.columns.reorder import distinct, plain
+from profetl.ascend.db_tables import DEVICE_MARKER, FRAME, OP, OS_RUNTIME, QUEUE
+from profetl.ascend.ids import NO_ID
+from profetl.columns.arrays import Mask, distinct, ints, mask, nullable, plain
 from profetl.writers.insight.db.connections import Connections
 from profetl.writers.insight.db.profile import Profile, span
 from profetl.writers.insight.db.source import CardSource

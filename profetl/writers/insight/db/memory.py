@@ -6,8 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.ascend.db_tables import ALLOCATION_NUMBERS, MEMORY_NUMBERS
-from profetl.columns.arrays import ints, mask
-from profetl.columns.reorder import plain
+from profetl.columns.arrays import ints, mask, plain
 from profetl.writers.insight.db.profile import Profile
 from profetl.writers.insight.db.source import CardSource
 

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from profetl.ascend import db_tables
-from profetl.ascend.db_tables import NO_ID, NOT_AVAILABLE
-from profetl.columns.arrays import Ints, ints
-from profetl.columns.reorder import distinct
+from profetl.ascend.db_tables import NOT_AVAILABLE
+from profetl.ascend.ids import NO_ID
+from profetl.columns.arrays import Ints, distinct, ints
 from profetl.writers.insight.vendor_db import VendorDb
 
 _INSTANTS = ("startNs", "endNs", "timestampNs", "timestamp", "allocationTime", "releaseTime")

@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.ascend.operators import BLOCK_HEADER, MARK, PATH_BYTES, VIEWS
-from profetl.columns.arrays import dictionary_array, ints
-from profetl.columns.reorder import plain
+from profetl.columns.arrays import dictionary_array, ints, plain
 from profetl.dataset.reader import Store
 from profetl.diagnostics import Diagnostic
 from profetl.formats import printing

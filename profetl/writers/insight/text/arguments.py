@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import schema
-from profetl.ascend import reports, traces
-from profetl.columns.arrays import ints, mask, nullable
-from profetl.columns.reorder import ColumnChunk, distinct
+from profetl.ascend import traces
+from profetl.ascend.ids import NO_ID
+from profetl.columns.arrays import distinct, ints, mask, nullable
+from profetl.columns.reorder import ColumnChunk
 from profetl.formats import printing
 from profetl.formats.printing import join, member, members, micros
 from profetl.writers.insight.text.kernels import first_of
@@ -17,7 +18,6 @@ from profetl.writers.insight.text.operators import vendor_list
 from profetl.writers.timeline.projection import Chunk
 
 _ROW_NUMBER = (1 << schema.ID_BITS) - 1
-_NONE = reports.NONE
 
 
 def arguments(chunk: Chunk) -> list[pa.Array]:
@@ -107,7 +107,7 @@ def _api_call(chunk: Chunk) -> list[pa.Array]:
 
 def _task(chunk: Chunk) -> list[pa.Array]:
     kind = {"task_type": first_of(chunk.rows, "core_type", "task_type")}
-    defaults: dict[str, int | str] = {"model": _NONE, "task_type": "N/A", "task_number": _NONE, "context": _NONE}
+    defaults: dict[str, int | str] = {"model": NO_ID, "task_type": "N/A", "task_number": NO_ID, "context": NO_ID}
     found = _keyed(chunk, traces.TASK_ARGS, kind, **defaults)
     return [*found, _number("connection_id", _link(chunk, "HostToDevice"))]
 
@@ -117,7 +117,7 @@ def _collective(chunk: Chunk) -> list[pa.Array]:
         name: respelt(chunk.rows.get(name), lambda v: pc.if_else(v, "yes", "no"))
         for name in ("is_relayed", "is_retried")
     }
-    found = _keyed(chunk, traces.COLLECTIVE_ARGS, flags, model=_NONE, algorithm="N/A")
+    found = _keyed(chunk, traces.COLLECTIVE_ARGS, flags, model=NO_ID, algorithm="N/A")
     return [*found, _number("connection_id", _link(chunk, "HostToDevice"))]
 
 
@@ -125,7 +125,7 @@ def _comm_task(chunk: Chunk) -> list[pa.Array]:
     rows, invalid = chunk.rows, "INVALID_TYPE"
     keys = {name: key for name, key in traces.COMM_TASK_ARGS.items() if name != "estimated_ns"}
     defaults: dict[str, int | str] = {"transport": invalid, "data_type": invalid, "link": invalid}
-    defaults |= dict.fromkeys(("src_group_rank", "dst_group_rank", "task_number", "context", "model"), _NONE)
+    defaults |= dict.fromkeys(("src_group_rank", "dst_group_rank", "task_number", "context", "model"), NO_ID)
     found = _keyed(chunk, traces.COMM_TASK_KEYS | {"name": "task type"} | keys, None, **defaults)
     if "bytes" in rows:  # a byte in a nanosecond is a gigabyte in a second
         rate = np.divide(ints(rows["bytes"], 0), chunk.dur, out=np.zeros(len(chunk)), where=chunk.dur > 0)

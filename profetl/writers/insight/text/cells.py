@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.reorder import distinct
+from profetl.columns.arrays import distinct
 from profetl.formats.concat import Part, lines
 from profetl.formats.printing import join, micros
 from profetl.writers.timeline.encoding import in_threads

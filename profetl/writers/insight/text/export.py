@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, Mask, ints, mask
+from profetl.columns.arrays import Ints, Mask, ints, mask, plain
+from profetl.columns.intervals import time_order
 from profetl.columns.joins import gather, lookup
-from profetl.columns.reorder import ColumnChunk, plain, reorder_batches, time_order
+from profetl.columns.reorder import ColumnChunk, reorder_batches
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import EARLIEST, Selection, Window
 from profetl.diagnostics import Diagnostic

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from profetl import schema
 from profetl.ascend import reports
-from profetl.columns.arrays import mask
-from profetl.columns.reorder import ColumnChunk, distinct, plain
+from profetl.ascend.ids import NO_ID
+from profetl.columns.arrays import distinct, mask, plain
+from profetl.columns.reorder import ColumnChunk
 from profetl.formats.concat import Part
 from profetl.formats.printing import join, micros
 from profetl.writers.insight.text import cells
@@ -27,7 +28,7 @@ _OP_SUMMARY = reports.KERNEL_DETAILS | {
     "dur_ns": "Task Duration(us)",
     "gap_ns": "Task Wait Time(us)",
 }
-_ABSENT = {"model": str(reports.NONE), "gap_ns": "0", "block_num": "0", "step": ""}
+_ABSENT = {"model": str(NO_ID), "gap_ns": "0", "block_num": "0", "step": ""}
 _NOT_METRICS = ("card", "rank", "id", "extra", "l2_hit_rate", "l2_victim_rate")
 _MAX_COLUMNS = 100  # Insight empties its Operator view beyond this
 _CORE_TIME = "aicore_time(us)"  # Insight takes the columns from this one on as metrics

@@ -10,8 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.ascend import traces
-from profetl.columns.arrays import dictionary_array
-from profetl.columns.reorder import plain
+from profetl.columns.arrays import dictionary_array, plain
 from profetl.formats import printing
 from profetl.formats.concat import Part
 from profetl.formats.printing import join, micros_parts
