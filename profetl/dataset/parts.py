@@ -60,17 +60,15 @@ def _card_rows(process: Process, cards: ProcessTables) -> dict[CardTables, dict[
     rows = {}
     for card, name in names.items():
         start, end = _span(card)
-        row = {"device": card.device, "clock": None if start is None else "unix"}
+        row: dict[str, Any] = {"clock": None if start is None else "unix"}
         row |= {"status": "partial" if damaged else "ok", "start_ns": start, "end_ns": end}
-        row |= cards.facts | card.facts
+        row |= cards.info_of(card).known()
         row |= {
             "card": card_id(name),
             "name": name,
             "host_card": card_id(names[cards.host]),
             "source": valid_text(process.source),
         }
-        if unknown := row.keys() - set(schema.table("cards").arrow.names):
-            raise KeyError(f"`cards` has no column {unknown.pop()}")
         row |= {key: msgspec.json.encode(row[key]).decode() for key in as_json if isinstance(row.get(key), dict)}
         rows[card] = row
     return rows

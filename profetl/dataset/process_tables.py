@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from profetl import limits, schema
 from profetl.columns.arrays import Ints, combine_chunks
+from profetl.dataset.card_info import CardInfo
 from profetl.dataset.spool import Spool
 from profetl.diagnostics import Diagnostic, Diagnostics
 from profetl.errors import InputError
@@ -28,7 +29,7 @@ class CardTables:
 
     def __init__(self, cards: "ProcessTables", device: int | None) -> None:
         self.device = device
-        self.facts: dict[str, Any] = {}  # columns of its `cards` row; these win over the process's
+        self.info = CardInfo()  # what it knows wins over the process's
         self.spools: dict[str, Spool] = {}
         self._cards = cards
 
@@ -86,7 +87,7 @@ class CardTables:
         self.spools.pop(table, None)
 
     def absorb(self, other: "CardTables") -> None:
-        self.facts = other.facts | self.facts
+        self.info = self.info.filled_from(other.info)
         for table, spool in other.spools.items():
             self._spool(table).extend(spool)
 
@@ -112,7 +113,7 @@ class ProcessTables:
     def __init__(self, scratch: Path, wanted: Collection[str] = schema.TABLES) -> None:
         self.scratch = scratch
         self._wanted = frozenset(wanted)
-        self.facts: dict[str, Any] = {}  # columns of the `cards` row that hold for every card
+        self.info = CardInfo()  # what holds for every card
         self.diagnostics = Diagnostics()
         self.host = CardTables(self, None)
         self._devices: dict[int | None, CardTables] = {}
@@ -147,6 +148,10 @@ class ProcessTables:
 
     def rows(self, table: str) -> int:
         return sum(card.rows(table) for card in {self.host, *self._devices.values()})
+
+    def info_of(self, card: CardTables) -> CardInfo:
+        """All that is known of a card: its own info, over the process's."""
+        return card.info.filled_from(self.info, CardInfo(device=card.device))
 
     def name_of(self, card: CardTables, process: str) -> str:
         return f"{process}#{card.device}" if len(self._devices) > 1 else process

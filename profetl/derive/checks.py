@@ -50,7 +50,7 @@ _DEVICE_TABLES = ("tasks", "kernels", "comm_tasks", "collectives")
 
 def earliest_plausible(cards: ProcessTables) -> int | None:
     """No real row starts before this time. None if no row does."""
-    if cards.facts.get("clock") == "simulated":
+    if cards.info.clock == "simulated":
         return None
     host = [(cards.host, table) for table in ("api_calls", "framework_ops")]
     work = [(card, table) for card in cards.devices for table in ("tasks", "collectives")]
@@ -58,7 +58,7 @@ def earliest_plausible(cards: ProcessTables) -> int | None:
     bulk = min((time for tables in (host, work) if (time := _typical_start(tables))), default=0)
     if not bulk:
         return None
-    began = cards.facts.get("session_start_ns") or cards.host.facts.get("session_start_ns")
+    began = cards.info.session_start_ns or cards.host.info.session_start_ns
     ends = (start + dur for card, table in host for start, dur in timed_pieces(card, table))
     reference = began or min((int(end[end > 0].min(initial=bulk)) for end in ends), default=bulk // 2)
     earliest = max(min(reference, bulk) - _LONG_BEFORE_NS, 1 if bulk > _LONG_BEFORE_NS else 0)
@@ -103,7 +103,7 @@ def keep_origin(cards: ProcessTables, earliest: int) -> None:
             if len(plausible := start[start >= earliest]):
                 starts.append(int(plausible.min()))
     if count and starts:
-        cards.host.facts["start_ns"] = min(starts)
+        cards.host.info.start_ns = min(starts)
         cards.report(EARLY_HOST_ROW("rows start long before the profiler; the timeline begins after them", count=count))
 
 

@@ -73,12 +73,12 @@ def _describe(process: Process, scratch: Path) -> list[dict[str, Any]]:
         problems.append("there is no end_info, so the collection did not end cleanly")
     described = []
     for card in cards.devices:
-        facts = cards.facts | card.facts
+        info = cards.info_of(card)
         described.append(
             {"name": cards.name_of(card, process.name), "source": process.source, "device": card.device}
-            | {key: facts.get(key) for key in ("rank", "host", "chip", "label")}
+            | {"rank": info.rank, "host": info.host, "chip": info.chip, "label": info.label}
             | {"forms": list(process.forms), "files": len(process.files)}
             | {"bytes": sum(file.size for file in process.files), "problems": problems}
-            | {"lacks": lacks + ["rank"] * (is_job and facts.get("rank") is None)}
+            | {"lacks": lacks + ["rank"] * (is_job and info.rank is None)}
         )
     return described

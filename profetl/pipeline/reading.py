@@ -20,7 +20,7 @@ from profetl.errors import InputError, ProfetlError
 from profetl.inputs.process import FORMS, Process
 from profetl.inputs.staging import Inputs
 from profetl.readers.forms import read_process
-from profetl.readers.identity import facts_by_name, identify
+from profetl.readers.identity import identify, info_by_name
 from profetl.storage.failures import is_disk_full, redacted
 from profetl.storage.location import Location, send_folder
 
@@ -85,7 +85,8 @@ class ReadTask:
         """The summary of a process that could not be read: one failed card, and why."""
         cards = ProcessTables(Path())
         cards.attach_host_rows()
-        cards.facts |= facts_by_name(self.process) | {"status": "failed", "failure": str(finding)}
+        cards.info = info_by_name(self.process)
+        cards.info.status, cards.info.failure = "failed", str(finding)
         cards.report(finding)
         return msgspec.structs.replace(write_parts(self.process, cards, self.fingerprint, Path(), ""), is_final=False)
 

@@ -99,7 +99,7 @@ def read_process(inputs: Inputs, scratch: Path, only: Form | None = None) -> Pro
     if pointer and not any(map(cards.rows, schema.TABLES)):  # a clone made without Git LFS holds no data at all
         raise lfs_refusal(pointer.file or inputs.process.source)
     cards.diagnostics.extend(inputs.findings)
-    cards.facts["form"] = base.form
+    cards.info.form = base.form
     return cards
 
 

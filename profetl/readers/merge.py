@@ -6,8 +6,8 @@ Rows of two forms are matched on their keys and their order, never on equal time
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import product
-from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from profetl import schema
 from profetl.columns.arrays import Ints, ints, nullable
 from profetl.columns.joins import combined_key, gather, lookup, occurrence, shared_keys
+from profetl.dataset.card_info import CardInfo
 from profetl.dataset.process_tables import CardTables, ProcessTables
 
 # The base's own rows of these are never added to, so another form need not be read for them.
@@ -72,14 +73,14 @@ class _Merge:
         for card, twin in self._pairs:
             if "api_calls" in absent:
                 _drop_sourceless_flows(card, twin)
-            card.facts = _joined(card.facts, twin.facts)
+            card.info = _joined(card.info, twin.info)
             for table in _KEYS:
                 self._fill_columns(card, twin, table)
             if card.rows("kernel_metrics") and twin.rows("kernel_metrics"):
                 self._fill_metrics(card, twin)
             for table in [*absent, *_SERIES]:
                 self._copy(card, twin, table)
-        self._base.facts = _joined(self._base.facts, self._other.facts)
+        self._base.info = _joined(self._base.info, self._other.info)
         return list(self._added)
 
     def _match(self, card: CardTables, twin: CardTables, table: str) -> Ints:
@@ -183,9 +184,9 @@ def _positions(card: CardTables, twin: CardTables, table: str) -> Ints:
     return np.where((repeats == their_repeats)[key[left]] & agrees, found, -1)
 
 
-def _joined(facts: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:
+def _joined(info: CardInfo, other: CardInfo) -> CardInfo:
     """The times are the base's, so another form has no say in which clock they are on."""
-    return {name: value for name, value in others.items() if name != "clock"} | facts
+    return info.filled_from(msgspec.structs.replace(other, clock=None))
 
 
 def _twin(card: CardTables, base: ProcessTables, other: ProcessTables) -> CardTables | None:

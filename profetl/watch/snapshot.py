@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from profetl.diagnostics import valid_text
 from profetl.errors import StorageError
@@ -16,7 +15,7 @@ from profetl.inputs.discover.kinds import UNKNOWN
 from profetl.inputs.process import InputFile, Process
 from profetl.inputs.staging import Inputs
 from profetl.pipeline.inspect import peek
-from profetl.readers.identity import facts_by_name, world_size
+from profetl.readers.identity import info_by_name, world_size
 
 _STAMP = re.compile(r"(?<!\d)(20\d{12})\d{0,3}(?!\d)")
 _FRAMEWORK_FOLDER = re.compile(r"(?:(.+)_20\d{15}|.*)_ascend_(?:pt|ms)")
@@ -55,25 +54,24 @@ def look_at(process: Process, earlier: ProcessSnapshot | None, scratch: Path) ->
     if earlier and (earlier.process.files, earlier.process.findings) == (process.files, process.findings):
         return replace(earlier, process=process)
     fetch([process])
-    facts: list[dict[str, Any]]
     try:
         cards, _, problems = peek(process, scratch)
-        facts = [{"device": card.device} | cards.facts | card.facts for card in cards.devices]
+        infos = [cards.info_of(card) for card in cards.devices]
         with TemporaryDirectory(dir=scratch) as staging:
-            size = facts[0].get("world_size") or world_size(Inputs(process, Path(staging)))
+            size = infos[0].world_size or world_size(Inputs(process, Path(staging)))
         is_finished = not problems and _is_finished(process)
     except StorageError:
         raise
     except Exception:  # it is being written, or a vendor's parser deletes its files; converting it names the cause
-        facts, size, is_finished = [facts_by_name(process)], None, False
-    ranks = frozenset(fact["rank"] for fact in facts if fact.get("rank") is not None)
+        infos, size, is_finished = [info_by_name(process)], None, False
+    ranks = frozenset(info.rank for info in infos if info.rank is not None)
     # An unfinished process has no rank yet, but a framework's folder has the pid. The collector alone gives neither.
     folder = _FRAMEWORK_FOLDER.fullmatch(_own_name(process))
     workers: set[object] = {*ranks, *filter(None, [folder and folder[1]])}
-    workers = workers or {(fact.get("host"), fact["device"]) for fact in facts if fact.get("device") is not None}
-    window = process.given.get("capture") or facts[0].get("profile_window")
-    start_s = _stamp_s(process) or (facts[0].get("session_start_ns") or 0) // 10**9
-    label = facts[0].get("label")
+    workers = workers or {(info.host, info.device) for info in infos if info.device is not None}
+    window = process.given.get("capture") or infos[0].profile_window
+    start_s = _stamp_s(process) or (infos[0].session_start_ns or 0) // 10**9
+    label = infos[0].label
     return ProcessSnapshot(
         process, is_finished, ranks, frozenset(workers), size, str(window) if window else None, label, start_s
     )

@@ -175,7 +175,7 @@ def test_a_call_from_long_ago_does_not_move_the_origin(process):
     process.add("api_calls", "aclrtSetDevice", -2 * 86_400 * 10**9, 3)
     process.kernel(20, 30, launched=10)
     process.derive()
-    assert process.cards.host.facts["start_ns"] == T + 10
+    assert process.cards.host.info.start_ns == T + 10
     assert process.findings == {"derive.early_host_row": 1}
 
 

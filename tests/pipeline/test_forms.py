@@ -109,10 +109,10 @@ def test_copied_rows_follow_the_bases_clock_also_where_it_has_no_kernels(tmp_pat
         ids = cards.device(0).append("tasks", task)
         cards.attach_host_rows()
     other.host.append("kernels", task | {"id": ids})
-    other.facts["clock"] = "monotonic"
+    other.info.clock = "monotonic"
     assert merge.add_missing(base, other) == ["kernels"]
     assert base.host.read("kernels")["start_ns"].to_pylist() == [10_000]
-    assert "clock" not in base.facts
+    assert base.info.clock is None
 
 
 def test_copied_framework_ops_keep_their_links_to_the_bases_kernels(captures, converted, tmp_path):

@@ -10,7 +10,7 @@ from fixtures.generator.raw import Prof, kernel
 from profetl.inputs.discover import InputSpec
 from profetl.inputs.process import InputFile, Process
 from profetl.inputs.staging import Inputs
-from profetl.readers.identity import facts_by_name, window_in, world_size
+from profetl.readers.identity import info_by_name, window_in, world_size
 from profetl.storage.location import Location
 from tests.support.converting import convert, findings, rows
 
@@ -136,7 +136,7 @@ def test_values_of_the_wrong_kind_are_left_out(tmp_path, odd):
     ],
 )
 def test_folder_names(name, above, expected):
-    facts = facts_by_name(process(name, above))
+    facts = info_by_name(process(name, above)).known()
     assert {key: value for key, value in facts.items() if value and key not in ("rank_source", "framework")} == expected
 
 
@@ -147,7 +147,7 @@ def test_what_watching_needs(tmp_path):
     files = (InputFile("profiler_metadata.json", "profiler_metadata", None, 1),)
     assert world_size(Inputs(Process("p", Location.of(root), "p", files), tmp_path)) == 3
     assert world_size(Inputs(Process("p", Location.of(root), "p", ()), tmp_path)) is None
-    assert facts_by_name(process("rank1", "/in", "profiler_info_7.json"))["rank"] == 7
+    assert info_by_name(process("rank1", "/in", "profiler_info_7.json")).rank == 7
 
 
 def test_a_side_file_as_other_programs_save_it(tmp_path):

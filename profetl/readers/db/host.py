@@ -12,6 +12,7 @@ from profetl.ascend.db_tables import OS_RUNTIME
 from profetl.ascend.ids import NO_ID
 from profetl.columns.arrays import Ints
 from profetl.columns.texts import member, object_of
+from profetl.dataset.card_info import CardInfo
 from profetl.dataset.process_tables import ProcessTables
 from profetl.readers.db.conversions import append, known, span, thread
 from profetl.readers.db.database import Database
@@ -32,7 +33,7 @@ def read_calls(db: Database, cards: ProcessTables, launched: Targets) -> None:
         ids = cards.host.append("api_calls", columns | {"name": db.text(rows["name"]), "level": level})
         launched.link(cards, "HostToDevice", Connected(ids, rows["connectionId"]))
         if rows["globalTid"][0] >> 32 > 0:
-            cards.facts.setdefault("pid", int(rows["globalTid"][0] >> 32))
+            cards.info = cards.info.filled_from(CardInfo(pid=int(rows["globalTid"][0] >> 32)))
 
 
 def read_markers(db: Database, cards: ProcessTables) -> Markers:

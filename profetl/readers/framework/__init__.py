@@ -11,6 +11,6 @@ def read(inputs: Inputs, cards: ProcessTables) -> None:
     files = Files(inputs, cards)
     for name, reader in (("pytorch", torch), ("mindspore", mindspore)):
         if files.take(reader.FILES, peek=True):
-            cards.facts.setdefault("framework", name)
+            cards.info.framework = cards.info.framework or name
             reader.read(files, cards)
     files.report_unread()

@@ -91,12 +91,12 @@ def mindspore_clock(inputs: Inputs, cards: ProcessTables) -> FrameworkClock:
 
 def _placed(cards: ProcessTables, clock: FrameworkClock | None, epoch_ns: int | None) -> FrameworkClock:
     if clock and epoch_ns is not None:
-        cards.facts.setdefault("clock", "unix")
+        cards.info.clock = cards.info.clock or "unix"
         return replace(clock, anchor_ns=clock.anchor_ns + epoch_ns)
     if any(card.rows(table) for card in (cards.host, *cards.devices) for table in ("api_calls", "tasks")):
         cards.report(CLOCK_LOST("the framework's rows cannot be placed in time"))
         return replace(clock or FrameworkClock(), is_lost=True)
-    cards.facts["clock"] = "monotonic"
+    cards.info.clock = "monotonic"
     cards.report(CLOCK_ASSUMED(f"times assume a counter of {_USUAL_MHZ:g} MHz", count=not clock))
     return clock or FrameworkClock()
 

@@ -5,17 +5,20 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import msgspec
+
 from profetl.ascend.groups import group_hash
+from profetl.dataset.card_info import CardInfo
 from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError
 from profetl.inputs.process import InputFile, Process
 from profetl.inputs.staging import Inputs
 from profetl.readers.identity import side_files
-from profetl.readers.identity.folder_names import place_facts, window_in
-from profetl.readers.identity.side_files import Facts, rank_number
+from profetl.readers.identity.folder_names import from_folder_names, window_in
+from profetl.readers.identity.side_files import rank_number
 
-__all__ = ["facts_by_name", "identify", "window_in", "world_size"]
+__all__ = ["identify", "info_by_name", "window_in", "world_size"]
 
 SIDE_FILE_DAMAGED = Code(
     "identity.side_file_damaged",
@@ -43,58 +46,59 @@ Claim = tuple[str, int | None]  # a source, and the rank it gives
 
 
 def identify(inputs: Inputs, cards: ProcessTables) -> None:
-    """Complete the facts that the form's reader found. `inspect` calls this too, on cards with no rows."""
+    """Complete the info that the form's reader found. Call it after `attach_host_rows`; the cards may have no rows."""
     process = inputs.process
     inputs.prefetch(inputs.of_kind("profiler_info", "profiler_metadata", "info", "sample"))
 
-    def described(kind: str, translate: Callable[[dict[str, Any]], Facts]) -> dict[InputFile, Facts]:
+    def described(kind: str, translate: Callable[[dict[str, Any]], CardInfo]) -> dict[InputFile, CardInfo]:
         return {file: translate(_content(inputs, file, cards.report)) for file in inputs.of_kind(kind)}
 
     profiler = described("profiler_info", side_files.from_profiler_info)
     infos = described("info", side_files.from_info)
     samples = described("sample", side_files.from_sample)
-    metadata = side_files.from_metadata(_metadata(inputs, cards))
-    place = place_facts(process)
+    job_metadata = _metadata(inputs, cards)
+    metadata = side_files.from_metadata(job_metadata)
+    folders = from_folder_names(process)
 
-    def choose_rank(card: CardTables | None) -> Facts:
-        found = cards.facts | (card.facts if card else {})
-        device = card and (-1 if card.device is None else card.device)
-        own = {file: facts for file, facts in infos.items() if file.device == device}
-        collector = {facts.get("rank") for facts in (own or infos).values()} - {None}
+    for card in cards.devices:
+        found = cards.info_of(card)
+        device = -1 if card.device is None else card.device
+        own = {file: info for file, info in infos.items() if file.device == device}
+        by_collector = {info.rank for info in (own or infos).values()} - {None}
         claims = [
-            *((file.name, facts.get("rank")) for file, facts in profiler.items()),
+            *((file.name, info.rank) for file, info in profiler.items()),
             *_ranks_in_names(inputs.of_kind("profiler_info")),
-            ("profiler_metadata.json", metadata.get("rank")),
-            (found.get("rank_source") or found.get("form") or "db", rank_number(found.get("rank"))),
+            ("profiler_metadata.json", metadata.rank),
+            (found.rank_source or found.form or "the data", rank_number(found.rank)),
             *_ranks_in_names(inputs.of_kind("profile_db")),
-            ("info.json", collector.pop() if len(collector) == 1 else None),
+            ("info.json", by_collector.pop() if len(by_collector) == 1 else None),
         ]
-        return _rank(process, claims, place.get("rank"), cards.report)
+        chosen = _rank(process, claims, folders.rank, cards.report)
+        card.info.rank, card.info.rank_source = chosen.rank, chosen.rank_source
 
-    for card in cards.devices:
-        card.facts |= choose_rank(card)
-    rank = {name: cards.devices[0].facts[name] for name in ("rank", "rank_source")} if cards.devices else None
-
-    stated = _first_of([*profiler.values(), metadata])
-    devices = {stated.pop("device", None)} - {None} or {file.device for file in process.files} - {-1}
+    from_reader = cards.info
+    stated = CardInfo().filled_from(*profiler.values(), metadata)
     # The framework knows its settings best, and the reader the hardware and the times.
-    settings: Facts = {name: stated[name] for name in ("settings", "profiler_level", "metadata") if name in stated}
-    sources: list[Facts] = [process.given, rank or choose_rank(None), settings, cards.facts, stated]
-    facts = _first_of([*sources, *infos.values(), *samples.values(), place])
-    if facts.get("clock") == "monotonic" and "session_end_ns" not in cards.facts:
-        facts |= {"session_start_ns": None, "session_end_ns": None}
-    cards.facts |= facts | (rank or {})
+    settings = CardInfo(settings=stated.settings, profiler_level=stated.profiler_level, metadata=stated.metadata)
+    info = _given(process).filled_from(settings, from_reader, stated, *infos.values(), *samples.values(), folders)
+    info.rank = info.rank_source = info.device = None  # each card has its own
+    if info.clock == "monotonic" and from_reader.session_end_ns is None:  # the side files give Unix times
+        info.session_start_ns, info.session_end_ns = None, None
+    cards.info = info
+
+    devices = {file.device for file in process.files} - {-1} if stated.device is None else {stated.device}
     for card in cards.devices:
-        if card.device is None and len(devices) == 1 and any(map(card.rows, ("tasks", "kernels", "collectives"))):
-            card.facts.setdefault("device", *devices)
-    _add_groups(cards.host, side_files.groups_in(metadata.get("metadata", {})))
+        has_device_rows = any(map(card.rows, ("tasks", "kernels", "collectives")))
+        if card.device is None and card.info.device is None and len(devices) == 1 and has_device_rows:
+            (card.info.device,) = devices
+    _add_groups(cards.host, side_files.groups_in(job_metadata))
 
 
-def facts_by_name(process: Process) -> Facts:
+def info_by_name(process: Process) -> CardInfo:
     """What is known without opening a file: all that there is of a card that cannot be read."""
-    place = place_facts(process)
+    folders = from_folder_names(process)
     claims = _ranks_in_names(process.of_kind("profiler_info", "profile_db"))
-    return place | _rank(process, claims, place.get("rank"), lambda _: None) | process.given
+    return _given(process).filled_from(_rank(process, claims, folders.rank, lambda _: None), folders)
 
 
 def world_size(inputs: Inputs) -> int | None:
@@ -102,7 +106,7 @@ def world_size(inputs: Inputs) -> int | None:
     sizes = []
     for file in inputs.of_kind("profiler_metadata"):
         metadata = _content(inputs, file, lambda _: None)
-        sizes.append(side_files.from_metadata(metadata).get("world_size", 0))
+        sizes.append(side_files.from_metadata(metadata).world_size or 0)
         sizes += [max(group["members"]) + 1 for group in side_files.groups_in(metadata) if group["members"]]
     return max(sizes, default=0) or None
 
@@ -118,25 +122,27 @@ def _content(inputs: Inputs, file: InputFile, report: Callable[[Diagnostic], Non
 
 def _metadata(inputs: Inputs, cards: ProcessTables) -> dict[str, Any]:
     """The file's keys, over those that a db holds."""
-    from_reader = cards.facts.get("metadata") or cards.host.facts.get("metadata") or {}
+    from_reader = cards.info.metadata or cards.host.info.metadata or {}
     metadata = dict(json.loads(from_reader) if isinstance(from_reader, str) else from_reader)
     for file in inputs.of_kind("profiler_metadata"):
         metadata |= _content(inputs, file, cards.report)
     return metadata
 
 
-def _rank(process: Process, claims: list[Claim], by_folder: int | None, report: Callable[[Diagnostic], None]) -> Facts:
+def _rank(
+    process: Process, claims: list[Claim], by_folder: int | None, report: Callable[[Diagnostic], None]
+) -> CardInfo:
     if "rank" in process.given:
-        return {"rank": process.given["rank"], "rank_source": GIVEN}
+        return CardInfo(rank=int(process.given["rank"]), rank_source=GIVEN)
     claims = [(source, rank) for source, rank in claims if rank is not None]
     if not claims and by_folder is not None:
         report(RANK_FROM_NAME(f"no file gives a rank, so rank {by_folder} comes from the folder's name"))
-        return {"rank": by_folder, "rank_source": FOLDER}
+        return CardInfo(rank=by_folder, rank_source=FOLDER)
     source, rank = claims[0] if claims else (None, None)
     for other_source, other in claims:
         if other != rank:
             report(RANK_CONFLICT(f"{source} gives rank {rank}, which was used, but {other_source} gives {other}"))
-    return {"rank": rank, "rank_source": source}
+    return CardInfo(rank=rank, rank_source=source)
 
 
 def _ranks_in_names(files: Iterable[InputFile]) -> list[Claim]:
@@ -144,14 +150,11 @@ def _ranks_in_names(files: Iterable[InputFile]) -> list[Claim]:
     return [(f"the name {match[0]}", rank_number(match[1])) for match in matches if match]
 
 
-def _first_of(sources: Iterable[Facts]) -> Facts:
-    facts: Facts = {}
-    for source in sources:
-        facts = {name: value for name, value in source.items() if value is not None} | facts
-    return facts
+def _given(process: Process) -> CardInfo:
+    return msgspec.convert(process.given, CardInfo)
 
 
-def _add_groups(card: CardTables, groups: list[Facts]) -> None:
+def _add_groups(card: CardTables, groups: list[dict[str, Any]]) -> None:
     """The stage across cards merges these with the reader's rows, whose hash wins over one made from the name."""
     known = card.read("comm_groups", ["name", "comm_group"]).to_pylist()
     hashes = {row["name"]: row["comm_group"] for row in known if row["comm_group"]}

@@ -1,8 +1,8 @@
 """What the folders around a process say about it. Nothing here opens a file."""
 
 import re
-from typing import Any
 
+from profetl.dataset.card_info import CardInfo
 from profetl.inputs.process import Process
 
 _WINDOW = re.compile(r"(?:^|[/\\])rank_?\d+_(start\d+_stop\d+)(?=$|[/\\.~#])")
@@ -21,8 +21,8 @@ def window_in(path: str) -> str | None:
     return found[-1] if found else None
 
 
-def place_facts(process: Process) -> dict[str, Any]:
-    """Columns of `cards`. The innermost folder wins."""
+def from_folder_names(process: Process) -> CardInfo:
+    """The innermost folder wins."""
     *outer, own = re.split(r"[/\\]", process.source.rstrip("/\\"))
     depth = process.name.count("/")
     inside = [own, *reversed(outer[len(outer) - depth :])]
@@ -34,13 +34,13 @@ def place_facts(process: Process) -> dict[str, Any]:
         return next((match[1] for match in (*matches, re.match(pattern, above.lower())) if match), None)
 
     rank = named(_RANK)
-    facts = {
-        "rank": None if rank is None else int(rank),
-        "label": named(_ROLE),
-        "profile_window": window_in(process.source),
-        "framework": next((name for suffix, name in _FRAMEWORKS.items() if own.endswith(suffix)), None),
-    }
+    info = CardInfo(
+        rank=None if rank is None else int(rank),
+        label=named(_ROLE),
+        profile_window=window_in(process.source),
+        framework=next((name for suffix, name in _FRAMEWORKS.items() if own.endswith(suffix)), None),
+    )
     # A worker name that the user chose takes the host's place, and usually holds the rank.
     if (worker := _WORKER.fullmatch(own)) and worker["host"] and not re.search(_RANK, own.lower()):
-        facts |= {"host": worker["host"], "pid": int(worker["pid"])}
-    return {name: value for name, value in facts.items() if value is not None}
+        info.host, info.pid = worker["host"], int(worker["pid"])
+    return info

@@ -1,11 +1,10 @@
-"""The small JSON files that describe a process, as columns of `cards`. A value of the wrong type is left out."""
+"""The small JSON files that describe a process, as `CardInfo`. A value of the wrong type is left out."""
 
 import re
 from typing import Any
 
 from profetl import limits
-
-Facts = dict[str, Any]
+from profetl.dataset.card_info import CardInfo
 
 _METRIC_GROUPS = {
     "ACL_AICORE_PIPE_UTILIZATION": "PipeUtilization",
@@ -20,47 +19,52 @@ _METRIC_GROUPS = {
     "AiCoreNone": None,
     "None": None,
 }
-_LAYOUT = {
-    "world_size": "world_size",
-    "tp_size": "tensor_model_parallel_size",
-    "pp_size": "pipeline_model_parallel_size",
-    "dp_size": "data_parallel_size",
-    "cp_size": "context_parallel_size",
-    "ep_size": "expert_model_parallel_size",
-}
 
 
-def from_profiler_info(info: dict[str, Any]) -> Facts:
+def from_profiler_info(content: dict[str, Any]) -> CardInfo:
     """`profiler_info_N.json`, of torch_npu or MindSpore."""
-    facts: Facts = {"rank": rank_number(info.get("rank_id")), "cann_version": _text(info.get("cann_version"))}
-    if "ms_version" in info or "profiler_parameters" in info:
-        settings, own = section(info, "profiler_parameters"), section(info, "ms_profiler_info")
+    info = CardInfo(rank=rank_number(content.get("rank_id")), cann_version=_text(content.get("cann_version")))
+    if "ms_version" in content or "profiler_parameters" in content:
+        settings, own = section(content, "profiler_parameters"), section(content, "ms_profiler_info")
         level, metrics = settings.get("profiler_level"), settings.get("aic_metrics")
-        facts |= {"framework": "mindspore", "framework_version": _text(info.get("ms_version"))}
-        facts |= {"rank": rank_number(own.get("rank_id", facts["rank"])), "device": _number(own.get("device_id"))}
-        if jit_level := _text(info.get("jit_level")):
+        info.framework, info.framework_version = "mindspore", _text(content.get("ms_version"))
+        info.rank, info.device = rank_number(own.get("rank_id", info.rank)), _number(own.get("device_id"))
+        if jit_level := _text(content.get("jit_level")):
             settings = settings | {"jit_level": jit_level}
     else:
-        settings = section(info, "config")
+        settings = section(content, "config")
         experimental = section(settings, "experimental_config")
         level, metrics = experimental.get("_profiler_level"), experimental.get("_aic_metrics")
-        facts |= {"framework": "pytorch" if settings else None}
-        facts |= {"framework_version": _text(info.get("torch_npu_version"))} | _session(info)
+        info.framework = "pytorch" if settings else None
+        info.framework_version = _text(content.get("torch_npu_version"))
+        info.session_start_ns, info.session_end_ns = _session(content)
     group = _text(metrics) or "None"
-    facts |= {"profiler_level": _level(level), "metric_group": _METRIC_GROUPS.get(group, group)}
-    return _known(facts | {"settings": settings or None})
+    info.profiler_level, info.metric_group = _level(level), _METRIC_GROUPS.get(group, group)
+    info.settings = settings or None
+    return info
 
 
-def from_metadata(metadata: dict[str, Any]) -> Facts:
+def from_metadata(metadata: dict[str, Any]) -> CardInfo:
     """`profiler_metadata.json`, or the same keys in a db."""
     layout = section(metadata, "distributed_args")
-    facts = {column: rank_number(layout.get(key)) or None for column, key in _LAYOUT.items()}
+
+    def size(key: str) -> int | None:
+        return rank_number(layout.get(key)) or None
+
     everyone = [group["size"] for group in groups_in(metadata) if group["kind"] == "default_group"]
-    facts["world_size"] = facts["world_size"] or next(iter(everyone), None)
-    return _known(facts | {"rank": rank_number(layout.get("rank")), "metadata": metadata or None})
+    return CardInfo(
+        rank=rank_number(layout.get("rank")),
+        world_size=size("world_size") or next(iter(everyone), None),
+        tp_size=size("tensor_model_parallel_size"),
+        pp_size=size("pipeline_model_parallel_size"),
+        dp_size=size("data_parallel_size"),
+        cp_size=size("context_parallel_size"),
+        ep_size=size("expert_model_parallel_size"),
+        metadata=metadata or None,
+    )
 
 
-def groups_in(metadata: dict[str, Any]) -> list[Facts]:
+def groups_in(metadata: dict[str, Any]) -> list[dict[str, Any]]:
     """Rows of `comm_groups`, without the hash."""
     groups, rows = section(metadata, "parallel_group_info"), []
     for name in groups:
@@ -74,19 +78,23 @@ def groups_in(metadata: dict[str, Any]) -> list[Facts]:
     return [row for row in rows if row["name"]]
 
 
-def from_info(info: dict[str, Any]) -> Facts:
+def from_info(content: dict[str, Any]) -> CardInfo:
     """`info.json` in `host/` or `device_N/`."""
-    uid = info.get("hostUid")
-    facts = {"host": _text(info.get("hostname")), "host_uid": _text(str(uid) if type(uid) is int else uid)}
-    return _known(facts | {"pid": _number(info.get("pid")), "rank": rank_number(info.get("rank_id"))})
+    uid = content.get("hostUid")
+    return CardInfo(
+        host=_text(content.get("hostname")),
+        host_uid=_text(str(uid) if type(uid) is int else uid),
+        pid=_number(content.get("pid")),
+        rank=rank_number(content.get("rank_id")),
+    )
 
 
-def from_sample(sample: dict[str, Any]) -> Facts:
+def from_sample(sample: dict[str, Any]) -> CardInfo:
     """`sample.json`, the collector's settings. Most of its keys are empty or off."""
     group = _text(sample.get("ai_core_metrics")) if sample.get("ai_core_profiling") == "on" else None
     settings = {key: value for key, value in sample.items() if value not in ("", "off", None)}
     level = _level(sample.get("prof_level") or sample.get("profLevel"))
-    return _known({"profiler_level": level, "metric_group": group, "settings": settings or None})
+    return CardInfo(profiler_level=level, metric_group=group, settings=settings or None)
 
 
 def section(content: dict[str, Any], key: str) -> dict[str, Any]:
@@ -111,19 +119,16 @@ def _text(value: Any) -> str | None:
 
 
 def _level(value: Any) -> str | None:
-    match = re.fullmatch(r"l(?:evel)?_?(\d|none)", str(value).lower())
-    return None if not match else "Level_none" if match[1] == "none" else f"Level{match[1]}"
+    if match := re.fullmatch(r"l(?:evel)?_?(\d|none)", str(value).lower()):
+        return "Level_none" if match[1] == "none" else f"Level{match[1]}"
+    return None
 
 
-def _session(info: dict[str, Any]) -> Facts:
-    """torch_npu notes the end on both clocks, and the start on the monotonic one."""
-    ending = section(info, "end_info")
+def _session(content: dict[str, Any]) -> tuple[int | None, int | None]:
+    """The start and end in Unix time. torch_npu notes the end on both clocks, and the start on the monotonic one."""
+    ending = section(content, "end_info")
     end, stopped = (_number(ending.get(key), 2**62) for key in ("collectionTimeEnd", "MonotonicTimeEnd"))
-    started = _number(section(info, "start_info").get("start_monotonic"), 2**62)
+    started = _number(section(content, "start_info").get("start_monotonic"), 2**62)
     if not (end and stopped and started and 0 <= stopped - started < end):
-        return {}
-    return {"session_start_ns": end - (stopped - started), "session_end_ns": end}
-
-
-def _known(facts: Facts) -> Facts:
-    return {name: value for name, value in facts.items() if value is not None}
+        return None, None
+    return end - (stopped - started), end

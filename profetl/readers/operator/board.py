@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from profetl.ascend.operators import CORE_TYPES
 from profetl.columns import decimals
+from profetl.dataset.card_info import CardInfo
 from profetl.diagnostics import Diagnostic
 from profetl.errors import InputError
 from profetl.formats.csv.columns import CsvRows, header_key
@@ -43,7 +44,9 @@ def basic_facts(launch: Launch, views: Views) -> list[Kernel]:
     for kernel in kernels[:1]:
         launch.operator = kernel["name"] = kernel.get("name") or launch.operator
         launch.device = kernel.get("device") if launch.device is None else launch.device
-        launch.card.facts |= {key: kernel[key] for key in ("chip", "pid", "core_mhz") if kernel.get(key) is not None}
+        launch.card.info.update(
+            CardInfo(chip=kernel.get("chip"), pid=kernel.get("pid"), core_mhz=kernel.get("core_mhz"))
+        )
     return kernels
 
 

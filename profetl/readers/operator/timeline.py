@@ -41,7 +41,7 @@ def add_timeline(launch: Launch, views: Views, *, is_simulated: bool) -> None:
     if _size(best):
         launch.card.absorb(best.host)
         launch.cards.bound_memory()
-        launch.card.facts["clock"] = "simulated" if best.rows("instructions") else "monotonic"
+        launch.card.info.clock = "simulated" if best.rows("instructions") else "monotonic"
 
 
 def _copies(launch: Launch, views: Views) -> Iterator[list[_Piece]]:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from profetl.dataset.card_info import CardInfo
 from profetl.diagnostics import Code
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
@@ -49,15 +50,15 @@ def add_facts(prof: ProfDirectory) -> None:
         stated = f"platform_version {prof.chip.number} is not a known chip"
         prof.report(UNKNOWN_CHIP(stated if prof.chip.number >= 0 else "no info.json says which chip this is"))
     window = prof.clocks(prof.folders[0])
-    prof.cards.facts |= {"chip": prof.chip.name, "pid": prof.pid, "clock": "unix"}
-    prof.cards.facts |= {"session_start_ns": window.start_ns, "session_end_ns": window.end_ns}
+    prof.cards.info.update(CardInfo(chip=prof.chip.name, pid=prof.pid, clock="unix"))
+    prof.cards.info.session_start_ns, prof.cards.info.session_end_ns = window.start_ns, window.end_ns
     for folder in prof.folders:
         if prof.clocks(folder).end_ns is None:
             prof.report(UNFINISHED("end_info is absent or damaged: the collection was cut short", file=folder.path))
     for folder in prof.devices:
         if not folder.sample and any(folder.series(kind) for kind in ("ffts_profile", "aicore", "l2_cache")):
             prof.report(SETTINGS_MISSING("sample.json is absent or damaged", file=folder.path))
-        prof.card(folder).facts |= _hardware(folder)
+        prof.card(folder).info.update(_hardware(folder))
 
 
 def report_missing(prof: ProfDirectory, launched_on: NDArray[Any], *, has_nodes: bool) -> None:
@@ -74,7 +75,8 @@ def report_missing(prof: ProfDirectory, launched_on: NDArray[Any], *, has_nodes:
         prof.report(DEVICE_DATA_MISSING(message, count=counts[device]))
 
 
-def _hardware(folder: Folder) -> dict[str, float | int]:
-    keys = {"core_mhz": "aic_frequency", "cube_cores": "ai_core_num", "vector_cores": "aiv_num"}
-    found = {column: folder.hardware("DeviceInfo", key) for column, key in keys.items()}
-    return {column: value if column == "core_mhz" else int(value) for column, value in found.items() if value}
+def _hardware(folder: Folder) -> CardInfo:
+    mhz, cubes, vectors = (folder.hardware("DeviceInfo", key) for key in ("aic_frequency", "ai_core_num", "aiv_num"))
+    return CardInfo(
+        core_mhz=mhz or None, cube_cores=int(cubes) if cubes else None, vector_cores=int(vectors) if vectors else None
+    )

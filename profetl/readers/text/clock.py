@@ -46,10 +46,10 @@ class BootClock:
 
     def describe(self) -> None:
         if self.is_monotonic and self._shift is None:
-            self._cards.facts["clock"] = "monotonic"
+            self._cards.info.clock = "monotonic"
             self._cards.report(MONOTONIC("times count from the host's boot, not from 1970"))
         elif self.is_monotonic is not None:
-            self._cards.facts["clock"] = "unix"
+            self._cards.info.clock = "unix"
 
     def _boot_time(self) -> int | None:
         for kind in ("end_info", "start_info"):

@@ -194,6 +194,6 @@ def test_describe_names_the_card_and_its_tables_without_reading_rows(captures, c
     store = converted(LEVEL1, "db")
     derived = {"overlap", "cards", "captures", "diagnostics", "collective_arrivals", "stragglers"}
     assert described == {table for table in schema.TABLES if store.rows(table)} - derived
-    assert [(card.device, card.facts["rank"], card.spools) for card in cards.devices] == [(1, 1, {})]
-    assert cards.facts["host"] == "ubuntu"
+    assert [(card.device, card.info.rank, card.spools) for card in cards.devices] == [(1, 1, {})]
+    assert cards.info.host == "ubuntu"
     assert not findings(store, "error")

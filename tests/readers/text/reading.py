@@ -30,7 +30,7 @@ class Read:
             text.read(Inputs(process, Path(scratch)), cards)
             cards.attach_host_rows()
             self.tables = {(c.device, t): c.read(t) for c in cards.devices for t in list(c.spools) if c.rows(t)}
-        self.devices, self.facts = [card.device for card in cards.devices], cards.facts
+        self.devices, self.info = [card.device for card in cards.devices], cards.info
         self.findings = list(cards.diagnostics)
         self.codes = {finding.code for finding in self.findings}
         self.is_damaged = any(finding.severity == "error" for finding in self.findings)

@@ -152,7 +152,7 @@ def test_the_reports_of_2022_and_2023(tmp_path):
     }
     files = {f"device_4/summary/{name}": text for name, text in files.items()}
     unanchored = Read(folder_with(tmp_path, files))
-    assert (unanchored.facts["clock"], unanchored.codes) == ("monotonic", {"text.monotonic_clock"})
+    assert (unanchored.info.clock, unanchored.codes) == ("monotonic", {"text.monotonic_clock"})
     files["device_4/end_info.4"] = {"collectionTimeEnd": str(T + 9000), "clockMonotonicRaw": "9000000"}
     read = Read(folder_with(tmp_path, files))
     assert read.devices == [4]
@@ -250,4 +250,4 @@ def test_mindspores_layers_and_reports(tmp_path):
     assert json.loads(statistics["minddata_pipeline_summary", "Map(id=1)"]["extra"]) == {"num_workers": 8}
     assert statistics["minddata_pipeline_summary", "per_batch_time"]["avg_ns"] == 1250000
     assert read.columns("advice", "description", "suggestion") == [("Map(id=1)", "More")]
-    assert (read.facts["pp_size"], read.facts["world_size"]) == (2, 4)
+    assert (read.info.pp_size, read.info.world_size) == (2, 4)

@@ -30,4 +30,4 @@ def read(files: Files, cards: ProcessTables) -> None:
     read_memory(files, cards)
     read_minddata(files, cards)
     if strategy := files.json(r"parallel_strategy_\d+\.json", dict):
-        cards.facts["extra"] = {**cards.facts.get("extra", {}), "parallel_strategy": strategy}
+        cards.info.extra = {"parallel_strategy": strategy}

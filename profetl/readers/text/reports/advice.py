@@ -123,9 +123,9 @@ def _add_strategy(export: TextExport, config: _Config) -> None:
     """The file also holds the compiled graph, which is not profiling data."""
     stages = [[member.size for member in stage.dim] for stage in config.stage_devices]
     strategy = {"parallel_type": config.parallel_type, "stage": config.stage_id, "stage_ranks": stages}
-    export.cards.facts["extra"] = _json({"parallel_strategy": strategy})
+    export.cards.info.extra = _json({"parallel_strategy": strategy})
     if stages:
-        export.cards.facts |= {"pp_size": len(stages), "world_size": sum(map(len, stages))}
+        export.cards.info.pp_size, export.cards.info.world_size = len(stages), sum(map(len, stages))
 
 
 def _json(value: Any) -> str:

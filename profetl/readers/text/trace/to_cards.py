@@ -80,5 +80,5 @@ class Placing:
         pid = nullable(gather(self._pid if table == "framework_ops" else self._packed_pid, on_host))
         # MindSpore numbers its layers 1, 2 and 3.
         if table in _HOST_TABLES and mask(pid[:1].is_valid()).all() and pid[0].as_py() > 3:
-            self.export.cards.facts.setdefault("pid", pid[0].as_py())
+            self.export.cards.info.pid = self.export.cards.info.pid or pid[0].as_py()
         return {"pid": pid, "tid": nullable(gather(self._tid, on_host))}
