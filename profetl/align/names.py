@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from profetl.align.captures import CardRow, span_of
 from profetl.diagnostics import Code, Diagnostics
+from profetl.formats.file_names import safe_name
 
 RENAMED = Code(
     "capture.renamed",
@@ -13,9 +14,6 @@ RENAMED = Code(
     "The name that the pipeline file gives a capture is no safe file name, or differs from another only in case.",
     "Use the new name, or choose one of letters, digits, `.`, `_` and `-`.",
 )
-
-_MAX_BYTES = 100
-_RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)  # on Windows
 
 
 def name_captures(captures: list[list[CardRow]], diagnostics: Diagnostics) -> list[str]:
@@ -35,11 +33,6 @@ def name_captures(captures: list[list[CardRow]], diagnostics: Diagnostics) -> li
         if given and given != names[at]:
             diagnostics.add(RENAMED(f"the capture {given!r} is named {names[at]}"))
     return names
-
-
-def safe_name(text: str) -> str:
-    name = re.sub(r"[^\w.-]+", "_", text).encode()[:_MAX_BYTES].decode(errors="ignore").strip("._-")
-    return f"_{name}" if _RESERVED.fullmatch(name) else name or "capture"
 
 
 def _wish(cards: list[CardRow]) -> str:

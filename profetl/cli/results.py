@@ -8,10 +8,10 @@ from typing import Any
 import click
 import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from profetl.cli.terminal import printable, text_width
+from profetl.formats.csv.formulas import guard_formulas
 
 _PIECE_ROWS = 2048  # the first piece sets a table's widths
 _WIDEST_PADDING = 80
@@ -68,12 +68,7 @@ def _csv(result: pa.RecordBatchReader) -> None:
 
 
 def _inert(column: pa.Array) -> pa.Array:
-    """A spreadsheet would run a text that opens like a formula, unless an apostrophe comes first."""
-    if not pa.types.is_string(column.type):
-        return column
-    is_number = pc.match_substring_regex(column, r"^[-+][\d.,;]*$")
-    is_formula = pc.and_not(pc.match_substring_regex(column, r"^[-+=@\t\r]"), is_number)
-    return pc.if_else(is_formula, pc.binary_join_element_wise("'", column, ""), column)
+    return guard_formulas(column) if pa.types.is_string(column.type) else column
 
 
 def _flat(column: pa.Array) -> pa.Array:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from itertools import count, pairwise
 
-from profetl.align.names import safe_name
+from profetl.formats.file_names import safe_name
 from profetl.watch.snapshot import ProcessSnapshot
 
 _APART_S = 3600  # processes that start further apart than this are of one window only if their folders say so

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from fixtures.generator.cluster import Cluster, as_tables
-from profetl.align.names import safe_name
 from profetl.dataset.process_tables import card_id
+from profetl.formats.file_names import safe_name
 from tests.align.support import SECOND, T0, Aligned, card
 
 JOB = Cluster(tp=2, dp=2, steps=3)

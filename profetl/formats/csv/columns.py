@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from profetl.columns import decimals
 from profetl.columns.arrays import combine_chunks
-from profetl.columns.texts import member, object_of
 from profetl.diagnostics import Code, Diagnostic
+from profetl.formats.csv.formulas import unguard_formulas
+from profetl.formats.printing import object_of
 
 UNREADABLE = Code(
     "csv.unreadable_values",
@@ -90,9 +91,7 @@ class CsvRows:
         if (at := self._position(names)) is None:
             return pa.nulls(len(self), pa.string())
         texts = pc.utf8_trim(combine_chunks(self._table.column(at)), " \t\r\u00a0")
-        if pc.starts_with(texts, "'").true_count:
-            texts = pc.replace_substring_regex(texts, r"^'('*[=+\-@\t\r])", r"\1")
-        return _without(texts, _NO_TEXT)
+        return _without(unguard_formulas(texts), _NO_TEXT)
 
     def integers(self, *names: str) -> pa.Array:
         return self._numbers(names, pa.int64(), lambda texts, _: decimals.integers(texts))
@@ -129,12 +128,12 @@ class CsvRows:
 
     def rest(self, only: Collection[str] | None = None) -> pa.Array:
         """The unused columns as a JSON object a row, or null where they are all empty."""
-        members = [pa.nulls(len(self), pa.string())]
+        members = {}
         for header in sorted(self.unused() if only is None else only):
             encoded = self.text(header).dictionary_encode()
             literals = pa.array([self._json(text, header) for text in encoded.dictionary.to_pylist()], pa.string())
-            members.append(member(header, literals).take(encoded.indices))
-        return object_of(members)
+            members[header] = literals.take(encoded.indices)
+        return object_of(members) if members else pa.nulls(len(self), pa.string())
 
     def _json(self, text: str, header: str) -> str:
         number = text.replace(",", ".") if self.layout.has_decimal_commas else text

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from profetl.ascend.db_tables import OS_RUNTIME
 from profetl.ascend.ids import NO_ID
 from profetl.columns.arrays import Ints
-from profetl.columns.texts import member, object_of
 from profetl.dataset.card_info import CardInfo
 from profetl.dataset.process_tables import ProcessTables
+from profetl.formats.printing import object_of
 from profetl.readers.db.conversions import append, known, span, thread
 from profetl.readers.db.database import Database
 from profetl.readers.db.links import Connected, Targets
@@ -43,7 +43,7 @@ def read_markers(db: Database, cards: ProcessTables) -> Markers:
         "name": db.text(rows["message"]),
         "domain": db.text(rows["domainId"]),
         "kind": db.enum("ENUM_MSTX_EVENT_TYPE", rows["eventType"]),
-        "extra": object_of([member("category", known(rows["category"]))]),
+        "extra": object_of({"category": known(rows["category"])}),
     }
     connected = Connected(cards.host.append("markers", columns), rows["connectionId"])
     return Markers(connected, rows["message"], rows["domainId"], rows["eventType"])

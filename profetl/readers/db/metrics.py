@@ -14,8 +14,8 @@ from profetl.ascend.metrics import from_db
 from profetl.columns.arrays import Ints
 from profetl.columns.index import KeyIndex
 from profetl.columns.joins import occurrence
-from profetl.columns.texts import member, object_of
 from profetl.dataset.process_tables import ProcessTables
+from profetl.formats.printing import objects
 from profetl.readers.db.conversions import ORPHANS, append, masked
 from profetl.readers.db.database import Database
 from profetl.readers.db.tasks import Tasks
@@ -115,7 +115,7 @@ def _split(numbers: Ints) -> Iterator[tuple[int, Ints | slice]]:
 def _columns(names: list[str | None], metrics: list[Floats]) -> dict[str, pa.Array]:
     fields = schema.table("kernel_metrics").arrow
     columns: dict[str, pa.Array] = {}
-    others = []
+    others = {}
     for name, values in sorted(zip(names, metrics, strict=True), key=lambda pair: pair[0] or ""):
         if name is None:
             continue
@@ -127,10 +127,9 @@ def _columns(names: list[str | None], metrics: list[Floats]) -> dict[str, pa.Arr
                 values = np.rint(np.where(is_null, 0, values)).astype(np.int64)
             columns[metric.column] = masked(values, is_null)
         elif not _is_placeholder(name, values):
-            printed = masked(values, ~np.isfinite(values)).cast(pa.string()).fill_null("null")
-            others.append(member(name, printed))
+            others[name] = masked(values, ~np.isfinite(values))
     if others:
-        columns["extra"] = object_of(others)
+        columns["extra"] = objects(**others)
     return columns
 
 

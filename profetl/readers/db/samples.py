@@ -4,8 +4,8 @@ import numpy as np
 
 from profetl.ascend.db_series import SAMPLED, STRING_COLUMNS, Sampled
 from profetl.columns.arrays import Ints, dictionary_array, nullable
-from profetl.columns.texts import objects
 from profetl.dataset.process_tables import ProcessTables
+from profetl.formats.printing import objects
 from profetl.readers.db.conversions import append, masked, where
 from profetl.readers.db.database import Database, DbRows
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from profetl.ascend.db_tables import NO_HOST_UID
 from profetl.diagnostics import Code, Diagnostic
-from profetl.writers.timeline.preflight import file_names
+from profetl.formats.file_names import distinct_stems
 
 RANK_GIVEN = Code(
     "insight.rank_given",
@@ -78,7 +78,7 @@ class Placed:
 
 def place(cards: Sequence[dict[str, Any]]) -> tuple[list[list[Placed]], list[Diagnostic]]:
     """The cards by capture, each with a rank of its own, and a finding for each rank that had to be chosen."""
-    roots = file_names(card["capture"] for card in cards)
+    roots = distinct_stems(card["capture"] for card in cards)
     captures, findings = [], []
     for capture, root in roots.items():
         members = [card for card in cards if card["capture"] == capture]

@@ -13,10 +13,11 @@ from profetl.dataset.reader import Store
 from profetl.dataset.selection import EARLIEST, LATEST
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import UsageError
+from profetl.formats.file_names import distinct_stems
 from profetl.writers import Options, WriteTask
 from profetl.writers.timeline import parts
 from profetl.writers.timeline.encoding import Bytes, Encoder, encoded
-from profetl.writers.timeline.preflight import check_layers, file_names, with_timestamps
+from profetl.writers.timeline.preflight import check_layers, with_timestamps
 from profetl.writers.timeline.projection import Projection, Style, collective_links
 from profetl.writers.timeline.scope import CardRow, Scope, scopes
 from profetl.writers.timeline.sources import sources
@@ -79,7 +80,7 @@ def plan(store: Store, options: Options, trace: Format) -> list[WriteTask]:
         raise UsageError("--max-size is too small to hold a trace. Give a size with its unit, such as 500MB.")
     cards, findings = with_timestamps(store, options.selection.cards(store))
     check_layers(store, cards, options.layers)
-    names = file_names(card["capture"] for card in store.cards if card["capture"])
+    names = distinct_stems(card["capture"] for card in store.cards if card["capture"])
     traces: dict[str, list[CardRow]] = {}
     for card in cards:
         is_shared = len(names) < 2 or options.selection.captures

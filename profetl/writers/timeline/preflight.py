@@ -1,6 +1,5 @@
-"""Checks and names that every timeline output shares."""
+"""Checks that every timeline output makes before it writes anything."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from profetl.dataset.reader import Store
@@ -47,17 +46,3 @@ def check_layers(store: Store, cards: Sequence[CardRow], wanted: Sequence[str]) 
     for key in sorted(missing.keys() - set(map(layer_key, present))):
         listed = ", ".join(sorted(present, key=layer_order)) or "none"
         raise UsageError(f"--layers: there is no layer {missing[key]!r}. The layers present are: {listed}.")
-
-
-def file_names(names: Iterable[str | None]) -> dict[str | None, str]:
-    """A distinct file name for each, which every file system and MindStudio Insight accept."""
-    safe: dict[str | None, str] = {}
-    taken: set[str] = set()
-    for name in dict.fromkeys(names):
-        stem = candidate = re.sub(r"[^\w.-]+", "_", name or "")[:60].strip(".") or "_"
-        for number in range(2, len(taken) + 3):
-            if candidate.casefold() in taken:
-                candidate = f"{stem}_{number}"
-        safe[name] = candidate
-        taken.add(candidate.casefold())
-    return safe

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from profetl import schema
-from profetl.columns.texts import member, object_of
 from profetl.diagnostics import Code
+from profetl.formats.printing import object_of
 from profetl.readers.raw.device.formulas import Core, Floats, Metrics, events_in, share
 from profetl.readers.raw.device.frequency import Frequency
 from profetl.readers.raw.device.readings import UNMATCHED_COUNTERS, Readings, in_order
@@ -106,7 +106,7 @@ class KernelMetrics:
             self._file(
                 core, {name: pa.array(value, mask=masks[name]) for name, value in values.items()}, columns, extra
             )
-        return columns | ({"extra": object_of([member(*pair) for pair in extra.items()])} if extra else {})
+        return columns | ({"extra": object_of(extra)} if extra else {})
 
     def _file(self, core: Core, values: Arrays, columns: Arrays, extra: Arrays) -> None:
         """Put each metric under its column, or in `extra` if it has none."""

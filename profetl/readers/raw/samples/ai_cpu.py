@@ -7,8 +7,9 @@ import pyarrow.compute as pc
 from profetl.ascend.traces import AI_CPU, DATA_QUEUE
 from profetl.columns.arrays import Ints, ints, nullable
 from profetl.columns.joins import combined_key, gather
-from profetl.columns.texts import objects, prefixed
+from profetl.columns.texts import prefixed
 from profetl.dataset.process_tables import CardTables
+from profetl.formats.printing import objects
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import Field, Layout, Magic, host_layout, layout

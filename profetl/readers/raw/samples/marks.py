@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from profetl.columns.arrays import Ints, Mask, dictionary_array
 from profetl.columns.joins import combined_key, gather, lookup, occurrence
-from profetl.columns.texts import objects
 from profetl.diagnostics import Code
+from profetl.formats.printing import objects
 from profetl.readers.raw.device.ts_track import tagged, with_tag
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder

@@ -7,8 +7,8 @@ from profetl.ascend.db_tables import ENUMS
 from profetl.ascend.reports import STATIC_GRAPH
 from profetl.columns.arrays import dictionary_array, nullable
 from profetl.columns.joins import gather, lookup
-from profetl.columns.texts import objects
 from profetl.dataset.process_tables import CardTables
+from profetl.formats.printing import objects
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import host_layout, layout

@@ -5,7 +5,8 @@ import pyarrow as pa
 
 from profetl.columns.arrays import dictionary_array, nullable
 from profetl.columns.joins import combined_key, gather, lookup
-from profetl.columns.texts import objects, prefixed
+from profetl.columns.texts import prefixed
+from profetl.formats.printing import objects
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import host_layout, layout

@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from profetl.ascend.reports import MEMORY_RECORD, NPU_MODULE_MEM, OPERATOR_MEMORY, PLACEHOLDER, STATIC_GRAPH
 from profetl.columns import decimals
 from profetl.columns.arrays import ints
-from profetl.columns.texts import number_in, objects
+from profetl.columns.texts import number_in
 from profetl.formats.csv.columns import CsvRows
+from profetl.formats.printing import objects
 from profetl.readers.text.export import TextExport, columns_of, csv_columns, known
 
 _REPORTS = (

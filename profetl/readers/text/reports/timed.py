@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from profetl.ascend import traces
 from profetl.columns.arrays import ints, mask
 from profetl.columns.joins import combined_key
-from profetl.columns.texts import member, object_of, objects, prefixed
+from profetl.columns.texts import prefixed
 from profetl.formats.csv.columns import CsvRows
+from profetl.formats.printing import object_of, objects
 from profetl.readers.text.export import Convert, TextExport, columns_of, known
 from profetl.readers.text.files import ExportedFile
 
@@ -141,5 +142,5 @@ def _marks(rows: CsvRows) -> dict[str, pa.Array]:
         "dur_ns": pc.subtract(rows.instants("End_time"), start),
         "stamp_ns": stamp,
         "stamp_dur_ns": pc.subtract(rows.instants("Device End_time"), stamp),
-        "extra": object_of([member(key, rows.integers(header)) for key, header in details.items()]),
+        "extra": object_of({key: rows.integers(header) for key, header in details.items()}),
     }

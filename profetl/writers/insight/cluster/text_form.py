@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,11 @@ from profetl.ascend.groups import LINKS, TIME_PARTS
 from profetl.columns.arrays import combine_chunks, ints, mask
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
-from profetl.formats.printing import join, micros, quoted
+from profetl.formats.printing import join, literals, micros, object_of, objects_by_owner, quoted
 from profetl.writers.insight.card_folders import Placed
 from profetl.writers.insight.cluster.cluster import FOLDER, Cluster, parallel_indexes
 from profetl.writers.insight.cluster.figures import Figures, Operations, millions, traffic
-from profetl.writers.insight.cluster.json_objects import Nested, gathered, numbers, objects
+from profetl.writers.insight.cluster.nested_json import Nested
 
 _STEP_HEADERS = (
     "Computing",
@@ -35,6 +36,7 @@ _STEP_HEADERS = (
 )
 _TRAFFIC = {"Transit Size(MB)": "transit_size", "Transit Time(ms)": "transit_time", "Bandwidth(GB/s)": "bandwidth"}
 _IDLE_LINK = json.dumps(dict.fromkeys((*_TRAFFIC, "Large Packet Ratio"), 0) | {"Size Distribution": {}})
+_objects = partial(object_of, spaced=True)  # as the vendor's `json.dump` spaces them
 
 
 def write_card_json(store: Store, card: dict[str, Any], selection: Selection, folder: Path, scratch: Path) -> None:
@@ -56,7 +58,7 @@ def write_card_json(store: Store, card: dict[str, Any], selection: Selection, fo
             .indices
         )
         first = links.take(np.unique(ints(entry), return_index=True)[1])
-        values = gathered(ints(entry), _pairs(links), _link_objects(links, links["op_name"]), len(first))
+        values = objects_by_owner(ints(entry), _pairs(links), _link_objects(links, links["op_name"]), len(first))
         file.add([first["step"], first["type"], _with_group(first)], values)
         file.write(folder / "communication_matrix.json")
 
@@ -109,37 +111,37 @@ def _described(operations: Operations) -> Iterator[tuple[pa.Table, pa.Array]]:
         part = operations.slice(first, step)
         columns = part.time_rows()
         times = {"Start Timestamp(us)": micros(combine_chunks(part.times["start_ns"]))}
-        times |= {f"{name.title()} Time(ms)": numbers(columns[f"{name}_time"]) for name in TIME_PARTS}
+        times |= {f"{name.title()} Time(ms)": literals(columns[f"{name}_time"]) for name in TIME_PARTS}
         for name in ("wait", "synchronization"):
-            times[f"{name.title()} Time Ratio"] = numbers(columns[f"{name}_time_ratio"])
-        members = {"Communication Time Info": objects(times), "Communication Bandwidth Info": _bandwidths(part)}
-        yield part.times, objects(members)
+            times[f"{name.title()} Time Ratio"] = literals(columns[f"{name}_time_ratio"])
+        members = {"Communication Time Info": _objects(times), "Communication Bandwidth Info": _bandwidths(part)}
+        yield part.times, _objects(members)
 
 
 def _bandwidths(operations: Operations) -> pa.Array:
     transfers, packets = operations.transfers, operations.packets
-    pairs = join("[", numbers(ints(packets["count"], 0)), ", ", numbers(millions(packets["transit_ns"])), "]")
-    sizes = gathered(
-        operations.transfer_of_packets(), numbers(millions(packets["packet_bytes"])), pairs, len(transfers)
+    pairs = join("[", literals(ints(packets["count"], 0)), ", ", literals(millions(packets["transit_ns"])), "]")
+    sizes = objects_by_owner(
+        operations.transfer_of_packets(), literals(millions(packets["packet_bytes"])), pairs, len(transfers)
     )
     columns = traffic(transfers)
-    members = {name: numbers(columns[column]) for name, column in _TRAFFIC.items()}
+    members = {name: literals(columns[column]) for name, column in _TRAFFIC.items()}
     members["Large Packet Ratio"] = combine_chunks(transfers["large_packet_ratio"]).fill_null(0.0).cast(pa.string())
-    described = objects(members | {"Size Distribution": sizes})
+    described = _objects(members | {"Size Distribution": sizes})
     links = {}
     for link in LINKS:
         transfer = np.full(len(operations.times), -1)
         chosen = np.flatnonzero(mask(pc.equal(transfers["link"], link)))
         transfer[ints(transfers["row"])[chosen]] = chosen
         links[link] = described.take(pa.array(transfer, mask=transfer < 0)).fill_null(_IDLE_LINK)
-    return objects(links)
+    return _objects(links)
 
 
 def _link_objects(links: pa.Table, op_name: pa.ChunkedArray) -> pa.Array:
     columns = traffic(links)
     members = {"Transport Type": quoted(columns["transport_type"])}
-    members |= {name: numbers(columns[column]) for name, column in _TRAFFIC.items()}
-    return objects(members | {"Op Name": quoted(combine_chunks(op_name))})
+    members |= {name: literals(columns[column]) for name, column in _TRAFFIC.items()}
+    return _objects(members | {"Op Name": quoted(combine_chunks(op_name))})
 
 
 def _with_group(rows: pa.Table) -> pa.Array:
@@ -147,7 +149,7 @@ def _with_group(rows: pa.Table) -> pa.Array:
 
 
 def _pairs(links: pa.Table) -> pa.Array:
-    return join(numbers(ints(links["src_rank"])), "-", numbers(ints(links["dst_rank"])))
+    return join(literals(ints(links["src_rank"])), "-", literals(ints(links["dst_rank"])))
 
 
 def _rank_sets(cluster: Cluster, groups: pa.DictionaryArray) -> pa.DictionaryArray:

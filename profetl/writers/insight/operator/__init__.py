@@ -16,13 +16,13 @@ from profetl.dataset.reader import Store
 from profetl.diagnostics import Diagnostic
 from profetl.formats import printing
 from profetl.formats.concat import lines
+from profetl.formats.file_names import distinct_stems
 from profetl.formats.printing import micros_parts
 from profetl.writers import Options, WriteTask
 from profetl.writers.insight.operator.views import Launch, launches, views
 from profetl.writers.timeline import json_events
 from profetl.writers.timeline.encoding import Bytes
 from profetl.writers.timeline.lanes import Lane
-from profetl.writers.timeline.preflight import file_names
 from profetl.writers.timeline.projection import Chunk, Projection, Style
 from profetl.writers.timeline.scope import CardRow, scopes
 from profetl.writers.timeline.sources import SliceSource
@@ -34,11 +34,11 @@ _OPENING = b'{"displayTimeUnit":"ns","profilingType":"op","schemaVersion":1,"tra
 def plan(store: Store, cards: Sequence[CardRow], options: Options, root: str) -> list[WriteTask]:
     """The folders are laid out as `msprof op` lays them out."""
     pieces: list[WriteTask] = []
-    folders = file_names(card["name"] for card in cards)
+    folders = distinct_stems(card["name"] for card in cards)
     prefix = "" if all(name.startswith("OPPROF_") for name in folders.values()) else "OPPROF_"
     for card in cards:
         found = launches(store, card)
-        operators = file_names(launch.operator for launch in found)
+        operators = distinct_stems(launch.operator for launch in found)
         for launch in found:
             folder = Path(root, prefix + folders[card["name"]])
             if len(found) > 1 or launch.number or (launch.operator and not launch.kernel):

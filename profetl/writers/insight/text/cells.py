@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from profetl.columns.arrays import distinct
 from profetl.formats.concat import Part, lines
+from profetl.formats.csv.formulas import guard_formulas
 from profetl.formats.printing import join, micros
 from profetl.writers.timeline.encoding import in_threads
 
@@ -60,10 +61,10 @@ def text(column: pa.Array | None, absent: str = ABSENT, *, multiline: bool = Fal
 
 
 def field(texts: pa.Array, *, multiline: bool = False) -> pa.Array:
-    """What a spreadsheet would take for a formula gets an apostrophe, as does text that looks as if it had one."""
+    """Text as CSV fields: guarded against running as a formula, and in quotes where needed."""
     if not multiline:
         texts = pc.replace_substring(pc.replace_substring(texts, "\n", r"\n"), "\r", r"\r")
-    texts = pc.if_else(pc.match_substring_regex(texts, r"^'*[-=+@\t\r]"), join("'", texts), texts)
+    texts = guard_formulas(texts, is_read_back=True)
     enclosed = join('"', pc.replace_substring(texts, '"', '""'), '"')
     return pc.if_else(pc.match_substring_regex(texts, r'[",\n\r]'), enclosed, texts)
 

@@ -1,8 +1,7 @@
-"""JSON objects made a column at a time."""
+"""The vendor's communication files: JSON objects nested by step, group and name, too large to build in memory."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,24 +12,6 @@ from profetl.columns.arrays import Ints, combine_chunks, ints
 from profetl.columns.joins import combined_key
 from profetl.formats.concat import data
 from profetl.formats.printing import join, quoted
-
-
-def numbers(values: Any) -> pa.Array:
-    return pa.array(values).cast(pa.string())
-
-
-def objects(members: Mapping[str, pa.Array]) -> pa.Array:
-    """An object for each row, from columns of JSON text. A null leaves its member out."""
-    parts = [join(f'"{name}": ', values) for name, values in members.items()]
-    return join("{", pc.binary_join_element_wise(*parts, ", ", null_handling="skip"), "}")
-
-
-def gathered(owner: Ints, keys: pa.Array, values: pa.Array, count: int) -> pa.Array:
-    """An object for each of `count` owners, whose members are the rows that it owns."""
-    order = np.argsort(owner, kind="stable")
-    offsets = np.searchsorted(owner[order], np.arange(count + 1)).astype(np.int32)
-    members = join(quoted(keys), ": ", values).take(order)
-    return join("{", pc.binary_join(pa.ListArray.from_arrays(offsets, members), ", "), "}")
 
 
 class Nested:
