@@ -50,8 +50,12 @@ class Manifest(msgspec.Struct, kw_only=True):
     outputs: list[str] = []
     output_diagnostics: list[Diagnostic] = []
 
+    def files(self, table: str) -> list[DataFile]:
+        """The files that hold rows. A table that is newer than the dataset has none."""
+        return [file for file in self.tables.get(table, ()) if file.rows]
+
     def rows(self, table: str) -> int:
-        return sum(file.rows for file in self.tables.get(table, ()))
+        return sum(file.rows for file in self.files(table))
 
     def save(self, dataset: Location) -> None:
         (dataset / NAME).write(msgspec.json.format(msgspec.json.encode(self), indent=1))

@@ -26,7 +26,7 @@ ACROSS_CARDS = (
 
 
 class ReadResult(msgspec.Struct):
-    fingerprint: str  # of the inputs, the settings and profetl's version
+    fingerprint: str  # of the inputs, the settings and profetl's source
     cards: list[int]
     tables: dict[str, bytes]  # Arrow record batches, in recorded time
     diagnostics: list[Diagnostic]

@@ -1,4 +1,8 @@
-"""Reading a published dataset. Only the files that its manifest lists are ever opened."""
+"""Reading a published dataset. Only the files that its manifest lists are ever opened.
+
+A dataset may be older than today's schema. A table that it lacks has no rows, and a column that it lacks is null.
+`Store.absent_columns` decides that, for the batches here and for SQL alike.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from profetl import schema
+from profetl.columns.arrays import with_codes
 from profetl.dataset import manifest
 from profetl.dataset.manifest import DataFile, Manifest, Segment
 from profetl.errors import ProfetlError
@@ -35,6 +40,12 @@ def read_group(source: pq.ParquetFile, group: int, columns: list[str] | None = N
     return source.read_row_group(group, columns, use_threads=is_large and pa.cpu_count() > 1)
 
 
+def with_null_columns(rows: pa.Table, fields: pa.Schema) -> pa.Table:
+    """The rows under these fields, with nulls where they have no such column."""
+    columns = [rows[f.name] if f.name in rows.column_names else pa.nulls(len(rows), f.type) for f in fields]
+    return pa.table(columns, names=fields.names)
+
+
 class Store:
     """A dataset's tables, card by card. Picklable; every writer and analysis starts from one."""
 
@@ -48,6 +59,7 @@ class Store:
         self.location = location
         self.manifest = listing
         self._footers: dict[str, pq.FileMetaData] = {}
+        self._absent: dict[str, list[str]] = {}
         self._filled: dict[tuple[str, int], dict[str, bool]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -67,7 +79,15 @@ class Store:
         return sorted(self.read("steps", ["step"])["step"].drop_null().unique().to_pylist())
 
     def files(self, table: str) -> list[Location]:
-        return [self.location / file.path for file in self.manifest.tables[schema.table(table).name]]
+        return [self.location / file.path for file in self.manifest.tables.get(schema.table(table).name, ())]
+
+    def absent_columns(self, table: str) -> list[str]:
+        """The columns of today's schema that no file holds. All files of one table have the same columns."""
+        if table not in self._absent:
+            files = self.manifest.files(table)
+            stored = set(self._footer(files[0]).schema.names) if files else set()
+            self._absent[table] = [name for name in schema.table(table).arrow.names if name not in stored]
+        return self._absent[table]
 
     def rows(self, table: str, card: int | None = None) -> int:
         if card is None:
@@ -87,17 +107,15 @@ class Store:
 
         With `coded`, text comes dictionary-encoded, which is quicker and smaller where it repeats.
         """
-        arrow = schema.table(table).arrow
-        names = list(columns or arrow.names)
-        texts = [name for name in names if coded and arrow.field(name).type == pa.string()]
+        names = list(columns or schema.table(table).arrow.names)
         if card is None:
-            for file in self.manifest.tables[table]:
-                yield from self._groups(file, None, names, texts)
+            for file in self.manifest.files(table):
+                yield from self._groups(table, file, None, names, coded)
         elif not self._segments[table]:
             for batch in self.batches(table, list(dict.fromkeys([*names, "card"])), coded=coded):
                 yield batch.filter(pc.equal(batch["card"], card)).select(names)
         elif card in self._segments[table]:
-            yield from self._groups(*self._segments[table][card], names, texts)
+            yield from self._groups(table, *self._segments[table][card], names, coded)
 
     def read(self, table: str, columns: Sequence[str] | None = None, card: int | None = None) -> pa.Table:
         arrow = schema.table(table).arrow
@@ -127,30 +145,42 @@ class Store:
         if card not in self._segments[table]:
             return []
         file, segment = self._segments[table][card]
-        if file.path not in self._footers:
-            next(self._groups(file, segment, ["card"], []))
-        group = self._footers[file.path].row_group(segment.first_group)
+        group = self._footer(file).row_group(segment.first_group)
         chunks = map(group.column, range(group.num_columns))
         return [c.path_in_schema for c in chunks if c.total_uncompressed_size > 256 + group.num_rows // 16]
 
     @cached_property
     def _segments(self) -> dict[str, dict[int, tuple[DataFile, Segment]]]:
         return {
-            table: {segment.card: (file, segment) for file in files for segment in file.segments}
-            for table, files in self.manifest.tables.items()
+            table: {segment.card: (file, segment) for file in self.manifest.files(table) for segment in file.segments}
+            for table in schema.TABLES
         }
 
     def _groups(
-        self, file: DataFile, segment: Segment | None, columns: list[str], coded: list[str]
+        self, table: str, file: DataFile, segment: Segment | None, columns: list[str], coded: bool
     ) -> Iterator[pa.RecordBatch]:
-        if not file.rows:
-            return
+        fields = pa.schema([schema.table(table).arrow.field(name) for name in columns])
+        absent = set(self.absent_columns(table)).intersection(columns)
+        stored = [name for name in columns if name not in absent]
+        texts = [field.name for field in fields if coded and field.type == pa.string()]
+        with self._open(file, [name for name in texts if name not in absent]) as source:
+            first, count = (segment.first_group, segment.groups) if segment else (0, source.num_row_groups)
+            for group in range(first, first + count):
+                rows = read_group(source, group, stored)
+                yield from (with_null_columns(rows, with_codes(fields, texts)) if absent else rows).to_batches()
+
+    def _footer(self, file: DataFile) -> pq.FileMetaData:
+        if file.path not in self._footers:
+            with self._open(file) as source:
+                self._footers[file.path] = source.metadata
+        return self._footers[file.path]
+
+    @contextmanager
+    def _open(self, file: DataFile, coded: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
         try:
             with open_parquet(self.location, file, self._footers.get(file.path), coded) as source:
                 self._footers[file.path] = source.metadata
-                first, count = (segment.first_group, segment.groups) if segment else (0, source.num_row_groups)
-                for group in range(first, first + count):
-                    yield from read_group(source, group, columns).to_batches()
+                yield source
         except (FileNotFoundError, pa.ArrowInvalid):
             raise ProfetlError(
                 f"{self.location / file.path}: the manifest lists this file, but it is missing or damaged."

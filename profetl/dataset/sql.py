@@ -116,18 +116,20 @@ class Session:
                 self._connection.execute(f"CREATE VIEW {name} AS\n{sql}")
 
     def _table(self, name: str) -> str:
-        if not self._paths.get(name):
-            columns = (f"NULL::{_TYPES.get(c.type, 'VARCHAR')} AS {quoted(c.name)}" for c in schema.table(name).columns)
-            return f"SELECT {', '.join(columns)} WHERE false"
-        paths = ", ".join(map(literal, self._paths[name]))
-        # A folder named like `rank=3` above the dataset must not become a column.
-        return (
-            f"SELECT * FROM read_parquet([{paths}], hive_partitioning = false) AS t WHERE {self._conditions.of(name)}"
+        absent = self.store.absent_columns(name)
+        columns = ", ".join(
+            f"NULL::{_TYPES.get(c.type, 'VARCHAR')} AS {quoted(c.name)}" if c.name in absent else quoted(c.name)
+            for c in schema.table(name).columns
         )
+        if not self._paths[name]:
+            return f"SELECT {columns} WHERE false"
+        # A folder named like `rank=3` above the dataset must not become a column.
+        files = f"read_parquet([{', '.join(map(literal, self._paths[name]))}], hive_partitioning = false)"
+        return f"SELECT * FROM (SELECT {columns} FROM {files}) AS t WHERE {self._conditions.of(name)}"
 
     def _mount(self) -> dict[str, list[str]]:
         """The paths by which DuckDB opens each table's files."""
-        listed = {t: [file.path for file in files if file.rows] for t, files in self.store.manifest.tables.items()}
+        listed = {table: [file.path for file in self.store.manifest.files(table)] for table in schema.TABLES}
         root = self.store.location.url
         if not self.store.location.local or re.search(r"[*?\[\\]", root):  # DuckDB would read these as a pattern
             files = _ListedFiles(self.store)

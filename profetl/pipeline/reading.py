@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from profetl import __version__, schema
+from profetl import build
 from profetl.dataset.packing import WORK, drafts
 from profetl.dataset.parts import write_parts
 from profetl.dataset.process_tables import ProcessTables
@@ -52,7 +52,7 @@ class ReadTask:
     def fingerprint(self) -> str:
         """Changes whenever reading again could give other rows."""
         process = self.process
-        facts = (__version__, schema.VERSION, self.form, self.step_marker)
+        facts = (build.source_digest(), self.form, self.step_marker)
         facts_of_input = (process.name, process.source, sorted(process.given.items()), process.files, process.findings)
         return hashlib.sha256(repr((facts, facts_of_input)).encode(errors="replace")).hexdigest()[:24]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 import pyarrow as pa
 
-from profetl import __version__
+from profetl import build
 from profetl.dataset import manifest
 from profetl.dataset.manifest import DataFile, Manifest
 from profetl.dataset.packing import WORK
@@ -33,6 +33,7 @@ _HARMLESS = {".DS_Store", "Thumbs.db", "lost+found", ".gitkeep", lease.NAME}
 class _Notes(msgspec.Struct):
     """What a run leaves under `SUMMARIES`, so that the next can skip what has not changed."""
 
+    source_digest: str = ""  # of the profetl that wrote them
     summaries: list[ReadResult] = []
     archives: dict[str, Contents] = {}
 
@@ -68,7 +69,7 @@ class Workspace:
     def commit(self, listing: Manifest, summaries: Sequence[ReadResult]) -> None:
         """Bring a new dataset into force, then delete what belonged to the old one."""
         final = [msgspec.structs.replace(summary, parts=[]) for summary in summaries if summary.is_final]
-        notes = msgspec.msgpack.encode(_Notes(final, self.index.sound()))
+        notes = msgspec.msgpack.encode(_Notes(build.source_digest(), final, self.index.sound()))
         listing.summaries = f"{SUMMARIES}/{hashlib.sha256(notes).hexdigest()[:12]}.msgpack.zst"
         (self.output / listing.summaries).write(pa.compress(notes, "zstd", asbytes=True))
         self.mark_stale(self.previous.outputs if self.previous else [])
@@ -96,14 +97,14 @@ class Workspace:
         return all(self._sizes.get(file.path) == file.bytes for file in files)
 
     def _notes(self) -> _Notes:
-        """Empty if they are of another version, or they or the dataset are damaged: then all is read again."""
+        """Empty if they are of another build, or they or the dataset are damaged: then all is read again."""
         previous = self.previous
-        if not previous or previous.profetl_version != __version__:
-            return _Notes()
-        if previous.summaries and all(map(self._are_whole, previous.tables.values())):
+        if previous and previous.summaries and all(map(self._are_whole, previous.tables.values())):
             with suppress(msgspec.DecodeError, OSError):
                 packed = pa.BufferReader((self.output / previous.summaries).read())
-                return msgspec.msgpack.decode(pa.CompressedInputStream(packed, "zstd").read(), type=_Notes)
+                notes = msgspec.msgpack.decode(pa.CompressedInputStream(packed, "zstd").read(), type=_Notes)
+                if notes.source_digest == build.source_digest():
+                    return notes
         return _Notes()
 
     def _left_summary(self, path: str) -> ReadResult | None:

@@ -5,8 +5,7 @@ import pytest
 
 import profetl as api
 from fixtures.generator.cluster import write_cards
-from profetl import limits, schema
-from profetl.pipeline import reading
+from profetl import build, limits, schema
 from tests.support.converting import DEMO, contents, convert, leftovers, rows, tree
 
 CARDS = sorted(path.name for path in DEMO.iterdir() if path.is_dir())
@@ -51,7 +50,7 @@ def test_adding_a_card_to_64_parses_one(tmp_path, reads, monkeypatch):
 def test_a_new_setting_or_version_reads_all_again(tmp_path, reads, monkeypatch):
     convert(DEMO, tmp_path)
     convert(DEMO, tmp_path, step_marker="Step")
-    monkeypatch.setattr(reading, "__version__", "99")
+    monkeypatch.setattr(build, "source_digest", lambda: "another build")
     convert(DEMO, tmp_path, step_marker="Step")
     assert sorted(reads) == sorted(CARDS * 3)
 
