@@ -1,8 +1,12 @@
-"""Figures per segment of a column, without a loop over the segments."""
+"""Reductions over the segments of a column, without a loop over the segments.
+
+`segment` gives each row's segment, from 0, and `segments` says how many there are, so that the result has a place for
+the empty ones: `sums([5, 6, 7], segment=[0, 0, 2], segments=3)` is `[11, 0, 7]`.
+"""
 
 import numpy as np
 
-from profetl.columns.arrays import Ints
+from profetl.columns.arrays import Ints, Mask
 
 _VALUE_BITS = 40  # medians are exact within nine minutes of zero
 
@@ -18,9 +22,9 @@ def spread_out(counts: Ints) -> tuple[Ints, Ints]:
     return segment, np.arange(len(segment)) - (np.cumsum(counts) - counts)[segment]
 
 
-def sums(values: Ints, segment: Ints, segments: int) -> Ints:
+def sums(values: Ints | Mask, segment: Ints, segments: int) -> Ints:
     totals = np.zeros(segments, np.int64)
-    np.add.at(totals, segment, values.astype(np.int64))
+    np.add.at(totals, segment, values.astype(np.int64, copy=False))
     return totals
 
 
@@ -38,9 +42,10 @@ def greatest(values: Ints, segment: Ints, segments: int) -> Ints:
 
 def medians(values: Ints, segment: Ints, segments: int) -> Ints:
     """0 for an empty segment. One plain sort of segment and value together does it."""
-    half = 1 << _VALUE_BITS - 1
-    keys = np.sort(segment << _VALUE_BITS | np.clip(values, -half, half - 1) + half)
-    ordered = np.append((keys & 2 * half - 1) - half, 0)
+    half = 1 << (_VALUE_BITS - 1)
+    unsigned = np.clip(values, -half, half - 1) + half
+    keys = np.sort((segment << _VALUE_BITS) | unsigned)
+    ordered = np.append((keys & (2 * half - 1)) - half, 0)  # empty segments at the end read the sentinel
     counts = np.bincount(segment, minlength=segments)
     first = np.cumsum(counts) - counts
     return np.where(counts > 0, (ordered[first + (counts - 1) // 2] + ordered[first + counts // 2]) // 2, 0)

@@ -18,6 +18,7 @@ def derive(cards: ProcessTables, step_marker: str | None = None) -> None:
     lost = checks.lost_launches(cards, launches)
     earliest = checks.earliest_plausible(cards)
     for card in cards.devices:
+        # The vendor's figures for a card with false stamps count those stamps, so they are derived again.
         overrule = earliest is not None and checks.forget_zero_stamps(cards, card, earliest)
         checks.report_early_starts(cards, card, launches)
         checks.report_overrun_counters(cards, card)

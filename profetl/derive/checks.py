@@ -49,19 +49,21 @@ _DEVICE_TABLES = ("tasks", "kernels", "comm_tasks", "collectives")
 
 
 def earliest_plausible(cards: ProcessTables) -> int | None:
-    """No real row starts before this time. None if no row does."""
+    """The time before which a stamp cannot be true. None if no row is stamped that early."""
     if cards.info.clock == "simulated":
         return None
     host = [(cards.host, table) for table in ("api_calls", "framework_ops")]
     work = [(card, table) for card in cards.devices for table in ("tasks", "collectives")]
-    # The bulk of the rows bounds it, so that a wrong or different clock does not condemn them all.
-    bulk = min((time for tables in (host, work) if (time := _typical_start(tables))), default=0)
-    if not bulk:
+    # The limit never passes the typical row, so a session start on another clock cannot make all rows implausible.
+    typical = min(filter(None, (_typical_start(host), _typical_start(work))), default=0)
+    if not typical:
         return None
     began = cards.info.session_start_ns or cards.host.info.session_start_ns
-    ends = (start + dur for card, table in host for start, dur in timed_pieces(card, table))
-    reference = began or min((int(end[end > 0].min(initial=bulk)) for end in ends), default=bulk // 2)
-    earliest = max(min(reference, bulk) - _LONG_BEFORE_NS, 1 if bulk > _LONG_BEFORE_NS else 0)
+    if not began:  # the first host row to end was recorded while the profiler ran
+        ends = (start + dur for card, table in host for start, dur in timed_pieces(card, table))
+        began = min((int(end[end > 0].min(initial=typical)) for end in ends), default=typical // 2)
+    clock_starts_near_zero = typical <= _LONG_BEFORE_NS  # then a stamp of 0 can be true
+    earliest = max(min(began, typical) - _LONG_BEFORE_NS, 0 if clock_starts_near_zero else 1)
     tables = [(card, table) for card in cards.devices for table in card.spools if card.has(table, "start_ns")]
     starts = (start for card, table in tables for start in pieces(card, table, "start_ns", earliest))
     return earliest if any(start.min() < earliest for start in starts) else None
@@ -69,10 +71,12 @@ def earliest_plausible(cards: ProcessTables) -> int | None:
 
 def _typical_start(tables: list[tuple[CardTables, str]]) -> int:
     """The median of about a thousand rows that start after zero, or 0."""
-    stride, seen, samples = sum(card.rows(table) for card, table in tables) // 1000 + 1, 0, [np.empty(0, np.int64)]
-    for start in (start for card, table in tables for start in pieces(card, table, "start_ns")):
-        samples.append(start[-seen % stride :: stride].copy())
-        seen += len(start)
+    stride = sum(card.rows(table) for card, table in tables) // 1000 + 1
+    samples, seen = [np.empty(0, np.int64)], 0
+    for card, table in tables:
+        for start in pieces(card, table, "start_ns"):
+            samples.append(start[-seen % stride :: stride].copy())  # the stride carries on from batch to batch
+            seen += len(start)
     sample = np.sort(np.concatenate(samples))
     sample = sample[sample > 0]
     return int(sample[len(sample) // 2]) if len(sample) else 0
@@ -86,10 +90,12 @@ def forget_zero_stamps(cards: ProcessTables, card: CardTables, earliest: int) ->
         early = rows.timed & (rows.start < earliest)
         if early.any():
             duration = integers(card, table, "dur_ns", missing=NO_TIME)
+            # With a true end, the duration was measured from the false start, and is false too.
             duration = np.where(early & (rows.end >= earliest), NO_TIME, duration)
             start = pa.array(rows.start, mask=early | ~rows.timed)
             card.replace(table, start_ns=start, dur_ns=nullable(duration, NO_TIME))
-            count += int(early.sum()) if table in ("tasks", "collectives") else 0
+            if table in ("tasks", "collectives"):  # the other two tables repeat rows of `tasks`
+                count += int(early.sum())
     cards.report(STAMPED_AT_ZERO("device work is stamped at time zero; its start is left null", count=count))
     return count > 0
 

@@ -1,4 +1,15 @@
-"""What on the host started each piece of work on the device."""
+"""What on the host started each piece of work on the device, and when.
+
+The readers record this as rows of `flows`, which hold only ids. A kernel can have two: one from the framework
+operator that asked for it, and one from the CANN call that launched it.
+
+    flows: kind     from_id                        to_id
+    async_npu       aten::add, started at 100      kernel 7
+    HostToDevice    launch, started at 130         kernel 7
+    HostToDevice    launch, started at 150         kernel 8
+
+Kernel 7 was asked for at 100, and kernel 8, which has no operator, at 150.
+"""
 
 import numpy as np
 
@@ -9,30 +20,42 @@ from profetl.derive.rows import NO_TIME, integers, matching, one_of, pieces
 
 
 class Links:
-    """The flows of one kind, in the order of their sources."""
+    """The flows of one kind, sorted by their source, which is a row of `table`."""
 
     def __init__(self, host: CardTables, kind: str, table: str) -> None:
         chosen = matching(host, "flows", "kind", one_of(kind))
-        if host.has("flows", "from_ns"):  # those have no row at their start
+        if host.has("flows", "from_ns"):  # a flow with a time of its own starts at no row
             chosen &= integers(host, "flows", "from_id") >= 0
         source_id = integers(host, "flows", "from_id", chosen)
         order = np.argsort(source_id, kind="stable")
-        self.source_id, self._target_id = source_id[order], integers(host, "flows", "to_id", chosen)[order]
-        self._time = np.full(len(order), NO_TIME, np.int64)
-        sources = zip(pieces(host, table, "id"), pieces(host, table, "start_ns", NO_TIME), strict=True)
-        for ids, start in sources if len(order) else ():
-            near = slice(*np.searchsorted(self.source_id, [ids.min(), ids.max() + 1]))
-            found = lookup(self.source_id[near], ids)
-            self._time[near] = np.where(found < 0, self._time[near], start[found])
+        self.source_id = source_id[order]
+        self._target_id = integers(host, "flows", "to_id", chosen)[order]
+        self._source_start = _start_times(host, table, self.source_id)
 
     def source_of(self, ids: Ints) -> Ints:
+        """For each id of device work, the id of the host row that it comes from, or -1."""
         return gather(self.source_id, lookup(ids, self._target_id))
 
     def time_of(self, ids: Ints) -> Ints:
-        return gather(self._time, lookup(ids, self._target_id), NO_TIME)
+        """For each id of device work, the start of that host row, or `NO_TIME`."""
+        return gather(self._source_start, lookup(ids, self._target_id), NO_TIME)
+
+
+def _start_times(host: CardTables, table: str, sorted_ids: Ints) -> Ints:
+    """When these rows start. The table can be large, so it is read a batch at a time."""
+    times = np.full(len(sorted_ids), NO_TIME, np.int64)
+    if not len(sorted_ids):
+        return times
+    for ids, start in zip(pieces(host, table, "id"), pieces(host, table, "start_ns", NO_TIME), strict=True):
+        in_batch = slice(*np.searchsorted(sorted_ids, [ids.min(), ids.max() + 1]))
+        found = lookup(sorted_ids[in_batch], ids)
+        times[in_batch] = np.where(found < 0, times[in_batch], start[found])
+    return times
 
 
 class Launches:
+    """The links of one process to its device work: from CANN `calls`, and from framework `ops`."""
+
     def __init__(self, host: CardTables) -> None:
         self.calls = Links(host, "HostToDevice", "api_calls")
         self.ops = Links(host, "async_npu", "framework_ops")

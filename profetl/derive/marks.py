@@ -15,6 +15,8 @@ _DEVICE_LAYERS = ("Ascend Hardware", "Step Trace", "Communication", "HCCL")
 
 
 class Mark(NamedTuple):
+    """One step, as a range such as `ProfilerStep#3` marks it."""
+
     step: int
     start: int
     end: int | None  # None: until the capture ends
@@ -22,12 +24,16 @@ class Mark(NamedTuple):
 
 
 def find_marks(cards: ProcessTables, card: CardTables, pattern: str) -> list[Mark]:
-    """The steps that the pattern marks, from the first of these that has a match, since a range is often in several."""
+    """The steps that the pattern marks.
+
+    A range is often in several tables, so only the first table with a match counts, and the host's before the device's.
+    """
     regex = re.compile(pattern)
 
     def search(names: pa.Array) -> pa.Array:
         return pa.array([bool(name and regex.search(name)) for name in names.to_pylist()], pa.bool_())
 
+    # Arrow's matcher is faster, but users write Python's syntax.
     test: TextTest = like(pattern) if pattern == PROFILER_STEP else search
     for on_device, owner in ((False, cards.host), (True, card)):
         for table in filter(owner.rows, ("framework_ops", "markers", "events")):
@@ -56,13 +62,13 @@ def _as_marks(rows: Spans, names: list[str], regex: re.Pattern[str], on_device: 
     order = order[np.append(True, rows.end[order[1:]] > reach[:-1])]  # a match inside another is no new step
     starts, ends = rows.start[order].tolist(), rows.end[order].tolist()
     numbers = [_number(regex, names[at]) for at in order]
-    if -1 in numbers or len(set(numbers)) < len(numbers):
+    if -1 in numbers or len(set(numbers)) < len(numbers):  # the names do not number the steps
         numbers = list(range(len(numbers)))
-    following = [*starts[1:], None]
-    return [
-        Mark(number, start, end if end > start else next_start, on_device)
-        for number, start, end, next_start in zip(numbers, starts, ends, following, strict=True)
-    ]
+    marks = []
+    for number, start, end, next_start in zip(numbers, starts, ends, [*starts[1:], None], strict=True):
+        is_instant = end <= start  # then its step lasts until the next mark
+        marks.append(Mark(number, start, next_start if is_instant else end, on_device))
+    return marks
 
 
 def _number(regex: re.Pattern[str], name: str) -> int:

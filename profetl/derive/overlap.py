@@ -1,4 +1,12 @@
-"""How the device spent its time: the vendor's Overlap Analysis, and the gap before each operator."""
+"""How the device spent its time: the vendor's Overlap Analysis, and the gap before each operator.
+
+kernels       0-40                  70-90
+collectives         30-60
+Computing     0-40                  70-90    the union of the kernels
+Communication       30-60                    the union of the collectives
+... not overlapped     40-60                 communication less computing
+Free                         60-70           neither, from the first task to the last
+"""
 
 import numpy as np
 
@@ -6,7 +14,7 @@ from profetl import limits
 from profetl.columns.arrays import Mask, dictionary_array, nullable
 from profetl.columns.intervals import Intervals, subtract, union
 from profetl.dataset.process_tables import CardTables
-from profetl.derive.rows import joined, like, matching, one_of, reach, spans
+from profetl.derive.rows import Spans, joined, like, matching, one_of, spans, time_range
 
 COMPUTING, COMMUNICATION, EXPOSED, FREE = TRACKS = (
     "Computing",
@@ -26,14 +34,14 @@ def derive_overlap(card: CardTables) -> None:
     # Collectives alone, as in a communication summary, say nothing of when the device computed.
     if not card.rows("kernels") and not (card.rows("tasks") and card.rows("collectives")):
         return
-    computing = union(*spans(card, "kernels", ~matching(card, "kernels", "name", _COMMUNICATING))[1:])
-    communication = union(*spans(card, "collectives")[1:])
+    computing = _covered_by(spans(card, "kernels", ~matching(card, "kernels", "name", _COMMUNICATING)))
+    communication = _covered_by(spans(card, "collectives"))
     busy = computing
     if len(communication.start):
-        busy = union(*(np.concatenate(edges) for edges in zip(computing, communication, strict=True)))
+        busy = union(np.append(computing.start, communication.start), np.append(computing.end, communication.end))
     if not len(busy.start):
         return
-    tasks = reach(card, "tasks", _widens(card))
+    tasks = time_range(card, "tasks", _widens_window(card))
     first, last = tasks.min(initial=busy.start[0]), tasks.max(initial=busy.end[-1])
     free = union(np.append(first, busy.end), np.append(busy.start, last))
     exposed = subtract(communication, computing) if len(communication.start) else communication
@@ -41,7 +49,11 @@ def derive_overlap(card: CardTables) -> None:
         _append(card, track, intervals)
 
 
-def _widens(card: CardTables) -> Mask:
+def _covered_by(rows: Spans) -> Intervals:
+    return union(rows.start, rows.end)
+
+
+def _widens_window(card: CardTables) -> Mask:
     ignored = matching(card, "tasks", "task_type", one_of(*_PROFILER, *_SHELLS))
     return ~ignored & ~matching(card, "tasks", "name", one_of(*_PROFILER))
 

@@ -1,4 +1,8 @@
-"""Narrow views of a card's tables."""
+"""Single columns of a card's tables as NumPy arrays.
+
+The tables may have been spilled to disk, so these read a batch at a time and hold only what is asked for. `chosen` is
+always a mask over all rows of the table.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -15,7 +19,7 @@ TextTest = Callable[[pa.Array], pa.Array]
 
 
 class Spans(NamedTuple):
-    """Timed rows, in the order of `Card.read`. A row with no start has `NO_TIME` at both ends."""
+    """Timed rows, in the order of `CardTables.read`. A row with no start has `NO_TIME` at both ends."""
 
     id: Ints
     start: Ints
@@ -30,7 +34,8 @@ class Spans(NamedTuple):
 
 
 def spans(card: CardTables, table: str, chosen: Mask | None = None) -> Spans:
-    start, end = integers(card, table, "start_ns", chosen, NO_TIME), integers(card, table, "dur_ns", chosen, 0)
+    start = integers(card, table, "start_ns", chosen, NO_TIME)
+    end = integers(card, table, "dur_ns", chosen, 0)  # the start is added in place, to save a column's memory
     end[start == NO_TIME] = 0
     end += start
     return Spans(integers(card, table, "id", chosen), start, end)
@@ -50,13 +55,17 @@ def timed_pieces(card: CardTables, table: str, chosen: Mask | None = None) -> It
     """The starts and durations of the chosen rows that have a start, a batch at a time. No batch is empty."""
     at = 0
     for start, dur in zip(pieces(card, table, "start_ns", NO_TIME), pieces(card, table, "dur_ns", 0), strict=True):
-        kept = (start != NO_TIME) & (True if chosen is None else chosen[at : at + len(start)])
+        kept = start != NO_TIME
+        if chosen is not None:
+            kept &= chosen[at : at + len(start)]
         at += len(start)
-        if kept.any():
-            yield (start, dur) if kept.all() else (start[kept], dur[kept])
+        if not kept.all():
+            start, dur = start[kept], dur[kept]
+        if len(start):
+            yield start, dur
 
 
-def reach(card: CardTables, table: str, chosen: Mask | None = None) -> Ints:
+def time_range(card: CardTables, table: str, chosen: Mask | None = None) -> Ints:
     """The first start and the last end of the chosen rows, or nothing."""
     edges = np.array([(start.min(), (start + dur).max()) for start, dur in timed_pieces(card, table, chosen)], np.int64)
     return np.array([edges[:, 0].min(), edges[:, 1].max()]) if len(edges) else edges
@@ -64,8 +73,11 @@ def reach(card: CardTables, table: str, chosen: Mask | None = None) -> Ints:
 
 def integers(card: CardTables, table: str, column: str, chosen: Mask | None = None, missing: int = -1) -> Ints:
     """An integer column, or the chosen rows of it."""
-    values, read, kept = np.empty(card.rows(table) if chosen is None else np.count_nonzero(chosen), np.int64), 0, 0
-    for piece in pieces(card, table, column, missing) if len(values) else ():
+    values = np.empty(card.rows(table) if chosen is None else np.count_nonzero(chosen), np.int64)
+    if not len(values):
+        return values
+    read = kept = 0
+    for piece in pieces(card, table, column, missing):
         part = piece if chosen is None else piece[chosen[read : read + len(piece)]]
         values[kept : kept + len(part)] = part
         read, kept = read + len(piece), kept + len(part)
@@ -80,13 +92,13 @@ def matching(card: CardTables, table: str, column: str, test: TextTest) -> Mask:
             texts = pc.dictionary_encode(stored)
             passes = mask(test(texts.dictionary.cast(pa.string())))
             if passes.any():
-                found[at : at + rows] = np.append(passes, False)[ints(texts.indices)]
+                found[at : at + rows] = np.append(passes, False)[ints(texts.indices)]  # a null is -1: the last
         at += rows
     return found
 
 
 def texts_where(card: CardTables, table: str, column: str, chosen: Mask) -> list[str]:
-    """The chosen rows must have a text."""
+    """The texts of the chosen rows, none of which may be null."""
     texts, at = [], 0
     for rows, stored in card.pieces(table, column):
         if stored is not None and (here := chosen[at : at + rows]).any():

@@ -1,5 +1,7 @@
 """The figures of the vendor's step_trace_time, by its rule: an interval counts wholly for the step it starts in."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from profetl.columns.arrays import Ints
@@ -26,20 +28,28 @@ def step_at(times: Ints, start: Ints, end: Ints) -> Ints:
 
 
 def extremes(rows: Spans, step: Ints, steps: int) -> tuple[Ints, Ints]:
-    """The first start and the last end among each step's rows."""
+    """The first start and the last end among each step's rows, or `NO_TIME`. Rows of step -1 are left out."""
     first, last = np.full(steps + 1, _NEVER), np.full(steps + 1, NO_TIME)
     np.minimum.at(first, step, rows.start)
     np.maximum.at(last, step, rows.end)
     return np.where(last == NO_TIME, NO_TIME, first)[:-1], last[:-1]
 
 
-def step_figures(card: CardTables, start: Ints, end: Ints) -> dict[str, Ints]:
-    """One value per step. `first_work_ns` is `NO_TIME` for a step with no computing or communication."""
+class StepFigures(NamedTuple):
+    """One value per step."""
+
+    columns: dict[str, Ints]  # of the `steps` table, by name
+    first_work: Ints  # `NO_TIME` for a step with no computing or communication
+
+
+def step_figures(card: CardTables, start: Ints, end: Ints) -> StepFigures:
+    """`start` and `end` are the steps' ranges on the device."""
     sources = {name: ("overlap", one_of(track)) for name, track in _TRACK_OF.items()}
     sources["bubble_ns"] = ("collectives", like("^hcom_receive"))
-    # The last place takes what starts in no step.
+    # Each array has a sentinel row at its end, where step -1, which is no step, collects.
     totals = {name: np.zeros(len(start) + 1, np.int64) for name in sources}
-    firsts, last = {name: np.full(len(start) + 1, _NEVER) for name in sources}, np.full(len(start) + 1, NO_TIME)
+    firsts = {name: np.full(len(start) + 1, _NEVER) for name in sources}
+    last = np.full(len(start) + 1, NO_TIME)
     for name, (table, test) in sources.items():
         for began, dur in timed_pieces(card, table, matching(card, table, "name", test)):
             step = step_at(began, start, end)
@@ -52,6 +62,6 @@ def step_figures(card: CardTables, start: Ints, end: Ints) -> dict[str, Ints]:
         "overlapped_ns": totals["communication_ns"] - exposed,
         "stage_ns": last - np.min(list(firsts.values()), axis=0) - bubble,
         "exposed_without_receive_ns": np.maximum(exposed - bubble, 0),
-        "first_work_ns": np.where(first_work == _NEVER, NO_TIME, first_work),
     }
-    return {name: values[:-1] for name, values in figures.items()}
+    first_work[first_work == _NEVER] = NO_TIME
+    return StepFigures({name: values[:-1] for name, values in figures.items()}, first_work[:-1])
