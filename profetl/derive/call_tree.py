@@ -13,11 +13,11 @@ the row. Operators and Python frames are two separate trees, and a queue operati
 
 import numpy as np
 
-from profetl.columns.arrays import Ints, Mask, nullable
+from profetl.columns.arrays import NO_TIME, Ints, Mask, nullable
 from profetl.columns.joins import gather
 from profetl.columns.nesting import innermost, parents
 from profetl.dataset.process_tables import CardTables
-from profetl.derive.rows import NO_TIME, Spans, integers, like, matching, one_of, spans
+from profetl.derive.rows import Spans, integers, like, matching, one_of, spans
 
 _TABLE = "framework_ops"
 

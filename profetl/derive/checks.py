@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 
 from profetl import limits, schema
-from profetl.columns.arrays import Ints, nullable
+from profetl.columns.arrays import NO_TIME, Ints, nullable
 from profetl.columns.joins import gather, lookup
 from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.derive.launches import Launches
-from profetl.derive.rows import NO_TIME, integers, joined, matching, one_of, pieces, spans, timed_pieces
+from profetl.derive.rows import integers, joined, matching, one_of, pieces, spans, timed_pieces
 from profetl.diagnostics import Code
 
 STAMPED_AT_ZERO = Code(

@@ -19,11 +19,11 @@ import numpy as np
 import pyarrow as pa
 
 from profetl.ascend.groups import LARGE_PACKET_BYTES, op_kinds
-from profetl.columns.arrays import Ints, Mask, dictionary_array, ints, mask
+from profetl.columns.arrays import NO_TIME, Ints, Mask, dictionary_array, ints, mask
 from profetl.columns.joins import combined_key, lookup
 from profetl.columns.segments import sums
 from profetl.dataset.process_tables import CardTables
-from profetl.derive.rows import NO_TIME, integers, like, matching, one_of, spans
+from profetl.derive.rows import integers, like, matching, one_of, spans
 
 _LINKS = ("HCCS", "PCIE", "SIO", "RDMA", "SDMA", "LOCAL")
 _HCCS, _PCIE, _SIO, _RDMA, _SDMA, _LOCAL = range(len(_LINKS))

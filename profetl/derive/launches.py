@@ -13,10 +13,10 @@ Kernel 7 was asked for at 100, and kernel 8, which has no operator, at 150.
 
 import numpy as np
 
-from profetl.columns.arrays import Ints, nullable
+from profetl.columns.arrays import NO_TIME, Ints, nullable
 from profetl.columns.joins import gather, lookup
 from profetl.dataset.process_tables import CardTables
-from profetl.derive.rows import NO_TIME, integers, matching, one_of, pieces
+from profetl.derive.rows import integers, matching, one_of, pieces
 
 
 class Links:

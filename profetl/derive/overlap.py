@@ -11,17 +11,11 @@ Free                         60-70           neither, from the first task to the
 import numpy as np
 
 from profetl import limits
+from profetl.ascend.traces import OVERLAP_NAMES
 from profetl.columns.arrays import Mask, dictionary_array, nullable
 from profetl.columns.intervals import Intervals, subtract, union
 from profetl.dataset.process_tables import CardTables
 from profetl.derive.rows import Spans, joined, like, matching, one_of, spans, time_range
-
-COMPUTING, COMMUNICATION, EXPOSED, FREE = TRACKS = (
-    "Computing",
-    "Communication",
-    "Communication(Not Overlapped)",
-    "Free",
-)
 
 # Kernels that carry out a collective.
 _COMMUNICATING = like("(Aicpu|Aiv)Kernel$")
@@ -61,7 +55,7 @@ def _widens_window(card: CardTables) -> Mask:
 def _append(card: CardTables, track: int, intervals: Intervals) -> None:
     for at in range(0, len(intervals.start), limits.BATCH_ROWS):
         start, end = (edges[at : at + limits.BATCH_ROWS] for edges in intervals)
-        name = dictionary_array(np.full(len(start), track), TRACKS)
+        name = dictionary_array(np.full(len(start), track), OVERLAP_NAMES)
         card.append("overlap", {"name": name, "start_ns": start.copy(), "dur_ns": end - start})
 
 

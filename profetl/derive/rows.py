@@ -11,10 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, Mask, ints, mask
+from profetl.columns.arrays import NO_TIME, Ints, Mask, ints, mask
 from profetl.dataset.process_tables import CardTables
 
-NO_TIME = np.iinfo(np.int64).min
 TextTest = Callable[[pa.Array], pa.Array]
 
 

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profetl.columns.arrays import Ints
+from profetl.ascend.traces import COMMUNICATION, COMPUTING, FREE, NOT_OVERLAPPED
+from profetl.columns.arrays import NO_TIME, Ints
 from profetl.dataset.process_tables import CardTables
-from profetl.derive.overlap import COMMUNICATION, COMPUTING, EXPOSED, FREE
-from profetl.derive.rows import NO_TIME, Spans, like, matching, one_of, timed_pieces
+from profetl.derive.rows import Spans, like, matching, one_of, timed_pieces
 
 _NEVER = np.iinfo(np.int64).max
 _TRACK_OF = {
     "computing_ns": COMPUTING,
     "communication_ns": COMMUNICATION,
-    "exposed_communication_ns": EXPOSED,
+    "exposed_communication_ns": NOT_OVERLAPPED,
     "free_ns": FREE,
 }
 FIGURES = (*_TRACK_OF, "overlapped_ns", "stage_ns", "bubble_ns", "exposed_without_receive_ns", "preparing_ns")

@@ -19,13 +19,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from profetl.columns.arrays import Ints, nullable
+from profetl.columns.arrays import NO_TIME, Ints, nullable
 from profetl.columns.joins import gather, lookup
 from profetl.columns.nesting import innermost
 from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.derive.launches import Launches
 from profetl.derive.marks import PROFILER_STEP, Mark, find_marks
-from profetl.derive.rows import NO_TIME, Spans, integers, joined, matching, one_of, spans, time_range
+from profetl.derive.rows import Spans, integers, joined, matching, one_of, spans, time_range
 from profetl.derive.step_figures import FIGURES, extremes, step_at, step_figures
 from profetl.diagnostics import Code
 
