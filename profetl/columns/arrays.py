@@ -8,8 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from profetl import limits
+
+Column = NDArray[Any]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Positions = NDArray[np.int32]  # row numbers, kept narrow where there is one for each of many rows
+
+NO_ROW = -1  # the position that a join gives where nothing matches
 
 NO_TIME = -(2**63)  # a null time in a NumPy column. It sorts first, and a difference from it overflows.
 
@@ -42,6 +48,11 @@ def _bits(bitmap: pa.Buffer, column: pa.Array) -> Mask:
     first, skipped = divmod(column.offset, 8)
     bits = np.unpackbits(np.frombuffer(bitmap, np.uint8)[first:], count=skipped + len(column), bitorder="little")
     return bits[skipped:].view(np.bool_)
+
+
+def batches(rows: int) -> list[slice]:
+    """Slices that cover this many rows, so that the temporary columns of a calculation stay small."""
+    return [slice(at, min(at + limits.BATCH_ROWS, rows)) for at in range(0, rows, limits.BATCH_ROWS)]
 
 
 def nullable(values: NDArray[Any], missing: int = -1) -> pa.Array:

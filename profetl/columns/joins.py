@@ -1,32 +1,31 @@
-"""Joins on integer keys. Each returns positions, with -1 where nothing matches."""
+"""Joins on integer keys. Each returns positions, with NO_ROW where nothing matches."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from profetl.columns.arrays import Ints, combine_chunks, ints
-
-
-def lookup(keys: NDArray[Any], among: NDArray[Any]) -> Ints:
-    """For each key, the position of its first occurrence in `among`."""
-    if not len(among):
-        return np.full(len(keys), -1, np.int64)
-    order = np.argsort(among, kind="stable")
-    found = order[np.minimum(np.searchsorted(among[order], keys), len(among) - 1)]
-    return np.where(among[found] == keys, found, -1)
+from profetl.columns.arrays import Column, Ints, Positions, combine_chunks, ints
+from profetl.columns.index import KeyIndex
+from profetl.columns.keys import repeats
 
 
-def gather(values: NDArray[Any], positions: Ints, missing: int = -1) -> NDArray[Any]:
-    """`values[positions]`, with `missing` where a position is -1."""
+def lookup(keys: Column, among: Column) -> Ints:
+    """For each key, the position of its first occurrence in `among`. Negative keys match too.
+
+    `lookup([70, 50], among=[20, 70, 70])` is `[1, NO_ROW]`. To ask more than once, keep a `KeyIndex`.
+    """
+    return KeyIndex(among, signed=True).first(keys)
+
+
+def gather(values: Column, positions: Ints | Positions, missing: int = -1) -> Column:
+    """`values[positions]`, with `missing` where a position is NO_ROW."""
     if not len(values):
         return np.full(len(positions), missing, values.dtype)
     return np.where(positions >= 0, values[positions], missing)
 
 
-def combined_key(*columns: NDArray[Any]) -> Ints:
+def combined_key(*columns: Column) -> Ints:
     """One int64 per row, equal where all the columns are equal and ordered as they are."""
     order = np.lexsort(columns[::-1])
     changes = np.zeros(len(order), np.bool_)
@@ -38,13 +37,9 @@ def combined_key(*columns: NDArray[Any]) -> Ints:
     return key
 
 
-def occurrence(keys: NDArray[Any]) -> Ints:
+def occurrence(keys: Column) -> Ints:
     """For each row, how many earlier rows have its key."""
-    order = np.argsort(keys, kind="stable")
-    ordered = keys[order]
-    counts = np.empty(len(keys), np.int64)
-    counts[order] = np.arange(len(keys)) - np.searchsorted(ordered, ordered)
-    return counts
+    return repeats(keys)[0].astype(np.int64)
 
 
 def shared_keys(ours: pa.Table, theirs: pa.Table, names: Sequence[str]) -> tuple[Ints, Ints]:

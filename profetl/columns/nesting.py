@@ -1,13 +1,42 @@
-"""Which interval lies inside which. A lane is any integer, such as a thread; results are positions, -1 for none.
+"""The enclosing-interval search: which interval holds a point, or another interval?
 
-Intervals include both their ends here, and may overlap in part: of those that hold something, the innermost is the
-one that started last.
+It says in which call a record was written, and which call made which. A lane is any integer, such as a thread.
+Intervals may overlap in part: of those that hold something, the innermost is the one that started last.
+
+    row  interval    parent          point   innermost   innermost, without the start
+    0    10 to 90    NO_ROW          20      1           0
+    1    20 to 40    0               40      1           1
+    2    50 to 60    0               45      0           0
+                                     95      NO_ROW      NO_ROW
 """
 
 import numpy as np
 
-from profetl.columns.arrays import Ints
+from profetl.columns.arrays import NO_ROW, Column, Ints, Positions
+from profetl.columns.asof import AsOfIndex
 from profetl.columns.joins import combined_key, gather
+
+
+class IntervalIndex:
+    """Intervals by lane and time. An interval holds its end, and also its start if `holds_start`."""
+
+    def __init__(self, lane: Column, start: Column, end: Column, *, holds_start: bool = True) -> None:
+        self._by_start = AsOfIndex(lane, start, ties=-end)  # of those that start together, the longest comes first
+        self._ends = end[self._by_start.rows[:-1]]
+        self._holds_start = holds_start
+
+    def innermost(self, lane: Column, points: Column, *, outer: bool = False) -> Positions:
+        """The innermost interval that holds each point. With `outer`, the next that holds it, if there is another."""
+        if not len(self._ends):
+            return np.full(len(points), NO_ROW, np.int32)
+        first_of_lane, at, _ = self._by_start.search(lane, points, "right" if self._holds_start else "left")
+        at -= 1  # the last to have started, which mostly is the answer
+        has_ended = np.flatnonzero((at >= first_of_lane) & (self._ends[at] < points))
+        at[has_ended] = last_at_least(self._ends, at[has_ended].astype(np.int64), points[has_ended])
+        if outer:
+            around = last_at_least(self._ends, np.maximum(at, 0).astype(np.int64), points)
+            at = np.where(around >= first_of_lane, around, at)
+        return self._by_start.rows[np.where(at >= first_of_lane, at, NO_ROW)]
 
 
 def parents(start: Ints, end: Ints, lane: Ints | None = None) -> Ints:
@@ -22,16 +51,10 @@ def parents(start: Ints, end: Ints, lane: Ints | None = None) -> Ints:
 
 
 def innermost(points: Ints, start: Ints, end: Ints, point_lane: Ints | None = None, lane: Ints | None = None) -> Ints:
-    """For each point, the innermost interval in its lane that holds it."""
-    if not len(start):
-        return np.full(len(points), -1, np.int64)
+    """For each point, the innermost interval in its lane that holds it. To ask more than once, keep the index."""
     if lane is None or point_lane is None:
         lane, point_lane = np.zeros(len(start), np.int64), np.zeros(len(points), np.int64)
-    keys = _lane_then_time(np.concatenate([lane, point_lane]), np.concatenate([start, points]))
-    order = _outermost_first(keys[: len(start)], end)
-    started = np.searchsorted(keys[order], keys[len(start) :], "right")
-    found = gather(order, last_at_least(end[order], started, points))
-    return np.where(lane[found] == point_lane, found, -1)
+    return IntervalIndex(lane, start, end).innermost(point_lane, points).astype(np.int64)
 
 
 def depths(parent: Ints) -> Ints:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from profetl.columns.arrays import Ints
-from profetl.readers.raw.keys import AsOfIndex, Column, Positions
+from profetl.columns.arrays import Column, Ints, Positions
+from profetl.columns.asof import AsOfIndex
 
 DESTROYED = 0xFFFF  # the flip number of a stream that was destroyed
 

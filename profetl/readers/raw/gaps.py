@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from profetl.columns.arrays import Ints, Mask
+from profetl.columns.arrays import Column, Ints, Mask
+from profetl.columns.keys import firsts
 from profetl.readers.raw.clocks import TickClock
-from profetl.readers.raw.keys import Column, firsts
 
 _EVER = 2**62
 

@@ -5,14 +5,16 @@ The host launches one AI CPU kernel and never sees those tasks. The AI CPU descr
 
 import numpy as np
 
-from profetl.columns.arrays import Ints
+from profetl.columns.arrays import Column, Ints, Positions
+from profetl.columns.asof import AsOfIndex
+from profetl.columns.index import KeyIndex
+from profetl.columns.keys import order_by, pair, repeats
 from profetl.readers.raw.device.collectives import Collectives, numbered
 from profetl.readers.raw.device.tasks import Tasks
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.host.communication import OPERATOR_FIELDS, operator_details, task_details
 from profetl.readers.raw.host.launches import CAPTURE
-from profetl.readers.raw.keys import AsOfIndex, Column, Occurrences, Positions, order_by, pair, repeats
 from profetl.readers.raw.layouts import Layout, Records, host_layout, layout
 from profetl.readers.raw.record_file import Fields, joined, padded, taken
 from profetl.readers.raw.task_ids import task_key
@@ -50,8 +52,8 @@ def with_expanded(tasks: Tasks, launched: Collectives) -> Collectives:
     np.minimum.at(runs["start"], masters["run"], tasks["start"][masters["task"]])
     np.maximum.at(runs["end"], masters["run"], tasks["end"][masters["task"]])
     outer = launches.calls.outer_nodes(launches["node"][runs["launch"]])
-    hosts = Occurrences(pair(launches["node"][launched.runs["launch"]], launched.runs["replay"]))
-    host = np.where(runs["flags"] >= 0, hosts.find(pair(outer, runs["replay"])), -1)
+    hosts = KeyIndex(pair(launches["node"][launched.runs["launch"]], launched.runs["replay"]))
+    host = np.where(runs["flags"] >= 0, hosts.first(pair(outer, runs["replay"])), -1)
     launched.runs["flags"][host[host >= 0]] = runs["flags"][host >= 0]  # only the device knows of a retry
 
     own = taken(runs, host < 0)
@@ -74,7 +76,7 @@ class _Expansion:
     def _kernels(self) -> Fields:
         tasks, prof, texts = self._tasks, self._prof, self._prof.texts
         rows = np.flatnonzero(tasks.launches["type"][tasks["launch"]] == texts.code("KERNEL_AICPU"))
-        name, host = tasks.operator_names(rows), Occurrences(self._hosts["stream"][:-1]).find(tasks.stream(rows))
+        name, host = tasks.operator_names(rows), KeyIndex(self._hosts["stream"][:-1]).first(tasks.stream(rows))
         expands = (
             ((host >= 0) | texts.matches(name, "AicpuKernel$")) & (name >= 0) & (name != texts.code("hcomAicpuInit"))
         )
@@ -83,7 +85,7 @@ class _Expansion:
 
         records = of_type(tasks.folder, OPERATOR, _OPERATOR)
         kernel = self._running(self._key(records["stream"], records["task"]), records["time"])
-        runs = taken(padded(operator_details(prof, records)), Occurrences(kernel).find(np.arange(len(rows))))
+        runs = taken(padded(operator_details(prof, records)), KeyIndex(kernel).first(np.arange(len(rows))))
         runs["group"] = np.where(runs["group"] != 0, runs["group"], self._hosts["group"][host])
         runs |= {"name": name} | {column: tasks[column][rows] for column in ("start", "end", "launch", "replay")}
 
@@ -102,14 +104,14 @@ class _Expansion:
         records = of_type(tasks.folder, TASKS, _TASKS)["tasks"].reshape(-1)
         records = records[records["group"] != 0]
         described = self._nearest(self._key(records["stream"], records["task"]), self._clock.ns(records["time"]))
-        record = Occurrences(described).find(self._free)
-        record[Occurrences(described).count(self._free) > 1] = -1  # a run that was lost has left its record to another
+        record = KeyIndex(described).first(self._free)
+        record[KeyIndex(described).count(self._free) > 1] = -1  # a run that was lost has left its record to another
         stream = (
             np.append(records["stream"].astype(np.int32), -1)[record]
             if self._prof.chip.is_v6
             else tasks.stream(self._free)
         )
-        worker = Occurrences(self._workers["stream"][:-1]).find(stream)
+        worker = KeyIndex(self._workers["stream"][:-1]).first(stream)
         members = taken(padded(task_details(self._prof, records)), record) | {"task": self._free}
         for column in ("group", "rank", "size"):
             members[column] = np.where(record >= 0, members[column], self._workers[column][worker])
@@ -129,7 +131,7 @@ class _Expansion:
         by_end = order_by(tasks["end"][task])
         lanes = lane[by_end[~is_main[by_end]]]
         lanes = lanes[repeats(lanes)[0] == 0]
-        plane = np.append(repeats(lanes >> 32)[0] + 1, 0)[Occurrences(lanes).find(lane)] + has_host_plane
+        plane = np.append(repeats(lanes >> 32)[0] + 1, 0)[KeyIndex(lanes).first(lane)] + has_host_plane
         # The first task waits from before the collective begins, so it is no part of its time.
         return {"plane": plane.astype(np.int32), "is_master": is_main & ~(opens & has_host_plane)}
 
@@ -159,6 +161,6 @@ def _streams(prof: ProfDirectory) -> tuple[Fields, Fields]:
     streams = groups.pop("workers")[np.arange(8) < counts[:, None]]
     workers = taken(groups, np.repeat(np.arange(len(counts)), counts)) | {"stream": streams}
     captures = prof.host.series("capture_stream_info").gather(CAPTURE)  # a graph runs on streams of its own
-    origin = Occurrences(groups["stream"]).find(captures["origin"])
+    origin = KeyIndex(groups["stream"]).first(captures["origin"])
     captured = taken(groups, origin[origin >= 0]) | {"stream": captures["stream"][origin >= 0]}
     return padded(joined([groups, captured])), padded(workers)

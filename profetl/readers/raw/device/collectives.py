@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.ascend.groups import DATA_TYPE_BYTES, name_parts
-from profetl.columns.arrays import dictionary_array, nullable
+from profetl.columns.arrays import Column, batches, dictionary_array, nullable
+from profetl.columns.keys import firsts, order_by, repeats
 from profetl.readers.raw import enums
 from profetl.readers.raw.device.tasks import Tasks
 from profetl.readers.raw.host.communication import Communication
-from profetl.readers.raw.keys import Column, batches, firsts, order_by, repeats
 from profetl.readers.raw.record_file import Fields, taken
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from profetl.columns.arrays import Column
 from profetl.diagnostics import Code
 from profetl.readers.raw.directory import ProfDirectory
-from profetl.readers.raw.keys import Column
 from profetl.readers.raw.record_file import RecordChunk, RecordFile
 
 RECORDS_DROPPED = Code(

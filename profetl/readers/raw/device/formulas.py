@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from profetl.columns.arrays import Column
 from profetl.readers.raw.chips import Chip
 from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.keys import Column
 
 Floats = NDArray[np.float64]
 Core = Literal["aic", "aiv"]

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from profetl.columns.arrays import Ints
+from profetl.columns.arrays import Column, Ints
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.keys import Column
 from profetl.readers.raw.layouts import layout
 
 _ENTRY = np.dtype({"names": ["ticks", "value"], "formats": ["<i8", "<u4"], "itemsize": 16})

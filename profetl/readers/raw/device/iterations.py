@@ -3,11 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from profetl.columns.arrays import Ints, nullable
+from profetl.columns.arrays import Column, Ints, nullable
+from profetl.columns.asof import AsOfIndex
+from profetl.columns.keys import firsts, order_by, repeats
 from profetl.readers.raw.device.ts_track import tagged, with_tag
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.keys import AsOfIndex, Column, firsts, order_by, repeats
 from profetl.readers.raw.layouts import NONE32
 from profetl.readers.raw.record_file import Fields, taken
 

@@ -6,12 +6,14 @@ that lost records leave in doubt gets no launch: no name is better than another 
 
 import numpy as np
 
-from profetl.columns.arrays import Ints, Mask
+from profetl.columns.arrays import Column, Ints, Mask, Positions, batches
+from profetl.columns.asof import AsOfIndex
+from profetl.columns.index import KeyIndex
+from profetl.columns.keys import pair, repeats
 from profetl.readers.raw.device.spans import Spans
 from profetl.readers.raw.flips import Flips
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.host.launches import Launches
-from profetl.readers.raw.keys import AsOfIndex, Column, Occurrences, Positions, batches, pair, repeats
 
 _SKEW_NS = 1_000_000  # how far the two clocks may disagree at their anchor
 _DRIFT = 10_000  # and they may part by one in this many
@@ -101,10 +103,10 @@ class _Matching:
     def _is_sole(self, tasks: Ints, batch: Positions, rows: Positions) -> Mask:
         """With no time to go by, a match holds only where the id was launched once and nothing could hide a second."""
         launches, spans = self._launches, self._spans
-        is_once = Occurrences(launches["key"][rows]).count(spans["key"][tasks]) == 1
+        is_once = KeyIndex(launches["key"][rows]).count(spans["key"][tasks]) == 1
         ran_once = repeats(spans["key"], spans["context"])[1][tasks] == 1
         is_whole = self._trusted[spans["key"][tasks] >> 16]
-        by_batch = Occurrences(self._host_keys(rows)).count(self._keys(spans["key"][tasks], batch[tasks])) == 1
+        by_batch = KeyIndex(self._host_keys(rows)).count(self._keys(spans["key"][tasks], batch[tasks])) == 1
         return np.asarray(
             np.where(
                 is_whole & ~spans.is_unstamped[tasks], by_batch, is_once & (is_whole | ran_once & (not spans.gaps))

@@ -6,13 +6,14 @@ import numpy as np
 import pyarrow as pa
 
 from profetl import schema
+from profetl.columns.arrays import Column
+from profetl.columns.keys import firsts, order_by, repeats
 from profetl.diagnostics import Code
 from profetl.formats.printing import object_of
 from profetl.readers.raw.device.formulas import Core, Floats, Metrics, events_in, share
 from profetl.readers.raw.device.frequency import Frequency
 from profetl.readers.raw.device.readings import UNMATCHED_COUNTERS, Readings, in_order
 from profetl.readers.raw.device.tasks import Tasks
-from profetl.readers.raw.keys import Column, firsts, order_by, repeats
 from profetl.readers.raw.layouts import layout
 from profetl.readers.raw.record_file import Fields, taken
 from profetl.readers.raw.task_ids import task_key

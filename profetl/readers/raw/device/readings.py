@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from profetl.columns.arrays import Column, Positions, batches
+from profetl.columns.asof import AsOfIndex
+from profetl.columns.index import KeyIndex
+from profetl.columns.keys import pair, repeats
 from profetl.diagnostics import Code
 from profetl.readers.raw.device.dropped_records import Counter
 from profetl.readers.raw.device.tasks import Tasks
 from profetl.readers.raw.device.ts_track import tagged, with_tag
-from profetl.readers.raw.keys import AsOfIndex, Column, Occurrences, Positions, batches, pair, repeats
 from profetl.readers.raw.layouts import DEVICE_MAGIC, Records, layout
 from profetl.readers.raw.record_file import Fields, RecordFile, taken
 from profetl.readers.raw.task_ids import task_key
@@ -119,8 +122,8 @@ def in_order(tasks: Tasks, keys: Column, series: RecordFile) -> Positions:
     """Match records that have no time: an id's nth record belongs to its nth kernel, if they are as many."""
     is_counted = tasks["is_kernel"] | (~tasks["is_kept"] & ~tasks["is_wrapper"])
     rows = np.flatnonzero(is_counted).astype(np.int32)
-    index, (nth, total) = Occurrences(tasks["key"][rows]), repeats(keys)
+    index, (nth, total) = KeyIndex(tasks["key"][rows]), repeats(keys)
     is_sure = index.count(keys) == total
     if series.is_incomplete and tasks.spans.gaps:  # each side may have lost a different run
         is_sure &= False
-    return np.append(rows, np.int32(-1))[np.where(is_sure, index.find(keys, nth), -1)]
+    return np.append(rows, np.int32(-1))[np.where(is_sure, index.nth(keys, nth), -1)]

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from profetl.columns.arrays import Column
+from profetl.columns.keys import firsts, order_by
 from profetl.diagnostics import Code
 from profetl.readers.raw.device.dropped_records import Counter
 from profetl.readers.raw.device.ts_track import tagged, with_tag
@@ -11,7 +13,6 @@ from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.flips import Flips
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.gaps import Gaps
-from profetl.readers.raw.keys import Column, firsts, order_by
 from profetl.readers.raw.layouts import DEVICE_MAGIC, Layout, Records, layout
 from profetl.readers.raw.record_file import Fields, RecordChunk, joined, taken
 from profetl.readers.raw.task_ids import task_key

@@ -3,7 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from profetl.columns.arrays import Mask, dictionary_array, nullable
+from profetl.columns.arrays import Column, Mask, Positions, batches, dictionary_array, nullable
+from profetl.columns.asof import AsOfIndex
+from profetl.columns.keys import pair, repeats
 from profetl.diagnostics import Code
 from profetl.readers.raw.device.matching import match
 from profetl.readers.raw.device.spans import Spans
@@ -12,7 +14,6 @@ from profetl.readers.raw.enums import CORE_OF_TASK, HARDWARE_TYPES, SUBTASK_TYPE
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.host.calls import BEFORE_COLLECTION, UNNAMED
 from profetl.readers.raw.host.launches import Launches
-from profetl.readers.raw.keys import AsOfIndex, Column, Positions, batches, pair, repeats
 from profetl.readers.raw.record_file import Fields, taken
 from profetl.readers.raw.task_ids import task_key
 

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from profetl.columns.arrays import Ints, dictionary_array
+from profetl.columns.arrays import Column, Ints, Positions, dictionary_array
+from profetl.columns.keys import order_by, pair, repeats
+from profetl.columns.nesting import IntervalIndex
 from profetl.diagnostics import Code
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.enums import ACL, ACL_FAMILIES, COMMUNICATION, LEVELS, MODEL, NODE
-from profetl.readers.raw.keys import Column, Enclosing, Positions, order_by, pair, repeats
 from profetl.readers.raw.layouts import HOST_MAGIC, NONE32, layout
 from profetl.readers.raw.record_file import Fields, joined, padded, taken
 
@@ -51,7 +52,7 @@ class Level:
     """The calls of one level. Each column has a last row for position -1."""
 
     def __init__(self, calls: Fields) -> None:
-        self._index = Enclosing(calls["thread"], calls["begin"], calls.pop("end"))
+        self._index = IntervalIndex(calls["thread"], calls["begin"], calls.pop("end"), holds_start=False)
         self.size = len(calls["begin"])
         self.columns = padded(calls)
 
@@ -59,7 +60,7 @@ class Level:
         return self.columns[name]
 
     def find(self, thread: Column, time: Column, *, outer: bool = False) -> Positions:
-        return self._index.find(thread, time, outer=outer)
+        return self._index.innermost(thread, time, outer=outer)
 
     def close(self) -> None:
         """Free what only `find` and the placing of records need."""
@@ -110,7 +111,7 @@ class Calls:
         calls = joined(parts)
         # An ACL call made inside another is that call's own business, unless it records or awaits an event.
         acl = taken(calls, calls["level"] == ACL)
-        is_inner = Enclosing(acl["thread"], acl["begin"], acl["end"]).find(calls["thread"], calls["begin"]) >= 0
+        is_inner = _index_of(acl).innermost(calls["thread"], calls["begin"]) >= 0
         is_event = np.isin(calls["type"], self._types(ACL, "aclrtRecordEvent", "aclrtStreamWaitEvent"))
         level = Level(taken(calls, (calls["level"] != ACL) | ~is_inner | is_event))
         return level["row"][level.find(thread, time)]
@@ -146,7 +147,7 @@ class Calls:
         self._series.report_damage(int(is_reversed.sum()), "calls end before they begin")
         is_timed = (calls["begin"] > 0) & ~is_reversed
         loads = taken(calls, (calls["level"] == MODEL) & np.isin(calls["type"], self._types(MODEL, "ModelLoad")))
-        in_load = Enclosing(loads["thread"], loads["begin"], loads["end"]).find(calls["thread"], calls["end"]) >= 0
+        in_load = _index_of(loads).innermost(calls["thread"], calls["end"]) >= 0
         is_kept = is_timed & ((calls["end"] >= self._first_tick) | in_load)
         early = int((~is_kept & ~is_reversed).sum())
         self._prof.report(BEFORE_COLLECTION("calls are left out", file=self._series.file, count=early))
@@ -201,6 +202,10 @@ class Calls:
         if len(start) and self._prof.cards.wants("api_calls"):
             self._first_id = int(self._prof.cards.host.append("api_calls", columns)[0]) - self._rows
         self._rows += len(start)
+
+
+def _index_of(calls: Fields) -> IntervalIndex:
+    return IntervalIndex(calls["thread"], calls["begin"], calls["end"], holds_start=False)
 
 
 def _fields(records: Column) -> Fields:

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from profetl.columns.arrays import Column, Ints, Positions
+from profetl.columns.index import KeyIndex
+from profetl.columns.keys import pair
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.host.calls import Calls
-from profetl.readers.raw.keys import Column, Occurrences, Positions, pair
 from profetl.readers.raw.layouts import NONE32, Field, Records, host_layout
 from profetl.readers.raw.record_file import Fields, RecordChunk, padded
 
@@ -51,15 +53,15 @@ class Communication:
         self.tasks = self._series.gather(TASK, task)
         self.operators = prof.host.series("hccl_op_info").gather(OPERATOR, operator)
         self._by_call, self.operator_of = (
-            Occurrences(self.tasks.pop("key")),
-            Occurrences(self.operators.pop("node")).find,
+            KeyIndex(self.tasks.pop("key")),
+            KeyIndex(self.operators.pop("node")).first,
         )
         padded(self.tasks)
         padded(self.operators)
 
-    def task_of(self, call: Positions, context: Column, nth: Positions, launched: Positions) -> Positions:
+    def task_of(self, call: Positions, context: Column, nth: Positions, launched: Positions) -> Ints:
         """The record of a task that is the `nth` of `launched` under one communication call."""
         keys = pair(call, context.astype(np.int64) & NONE32)
         count = self._by_call.count(keys)
         is_shared = (count == 1) & ((context >= 0) | (not self._series.is_incomplete))
-        return np.where(is_shared | (count == launched), self._by_call.find(keys, np.where(is_shared, 0, nth)), -1)
+        return np.where(is_shared | (count == launched), self._by_call.nth(keys, np.where(is_shared, 0, nth)), -1)

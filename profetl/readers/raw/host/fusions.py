@@ -5,9 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.columns.arrays import nullable
+from profetl.columns.index import KeyIndex
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.host.calls import Calls
-from profetl.readers.raw.keys import Occurrences
 from profetl.readers.raw.layouts import host_layout
 
 FUSION = host_layout(256, name=(24, "<u8"), count=(32, "<u4"), sizes=(36, ("<i8", 5)), parts=(76, ("<u8", 8)))
@@ -31,6 +31,6 @@ def add_fusions(prof: ProfDirectory, calls: Calls) -> None:
             pa.ListArray.from_arrays(np.append(0, counts.cumsum()).astype(np.int32), parts), ";"
         ),
         "model": nullable(model),
-        "model_name": prof.texts.named(np.append(names["name"], np.uint64(0))[Occurrences(names["model"]).find(model)]),
+        "model_name": prof.texts.named(np.append(names["name"], np.uint64(0))[KeyIndex(names["model"]).first(model)]),
     }
     prof.cards.host.append("fusions", columns | dict(zip(_SIZES, fusions["sizes"].T, strict=True)))

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from profetl.columns.arrays import Ints, Mask
+from profetl.columns.arrays import Column, Ints, Mask
+from profetl.columns.asof import AsOfIndex
+from profetl.columns.keys import pair, repeats
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.enums import COPY_DIRECTIONS, RUNTIME, TASK_TYPES
 from profetl.readers.raw.flips import Flips
 from profetl.readers.raw.gaps import Gaps
 from profetl.readers.raw.host.calls import Calls
 from profetl.readers.raw.host.operators import Operators
-from profetl.readers.raw.keys import AsOfIndex, Column, pair, repeats
 from profetl.readers.raw.layouts import host_layout
 from profetl.readers.raw.record_file import Fields, RecordChunk, padded, taken
 from profetl.readers.raw.task_ids import task_key

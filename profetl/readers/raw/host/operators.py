@@ -2,12 +2,15 @@
 
 import numpy as np
 
+from profetl.columns.arrays import Column, Positions
+from profetl.columns.asof import AsOfIndex
+from profetl.columns.index import KeyIndex
+from profetl.columns.keys import firsts, order_by, pair
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.enums import COMMUNICATION, CORE_TYPES, NODE
 from profetl.readers.raw.framing import chained
 from profetl.readers.raw.host.calls import Calls
 from profetl.readers.raw.host.tensors import WORDS, Signatures
-from profetl.readers.raw.keys import AsOfIndex, Column, Occurrences, Positions, firsts, order_by, pair
 from profetl.readers.raw.layouts import Records, host_layout
 from profetl.readers.raw.record_file import Fields, RecordChunk, joined, padded, taken
 from profetl.readers.raw.task_ids import task_key
@@ -42,7 +45,7 @@ class Operators:
     def __init__(self, prof: ProfDirectory, calls: Calls) -> None:
         self._prof, self._calls, self._signatures = prof, calls, Signatures()
         on_nodes = self._on_nodes()
-        self._by_name = Occurrences(pair(on_nodes.pop("node"), on_nodes["name"] + 1))
+        self._by_name = KeyIndex(pair(on_nodes.pop("node"), on_nodes["name"] + 1))
         self._first_captured = len(on_nodes["name"])
         captured = self._captured()
         self.table = padded(joined([on_nodes, captured]))
@@ -50,7 +53,7 @@ class Operators:
         self._read_contexts()
 
     def named(self, node: Positions, name: Column) -> Positions:
-        return np.where(name >= 0, self._by_name.find(pair(node, name + 1)), -1)
+        return np.where(name >= 0, self._by_name.first(pair(node, name + 1)), -1).astype(np.int32)
 
     def of_nodes(self, node: Positions) -> Positions:
         """The description that bears the node's own name, or else its only one."""
@@ -59,7 +62,7 @@ class Operators:
 
     def of_contexts(self, node: Positions, context: Column) -> tuple[Column, Column]:
         """Whether each subtask is listed on its node, and under which name."""
-        found = self._by_context.find(pair(node, context))
+        found = self._by_context.first(pair(node, context))
         return found >= 0, self._context_names[found]
 
     def of_captured(self, device: Column, key: Column, time: Column, model: Column) -> Positions:
@@ -104,9 +107,9 @@ class Operators:
         attributes = host.series("node_attr_info").gather(
             ATTRIBUTES, lambda c: {"key": self._key(c.records), "text": texts.of_hashes(c.records["text"])}
         )
-        table["attributes"] = padded(attributes)["text"][Occurrences(attributes["key"][:-1]).find(keys)]
+        table["attributes"] = padded(attributes)["text"][KeyIndex(attributes["key"][:-1]).first(keys)]
         tensors = self._tensors()
-        table["tensors"] = padded(tensors)["number"][Occurrences(tensors["key"][:-1]).find(keys)]
+        table["tensors"] = padded(tensors)["number"][KeyIndex(tensors["key"][:-1]).first(keys)]
         return table
 
     def _tensors(self) -> Fields:
@@ -172,5 +175,5 @@ class Operators:
         listed = taken(listed, listed["node"] >= 0)
         self.communication_has_subtasks[-1] = False
         self.node_has_subtasks = np.bincount(listed["node"], minlength=calls.nodes.size + 1) > 0
-        self._by_context = Occurrences(pair(listed["node"], listed["id"]))
+        self._by_context = KeyIndex(pair(listed["node"], listed["id"]))
         self._context_names = np.append(listed["name"], np.int32(-1))

@@ -6,9 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import dictionary_array, ints
+from profetl.columns.arrays import Column, Positions, dictionary_array, ints
 from profetl.readers.raw.enums import TENSOR_FORMATS, TENSOR_TYPES
-from profetl.readers.raw.keys import Column, Positions
 from profetl.readers.raw.layouts import NONE32
 
 WORDS = 11  # 32-bit words of a tensor: input or output, format, data type, and eight dimensions

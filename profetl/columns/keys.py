@@ -1,0 +1,70 @@
+"""Making integer keys, and sorting rows by them. The indexes in `index`, `asof` and `nesting` are built from these."""
+
+import numpy as np
+
+from profetl.columns.arrays import Column, Ints, Mask, Positions
+
+_NEARLY_SORTED = 8  # with fewer descents than this, NumPy's stable sort is the faster, as it merges sorted runs
+
+
+def pair(high: Column, low: Column) -> Ints:
+    """One key from two. `low` must be below 2^32 and not negative."""
+    key = high.astype(np.int64)
+    key <<= 32
+    key |= low
+    return key
+
+
+def order_by(*columns: Column) -> Positions:
+    """The stable order by these columns, the first being the most significant."""
+    order = None
+    for column in reversed(columns):
+        step = _stable_order(column if order is None else column[order])
+        if step is not None:
+            order = step if order is None else order[step]
+    return np.arange(len(columns[0]), dtype=np.int32) if order is None else order
+
+
+def firsts(*ordered: Column) -> Mask:
+    """Where a run of equal rows begins."""
+    begins = np.zeros(len(ordered[0]), np.bool_)
+    begins[:1] = True
+    for column in ordered:
+        begins[1:] |= column[1:] != column[:-1]
+    return begins
+
+
+def repeats(*columns: Column) -> tuple[Positions, Positions]:
+    """For each row, how many earlier rows are equal to it, and how many are in all."""
+    order = order_by(*columns)
+    starts = np.flatnonzero(firsts(*(column[order] for column in columns))).astype(np.int32)
+    sizes = np.diff(starts, append=np.int32(len(order)))
+    earlier, total = np.empty_like(order), np.empty_like(order)
+    earlier[order] = np.arange(len(order), dtype=np.int32) - np.repeat(starts, sizes)
+    total[order] = np.repeat(sizes, sizes)
+    return earlier, total
+
+
+def _stable_order(values: Column) -> Positions | None:
+    """None if the values are in order already.
+
+    Sorting values is several times faster than sorting positions, so where both fit in 63 bits, each value is packed
+    above its row number.
+    """
+    descents = np.count_nonzero(values[1:] < values[:-1])
+    if not descents:
+        return None
+    row_bits = len(values).bit_length()
+    if (
+        descents < _NEARLY_SORTED
+        or not np.can_cast(values.dtype, np.int64)
+        or (int(values.max()) - int(values.min())).bit_length() + row_bits > 63
+    ):
+        return np.argsort(values, kind="stable").astype(np.int32)
+    packed = values.astype(np.int64)
+    packed -= packed.min()
+    packed <<= row_bits
+    packed |= np.arange(len(packed), dtype=np.int32)
+    packed.sort()
+    packed &= (1 << row_bits) - 1
+    return packed.astype(np.int32)
