@@ -1,6 +1,5 @@
 """A table's rows in a new order, a chunk at a time, in bounded memory."""
 
-import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from profetl import limits
 from profetl.columns.arrays import combine_chunks, distinct
+from profetl.columns.spill import SpillBuffer
 
 # Part of the formats rather than a working size: a Perfetto trace interns its names anew for each chunk.
 CHUNK_ROWS = 1 << 15
@@ -31,26 +31,29 @@ def reorder_batches(
     A chunk leaves as soon as its last row has come, so a table that is nearly in order is never held. Rows that wait
     too long go to scratch files. A chunk that gets no rows has no columns.
     """
-    due = np.bincount(place[place >= 0] // CHUNK_ROWS, minlength=-(-total // CHUNK_ROWS))
-    waiting: dict[int, list[pa.RecordBatch | Path]] = defaultdict(list)
-    source, seen, held = iter(batches), 0, 0
-    for number in range(len(due)):
-        while due[number]:
-            if held > limits.SPOOL_BYTES // 2:
-                _spill(waiting.values(), scratch)
-                held = 0
+    missing = np.bincount(place[place >= 0] // CHUNK_ROWS, minlength=-(-total // CHUNK_ROWS))  # rows, by chunk
+    waiting: dict[int, SpillBuffer] = defaultdict(lambda: SpillBuffer(scratch))
+    held_bytes = np.zeros(len(missing), np.int64)  # in memory, by chunk
+    source, seen = iter(batches), 0
+    for number in range(len(missing)):
+        while missing[number]:
+            if held_bytes.sum() > limits.SPOOL_BYTES // 2:
+                for buffer in waiting.values():
+                    buffer.spill()
+                held_bytes[:] = 0
             batch = next(source)
             for chunk, piece in _split(batch, place[seen : seen + len(batch)]):
-                waiting[chunk].append(piece)
-                due[chunk] -= len(piece)
-                held += piece.nbytes
+                waiting[chunk].add(piece)
+                missing[chunk] -= len(piece)
+                held_bytes[chunk] += piece.nbytes
             seen += len(batch)
-        pieces = waiting.pop(number, [])
-        held -= sum(piece.nbytes for piece in pieces if not isinstance(piece, Path))
+        pieces = list(waiting.pop(number).drain()) if number in waiting else []
+        held_bytes[number] = 0
         yield _assembled(pieces, number * CHUNK_ROWS, min(CHUNK_ROWS, total - number * CHUNK_ROWS))
 
 
 def _split(batch: pa.RecordBatch, place: NDArray[Any]) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """The number of each chunk that gets rows of the batch, and those rows with their places."""
     wanted = np.flatnonzero(place >= 0)
     if not len(wanted):
         return
@@ -72,24 +75,8 @@ def _trimmed(column: pa.Array) -> pa.Array:
     return column
 
 
-def _spill(waiting: Iterable[list[pa.RecordBatch | Path]], scratch: Path) -> None:
-    for pieces in waiting:
-        if held := [piece for piece in pieces if not isinstance(piece, Path)]:
-            path = scratch / f"{uuid.uuid4().hex}.arrow"
-            with pa.ipc.new_stream(str(path), held[0].schema) as writer:
-                writer.write_table(pa.Table.from_batches(held))
-            pieces[:] = [*(piece for piece in pieces if isinstance(piece, Path)), path]
-
-
-def _assembled(pieces: list[pa.RecordBatch | Path], first: int, size: int) -> ColumnChunk:
-    batches: list[pa.RecordBatch] = []
-    for piece in pieces:
-        if isinstance(piece, Path):
-            with pa.OSFile(str(piece)) as file:
-                batches += pa.ipc.open_stream(file)
-            piece.unlink()
-        else:
-            batches.append(piece)
+def _assembled(batches: list[pa.RecordBatch], first: int, size: int) -> ColumnChunk:
+    """The chunk of `size` positions from `first`, with each row at its place."""
     if not batches:
         return {}
     table = pa.Table.from_batches(batches)

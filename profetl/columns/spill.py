@@ -1,66 +1,122 @@
-"""Batches that wait until all of a file is known: in memory when few, in scratch files when not."""
+"""Record batches that are needed later: in memory while they are few, in scratch files when they are not."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from profetl import limits
 
 
+class _File(NamedTuple):
+    """Consecutive batches that were spilled together."""
+
+    path: Path
+    num_rows: int
+
+
 class SpillBuffer:
-    def __init__(self, scratch: Path) -> None:
+    """Batches of one schema, which come back in the order of adding.
+
+    Once `memory_bytes` have been added, each further batch goes straight to a file in `scratch`. An owner that shares
+    one budget among many buffers leaves `memory_bytes` out, and calls `spill` when the budget is spent.
+    """
+
+    def __init__(self, scratch: Path, memory_bytes: int | None = None) -> None:
         self.rows = 0
         self._scratch = scratch
-        self._batches: list[pa.RecordBatch | Path] = []
-        self._starts: list[int] = []
-        self._held_bytes = 0
+        self._bytes_left = memory_bytes
+        self._parts: list[pa.RecordBatch | _File] = []
 
     def add(self, batch: pa.RecordBatch) -> None:
         if not len(batch):
             return
-        self._starts.append(self.rows)
         self.rows += len(batch)
-        self._held_bytes += batch.get_total_buffer_size()
-        if self._held_bytes <= limits.SPOOL_BYTES // 8:  # a trace fills about that many shelves
-            self._batches.append(batch)
-            return
-        path = self._scratch / f"{uuid.uuid4().hex}.arrow"
-        with pa.ipc.new_stream(str(path), batch.schema) as writer:
-            writer.write_batch(batch)
-        self._batches.append(path)
+        if self._bytes_left is not None:
+            self._bytes_left -= batch.get_total_buffer_size()
+        fits = self._bytes_left is None or self._bytes_left >= 0
+        self._parts.append(batch if fits else self._written([batch]))
+
+    def spill(self) -> None:
+        """Move the batches that are in memory to scratch."""
+        parts: list[pa.RecordBatch | _File] = []
+        for is_on_disk, neighbours in groupby(self._parts, lambda part: isinstance(part, _File)):
+            if is_on_disk:
+                parts += neighbours
+            else:
+                parts.append(self._written(list(neighbours)))
+        self._parts = parts
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        return map(_loaded, self._batches)
+        for part in self._parts:
+            yield from _batches(part)
 
     def since(self, rows: int) -> Iterator[pa.RecordBatch]:
         """The batches added after there were that many rows."""
-        return (_loaded(batch) for batch, start in zip(self._batches, self._starts, strict=True) if start >= rows)
+        first_row = 0
+        for part in self._parts:
+            if first_row + part.num_rows <= rows:
+                first_row += part.num_rows
+                continue
+            for batch in _batches(part):
+                if first_row >= rows:
+                    yield batch
+                first_row += len(batch)
 
     def read(self, columns: Sequence[str]) -> pa.Table:
-        """Narrow columns of all the rows, of which there must be some."""
-        return pa.Table.from_batches(_loaded(batch, columns) for batch in self._batches)
+        """Some columns of all the rows, of which there must be at least one."""
+        narrow = []
+        for part in self._parts:
+            for batch in _batches(part):
+                # The columns of a file share one allocation, which only a copy lets go of.
+                narrow.append(_copied(batch, columns) if isinstance(part, _File) else batch.select(columns))
+        return pa.Table.from_batches(narrow)
 
     def drain(self) -> Iterator[pa.RecordBatch]:
-        """The rows in batches of a good size, each let go of as it is taken."""
-        self._batches.reverse()
-        held: list[pa.RecordBatch] = []
-        while self._batches:
-            stored = self._batches.pop()
-            held.append(_loaded(stored))
-            if isinstance(stored, Path):
-                stored.unlink()
-            is_full = sum(batch.get_total_buffer_size() for batch in held) >= 8 * limits.CHUNK_BYTES
-            if is_full or not self._batches or sum(map(len, held)) * 2 >= limits.BATCH_ROWS:
-                yield held[0] if len(held) == 1 else pa.concat_batches(held)
-                held = []
+        """The batches, for the last time: each one's memory or file is released as it is taken."""
+        self._parts.reverse()
+        while self._parts:
+            part = self._parts.pop()
+            yield from _batches(part)
+            if isinstance(part, _File):
+                part.path.unlink()
+
+    def _written(self, batches: list[pa.RecordBatch]) -> _File:
+        path = self._scratch / f"{uuid.uuid4().hex}.arrow"
+        with pa.ipc.new_stream(str(path), batches[0].schema) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+        return _File(path, sum(map(len, batches)))
 
 
-def _loaded(stored: pa.RecordBatch | Path, columns: Sequence[str] | None = None) -> pa.RecordBatch:
-    if not isinstance(stored, Path):
-        return stored.select(columns) if columns else stored
-    with pa.OSFile(str(stored)) as file:
-        batch = pa.ipc.open_stream(file).read_next_batch()
-    # Columns share the buffer that they were read into, so a copy is what lets the others go.
-    return pa.record_batch([pa.concat_arrays([batch[name]]) for name in columns], columns) if columns else batch
+def coalesce_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The same rows in fewer batches, since each batch costs some work in Python."""
+    held: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in batches:
+        held.append(batch)
+        rows, size = rows + len(batch), size + batch.get_total_buffer_size()
+        if 2 * rows >= limits.BATCH_ROWS or size >= 8 * limits.CHUNK_BYTES:
+            yield _concatenated(held)
+            held, rows, size = [], 0, 0
+    if held:
+        yield _concatenated(held)
+
+
+def _concatenated(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+def _batches(part: pa.RecordBatch | _File) -> Iterator[pa.RecordBatch]:
+    if isinstance(part, _File):
+        with pa.OSFile(str(part.path)) as file:
+            yield from pa.ipc.open_stream(file)
+    else:
+        yield part
+
+
+def _copied(batch: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
+    return pa.record_batch([pa.concat_arrays([batch[name]]) for name in columns], columns)

@@ -133,6 +133,43 @@ class ProcessTables:
         """The device cards, lowest first."""
         return sorted(self._devices.values(), key=lambda card: (card.device is None, card.device))
 
+    def card_for(self, device: int) -> CardTables:
+        """The card for rows that may name no device, as -1. Those belong to the lowest one.
+
+        Until a device is named they wait on a card with no number, which then becomes that device's.
+        """
+        if device < 0:
+            return self.devices[0] if self._devices else self.device(None)
+        if list(self._devices) == [None]:
+            self._devices[device] = self._devices.pop(None)
+            self._devices[device].device = device
+        return self.device(device)
+
+    def by_device(self, devices: Ints, *, highest_first: bool = False) -> list[tuple[CardTables, Ints]]:
+        """Each card that `card_for` gives, and the positions of its rows.
+
+        The order of the cards shows only in the ids that their rows get.
+        """
+        if not len(devices):
+            return []
+        if devices.min() == devices.max():
+            return [(self.card_for(int(devices[0])), np.arange(len(devices)))]
+        cards = {device: self.card_for(device) for device in np.unique(devices[devices >= 0]).tolist()}
+        lowest = self.card_for(-1)
+        numbers = np.where(devices < 0, -1 if lowest.device is None else lowest.device, devices)
+        ordered = sorted(np.unique(numbers).tolist(), reverse=highest_first)
+        return [(cards.get(number, lowest), np.flatnonzero(numbers == number)) for number in ordered]
+
+    def append_by_device(
+        self, table: str, devices: Ints, columns: Mapping[str, Any], *, highest_first: bool = False
+    ) -> None:
+        """Add each row to the card of its device."""
+        for card, rows in self.by_device(devices, highest_first=highest_first):
+            if len(rows) == len(devices):
+                card.append(table, columns)
+            else:
+                card.append(table, {name: _taken(value, rows) for name, value in columns.items()})
+
     def wants(self, *tables: str) -> bool:
         """Whether any of these tables will be used. A form that only adds to another can skip the rest."""
         return not self._wanted.isdisjoint(tables)
@@ -175,6 +212,13 @@ class ProcessTables:
         if sum(spool.memory_bytes for spool in spools) > limits.SPOOL_BYTES:
             for spool in spools:
                 spool.spill()
+
+
+def _taken(value: Any, rows: Ints) -> Any:
+    """Some rows of a column. One value for all rows stays as it is."""
+    if isinstance(value, list):
+        return [value[row] for row in rows.tolist()]
+    return value.take(rows) if isinstance(value, (pa.Array, pa.ChunkedArray, np.ndarray)) else value
 
 
 def _as_array(value: Any, kind: pa.DataType, rows: int) -> pa.Array:

@@ -1,6 +1,5 @@
 """One table of one card while it is being filled: in memory when small, in scratch files when not."""
 
-import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ import pyarrow.compute as pc
 
 from profetl import schema
 from profetl.columns.arrays import combine_chunks, with_codes
+from profetl.columns.spill import SpillBuffer
 
 _NUMBERS = (pa.int64(), pa.float64())
 
@@ -19,14 +19,13 @@ class _Piece:
     """Rows appended together. Columns that are absent are null."""
 
     rows: int
-    columns: dict[str, pa.Array | Path]
+    columns: dict[str, SpillBuffer]  # a buffer each, so that one column can be read or replaced alone
 
     def column(self, name: str) -> pa.Array | None:
-        stored = self.columns.get(name)
-        if not isinstance(stored, Path):
-            return stored
-        with pa.OSFile(str(stored)) as file:
-            return pa.ipc.open_stream(file).read_next_batch().column(0)
+        if name not in self.columns:
+            return None
+        (batch,) = self.columns[name]
+        return batch.column(0)
 
 
 class Spool:
@@ -37,7 +36,7 @@ class Spool:
         self._name = name
         self._scratch = scratch
         self._pieces: list[_Piece] = []
-        self._plain: set[str] = set()
+        self._plain: set[str] = set()  # the columns that were at least once given with no dictionary encoding
 
     def append(self, rows: int, columns: Mapping[str, pa.Array]) -> None:
         piece = _Piece(rows, {})
@@ -96,14 +95,10 @@ class Spool:
         return pa.Table.from_batches(self.batches(columns), fields)
 
     def spill(self) -> None:
-        """Move what is in memory to scratch, a file per column so that narrow reads stay cheap."""
+        """Move what is in memory to scratch."""
         for piece in self._pieces:
-            for name, column in piece.columns.items():
-                if not isinstance(column, Path):
-                    piece.columns[name] = path = self._scratch / f"{uuid.uuid4().hex}.arrow"
-                    batch = pa.record_batch([column], [name])
-                    with pa.ipc.new_stream(str(path), batch.schema) as writer:
-                        writer.write_batch(batch)
+            for buffer in piece.columns.values():
+                buffer.spill()
         self.memory_bytes = 0
 
     def _store(self, piece: _Piece, name: str, column: pa.Array) -> None:
@@ -114,13 +109,19 @@ class Spool:
             return
         if pa.types.is_floating(column.type) and pa.types.is_integer(kind):
             raise TypeError(f"{self._name}.{name} holds integers, which must not pass through a float")
-        if not pa.types.is_dictionary(column.type) or column.dictionary.null_count:
+        if pa.types.is_dictionary(column.type) and not column.dictionary.null_count:
+            column = _with_narrow_codes(column)
+        else:
             self._plain.add(name)
             is_narrow = pa.types.is_integer(column.type) and column.type.bit_width < 64 and kind in _NUMBERS
             column = column if is_narrow else column.cast(kind)
-        elif len(column.dictionary) < 128:
-            column = pa.DictionaryArray.from_arrays(
-                column.indices.cast(pa.int8(), safe=False), column.dictionary, safe=False
-            )
-        piece.columns[name] = column
+        piece.columns[name] = SpillBuffer(self._scratch)
+        piece.columns[name].add(pa.RecordBatch.from_arrays([column], [name]))
         self.memory_bytes += column.nbytes
+
+
+def _with_narrow_codes(column: pa.DictionaryArray) -> pa.DictionaryArray:
+    """A byte for each row, if the dictionary is small enough."""
+    if len(column.dictionary) >= 128:
+        return column
+    return pa.DictionaryArray.from_arrays(column.indices.cast(pa.int8(), safe=False), column.dictionary, safe=False)

@@ -80,9 +80,9 @@ def _read_linked(db: Database, cards: ProcessTables, known_hashes: dict[str, lis
     tasks = Tasks(db, cards)
     metrics = Metrics(db, tasks, cards.scratch)
     with ThreadPoolExecutor(1) as beside:
-        dealt = beside.submit(metrics.deal if cards.wants("kernel_metrics") else lambda: None)
+        scanned = beside.submit(metrics.scan if cards.wants("kernel_metrics") else lambda: None)
         if pa.cpu_count() == 1:  # this process was given one core
-            dealt.result()
+            scanned.result()
         tasks.read_kernels()
         collectives = read_communication(db, cards, tasks, known_hashes)
         markers = read_markers(db, cards)
@@ -93,7 +93,7 @@ def _read_linked(db: Database, cards: ProcessTables, known_hashes: dict[str, lis
             Targets(device_markers).link(cards, "MsTx", markers.rows)
         if cards.wants("framework_ops", "flows") and (db.has("PYTORCH_API") or db.has("GC_RECORD")):
             read_framework(db, cards, Targets(work, collectives, device_markers))
-        dealt.result()
+        scanned.result()
     metrics.add(cards)
 
 

@@ -14,7 +14,7 @@ from profetl.columns.index import KeyIndex
 from profetl.columns.joins import combined_key, gather, lookup, occurrence
 from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Code
-from profetl.readers.db.conversions import append, by_device, known, masked, span
+from profetl.readers.db.conversions import known, masked, span
 from profetl.readers.db.database import Database, DbRows
 from profetl.readers.db.links import Connected
 from profetl.readers.db.tasks import Tasks
@@ -62,8 +62,8 @@ def read_communication(
         "is_relayed": _flag(ops["relay"]),
         "is_retried": _flag(ops["retry"]),
     }
-    append(cards, "collectives", device, columns)
-    for card, chosen in by_device(cards, device):
+    cards.append_by_device("collectives", device, columns)
+    for card, chosen in cards.by_device(device):
         card.append_rows(
             "comm_groups", groups.rows(ops["groupName"][chosen], position[chosen], ops["rankSize"][chosen])
         )
@@ -106,7 +106,7 @@ def _read_tasks(
             "bytes": nullable(info["size"]),
             "notify_number": masked(notify.view(np.uint64), (notify == -1) | (notify == NO_NOTIFY)).cast(pa.string()),
         }
-        append(cards, "comm_tasks", tasks.device[task], columns)
+        cards.append_by_device("comm_tasks", tasks.device[task], columns)
     return device[:-1], position[:-1]
 
 

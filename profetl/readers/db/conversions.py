@@ -1,6 +1,6 @@
-"""What every table's conversion needs: the cards of devices, and the vendor's ways to write times and threads."""
+"""What every table's conversion needs: the vendor's ways to write times, threads and absent numbers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from profetl.ascend.ids import NO_ID
 from profetl.columns.arrays import Ints, Mask
-from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.diagnostics import Code
 from profetl.readers.db.database import DbRows
 
@@ -20,27 +19,9 @@ ORPHANS = Code(
 )
 
 
-def card_of(cards: ProcessTables, device: int) -> CardTables:
-    """Rows that name no device go to the lowest one."""
-    if device >= 0:
-        return cards.device(device)
-    return cards.devices[0] if cards.devices else cards.device(None)
-
-
-def by_device(cards: ProcessTables, devices: Ints) -> Iterator[tuple[CardTables, Mask]]:
-    if len(devices):
-        is_one = devices.min() == devices.max()
-        for device in (devices[:1] if is_one else np.unique(devices)).tolist():
-            yield card_of(cards, device), devices == device
-
-
-def append(cards: ProcessTables, table: str, devices: Ints, columns: Mapping[str, Any]) -> None:
-    """Add each row to the card of its device."""
-    for card, chosen in by_device(cards, devices):
-        card.append(table, columns if chosen.all() else where(columns, chosen))
-
-
 def where(columns: Mapping[str, Any], chosen: Mask) -> DbRows:
+    """The chosen rows of each column. One value for all rows stays as it is."""
+
     def kept(column: Any) -> Any:
         if isinstance(column, np.ndarray):
             return column[chosen]

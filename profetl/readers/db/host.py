@@ -14,7 +14,7 @@ from profetl.columns.arrays import Ints
 from profetl.dataset.card_info import CardInfo
 from profetl.dataset.process_tables import ProcessTables
 from profetl.formats.printing import object_of
-from profetl.readers.db.conversions import append, known, span, thread
+from profetl.readers.db.conversions import known, span, thread
 from profetl.readers.db.database import Database
 from profetl.readers.db.links import Connected, Targets
 
@@ -59,7 +59,7 @@ def read_events(db: Database, cards: ProcessTables) -> None:
             lane = pc.coalesce(_lane("Stream ", rows["streamId"]), "Communication")
             columns = {"layer": layer, "lane": lane, "name": db.text(rows["name"])}
             columns["extra"] = db.text(rows["args"], _objects)
-            append(cards, "events", rows["deviceId"], span(rows["startNs"], rows["endNs"]) | columns)
+            cards.append_by_device("events", rows["deviceId"], span(rows["startNs"], rows["endNs"]) | columns)
 
 
 def _lane(word: str, numbers: Ints) -> pa.Array:

@@ -7,7 +7,7 @@ from profetl.ascend.db_tables import ALLOCATION_NUMBERS, MEMORY_NUMBERS
 from profetl.columns.arrays import Ints, mask, nullable
 from profetl.columns.joins import combined_key, gather, lookup
 from profetl.dataset.process_tables import ProcessTables
-from profetl.readers.db.conversions import append, where
+from profetl.readers.db.conversions import where
 from profetl.readers.db.database import Database, DbRows
 
 _EVENTS = "operatorName addr type size timestampNs totalAllocate totalReserve component deviceId"
@@ -25,22 +25,22 @@ def _read_samples(db: Database, cards: ProcessTables, events: DbRows) -> None:
     for rows in db.batches("MEMORY_RECORD", " ".join(("component deviceId", *MEMORY_NUMBERS))):
         columns = {ours: nullable(rows[theirs]) for theirs, ours in MEMORY_NUMBERS.items()}
         columns |= {"kind": "allocator", "component": db.text(rows["component"])}
-        append(cards, "memory_samples", rows["deviceId"], columns)
+        cards.append_by_device("memory_samples", rows["deviceId"], columns)
         is_repeated |= np.isin(events["timestampNs"], rows["timestamp"])
     rows = where(events, ~is_repeated)
     columns = {"allocated_bytes": nullable(rows["totalAllocate"]), "reserved_bytes": nullable(rows["totalReserve"])}
     columns |= {"kind": "allocator", "component": db.text(rows["component"]), "ts_ns": nullable(rows["timestampNs"])}
-    append(cards, "memory_samples", rows["deviceId"], columns)
+    cards.append_by_device("memory_samples", rows["deviceId"], columns)
 
     for rows in db.batches("NPU_MEM", "type ddr hbm timestampNs deviceId"):
         rows = where(rows, mask(pc.equal(db.text(rows["type"]), "app")))
         columns = {"ts_ns": nullable(rows["timestampNs"]), "kind": "allocator", "component": "APP"}
         columns["reserved_bytes"] = np.maximum(rows["ddr"], 0) + np.maximum(rows["hbm"], 0)
-        append(cards, "memory_samples", rows["deviceId"], columns)
+        cards.append_by_device("memory_samples", rows["deviceId"], columns)
     for rows in db.batches("NPU_MODULE_MEM", "moduleId timestampNs totalReserved deviceId"):
         columns = {"ts_ns": nullable(rows["timestampNs"]), "reserved_bytes": nullable(rows["totalReserved"])}
         columns |= {"kind": "module", "component": db.enum("ENUM_MODULE", rows["moduleId"])}
-        append(cards, "memory_samples", rows["deviceId"], columns)
+        cards.append_by_device("memory_samples", rows["deviceId"], columns)
 
 
 def _read_allocations(db: Database, cards: ProcessTables, lives: DbRows) -> None:
@@ -56,7 +56,7 @@ def _read_allocations(db: Database, cards: ProcessTables, lives: DbRows) -> None
 def _add_allocations(db: Database, cards: ProcessTables, rows: DbRows) -> None:
     columns = {ours: nullable(rows[theirs]) for theirs, ours in ALLOCATION_NUMBERS.items() if theirs in rows}
     columns |= {"name": db.text(rows["name"]), "component": db.text(rows["component"])}
-    append(cards, "allocations", rows["deviceId"], columns | {"address": nullable(rows["addr"])})
+    cards.append_by_device("allocations", rows["deviceId"], columns | {"address": nullable(rows["addr"])})
 
 
 def _moment(rows: DbRows) -> Ints:

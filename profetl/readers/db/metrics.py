@@ -1,6 +1,18 @@
-"""`TASK_PMU_INFO`, which has a row per task and metric and is most of a large file."""
+"""`TASK_PMU_INFO`, which has a row per task and metric and is most of a large file.
 
-import tempfile
+The file lists one metric after another, and `kernel_metrics` has a row per task, so the table must be pivoted:
+
+    globalTaskId  name           value
+    7             aic_mac_ratio  0.5             task  aic_mac_ratio  aic_mte2_ratio
+    8             aic_mac_ratio  0.1     ->      7     0.5            0.2
+    7             aic_mte2_ratio 0.2             8     0.1            null
+
+A small file is pivoted in memory. A large one is first partitioned into blocks of tasks, which spill to scratch and are
+pivoted one at a time. So is a file with replayed graphs: each replay of a task has the same `globalTaskId`, and the
+n-th value of a metric belongs to the n-th replay.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
@@ -14,33 +26,33 @@ from profetl.ascend.metrics import from_db
 from profetl.columns.arrays import Ints
 from profetl.columns.index import KeyIndex
 from profetl.columns.joins import occurrence
+from profetl.columns.spill import SpillBuffer
 from profetl.dataset.process_tables import ProcessTables
 from profetl.formats.printing import objects
-from profetl.readers.db.conversions import ORPHANS, append, masked
+from profetl.readers.db.conversions import ORPHANS, masked
 from profetl.readers.db.database import Database
 from profetl.readers.db.tasks import Tasks
 
 Floats: TypeAlias = NDArray[np.float64]
 
 _BYTES_PER_TASK = 48 * 8
-_CELL = np.dtype([("place", "<i8"), ("value", "<f8")])
 _MAX_METRICS = 512  # the vendor has about a hundred
 
 
 class Metrics:
-    """The file is ordered by metric. So the values of a large one are dealt into a scratch file per block of tasks."""
+    """A task's `place` is the position of its `globalTaskId` among the distinct ones."""
 
     def __init__(self, db: Database, tasks: Tasks, scratch: Path) -> None:
         self._db, self._tasks = db, tasks
-        self._folder = Path(tempfile.mkdtemp(dir=scratch))
-        self._block = max(min(limits.SPOOL_BYTES // _BYTES_PER_TASK, len(tasks.index.keys)), 1)
-        self._names = np.empty(0, np.int64)  # string ids
+        self._block = max(min(limits.SPOOL_BYTES // _BYTES_PER_TASK, len(tasks.index.keys)), 1)  # places in a block
+        self._names = np.empty(0, np.int64)  # each metric's string id
         self._orphans = 0
         self._is_small = self._block >= len(tasks.id) and not tasks.index.has_repeats
-        self._columns: list[Floats] = []  # of a small file
+        self._columns: list[Floats] = []  # of a small file: each metric's values, by place
+        self._spilled: dict[int, SpillBuffer] = defaultdict(lambda: SpillBuffer(scratch, memory_bytes=0))  # by block
 
-    def deal(self) -> None:
-        """This touches no card, so it may run beside the rest of the reading."""
+    def scan(self) -> None:
+        """Read the table. This touches no card, so it may run beside the rest of the reading."""
         names = KeyIndex(self._names)
         for rows in self._db.batches("TASK_PMU_INFO", "globalTaskId name", "value"):
             place, metric = self._tasks.index.place(rows["globalTaskId"]), names.first(rows["name"])
@@ -56,7 +68,7 @@ class Metrics:
             if self._is_small:
                 self._keep(place, metric, values)
             else:
-                self._set_aside(place, metric, values)
+                self._spill(place, metric, values)
 
     def add(self, cards: ProcessTables) -> None:
         cards.report(ORPHANS("rows of TASK_PMU_INFO describe no task", file=self._db.file, count=self._orphans))
@@ -66,42 +78,40 @@ class Metrics:
             for first in range(0, len(task), limits.BATCH_ROWS):
                 rows = first + np.flatnonzero(has_values[first : first + limits.BATCH_ROWS])
                 columns = {"id": self._tasks.id[task[rows]]} | _columns(names, [v.take(rows) for v in metrics])
-                append(cards, "kernel_metrics", self._tasks.device[task[rows]], columns)
+                cards.append_by_device("kernel_metrics", self._tasks.device[task[rows]], columns)
 
     def _keep(self, place: Ints, metric: Ints, values: Floats) -> None:
         self._columns += [np.full(self._block, np.nan) for _ in self._names[len(self._columns) :]]
         for number, rows in _split(metric):
             self._columns[number][place[rows]] = values[rows]
 
-    def _set_aside(self, place: Ints, metric: Ints, values: Floats) -> None:
-        block = place // self._block
-        cells = np.empty(len(place), _CELL)
-        cells["place"], cells["value"] = (metric - block) * self._block + place, values
+    def _spill(self, place: Ints, metric: Ints, values: Floats) -> None:
+        block, place_in_block = np.divmod(place, self._block)
+        cell = metric * self._block + place_in_block
         for number, rows in _split(block):
-            with (self._folder / str(number)).open("ab") as file:
-                file.write(cells[rows].data)
+            self._spilled[number].add(pa.record_batch({"cell": cell[rows], "value": values[rows]}))
 
     def _blocks(self) -> Iterator[tuple[Ints, list[Floats]]]:
         """Tasks, and their values by metric."""
         if self._columns and len(self._tasks.index.order):
             yield self._tasks.index.order, self._columns
-        for path in sorted(self._folder.iterdir(), key=lambda path: int(path.name)):
-            yield self._pivot(int(path.name) * self._block, path)
-            path.unlink()
+        for number in sorted(self._spilled):
+            yield self._pivot(number * self._block, self._spilled[number])
 
-    def _pivot(self, first: int, path: Path) -> tuple[Ints, list[Floats]]:
-        """The runs of a replayed task take its values in turn."""
-        starts = self._tasks.index.starts[first : first + self._block + 1]
-        task, runs = self._tasks.index.order[starts[0] : starts[-1]], np.diff(starts)
-        task = task[np.lexsort((self._tasks.start[task], np.repeat(np.arange(len(runs)), runs)))]
+    def _pivot(self, first_place: int, cells: SpillBuffer) -> tuple[Ints, list[Floats]]:
+        """One block's tasks, with the replays of each in time order, and their values by metric."""
+        starts = self._tasks.index.starts[first_place : first_place + self._block + 1]
+        task, replays = self._tasks.index.order[starts[0] : starts[-1]], np.diff(starts)
+        task = task[np.lexsort((self._tasks.start[task], np.repeat(np.arange(len(replays)), replays)))]
         matrix = np.full((len(self._names), len(task)), np.nan)
-        has_repeats = len(task) > len(runs)
-        with path.open("rb") as file:
-            while len(cells := np.fromfile(file, _CELL, -1 if has_repeats else limits.BATCH_ROWS)):
-                metric, place = np.divmod(cells["place"], self._block)
-                turn = occurrence(cells["place"]) if has_repeats else 0
-                fits = turn < runs[place]
-                matrix[metric[fits], (starts[place] - starts[0] + turn)[fits]] = cells["value"][fits]
+        has_replays = len(task) > len(replays)
+        # To count how often a cell has come before, all of the block must be at hand.
+        for batch in [pa.Table.from_batches(cells.drain())] if has_replays else cells.drain():
+            cell, values = np.asarray(batch["cell"]), np.asarray(batch["value"])
+            metric, place = np.divmod(cell, self._block)
+            replay = occurrence(cell) if has_replays else 0
+            fits = replay < replays[place]
+            matrix[metric[fits], (starts[place] - starts[0] + replay)[fits]] = values[fits]
         return task, list(matrix)
 
 

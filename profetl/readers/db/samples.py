@@ -6,7 +6,7 @@ from profetl.ascend.db_series import SAMPLED, STRING_COLUMNS, Sampled
 from profetl.columns.arrays import Ints, dictionary_array, nullable
 from profetl.dataset.process_tables import ProcessTables
 from profetl.formats.printing import objects
-from profetl.readers.db.conversions import append, masked, where
+from profetl.readers.db.conversions import masked, where
 from profetl.readers.db.database import Database, DbRows
 
 
@@ -29,7 +29,7 @@ def read_core_summary(db: Database, cards: ProcessTables) -> None:
             "category": db.text(rows["coreType"]),
             "extra": objects(core=rows["coreId"], value=masked(rows["value"], ~np.isfinite(rows["value"]))),
         }
-        append(cards, "reported_statistics", rows["deviceId"], columns)
+        cards.append_by_device("reported_statistics", rows["deviceId"], columns)
 
 
 def _add(db: Database, cards: ProcessTables, sampled: Sampled, rows: DbRows, series: DbRows) -> None:
@@ -47,7 +47,7 @@ def _add(db: Database, cards: ProcessTables, sampled: Sampled, rows: DbRows, ser
         }
         columns["value"] = values * np.array([*map(sampled.scale, names)])[variant]
         has_value = np.isfinite(values) & is_named
-        append(cards, "counters", rows["deviceId"][has_value], where(columns, has_value))
+        cards.append_by_device("counters", rows["deviceId"][has_value], where(columns, has_value))
 
 
 def _distinct(db: Database, rows: DbRows, column: str | None) -> tuple[Ints, list[str]]:

@@ -9,7 +9,7 @@ from profetl.ascend.traces import OVERLAP_NAMES
 from profetl.columns.arrays import dictionary_array, nullable
 from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.readers import comm_summary
-from profetl.readers.db.conversions import append, by_device, card_of, span, where
+from profetl.readers.db.conversions import span
 from profetl.readers.db.database import Database
 
 _SHARED = {"name": "hccl_op_name", "group": "group_name", "step": "step", "type": "type", "link": "transport_type"}
@@ -40,12 +40,12 @@ def has_overlap(db: Database) -> bool:
 def read_overlap(db: Database, cards: ProcessTables) -> None:
     for rows in db.batches("OVERLAP_ANALYSIS", "deviceId startNs endNs type") if has_overlap(db) else ():
         name = dictionary_array(np.where(rows["type"] < len(OVERLAP_NAMES), rows["type"], -1), OVERLAP_NAMES)
-        append(cards, "overlap", rows["deviceId"], span(rows["startNs"], rows["endNs"]) | {"name": name})
+        cards.append_by_device("overlap", rows["deviceId"], span(rows["startNs"], rows["endNs"]) | {"name": name})
 
 
 def read_step_spans(db: Database, cards: ProcessTables) -> None:
     rows = db.read("STEP_TIME", "id startNs endNs")
-    for card in cards.devices or [card_of(cards, -1)] if len(rows["id"]) else ():
+    for card in cards.devices or [cards.card_for(-1)] if len(rows["id"]) else ():
         card.append("steps", span(rows["startNs"], rows["endNs"]) | {"step": nullable(rows["id"])})
 
 
@@ -55,7 +55,7 @@ def read_step_figures(db: Database, cards: ProcessTables) -> None:
         ours: comm_summary.scaled(pa.array(rows[theirs], from_pandas=True), 1000)
         for theirs, ours in STEP_FIGURES.items()
     }
-    append(cards, "steps", rows["deviceId"], columns | {"step": comm_summary.step_numbers(rows["step"])})
+    cards.append_by_device("steps", rows["deviceId"], columns | {"step": comm_summary.step_numbers(rows["step"])})
 
 
 def read_summaries(db: Database, cards: ProcessTables) -> None:
@@ -66,9 +66,8 @@ def read_summaries(db: Database, cards: ProcessTables) -> None:
             for kind in (pa.string(), pa.float64())
         )
         rows = db.read(table, "deviceId", floats, texts)
-        for card, chosen in by_device(cards, rows["deviceId"]):
-            own = where(rows, chosen)
-            columns = [pa.array(own[_SUMMARY_COLUMNS[name]], from_pandas=True) for name in fields.names]
+        for card, chosen in cards.by_device(rows["deviceId"]):
+            columns = [pa.array(rows[_SUMMARY_COLUMNS[name]].take(chosen), from_pandas=True) for name in fields.names]
             per_card.setdefault(card, {})[part] = pa.table(columns, schema=fields)
     for card, parts in per_card.items():
         times, bandwidths, matrix = map(parts.get, _SUMMARIES)

@@ -11,7 +11,7 @@ from profetl.columns.arrays import Ints, Mask, mask, nullable
 from profetl.columns.index import KeyIndex
 from profetl.columns.joins import gather
 from profetl.dataset.process_tables import ProcessTables
-from profetl.readers.db.conversions import ORPHANS, append, known, masked, span, where
+from profetl.readers.db.conversions import ORPHANS, known, masked, span, where
 from profetl.readers.db.database import Database, DbRows
 from profetl.readers.db.host import Markers
 from profetl.readers.db.links import Connected
@@ -63,7 +63,7 @@ class Tasks:
                 "hf32_eligible": pc.is_in(hf32.dictionary, pa.array(["YES", "1"])).take(hf32.indices),
                 "extra": _dimensions(db, info) if strings else None,
             }
-            append(self._cards, "kernels", self.device[task], columns)
+            self._cards.append_by_device("kernels", self.device[task], columns)
         for info in db.batches("COMMUNICATION_SCHEDULE_TASK_INFO", "globalTaskId name"):
             row, task = self.described("COMMUNICATION_SCHEDULE_TASK_INFO", info["globalTaskId"])
             self.name[task] = info["name"][row]
@@ -89,7 +89,7 @@ class Tasks:
             if len(row):
                 columns["bytes"] = nullable(gather(copies["size"], copy[part]))
                 columns["direction"] = db.enum("ENUM_MEMCPY_OPERATION", gather(copies["memcpyOperation"], copy[part]))
-            append(self._cards, "tasks", self.device[part], columns)
+            self._cards.append_by_device("tasks", self.device[part], columns)
         is_target = ~is_wrapper & (self.is_kernel | ~self.is_communication)
         targets, wrappers = (Connected(self.id[rows], self.connection[rows]) for rows in (is_target, is_wrapper))
         return targets, wrappers
@@ -106,7 +106,7 @@ class Tasks:
             "kind": db.enum("ENUM_MSTX_EVENT_TYPE", gather(markers.kind, host)),
             "stream": known(rows["streamId"]),
         }
-        append(self._cards, "markers", rows["deviceId"], columns)
+        self._cards.append_by_device("markers", rows["deviceId"], columns)
         return Connected(ids, rows["connectionId"])
 
     def _shared(self, task: Ints | slice) -> DbRows:

@@ -5,15 +5,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl import schema
+from profetl import limits, schema
 from profetl.ascend.ids import NO_ID
 from profetl.ascend.reports import OTHER_HEADERS
 from profetl.columns.arrays import Ints, ints
-from profetl.columns.spill import SpillBuffer
+from profetl.columns.spill import SpillBuffer, coalesce_batches
 from profetl.columns.texts import number_in
 from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.diagnostics import Code, Diagnostic
@@ -51,7 +50,7 @@ Convert = Callable[[CsvRows], Mapping[str, pa.Array]]
 class Report:
     """The converted rows of one kind of CSV report. Each batch has a `device` column."""
 
-    shelf: SpillBuffer
+    buffer: SpillBuffer
     file: str = ""
     absent_slices: int = 0
     rounded: str | None = None  # an example of a time that a spreadsheet rounded away
@@ -60,6 +59,10 @@ class Report:
     @property
     def is_whole(self) -> bool:
         return not self.absent_slices and all(finding.severity != "error" for finding in self.findings)
+
+    def drain(self) -> Iterator[pa.RecordBatch]:
+        """The rows, for the last time."""
+        return coalesce_batches(self.buffer.drain())
 
 
 class TextExport:
@@ -70,7 +73,10 @@ class TextExport:
         self.named_groups: dict[str, list[Ints]] = {}  # the ids of each group's collectives
         self.group_sizes: dict[str, int] = {}
         self._exports: dict[str, list[ExportedFile]] = {}
-        self._devices: dict[int | None, CardTables] = {}
+
+    def new_buffer(self) -> SpillBuffer:
+        """A trace fills about eight buffers at once, so each gets that share of the memory."""
+        return SpillBuffer(self.cards.scratch, limits.SPOOL_BYTES // 8)
 
     def exports(self, kind: str) -> list[ExportedFile]:
         if kind not in self._exports:
@@ -96,39 +102,17 @@ class TextExport:
             (report or self.cards.report)(UNREADABLE(f"{error.cause}. {error.remedy}", file=error.file))
 
     @property
-    def devices(self) -> list[CardTables]:
-        return list(dict.fromkeys(self._devices.values()))
-
-    @property
-    def numbers(self) -> list[int]:
+    def named_devices(self) -> list[int]:
         """The devices that a file has named so far."""
-        return [number for number in self._devices if number is not None]
+        return [card.device for card in self.cards.devices if card.device is not None]
 
-    def card(self, device: int) -> CardTables:
-        """The card of a device. Rows that name none, as -1, belong to the lowest one."""
-        if device < 0:
-            if not self._devices:
-                self._devices[None] = self.cards.device(None)
-            return self._devices[min(self._devices, key=lambda number: -1 if number is None else number)]
-        if device not in self._devices:
-            card = self.cards.device(device)
-            self._devices[device] = self._devices.pop(None, card)  # `Cards.settle` joins the two
-        return self._devices[device]
-
-    def by_card(self, devices: Ints) -> Iterator[tuple[CardTables, Ints]]:
+    def by_card(self, devices: Ints) -> list[tuple[CardTables, Ints]]:
         """Each card, and the positions of its rows."""
-        if len(devices) and (devices == devices[0]).all():
-            yield self.card(int(devices[0])), np.arange(len(devices))
-            return
-        numbers = np.unique(devices)[::-1].tolist()
-        cards = {number: self.card(number) for number in numbers}
-        for card in dict.fromkeys(cards.values()):
-            yield card, np.flatnonzero(np.isin(devices, [number for number in cards if cards[number] is card]))
+        return self.cards.by_device(devices, highest_first=True)
 
     def append(self, table: str, batch: pa.RecordBatch) -> None:
         """Add each row to the card of its `device`."""
-        for card, rows in self.by_card(ints(batch["device"])):
-            card.append(table, columns_of(table, batch if len(rows) == len(batch) else batch.take(rows)))
+        self.cards.append_by_device(table, ints(batch["device"]), columns_of(table, batch), highest_first=True)
 
     def read_csv(self, kinds: Collection[str], known: Collection[str], convert: Convert) -> Report:
         """The first whole report among files of these kinds, which hold the same rows; else the fullest."""
@@ -138,8 +122,8 @@ class TextExport:
             if tried[-1].is_whole and not tried[-1].rounded:
                 break
         if not tried:
-            return Report(SpillBuffer(self.cards.scratch))
-        best = max(tried, key=lambda report: (report.is_whole, not report.rounded, report.shelf.rows))
+            return Report(self.new_buffer())
+        best = max(tried, key=lambda report: (report.is_whole, not report.rounded, report.buffer.rows))
         for other in tried:
             if other is not best and (other.rounded or not other.is_whole):
                 self.cards.report(REPLACED(f"it is damaged, so {best.file} was read instead", file=other.file))
@@ -147,9 +131,7 @@ class TextExport:
         return best
 
     def read_exports(self, candidate: list[ExportedFile], known: Collection[str], convert: Convert) -> Report:
-        report = Report(
-            SpillBuffer(self.cards.scratch), candidate[0].path, sum(exported.absent for exported in candidate)
-        )
+        report = Report(self.new_buffer(), candidate[0].path, sum(exported.absent for exported in candidate))
 
         def note(finding: Diagnostic) -> None:
             report.findings += [finding] if finding.count else []
@@ -158,7 +140,7 @@ class TextExport:
             with self.guarded(note):
                 for rows in read_rows(self.inputs.path(file), file.path, note, known):
                     device = _devices(rows, file.device)
-                    report.shelf.add(pa.record_batch({"device": device, **convert(rows)}))
+                    report.buffer.add(pa.record_batch({"device": device, **convert(rows)}))
                     report.rounded = report.rounded or rows.layout.rounded_instant
         return report
 

@@ -30,7 +30,7 @@ def read_summaries(export: TextExport) -> None:
             times, bandwidths = _Rows(comm_summary.TIMES), _Rows(comm_summary.BANDWIDTHS)
             for place, entry in _entries(export, file):
                 _add_collective(place, entry, times, bandwidths)
-            card = export.card(file.device)
+            card = export.cards.card_for(file.device)
             comm_summary.add_summary(
                 export.cards, card, times=times.table(), bandwidths=bandwidths.table(), file=file.path
             )
@@ -42,7 +42,7 @@ def read_summaries(export: TextExport) -> None:
                     source, _, target = pair.partition("-")
                     words = (source, target, link.get("Transport Type"), link.get("Op Name") or None)
                     matrix.add(*place, *words, link.get("Transit Size(MB)"), link.get("Transit Time(ms)"))
-            card = export.card(file.device)
+            card = export.cards.card_for(file.device)
             comm_summary.add_summary(export.cards, card, matrix=matrix.table(), file=file.path)
 
 

@@ -38,9 +38,9 @@ _LOOKS_LIKE_METRIC = re.compile(
 def read_kernel_report(export: TextExport) -> bool:
     """Returns whether there was a whole one."""
     report = export.read_csv(["kernel_details", "op_summary"], _HEADER, _kernel_rows)
-    if not report.shelf.rows:
+    if not report.buffer.rows:
         return bool(report.file) and report.is_whole
-    keys = report.shelf.read(["device", "name", "is_collective", "step", "gap_ns", "op_type", *_FROM_TASK])
+    keys = report.buffer.read(["device", "name", "is_collective", "step", "gap_ns", "op_type", *_FROM_TASK])
     keys = pa.table(
         {name: keys[name] for name in keys.column_names} | {"start_ns": export.clock.wall(keys["start_ns"])}
     )
@@ -54,12 +54,12 @@ def read_kernel_report(export: TextExport) -> bool:
         added = card.rows("tasks") - had_tasks if had_tasks else 0
         export.cards.report(UNMATCHED("kernels have no task in the trace", file=report.file, count=added))
     first = 0
-    for batch in report.shelf.drain():
+    for batch in report.drain():
         for card, rows, shared in joined:
             low, high = np.searchsorted(rows, [first, first + len(batch)]).tolist()
             _add_kernels(card, batch.take(rows[low:high] - first), shared.slice(low, high - low))
         first += len(batch)
-    tables = (card.read(table, ["start_ns"]) for card in export.devices for table in ("kernels", "collectives"))
+    tables = (card.read(table, ["start_ns"]) for card in export.cards.devices for table in ("kernels", "collectives"))
     if report.rounded and any(table["start_ns"].null_count for table in tables):
         message = f"start times read {report.rounded}, so a spreadsheet has rounded them. Durations were kept. "
         message += "For start times, supply trace_view.json or the original file."
@@ -71,9 +71,9 @@ def read_l2_cache(export: TextExport) -> None:
     if not export.cards.wants("kernel_metrics"):
         return
     report = export.read_csv(["l2_cache"], ["Hit Rate", "Victim Rate"], _l2_rows)
-    if not report.shelf.rows:
+    if not report.buffer.rows:
         return
-    table = pa.Table.from_batches(report.shelf.drain())
+    table = pa.Table.from_batches(report.drain())
     for card, chosen in export.by_card(ints(table["device"])):
         rows = table.take(chosen)
         if not card.rows("kernels"):

@@ -27,10 +27,10 @@ def read_memory(export: TextExport) -> None:
         if not export.cards.wants(table):
             continue
         report = export.read_csv([kind], list(headers.values()), partial(_rows, table, headers, sample_kind))
-        named = {number for batch in report.shelf for number in batch["named_device"].unique().to_pylist()}
+        named = {number for batch in report.buffer for number in batch["named_device"].unique().to_pylist()}
         # A framework may count only the devices that it can see, and so call the profiled one 0.
-        is_renumbered = len(export.numbers) == 1 and len(named) == 1
-        for batch in report.shelf.drain():
+        is_renumbered = len(export.named_devices) == 1 and len(named) == 1
+        for batch in report.drain():
             batch = batch.filter(batch["is_real"])
             given, named_device = ints(batch["device"]), ints(batch["named_device"])
             device = given if is_renumbered else np.where(given >= 0, given, named_device)
@@ -46,7 +46,7 @@ def _read_static(export: TextExport) -> None:
         return
     report = export.read_exports(exports, ["Op Name", "Size"], _static_rows)
     export.cards.diagnostics.extend(report.findings)
-    for batch in report.shelf.drain():
+    for batch in report.drain():
         is_total = pc.equal(batch["name"], "TOTAL").fill_null(False)
         blocks, totals = batch.filter(pc.invert(is_total)), batch.filter(is_total)
         export.cards.host.append("allocations", columns_of("allocations", blocks) | {"component": STATIC_GRAPH})

@@ -57,7 +57,7 @@ _READ_ELSEWHERE = ("minddata_pipeline_summary", "parallel_strategy", "static_op_
 
 def read_statistics(export: TextExport) -> None:
     if export.cards.wants("fusions"):
-        for batch in export.read_csv(["fusion_op"], list(FUSION_OP.values()), _fusions).shelf.drain():
+        for batch in export.read_csv(["fusion_op"], list(FUSION_OP.values()), _fusions).drain():
             export.append("fusions", batch)
     if not export.cards.wants("reported_statistics"):
         return
@@ -98,7 +98,7 @@ def _add(export: TextExport, kind: str, statistic: _Statistic, exports: list[Exp
     known = [*statistic.headers.values(), "Input Shapes", "op_id"] if statistic.is_known else []
     report = export.read_exports(exports, known, partial(_statistics, kind, statistic))
     export.cards.diagnostics.extend(report.findings)
-    for batch in report.shelf.drain():
+    for batch in report.drain():
         if statistic.is_hosts:
             export.cards.host.append("reported_statistics", columns_of("reported_statistics", batch))
         else:

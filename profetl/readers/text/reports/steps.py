@@ -9,26 +9,26 @@ import pyarrow.compute as pc
 from profetl.ascend import traces
 from profetl.ascend.reports import STEP_TRACE_TIME
 from profetl.columns.arrays import ints, mask, nullable
+from profetl.columns.hashing import row_hash
 from profetl.columns.joins import gather, lookup, occurrence
 from profetl.dataset.process_tables import CardTables
 from profetl.formats.csv.columns import CsvRows
 from profetl.readers.text.export import TextExport, columns_of, csv_columns, known
-from profetl.readers.text.matching import row_hash
 
 
 def read_steps(export: TextExport) -> None:
     if not export.cards.wants("steps"):
         return
     report = export.read_csv(["step_trace"], ["Iteration ID", "Iteration End"], _iterations)
-    if report.shelf.rows:
-        rows = pa.Table.from_batches(export.clock.on_wall("steps", batch) for batch in report.shelf.drain())
+    if report.buffer.rows:
+        rows = pa.Table.from_batches(export.clock.on_wall("steps", batch) for batch in report.drain())
         for card, chosen in export.by_card(ints(rows["device"])):
             _add_iterations(export, card, rows.take(chosen))
         export.report_rounded(report)
-    for card in export.devices:
+    for card in export.cards.devices:
         if card.has("steps", "forward_start_ns"):
             _fill_data_waits(card)
-    for batch in export.read_csv(["step_trace_time"], ["Step", "Computing", "Free"], _figures).shelf.drain():
+    for batch in export.read_csv(["step_trace_time"], ["Step", "Computing", "Free"], _figures).drain():
         export.append("steps", batch)
 
 

@@ -35,9 +35,9 @@ def runtime_types(batch: pa.RecordBatch) -> dict[str, pa.Array]:
 
 def read_task_time(export: TextExport) -> None:
     report = export.read_csv(["task_time"], ["kernel_name", "task_start", "Time(%)", "Count"], _task_time)
-    if not report.shelf.rows:
+    if not report.buffer.rows:
         return
-    rows = pa.Table.from_batches(export.clock.on_wall("tasks", batch) for batch in report.shelf.drain())
+    rows = pa.Table.from_batches(export.clock.on_wall("tasks", batch) for batch in report.drain())
     is_statistic = mask(rows["is_statistic"])
     if export.cards.wants("reported_statistics") and not export.cards.rows("tasks"):
         for batch in rows.filter(is_statistic).to_batches():
@@ -49,7 +49,7 @@ def read_task_time(export: TextExport) -> None:
 
 
 def find_kernels(export: TextExport) -> None:
-    for card in export.devices:
+    for card in export.cards.devices:
         listed = np.concatenate([ints(card.read(table, ["id"])["id"]) for table in ("kernels", "comm_tasks")])
         # Releases of 2024 and 2025 call the tasks of both kinds of core `AI_CORE`.
         types = card.read("tasks", ["task_type"])["task_type"].unique().to_pylist()

@@ -51,7 +51,7 @@ def _batches(
         report = export.read_exports(exports, header, convert)
         export.cards.diagnostics.extend(report.findings)
         export.report_rounded(report)
-        yield from (export.clock.on_wall(table, batch) for batch in report.shelf.drain())
+        yield from (export.clock.on_wall(table, batch) for batch in report.drain())
 
 
 def _append(export: TextExport, table: str, batch: pa.RecordBatch, **words: str) -> None:
@@ -61,7 +61,9 @@ def _append(export: TextExport, table: str, batch: pa.RecordBatch, **words: str)
 
 
 def _has(export: TextExport, table: str, **words: str) -> bool:
-    batches = (batch for card in (export.cards.host, *export.devices) for batch in card.batches(table, list(words)))
+    batches = (
+        batch for card in (export.cards.host, *export.cards.devices) for batch in card.batches(table, list(words))
+    )
     matches = (np.all([mask(pc.equal(batch[name], word)) for name, word in words.items()], axis=0) for batch in batches)
     return any(matched.any() for matched in matches)
 

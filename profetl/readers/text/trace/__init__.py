@@ -9,16 +9,16 @@ import pyarrow.compute as pc
 from profetl.ascend import counters, traces
 from profetl.ascend.ids import NO_ID
 from profetl.columns.arrays import Ints, Mask, dictionary_array, ints, mask, nullable
+from profetl.columns.hashing import row_hash
 from profetl.columns.joins import gather, lookup
 from profetl.readers.text.export import TextExport
-from profetl.readers.text.matching import row_hash
 from profetl.readers.text.reports.tasks import runtime_types
-from profetl.readers.text.trace.collect import Gathered
+from profetl.readers.text.trace.collect import CollectedEvents
 from profetl.readers.text.trace.collectives import Collectives
 from profetl.readers.text.trace.events import SLICE_KINDS, without_prefix
 from profetl.readers.text.trace.flows import add_flows
 from profetl.readers.text.trace.lanes import Lane
-from profetl.readers.text.trace.to_cards import Placing
+from profetl.readers.text.trace.to_cards import SliceRouter
 
 _LEVELS = {prefix: level for level, prefix in traces.LEVEL_PREFIXES.items()} | {"GE": "model"}
 
@@ -26,26 +26,26 @@ _LEVELS = {prefix: level for level, prefix in traces.LEVEL_PREFIXES.items()} | {
 def read_traces(export: TextExport) -> None:
     if not (wanted := _wanted_kinds(export)) or not (exports := export.exports("trace")):
         return
-    gathered = Gathered(export, wanted)
-    gathered.read(exports)
-    placing = Placing(export, gathered)
-    collectives = Collectives(placing)
+    collected = CollectedEvents(export, wanted)
+    collected.read(exports)
+    router = SliceRouter(export, collected)
+    collectives = Collectives(router)
     for kind in ("framework_ops", "api_calls", "markers", "overlap"):
-        for batch in placing.batches(kind):
-            placing.add(kind, batch)
-    for batch in placing.batches("tasks"):
-        collectives.note_tasks(placing.add("tasks", batch, runtime_types(batch)), batch)
-    for batch in placing.batches("collectives"):
+        for batch in router.batches(kind):
+            router.add(kind, batch)
+    for batch in router.batches("tasks"):
+        collectives.note_tasks(router.add("tasks", batch, runtime_types(batch)), batch)
+    for batch in router.batches("collectives"):
         collectives.add(batch)
-    marked = _marked_places(placing)
-    for batch in placing.batches("events"):
-        _add_others(placing, collectives, batch, marked)
+    marked = _marked_places(router)
+    for batch in router.batches("events"):
+        _add_others(router, collectives, batch, marked)
     collectives.add_tasks()
-    for batch in placing.batches("counters"):
-        _add_counters(placing, batch)
-    flows = list(placing.batches("flows"))
-    for lane, columns in add_flows(export, flows, placing.lanes, placing.slices, placing.file):
-        for card, rows in placing.by_card(lane):
+    for batch in router.batches("counters"):
+        _add_counters(router, batch)
+    flows = list(router.batches("flows"))
+    for lane, columns in add_flows(export, flows, router.lanes, router.slices, router.file):
+        for card, rows in router.by_card(lane):
             card.append("flows", columns.take(rows))
     if len(marked):
         _describe_device_markers(export)
@@ -65,9 +65,9 @@ def _wanted_kinds(export: TextExport) -> set[str]:
     return wanted
 
 
-def _add_others(placing: Placing, collectives: Collectives, batch: pa.RecordBatch, marked: Ints) -> None:
+def _add_others(router: SliceRouter, collectives: Collectives, batch: pa.RecordBatch, marked: Ints) -> None:
     """Slices that only their layer or lane tells apart."""
-    lanes, lane = placing.lanes.all, ints(batch["lane"])
+    lanes, lane = router.lanes.all, ints(batch["lane"])
     category = batch["category"].cast(pa.string()).fill_null("")
     left = np.ones(len(batch), np.bool_)
 
@@ -80,33 +80,33 @@ def _add_others(placing: Placing, collectives: Collectives, batch: pa.RecordBatc
         return rows
 
     if len(rows := taken(mask(pc.equal(category, traces.ITERATION)))):
-        model = placing.lanes.found(r"Model ID:\s*(\d+)")[ints(rows["lane"])]
-        placing.add("steps", rows, {"model": pa.array(model, mask=(model < 0) | (model == NO_ID)), **_no_extra(rows)})
+        model = router.lanes.found(r"Model ID:\s*(\d+)")[ints(rows["lane"])]
+        router.add("steps", rows, {"model": pa.array(model, mask=(model < 0) | (model == NO_ID)), **_no_extra(rows)})
     if len(rows := taken(on(lambda each: each.layer.name == "MindSpore") & mask(pc.equal(category, "")))):
-        placing.add("framework_ops", rows, {"category": pa.repeat("cpu_op", len(rows))})
+        router.add("framework_ops", rows, {"category": pa.repeat("cpu_op", len(rows))})
     if len(rows := taken(on(lambda each: each.layer.name == traces.CANN))):
         names = rows["name"].dictionary
         level = dictionary_array(
             ints(rows["name"].indices), [_LEVELS.get(name.partition("@")[0]) for name in names.to_pylist()]
         )
-        placing.add("api_calls", rows, {"name": without_prefix(names).take(rows["name"].indices), "level": level})
+        router.add("api_calls", rows, {"name": without_prefix(names).take(rows["name"].indices), "level": level})
     if len(rows := taken(on(_holds_collectives))):
         collectives.add(rows)
     if len(rows := taken(np.isin(row_hash(lane, ints(batch["start_ns"])), marked) & mask(batch["stream"].is_valid()))):
-        placing.add("markers", rows, _no_extra(rows))
+        router.add("markers", rows, _no_extra(rows))
     if len(rows := taken(left.copy())):
-        _add_events(placing, rows)
+        _add_events(router, rows)
 
 
-def _add_events(placing: Placing, rows: pa.RecordBatch) -> None:
-    lanes, lane = placing.lanes.all, ints(rows["lane"])
+def _add_events(router: SliceRouter, rows: pa.RecordBatch) -> None:
+    lanes, lane = router.lanes.all, ints(rows["lane"])
     category = rows["category"].cast(pa.string())
     names = {
         "layer": dictionary_array(lane, [_layer_of(each) for each in lanes]),
         "lane": dictionary_array(lane, [each.name for each in lanes]),
         "category": pc.if_else(pc.equal(category, ""), None, category),
     }
-    placing.add("events", rows, names)
+    router.add("events", rows, names)
 
 
 def _layer_of(lane: Lane) -> str:
@@ -123,12 +123,12 @@ def _no_extra(rows: pa.RecordBatch) -> dict[str, pa.Array]:
     return {"extra": pa.nulls(len(rows), pa.string())}
 
 
-def _marked_places(placing: Placing) -> Ints:
+def _marked_places(router: SliceRouter) -> Ints:
     """A marker on a stream looks like any slice, but a flow from the marker on the host ends at it."""
     places = [np.empty(0, np.int64)]
-    for batch in placing.shelves["flows"] if placing.shelves["events"].rows else ():
+    for batch in router.buffers["flows"] if router.buffers["events"].rows else ():
         ends = batch.filter(pc.and_(batch["is_end"], pc.equal(batch["category"].cast(pa.string()), "MsTx")))
-        places.append(row_hash(ints(ends["lane"]), ints(placing.export.clock.wall(ends["start_ns"]))))
+        places.append(row_hash(ints(ends["lane"]), ints(router.export.clock.wall(ends["start_ns"]))))
     return np.concatenate(places)
 
 
@@ -136,20 +136,20 @@ def _describe_device_markers(export: TextExport) -> None:
     """Only the marker on the host has the domain and the kind."""
     host = export.cards.host
     flows, sources = host.read("flows", ["from_id", "to_id"]), host.read("markers", ["id", "domain", "kind"])
-    for card in export.devices:
+    for card in export.cards.devices:
         source = gather(ints(flows["from_id"]), lookup(ints(card.read("markers", ["id"])["id"]), ints(flows["to_id"])))
         own = sources.take(nullable(lookup(source, ints(sources["id"]))))
         card.fill("markers", domain=own["domain"], kind=own["kind"])
 
 
-def _add_counters(placing: Placing, batch: pa.RecordBatch) -> None:
+def _add_counters(router: SliceRouter, batch: pa.RecordBatch) -> None:
     lane, parts = ints(batch["lane"]), [batch[name] for name in ("name", "key", "instance")]
     codes = [ints(part.indices) for part in parts]
     series = ints(pa.array(row_hash(lane, *codes)).dictionary_encode().indices)
     described: list[tuple[str | None, ...]] = []
     scales = []
     for row in lookup(np.arange(series.max() + 1), series).tolist():
-        layer = placing.lanes.all[lane[row]].layer.name
+        layer = router.lanes.all[lane[row]].layer.name
         track, key, given = (part[row].as_py() for part in parts)
         if found := counters.in_trace(layer, track or "", key):
             described.append((found[0].layer, found[0].name, given or found[1], found[0].unit))
@@ -163,5 +163,5 @@ def _add_counters(placing: Placing, batch: pa.RecordBatch) -> None:
         "value": value,
     }
     rows = pa.record_batch(columns)
-    for card, chosen in placing.by_card(lane):
+    for card, chosen in router.by_card(lane):
         card.append("counters", rows if len(chosen) == len(rows) else rows.take(chosen))

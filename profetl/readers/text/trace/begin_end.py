@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.columns.arrays import Ints, Mask, combine_chunks, ints, mask, nullable
+from profetl.columns.hashing import row_hash
 from profetl.columns.joins import gather
 from profetl.columns.spill import SpillBuffer
 from profetl.diagnostics import Code, Diagnostic
-from profetl.readers.text.matching import row_hash
 from profetl.readers.text.trace.lanes import Lanes, number
 
 UNPAIRED = Code(

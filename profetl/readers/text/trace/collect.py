@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 
 from profetl.ascend import traces
 from profetl.columns.arrays import Ints, ints, mask
+from profetl.columns.hashing import row_hash
 from profetl.columns.spill import SpillBuffer
 from profetl.diagnostics import Code, Diagnostics
 from profetl.formats.json.events import read_events
 from profetl.readers.text.export import TextExport
 from profetl.readers.text.files import ExportedFile
-from profetl.readers.text.matching import row_hash
-from profetl.readers.text.trace.events import ClassifiedEvents, sort_events
+from profetl.readers.text.trace.events import ClassifiedEvents, classify_events
 from profetl.readers.text.trace.lanes import Lanes, number
 
 UNKNOWN_EVENTS = Code(
@@ -32,10 +32,10 @@ _DEVICE_KINDS = ("tasks", "collectives", "comm_tasks", "overlap")
 _HOST_KINDS = ("framework_ops", "api_calls", "markers")
 
 
-class Gathered:
+class CollectedEvents:
     def __init__(self, export: TextExport, wanted: Collection[str]) -> None:
         self.lanes = Lanes()
-        self.shelves: dict[str, SpillBuffer] = defaultdict(lambda: SpillBuffer(export.cards.scratch))
+        self.buffers: dict[str, SpillBuffer] = defaultdict(export.new_buffer)
         self.file: str | None = None
         self._export, self._wanted = export, wanted
         self._count = self._latest = self._batches = 0
@@ -49,7 +49,7 @@ class Gathered:
         self.file = exports[0].path
         is_whole = self._read(exports[0], self._wanted)
         # `trace_view.json` holds all of msprof's timeline, but for what level 0 prunes: the calls and some counters.
-        lacking = {kind for kind in self._wanted if not self.shelves[kind].rows}
+        lacking = {kind for kind in self._wanted if not self.buffers[kind].rows}
         for exported in exports[1:]:
             is_repeat = is_whole and exports[0].stem == "trace_view" and exported.stem.startswith("msprof")
             if not is_repeat or lacking & {"api_calls", "tasks"}:
@@ -62,7 +62,7 @@ class Gathered:
         export, findings = self._export, Diagnostics()
         for file in exported.parts:
             with export.guarded(findings.add):
-                convert = partial(sort_events, wanted=wanted)
+                convert = partial(classify_events, wanted=wanted)
                 for batch in read_events(export.inputs.path(file), file.path, findings.add, convert):
                     self._add(batch, file.device)
                     findings.add(UNKNOWN_EVENTS("events have an unknown phase", file=file.path, count=batch.unknown))
@@ -85,7 +85,7 @@ class Gathered:
             if len(seen := self._seen.get(kind, ())):
                 prints = self._fingerprints(kind, batch)
                 batch = batch.filter(np.take(seen, np.searchsorted(seen, prints), mode="clip") != prints)
-            self.shelves[kind].add(batch)
+            self.buffers[kind].add(batch)
         self._count += events.count
         self._batches += 1
         if self._batches % _TRIM_EVERY == 0:
@@ -93,13 +93,13 @@ class Gathered:
         self._latest = max(self._latest, events.latest)
 
     def _remember(self) -> None:
-        for kind, shelf in self.shelves.items():
-            if shelf.rows > self._remembered[kind]:
-                prints = [self._fingerprints(kind, batch) for batch in shelf.since(self._remembered[kind])]
+        for kind, buffer in self.buffers.items():
+            if buffer.rows > self._remembered[kind]:
+                prints = [self._fingerprints(kind, batch) for batch in buffer.since(self._remembered[kind])]
                 self._seen[kind] = np.sort(
                     np.concatenate([self._seen.get(kind, prints[0][:0]), *prints]), kind="stable"
                 )
-                self._remembered[kind] = shelf.rows
+                self._remembered[kind] = buffer.rows
 
     def _fingerprints(self, kind: str, batch: pa.RecordBatch) -> Ints:
         """Equal for the same event in two files. The step trace has a layer of its own in only one of them."""

@@ -13,15 +13,15 @@ from profetl.dataset.process_tables import CardTables
 from profetl.readers.text.export import TextExport, columns_of
 from profetl.readers.text.matching import BY_TASK, match
 from profetl.readers.text.trace.lanes import number
-from profetl.readers.text.trace.to_cards import Placing
+from profetl.readers.text.trace.to_cards import SliceRouter
 
 _KEYS = ["start_ns", "dur_ns", "stream", "task_number", "context"]
 
 
 class Collectives:
-    def __init__(self, placing: Placing) -> None:
-        self._placing, self._export = placing, placing.export
-        self._has_tasks = placing.shelves["comm_tasks"].rows > 0
+    def __init__(self, router: SliceRouter) -> None:
+        self._router, self._export = router, router.export
+        self._has_tasks = router.buffers["comm_tasks"].rows > 0
         self._ops = [np.empty((5, 0), np.int64)]  # id, lane, start, duration and connection number
         self._tasks = [np.empty((2, 0), np.int64)]  # id and connection number
 
@@ -38,12 +38,12 @@ class Collectives:
             )
             columns["bytes"] = pc.multiply(batch["element_count"], sizes.take(batch["data_type"].indices))
             connection = ints(batch["connection"])
-        ids = self._placing.add("collectives", batch, columns)
+        ids = self._router.add("collectives", batch, columns)
         self._ops.append(np.stack([ids, lane, ints(batch["start_ns"]), ints(batch["dur_ns"], 0), connection]))
         for at in np.unique(lane).tolist():
             # Before 2025 the lane has the group's position, which says nothing beyond this file.
             if found := re.fullmatch(
-                r"Group (?!\d{1,5} )(.+?)(?: Aicpu)? Communication", self._placing.lanes.all[at].name
+                r"Group (?!\d{1,5} )(.+?)(?: Aicpu)? Communication", self._router.lanes.all[at].name
             ):
                 self._export.named_groups.setdefault(found[1], []).append(ids[lane == at])
                 if "size" in batch.schema.names and (size := pc.max(batch["size"].filter(lane == at)).as_py()):
@@ -53,18 +53,18 @@ class Collectives:
         """A task on a plane is also on its stream, where it already has a row, unless the trace lacks that layer."""
         if not self._has_tasks:
             return
-        placing = self._placing
-        keys = placing.narrow("comm_tasks", ["lane", "name", *_KEYS])
+        router = self._router
+        keys = router.narrow("comm_tasks", ["lane", "name", *_KEYS])
         lane, ids = ints(keys["lane"]), np.empty(len(keys), np.int64)
-        for card, rows in placing.by_card(lane):
+        for card, rows in router.by_card(lane):
             ids[rows] = _task_ids(card, keys.take(rows))
         task_id, connection = np.concatenate(self._tasks, axis=1)
         owner = self._owners(lane, ints(keys["start_ns"]), gather(connection, lookup(ids, task_id)))
-        plane, at = placing.lanes.found(r"^Plane (\d+)$"), 0
-        for batch in placing.batches("comm_tasks"):
+        plane, at = router.lanes.found(r"^Plane (\d+)$"), 0
+        for batch in router.batches("comm_tasks"):
             part = slice(at, at := at + len(batch))
             links = {"collective_id": nullable(owner[part]), "plane": nullable(plane[lane[part]])}
-            placing.add("comm_tasks", batch, links, ids[part])
+            router.add("comm_tasks", batch, links, ids[part])
 
     def _owners(self, lane: Ints, start: Ints, connection: Ints) -> Ints:
         """A task's collective has its connection number. Failing that, it is the one under way in the task's group."""
@@ -85,7 +85,7 @@ class Collectives:
 
     def _group_lanes(self, op_lanes: list[int]) -> Ints:
         """For each lane, the lane of its group's collectives: a group's planes follow it. In 2023 they precede it."""
-        lanes = self._placing.lanes.all
+        lanes = self._router.lanes.all
         groups = []
         for lane in lanes:
             near = sorted((number(lanes[at].tid), at) for at in op_lanes if lanes[at].layer is lane.layer)
@@ -96,7 +96,7 @@ class Collectives:
 
 def add_groups(export: TextExport) -> None:
     """Call this after the summaries, whose hashes outrank one computed from a lane's name."""
-    for card in export.devices:
+    for card in export.cards.devices:
         if not card.rows("collectives"):
             continue
         ops = card.read("collectives", ["id", "comm_group"])

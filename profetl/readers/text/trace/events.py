@@ -62,7 +62,7 @@ class _Events:
         return {"order": pa.array(rows), "lane": pa.array(self.lane[rows]), "start_ns": self.start.take(rows)}
 
 
-def sort_events(objects: Objects, wanted: Collection[str]) -> ClassifiedEvents:
+def classify_events(objects: Objects, wanted: Collection[str]) -> ClassifiedEvents:
     events = _Events(objects)
     result = ClassifiedEvents(len(objects), events.lanes, latest=pc.max(events.start).as_py() or 0)
     is_slice, is_counter, is_flow, is_end, is_metadata = (

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from profetl import limits
 from profetl.columns.arrays import Ints, Mask, combine_chunks, dictionary_array, ints, mask, nullable
+from profetl.columns.hashing import row_hash
 from profetl.columns.joins import gather, lookup, occurrence
 from profetl.columns.nesting import innermost
 from profetl.columns.spill import SpillBuffer
 from profetl.diagnostics import Code
 from profetl.readers.text.export import TextExport
-from profetl.readers.text.matching import row_hash
 from profetl.readers.text.trace.lanes import Lanes, number
 
 CUT_FLOW = Code(

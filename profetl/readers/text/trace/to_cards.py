@@ -8,26 +8,27 @@ import pyarrow as pa
 
 from profetl.columns.arrays import Ints, ints, mask, nullable
 from profetl.columns.joins import gather
+from profetl.columns.spill import coalesce_batches
 from profetl.dataset.process_tables import CardTables
 from profetl.readers.text.export import TextExport, columns_of
 from profetl.readers.text.trace.begin_end import Durations
-from profetl.readers.text.trace.collect import Gathered
+from profetl.readers.text.trace.collect import CollectedEvents
 from profetl.readers.text.trace.flows import Slices
 from profetl.readers.text.trace.lanes import number
 
 _HOST_TABLES = ("framework_ops", "api_calls")
 
 
-class Placing:
-    def __init__(self, export: TextExport, gathered: Gathered) -> None:
-        self.export, self.lanes, self.shelves, self.file = export, gathered.lanes, gathered.shelves, gathered.file
-        self.slices = Slices(self.shelves["flows"])
-        self._durations = Durations(self.shelves["edges"], self.lanes)
+class SliceRouter:
+    def __init__(self, export: TextExport, collected: CollectedEvents) -> None:
+        self.export, self.lanes, self.buffers, self.file = export, collected.lanes, collected.buffers, collected.file
+        self.slices = Slices(self.buffers["flows"])
+        self._durations = Durations(self.buffers["edges"], self.lanes)
         export.cards.report(self._durations.finding(self.file))
 
         lanes, is_monotonic = self.lanes.all, bool(export.clock.is_monotonic)
         for device in sorted({lane.layer.device(is_monotonic) for lane in lanes if lane.layer.is_on_device} - {-1}):
-            export.card(device)
+            export.cards.card_for(device)
         self._is_host = np.array([lane.layer.is_host for lane in lanes], np.bool_)
         self._device = np.array([lane.layer.device(is_monotonic) for lane in lanes], np.int64)
         self._tid = np.array([number(lane.tid) for lane in lanes], np.int64)
@@ -38,11 +39,11 @@ class Placing:
         self._packed_pid = np.array([(lane.layer.packed(is_monotonic) or (-1,))[0] for lane in lanes], np.int64)
 
     def batches(self, kind: str) -> Iterator[pa.RecordBatch]:
-        return map(self._timed, self.shelves[kind].drain())
+        return map(self._timed, coalesce_batches(self.buffers[kind].drain()))
 
     def narrow(self, kind: str, columns: list[str]) -> pa.Table:
         """Some columns of what `batches` will give."""
-        return pa.Table.from_batches(map(self._timed, self.shelves[kind].read(["order", *columns]).to_batches()))
+        return pa.Table.from_batches(map(self._timed, self.buffers[kind].read(["order", *columns]).to_batches()))
 
     def by_card(self, lane: Ints) -> Iterator[tuple[CardTables, Ints]]:
         """Each card, and the positions of its rows."""
