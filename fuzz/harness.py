@@ -15,7 +15,7 @@ from profetl.inputs.process import Process
 from profetl.inputs.staging import Inputs
 from profetl.pipeline.config import load
 from profetl.readers.forms import read_process
-from profetl.readers.identity import identify
+from profetl.readers.identity.resolve import identify
 from profetl.storage.location import Location
 
 

@@ -1,6 +1,6 @@
 """`manifest.json`: the one list of the files that make up a dataset."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -10,6 +10,11 @@ from profetl.errors import ProfetlError
 from profetl.storage.location import Location
 
 NAME = "manifest.json"
+
+# What a form's cards are profiles of: a running program, launches of one operator, or a benchmark with no timeline.
+Subject = Literal["job", "single_operator", "benchmark"]
+# For the datasets of release 0.1, whose manifests do not say.
+_FIRST_SUBJECTS: dict[str, Subject] = {"operator": "single_operator", "horizon": "benchmark"}
 
 
 class Segment(msgspec.Struct, frozen=True, array_like=True):
@@ -47,6 +52,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     tables: dict[str, list[DataFile]]
     summaries: str | None = None  # what a later run needs in order to skip unchanged inputs
     fingerprint: str | None = None  # of the job and its inputs; set last, when every output is in place
+    # By form, as its reader declared it, so that a dataset is understood where that reader is not installed.
+    subjects: dict[str, Subject] = msgspec.field(default_factory=_FIRST_SUBJECTS.copy)
     outputs: list[str] = []
     output_diagnostics: list[Diagnostic] = []
 

@@ -4,7 +4,7 @@ A dataset may be older than today's schema. A table that it lacks has no rows, a
 `Store.absent_columns` decides that, for the batches here and for SQL alike.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from profetl import schema
 from profetl.columns.arrays import with_codes
 from profetl.dataset import manifest
-from profetl.dataset.manifest import DataFile, Manifest, Segment
+from profetl.dataset.manifest import DataFile, Manifest, Segment, Subject
 from profetl.errors import ProfetlError
 from profetl.storage.location import Location
 from profetl.storage.ranges import RemoteFile
@@ -77,6 +77,10 @@ class Store:
     @cached_property
     def step_numbers(self) -> list[int]:
         return sorted(self.read("steps", ["step"])["step"].drop_null().unique().to_pylist())
+
+    def subject(self, card: Mapping[str, Any]) -> Subject:
+        """What a row of `cards` is a profile of. Ask this, and never which form it was read from."""
+        return self.manifest.subjects.get(card["form"], "job")
 
     def files(self, table: str) -> list[Location]:
         return [self.location / file.path for file in self.manifest.tables.get(schema.table(table).name, ())]

@@ -16,7 +16,7 @@ from profetl.inputs.discover import InputSpec, discover, nothing_found
 from profetl.inputs.process import Process
 from profetl.inputs.staging import Inputs
 from profetl.pipeline.workspace import scratch_folder
-from profetl.readers.identity import identify
+from profetl.readers.identity.resolve import identify
 
 # What a card may lack: the table that would hold it, and a pattern for the files that would.
 _CONTENTS = {

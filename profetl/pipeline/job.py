@@ -11,7 +11,7 @@ from profetl.errors import UsageError
 from profetl.inputs.discover import InputSpec
 from profetl.storage.location import Location
 
-OUTPUTS = tuple(writers.MODULES)
+OUTPUTS = writers.names()
 DEFAULT_OUTPUTS = ("parquet", "sqlite", "perfetto")
 FROM = ("auto", "raw", "db", "text")
 ALIGN = ("auto", "start", "none")

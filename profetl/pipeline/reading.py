@@ -20,7 +20,7 @@ from profetl.errors import InputError, ProfetlError
 from profetl.inputs.process import FORMS, Process
 from profetl.inputs.staging import Inputs
 from profetl.readers.forms import read_process
-from profetl.readers.identity import identify, info_by_name
+from profetl.readers.identity.resolve import identify, info_by_name
 from profetl.storage.failures import is_disk_full, redacted
 from profetl.storage.location import Location, send_folder
 

@@ -90,7 +90,7 @@ def read_process(inputs: Inputs, scratch: Path, only: Form | None = None) -> Pro
     base = max(usable, key=merit)
     cards = base.cards
     if has_framework_files and not cards.rows("framework_ops"):
-        importlib.import_module("profetl.readers.framework").read(inputs, cards)
+        importlib.import_module("profetl.readers.framework.reading").read(inputs, cards)
     cards.attach_host_rows()
     for other in readings:
         if other is not base:
@@ -106,7 +106,7 @@ def read_process(inputs: Inputs, scratch: Path, only: Form | None = None) -> Pro
 def _read(form: Form, inputs: Inputs, scratch: Path, wanted: Collection[str]) -> _Reading:
     cards = ProcessTables(scratch, wanted)
     try:
-        importlib.import_module(f"profetl.readers.{form}").read(inputs, cards)
+        importlib.import_module(f"profetl.readers.{form}" + ".reading" * (form != "db")).read(inputs, cards)
     except InputError as refusal:
         return _Reading(form, ProcessTables(scratch), refusal)
     return _Reading(form, cards)

@@ -15,7 +15,7 @@ from profetl.inputs.discover.kinds import UNKNOWN
 from profetl.inputs.process import InputFile, Process
 from profetl.inputs.staging import Inputs
 from profetl.pipeline.inspect import peek
-from profetl.readers.identity import info_by_name, world_size
+from profetl.readers.identity.resolve import info_by_name, world_size
 
 _STAMP = re.compile(r"(?<!\d)(20\d{12})\d{0,3}(?!\d)")
 _FRAMEWORK_FOLDER = re.compile(r"(?:(.+)_20\d{15}|.*)_ascend_(?:pt|ms)")

@@ -1,42 +1,107 @@
 """A writer sees only the published dataset, and knows no input form.
 
-Each is a module with `plan(store, options)`, which returns the pieces of its output. Pieces may run on different
-machines, and what they write appears in the destination only when all of them have finished.
+Each is a package here whose `__init__.py` declares a `Writer`; other packages add theirs through the entry point
+`profetl.writers`. Declarations import no NumPy or Arrow. `docs/extending.md` shows how to add one.
 """
 
-import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
-from profetl.dataset.reader import Store
-from profetl.dataset.selection import Selection
-from profetl.diagnostics import Diagnostic
+from profetl import plugins
+from profetl.errors import ProfetlError
+from profetl.plugins import Plugin
 
-MODULES = {
-    "parquet": "parquet",
-    "sqlite": "sqlite",
-    "perfetto": "perfetto",
-    "chrome": "chrome",
-    "insight": "insight.text",
-    "insight-db": "insight.db",
-    "report": "report",
-}
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from profetl.dataset.reader import Store
+    from profetl.dataset.selection import Selection
+    from profetl.diagnostics import Diagnostic
+
+ENTRY_POINTS = "profetl.writers"
+
+Result = TypeVar("Result")
+
+
+def _everything() -> "Selection":
+    from profetl.dataset.selection import Selection
+
+    return Selection()
 
 
 @dataclass(frozen=True)
 class Options:
-    selection: Selection = field(default_factory=Selection)
+    """What `export` was asked for. `convert` uses the defaults."""
+
+    selection: "Selection" = field(default_factory=_everything)
     layers: tuple[str, ...] = ()
     max_bytes: int | None = None
     gzip: bool = False
     link_collectives: bool = False
 
+    def query(self, store: "Store", sql: str, scratch: Path) -> Iterator["pa.RecordBatch"]:
+        """The result of a DuckDB query that sees only the selected rows of each table and view."""
+        from profetl.dataset.sql import Session
 
-# Called as `piece(store, folder, scratch)`: writes files at their final paths below the local `folder`, and returns
+        with Session(store, self.selection, str(scratch)) as session:
+            yield from session.batches(sql)
+
+
+# Called as `task(store, folder, scratch)`: writes files at their final paths below the local `folder`, and returns
 # what the user should know. It must be picklable, such as a `functools.partial` of a module's function.
-WriteTask = Callable[[Store, Path, Path], list[Diagnostic]]
+WriteTask: TypeAlias = Callable[["Store", Path, Path], "list[Diagnostic]"]
 
 
-def plan(output: str, store: Store, options: Options) -> list[WriteTask]:
-    return list(importlib.import_module(f"profetl.writers.{MODULES[output]}").plan(store, options))
+@dataclass(frozen=True, kw_only=True)
+class Writer:
+    """One output, as `--to` names it. Provisional: a later release may change this interface.
+
+    `plan(store, options)` returns the tasks that write it. They may run on different machines, and what they write
+    appears in the destination only when all of them have finished.
+    """
+
+    name: str
+    plan: Callable[["Store", Options], Iterable[WriteTask]]
+
+
+def names() -> tuple[str, ...]:
+    """The choices of `--to`. No plug-in is loaded for this."""
+    return (*_built_in(), *_plugins())
+
+
+def plan(name: str, store: "Store", options: Options) -> list[WriteTask]:
+    if name in _built_in():
+        return list(_built_in()[name].plan(store, options))
+    writer = _plugins()[name].load(Writer)
+    tasks = _blaming_plugin(name, lambda: list(writer.plan(store, options)))
+    return [partial(_blaming_plugin, name, task) for task in tasks]
+
+
+def plugin_versions(chosen: Iterable[str]) -> list[str]:
+    """Of those of these outputs that are plug-ins. Raises if one is broken, so call it before any long work."""
+    used = [_plugins()[name] for name in chosen if name not in _built_in()]
+    for plugin in used:
+        plugin.load(Writer)
+    return [plugin.version() for plugin in used]
+
+
+@cache
+def _built_in() -> dict[str, Writer]:
+    return {writer.name: writer for writer in plugins.built_in(__name__, Writer)}
+
+
+def _plugins() -> dict[str, Plugin]:
+    """A plug-in cannot replace a built-in output."""
+    return {plugin.name: plugin for plugin in plugins.installed(ENTRY_POINTS) if plugin.name not in _built_in()}
+
+
+def _blaming_plugin(name: str, work: Callable[..., Result], *arguments: object) -> Result:
+    try:
+        return work(*arguments)
+    except (ProfetlError, OSError, MemoryError):
+        raise  # these have messages of their own
+    except Exception as error:
+        raise _plugins()[name].broken(f"it failed ({type(error).__name__}: {error})") from error

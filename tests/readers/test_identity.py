@@ -10,7 +10,8 @@ from fixtures.generator.raw import Prof, kernel
 from profetl.inputs.discover import InputSpec
 from profetl.inputs.process import InputFile, Process
 from profetl.inputs.staging import Inputs
-from profetl.readers.identity import info_by_name, window_in, world_size
+from profetl.readers.identity.folder_names import window_in
+from profetl.readers.identity.resolve import info_by_name, world_size
 from profetl.storage.location import Location
 from tests.support.converting import convert, findings, rows
 

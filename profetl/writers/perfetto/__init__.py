@@ -1,11 +1,6 @@
 """The Perfetto trace: TrackEvent packets, encoded a column at a time."""
 
-from profetl.dataset.reader import Store
-from profetl.writers import Options, WriteTask
-from profetl.writers.perfetto.packets import PerfettoEncoder
-from profetl.writers.timeline import files
-from profetl.writers.timeline.projection import Style
+from profetl.plugins import Deferred
+from profetl.writers import Writer
 
-
-def plan(store: Store, options: Options) -> list[WriteTask]:
-    return files.plan(store, options, files.Format("perfetto", ".pftrace", Style(extra_lanes=True), PerfettoEncoder))
+WRITER = Writer(name="perfetto", plan=Deferred("profetl.writers.perfetto.writing:plan"))

@@ -13,7 +13,7 @@ from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Diagnostics
 from profetl.inputs.discover import InputSpec, discover
 from profetl.inputs.staging import Inputs
-from profetl.readers import framework
+from profetl.readers.framework import reading as framework
 from profetl.readers.framework import tlv
 from profetl.storage.location import Location
 from tests.support.converting import convert, rows

@@ -12,7 +12,7 @@ from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Diagnostics
 from profetl.inputs.discover import InputSpec, discover
 from profetl.inputs.staging import Inputs
-from profetl.readers import text
+from profetl.readers.text import reading as text
 from profetl.storage.location import Location
 
 OUTPUT = "ASCEND_PROFILER_OUTPUT"

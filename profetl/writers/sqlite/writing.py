@@ -1,4 +1,4 @@
-"""`profile.sqlite`: the same tables, with keys, indexes, the views and a search over names."""
+"""Plan and write the SQLite file."""
 
 import sqlite3
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The Chrome trace: Trace Event JSON, counted from the first instant so that a double holds every nanosecond."""
+"""Encode the timeline as Trace Event JSON."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""A selection of a dataset, as a dataset of its own. Only `export` needs this: `convert` publishes its Parquet."""
+"""Plan and write a selection's Parquet files and manifest."""
 
 from collections.abc import Iterator
 from functools import partial

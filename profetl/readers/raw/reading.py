@@ -1,0 +1,56 @@
+"""Read each `PROF_*` directory: its tasks first, then its other kinds of record."""
+
+from profetl import schema
+from profetl.dataset.process_tables import CardTables, ProcessTables
+from profetl.diagnostics import Code, Diagnostic
+from profetl.inputs.staging import Inputs
+from profetl.readers.raw.directory import ProfDirectory
+from profetl.readers.raw.facts import add_facts
+from profetl.readers.raw.folders import Folder, prof_directories
+from profetl.readers.raw.kinds import KINDS, Kind
+from profetl.readers.raw.support import report_unconfirmed
+from profetl.readers.raw.task_join import read_work
+
+UNKNOWN_KIND = Code(
+    "raw.unknown_kind",
+    "warning",
+    "A raw file holds a kind of record that profetl does not read.",
+    "The rest was converted. For this data, export the capture with the vendor's msprof and convert that.",
+)
+
+
+def read(inputs: Inputs, cards: ProcessTables) -> None:
+    if not inputs.of_kind("raw_slice"):
+        return
+    inputs.prefetch(inputs.of_kind("raw_slice", "raw_done"))
+    findings: list[Diagnostic] = []
+    for folders in prof_directories(inputs, findings.append):
+        prof = ProfDirectory(inputs, cards, folders, findings.append)
+        add_facts(prof)
+        read_work(prof)
+        report_unconfirmed(prof, [kind for folder in folders for kind in _read_other_kinds(prof, folder)])
+        for folder in folders:
+            if not prof.clocks(folder).is_anchored:
+                _forget_instants(prof.card(folder))
+    for finding in sorted(findings, key=lambda found: (found.code, str(found))):  # two threads found them
+        cards.report(finding)
+
+
+def _read_other_kinds(prof: ProfDirectory, folder: Folder) -> list[Kind]:
+    """Returns the kinds that the folder's data went through."""
+    for name, series in folder.kinds.items():
+        if not any(kind.is_named(name, folder) for kind in KINDS):
+            prof.report(UNKNOWN_KIND(f"{name} records are not read", file=series.file, count=len(series.slices)))
+    used = []
+    for kind in (kind for kind in KINDS if any(kind.is_named(name, folder) for name in folder.kinds)):
+        rows_before = sum(map(prof.cards.rows, schema.TABLES))
+        if kind.read:
+            kind.read(prof, folder)
+        if not kind.part or sum(map(prof.cards.rows, schema.TABLES)) > rows_before:
+            used.append(kind)
+    return used
+
+
+def _forget_instants(card: CardTables) -> None:
+    for table in card.spools:
+        card.replace(table, **dict.fromkeys(schema.table(table).instants))
