@@ -2,18 +2,24 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Modules are compiled on first use, since few of those installed are ever imported.
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile
+PYTEST := $(BIN)/pytest -n auto --dist worksteal
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench fuzz docs
+.PHONY: demo test test-all lint bench fuzz docs
 
 demo: .venv/.base
 	$(BIN)/profetl run pipelines/cluster.yaml
 	$(BIN)/profetl summary out/cluster
 
-test: .venv/.dev
-	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
+# The core, which needs nothing but Python.
+test: .venv/.test
+	$(PYTEST) -m 'not extended' --ignore tests/integration $(ARGS)
 
-lint: .venv/.dev
+# Also Beam, stores, browsers, other tools and every real capture. ARGS='-m extended' runs only those.
+test-all: .venv/.dev
+	$(PYTEST) $(ARGS)
+
+lint: .venv/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -36,6 +42,6 @@ $(BIN)/python:
 	$(INSTALL) -e .
 	touch $@
 
-.venv/.dev .venv/.fuzz: .venv/.%: pyproject.toml | $(BIN)/python
+.venv/.test .venv/.lint .venv/.dev .venv/.fuzz: .venv/.%: pyproject.toml | $(BIN)/python
 	$(INSTALL) -e '.[$*]'
 	touch $@ .venv/.base

@@ -1,14 +1,17 @@
 import os
 import shutil
 from functools import cache
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+import profetl
 from profetl.pipeline.reading import ReadTask
 from profetl.storage import archives
+from tests.support.captures import folder_of, real_captures
 from tests.support.converting import DEMO, ROOT, contents, convert
+from tests.support.datasets import dataset
+from tests.support.servers import s3_server
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)
@@ -24,30 +27,27 @@ os.environ["COLUMNS"] = "120"
 @pytest.fixture(scope="session")
 def captures():
     """The folder of real captures."""
-    folder = Path(os.environ.get("PROFETL_CAPTURES") or ROOT.parent / "shared" / "captures")
-    if not (folder / "SOURCES.tsv").exists():
-        pytest.skip("the real captures are absent: set PROFETL_CAPTURES to their folder")
-    return folder.resolve()
+    return real_captures()
 
 
 @pytest.fixture(scope="session")
-def converted(captures, tmp_path_factory):
-    """`converted("raw/910b-qwen", "raw")` is that capture's `Store`, made once. Do not change it."""
+def converted(tmp_path_factory):
+    """`converted("synthetic/pytorch", "db")` is that capture's `Store`, made once. Do not change it."""
 
     @cache
     def store(capture, form, align):
-        return convert(captures / capture, tmp_path_factory.mktemp("converted"), form=form, align=align)
+        return convert(folder_of(capture), tmp_path_factory.mktemp("converted"), form=form, align=align)
 
     return lambda capture, form="auto", align="none": store(capture, form, align)
 
 
 @pytest.fixture
-def copy_of(captures, tmp_path):
+def copy_of(tmp_path):
     """`copy_of("raw/910b-qwen")` is a writable copy of that capture, without files that match any further pattern."""
 
     def copy(capture, *without):
         target = tmp_path / "copies" / capture
-        shutil.copytree(captures / capture, target, ignore=shutil.ignore_patterns(*without))
+        shutil.copytree(folder_of(capture), target, ignore=shutil.ignore_patterns(*without))
         for path in (target, *target.rglob("*")):
             path.chmod(0o755 if path.is_dir() else 0o644)
         return target
@@ -75,6 +75,37 @@ def unpacked(monkeypatch):
     paths, unpack = [], archives.unpack
     monkeypatch.setattr(archives, "unpack", lambda *given: paths.append(given[0]) or unpack(*given))
     return paths
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The folder of the demo cluster's dataset: ranks 0 to 3, steps 10 and 11, and rank 2 is slow."""
+    return convert(DEMO, tmp_path_factory.mktemp("demo")).location.local
+
+
+@pytest.fixture
+def made(tmp_path_factory):
+    """`made(cards, kernels=[...])` is the `Dataset` of those rows."""
+
+    def make(cards=({},), **tables):
+        return profetl.open(dataset(tmp_path_factory.mktemp("made"), cards, **tables).location.url)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Whatever needs another program is `extended`, so `make test` leaves it out."""
+    for item in items:
+        is_integration = item.path.is_relative_to(ROOT / "tests" / "integration")
+        if is_integration or "s3" in item.fixturenames or item.get_closest_marker("vendor"):
+            item.add_marker("extended")
 
 
 @pytest.hookimpl(wrapper=True)

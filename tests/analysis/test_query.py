@@ -122,7 +122,7 @@ def test_a_table_with_filters(odd):
     assert names(("start_ns", ">", T0), ("start_ns", "<=", T0 + 2)) == NAMES[1:3]
     assert names(("name", "in", ["=1+1", "'; --"])) == ["=1+1"]
     assert (names(("name", "=", None)), names(("name", "in", []))) == ([None], [])
-    assert odd.table("kernels").to_pandas()["start_ns"][1] == T0 + 1
+    assert odd.table("kernels")["start_ns"][1].as_py() == T0 + 1
     assert odd.sql("SELECT count(*) AS n FROM kernels WHERE name = ?", [NAMES[1]]).to_pylist() == [{"n": 1}]
     with pytest.raises(profetl.UsageError, match="Did you mean 'dur_ns'"):
         names(("dur", "=", 1))

@@ -1,12 +1,8 @@
 """`profile.sqlite` against the Parquet that it is written from."""
 
-import asyncio
 import sqlite3
 from collections import Counter
 from contextlib import closing
-
-import pytest
-from datasette.app import Datasette
 
 import profetl
 from profetl import limits, schema
@@ -73,19 +69,3 @@ def test_keys_indexes_and_the_search_of_names(made, tmp_path):
                 database.execute(f"EXPLAIN QUERY PLAN SELECT * FROM kernels WHERE {condition}").fetchone()[3][:6]
                 == "SEARCH"
             )
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")
-def test_datasette_browses_searches_and_links_it(demo, tmp_path):
-    with export(demo, tmp_path) as database:
-        card, kernel = database.execute("SELECT card, id FROM kernels").fetchone()
-
-    async def browse():
-        client = Datasette([str(tmp_path / "profile.sqlite")], settings={"sql_time_limit_ms": 30_000}).client
-        pages = ("", "/kernels", f"/kernels/{card},{kernel}", "/idle_gaps", "/names.json?_search=normgrad&_shape=array")
-        return [await client.get(f"/profile{page}", follow_redirects=True) for page in pages]
-
-    pages = asyncio.run(browse())
-    assert [page.status_code for page in pages] == [200] * 5
-    assert f'href="/profile/cards/{card}"' in pages[1].text
-    assert {"kernels", "api_calls"} <= {row["source"] for row in pages[-1].json()}

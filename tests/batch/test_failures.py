@@ -95,11 +95,18 @@ def test_a_real_limit_on_writing_ends_with_one_message(kilobytes, demo_rows, tmp
     assert not leftovers(store)
 
 
-def test_a_busy_output_is_refused(s3, tmp_path):
-    for output in (Location.of(tmp_path), s3.bucket() / "out"):
-        with Lease(output), pytest.raises(ProfetlError, match=f"another run .process {os.getpid()} "):
-            convert(DEMO, output)
-        assert not output.files()
+def check_a_busy_output_is_refused(output):
+    with Lease(output), pytest.raises(ProfetlError, match=f"another run .process {os.getpid()} "):
+        convert(DEMO, output)
+    assert not output.files()
+
+
+def test_a_busy_folder_is_refused(tmp_path):
+    check_a_busy_output_is_refused(Location.of(tmp_path))
+
+
+def test_a_busy_bucket_is_refused(s3):
+    check_a_busy_output_is_refused(s3.bucket() / "out")
 
 
 @pytest.mark.parametrize(("seconds_left", "is_taken_over"), [(-1, True), (60, False)])

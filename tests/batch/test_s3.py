@@ -90,8 +90,6 @@ def test_a_url_is_shown_without_its_secret(url, shown):
 
 
 def test_wrong_credentials_are_named_and_the_next_run_completes(s3, demo_rows, tmp_path):
-    if not s3.is_minio:
-        pytest.skip("moto accepts any credentials: put minio on the PATH")
     bucket = s3.bucket(job=DEMO)
     wrong = s3.options | {"secret": "not-the-secret"}
     for source, output in (
@@ -112,11 +110,10 @@ def test_a_missing_bucket_is_named(s3, tmp_path):
         assert "bucket does not exist" in done.stderr
 
 
+@pytest.mark.extended
 def test_a_server_that_drops_out_is_named_and_the_next_run_completes(demo_rows, tmp_path, monkeypatch, reads):
     monkeypatch.setattr(failures, "RETRY_PAUSES_S", ())
     with s3_server(tmp_path) as server:
-        if not server.is_minio:
-            pytest.skip("moto forgets its data when it stops: put minio on the PATH")
         bucket, read = server.bucket(job=DEMO), ReadTask.__call__
         with monkeypatch.context() as patch:
             patch.setattr(ReadTask, "__call__", lambda task: (len(reads) == 2 and server.stop()) or read(task))

@@ -2,14 +2,9 @@ import json
 import os
 import pty
 import shutil
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 
-import duckdb
-import pandas as pd
-import polars as pl
 import pytest
 
 import profetl as api
@@ -36,24 +31,6 @@ def test_a_run_ends_with_its_cards_and_outputs(demo):
     assert done.stdout.splitlines()[-3:] == [
         f"wrote {output}/{n}" for n in ("parquet", "profile.sqlite", "trace.pftrace")
     ]
-
-
-def test_other_tools_read_the_same_exact_rows(captures, tmp_path):
-    assert profetl("convert", captures / "pytorch/text-level1", "-o", tmp_path, "--offset", "1=-8000").returncode == 0
-    store = Store(Location.of(tmp_path))
-    released = [value for (value,) in rows(store, "allocations", "released_ns")]
-    assert None in released
-    assert any(value and int(float(value)) != value for value in released)
-    folder = tmp_path / "parquet/allocations"
-    assert [None if value is pd.NA else value for value in pd.read_parquet(folder)["released_ns"].tolist()] == released
-    assert pl.read_parquet(folder)["released_ns"].to_list() == released
-    assert duckdb.sql(f"SELECT released_ns FROM '{folder}/*.parquet'").fetchall() == [(value,) for value in released]
-    with closing(sqlite3.connect(tmp_path / "profile.sqlite")) as database:
-        for table in schema.TABLES:
-            assert list(pd.read_parquet(tmp_path / "parquet" / table).columns) == schema.table(table).arrow.names
-            in_parquet = rows(store, table, *schema.table(table).arrow.names)
-            assert set(database.execute(f"SELECT * FROM {table}")) == set(in_parquet), table
-            assert database.execute(f"SELECT count(*) FROM {table}").fetchone() == (len(in_parquet),)
 
 
 def test_an_aborted_collection_gives_its_host_data_and_status_3(captures, tmp_path):

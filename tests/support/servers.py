@@ -11,6 +11,7 @@ import uuid
 from contextlib import contextmanager, suppress
 
 from profetl.storage.location import Location, at_once
+from tests.support.converting import ROOT
 
 KEY, SECRET = "dummy-key", "dummy-secret-7f3a9c"
 S3_ENVIRONMENT = {
@@ -48,21 +49,27 @@ def wait_until(condition, seconds=90):
 
 
 class S3Server:
-    """MinIO, or moto where that is absent. Only MinIO checks credentials and keeps its data across a restart."""
+    """MinIO, or moto where that is absent. Both check credentials, and keep their data from `stop` to `start`."""
 
     def __init__(self, folder):
         self.is_minio = bool(shutil.which("minio"))
-        self.endpoint = f"http://127.0.0.1:{free_port()}"
+        self._port = free_port()
+        self.endpoint = f"http://127.0.0.1:{self._port}"
         self.options = {"endpoint_url": self.endpoint, "key": KEY, "secret": SECRET}
-        self._folder = folder
+        self._folder, self._process = folder, None
 
     def start(self):
-        address = self.endpoint.removeprefix("http://")
-        if self.is_minio:
-            command = ["minio", "server", self._folder / "data", "--certs-dir", self._folder / "certs"]
-            command += ["--address", address, "--console-address", f"127.0.0.1:{free_port()}"]
-        else:
-            command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", address.partition(":")[2]]
+        self._start_minio() if self.is_minio else self._tell_moto("up")
+
+    def stop(self):
+        self.close() if self.is_minio else self._tell_moto("down")
+
+    def close(self):
+        stop(self._process)
+
+    def _start_minio(self):
+        command = ["minio", "server", self._folder / "data", "--certs-dir", self._folder / "certs"]
+        command += ["--address", f"127.0.0.1:{self._port}", "--console-address", f"127.0.0.1:{free_port()}"]
         settings = {
             "MINIO_ROOT_USER": KEY,
             "MINIO_ROOT_PASSWORD": SECRET,
@@ -70,11 +77,16 @@ class S3Server:
             "MINIO_BROWSER": "off",
         }
         self._process = start(command, env=os.environ | S3_ENVIRONMENT | settings)
-        health = self.endpoint + ("/minio/health/cluster" if self.is_minio else "/")
+        health = f"{self.endpoint}/minio/health/cluster"
         wait_until(lambda: urllib.request.build_opener(urllib.request.ProxyHandler({})).open(health).status == 200)
 
-    def stop(self):
-        stop(self._process)
+    def _tell_moto(self, word):
+        if not self._process:
+            command = [sys.executable, "-m", "tests.support.moto_s3", str(self._port), KEY, SECRET]
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+            self._process = subprocess.Popen(command, cwd=ROOT, env=os.environ | S3_ENVIRONMENT, text=True, **pipes)
+        print(word, file=self._process.stdin, flush=True)
+        assert self._process.stdout.readline(), "moto has ended"
 
     def bucket(self, **folders):
         """A new bucket, with a copy of each local folder under its keyword."""
@@ -95,7 +107,7 @@ def s3_server(folder):
     try:
         yield server
     finally:
-        server.stop()
+        server.close()
         for name, value in before.items():
             os.environ.pop(name) if value is None else os.environ.update({name: value})
 

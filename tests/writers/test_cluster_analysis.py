@@ -108,6 +108,7 @@ def test_the_db_form_is_msprof_analyze_s(captures, converted, tmp_path, name):
     assert_same_tables(ours, captures / EXPECTED / name / "cluster_analysis.db", (*RATIOS, "group_id", "pg_name"))
 
 
+@pytest.mark.extended
 @pytest.mark.skipif(not os.environ.get("MSPROF_ANALYZE"), reason="MSPROF_ANALYZE names no msprof-analyze")
 def test_msprof_analyze_gets_the_same_figures_from_our_db_form(captures, tmp_path):
     convert(captures / "pytorch/db-level1", tmp_path / "out", to=["insight-db"], align="none")

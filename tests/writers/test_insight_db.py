@@ -12,7 +12,6 @@ from profetl.dataset.selection import Selection
 from tests.readers.raw_samples.conftest import sampled_export
 from tests.support.converting import convert, rows
 from tests.support.datasets import T0, dataset, row_id
-from tests.support.insight_probe import probe
 from tests.support.vendor_dbs import edit, query, same, tables
 
 DB, TEXT, RAW = "pytorch/db-level1", "pytorch/text-level1", "raw/910b-div-level1"
@@ -238,6 +237,8 @@ def test_several_captures_get_a_level_each(tmp_path):
 
 
 def seen(folder):
+    from tests.support.insight_probe import probe  # it needs websockets, which `make test` lacks
+
     report = probe(os.environ["INSIGHT_SERVER"], folder, 120)
     assert report["imported"] and not report["errors"], report
     keys = ("rank", "device", "slices", "operator_rows", "communication_operator_rows")

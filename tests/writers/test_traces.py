@@ -35,6 +35,7 @@ def processes(path):
     return [event["args"]["name"] for event in sorted(found, key=lambda event: event["pid"])]
 
 
+@pytest.mark.extended
 @both_formats
 def test_crossing_slices_and_their_flows_are_exact_across_chunks(to, tmp_path, monkeypatch):
     monkeypatch.setattr(reorder, "CHUNK_ROWS", 37)
@@ -60,6 +61,7 @@ def test_bytes_do_not_depend_on_working_sizes(to, tmp_path, monkeypatch):
     assert usual == tiny
 
 
+@pytest.mark.extended
 @both_formats
 def test_every_table_is_drawn_with_its_details(to, tmp_path):
     store = training_step(tmp_path / "in")
@@ -90,6 +92,7 @@ def test_every_table_is_drawn_with_its_details(to, tmp_path):
     }
 
 
+@pytest.mark.extended
 def test_perfetto_groups_layers_and_lanes_are_named_and_ordered(tmp_path):
     export(training_step(tmp_path / "in", [{"rank": 2, "host": "a"}, {"rank": 10}]), "perfetto", tmp_path / "out")
     trace = TraceProcessor(tmp_path / "out" / "trace.pftrace")
@@ -118,6 +121,7 @@ def test_perfetto_groups_layers_and_lanes_are_named_and_ordered(tmp_path):
     assert set(units) == {("frequency", "MHz"), ("PTA allocated", "bytes"), ("read_bandwidth (0)", "bytes/s")}
 
 
+@pytest.mark.extended
 @both_formats
 def test_awkward_names_survive(to, tmp_path):
     rows = [timed(10 * at, 5, name=name, layer=name, lane=name, category=name) for at, name in enumerate(AWKWARD)]
@@ -131,6 +135,7 @@ def test_awkward_names_survive(to, tmp_path):
         assert names(tmp_path / "out" / FILES[to]) == sorted(AWKWARD)
 
 
+@pytest.mark.extended
 @both_formats
 def test_link_collectives_joins_members_in_order_of_arrival(to, tmp_path):
     store = training_step(tmp_path / "in", [{}, {}, {}])
@@ -196,6 +201,7 @@ def test_a_second_device_brings_its_host_rows(ranks, layers, tmp_path):
     assert len(events(path, "s")) == len(events(path, "f")) == len(layers)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("to", "max_bytes"), [("perfetto", 25_000), ("chrome", 70_000)])
 def test_parts_open_alone_and_together_hold_everything(to, max_bytes, tmp_path):
     store = tangle(tmp_path / "in", cards=[{}])
@@ -255,6 +261,7 @@ def test_a_card_with_no_timestamps_gets_no_trace_and_a_reason(to, tmp_path):
     assert not list((tmp_path / "out").iterdir())
 
 
+@pytest.mark.extended
 @both_formats
 def test_simulated_time_may_start_at_or_before_zero(to, tmp_path):
     rows = [{"start_ns": start, "dur_ns": 4, "name": "MOV", "core": "core0", "pipe": "MTE2"} for start in (-3, 0)]
