@@ -1,15 +1,4 @@
-"""Sizes that bound memory, and limits that refuse absurd input.
-
-Read them as `limits.NAME` at the time of use, so that tests can shrink them.
-"""
-
-# Working sizes. Results never depend on these.
-BATCH_ROWS = 1 << 17
-CHUNK_BYTES = 1 << 20
-SPOOL_BYTES = 96 << 20
-FILE_BYTES = 128 << 20
-POOL_BYTES = 32 << 20  # less work than this is done before worker processes could start
-SQL_BYTES = 384 << 20  # past this, profetl's own queries spill to disk
+"""Limits that refuse absurd input. The sizes that bound memory are in `resources`."""
 
 # Past this many rows, the summary and the report say that they leave out what takes a sweep over all of them.
 SUMMARY_SWEEP_ROWS = 2_000_000
@@ -32,3 +21,10 @@ MAX_RANKS = 1 << 20
 
 # A kernel's time on a core is at most this many times its duration. A changing frequency has given 2.
 CORE_TIME_FACTOR = 4
+
+
+def __getattr__(name: str) -> int:
+    """The working sizes under their former names, until their last callers have moved to `resources`."""
+    from profetl import resources
+
+    return int(getattr(resources.current(), name.lower() if name.isupper() else f"no{name}"))

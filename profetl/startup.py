@@ -10,18 +10,8 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's options
 _OBJECTS_PER_COLLECTION = 50_000
 
 
-class _NoPandas:
-    """Arrow and DuckDB import pandas wherever it is installed, only to see that a list is no Series."""
-
-    @staticmethod
-    def find_spec(name: str, *_: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("profetl does not use pandas", name=name)
-
-
 def keep_lean() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread per core, for nothing
-    sys.meta_path.insert(0, _NoPandas)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)  # imports make many objects and no garbage
     atexit.register(gc.freeze)  # nor is the collection at exit of any use
     _share_one_heap()
@@ -33,7 +23,3 @@ def _share_one_heap() -> None:
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         for option, value in ((_TRIM_THRESHOLD, 96 << 20), (_MMAP_THRESHOLD, 12 << 20), (_ARENA_MAX, 1)):
             mallopt(option, value)
-
-
-def allow_pandas() -> None:
-    sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not _NoPandas]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from profetl import limits
+from profetl import resources
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 from profetl.dataset.sql import Session
@@ -115,7 +115,7 @@ class Scope:
 
 @contextmanager
 def opened(store: Store, selection: Selection, top: int, scratch: str | None = None) -> Iterator[Scope]:
-    with Session(store, selection, scratch, memory_bytes=limits.SQL_BYTES) as session:
+    with Session(store, selection, scratch, memory_bytes=resources.current().sql_bytes) as session:
         yield Scope(session, top)
 
 

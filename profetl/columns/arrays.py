@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from profetl import limits
+from profetl import resources
 
 Column = NDArray[Any]
 Ints = NDArray[np.int64]
@@ -52,7 +52,10 @@ def _bits(bitmap: pa.Buffer, column: pa.Array) -> Mask:
 
 def batches(rows: int) -> list[slice]:
     """Slices that cover this many rows, so that the temporary columns of a calculation stay small."""
-    return [slice(at, min(at + limits.BATCH_ROWS, rows)) for at in range(0, rows, limits.BATCH_ROWS)]
+    return [
+        slice(at, min(at + resources.current().batch_rows, rows))
+        for at in range(0, rows, resources.current().batch_rows)
+    ]
 
 
 def nullable(values: NDArray[Any], missing: int = -1) -> pa.Array:

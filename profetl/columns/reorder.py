@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from profetl import limits
+from profetl import resources
 from profetl.columns.arrays import combine_chunks, distinct
 from profetl.columns.spill import SpillBuffer
 
@@ -37,7 +37,7 @@ def reorder_batches(
     source, seen = iter(batches), 0
     for number in range(len(missing)):
         while missing[number]:
-            if held_bytes.sum() > limits.SPOOL_BYTES // 2:
+            if held_bytes.sum() > resources.current().spool_bytes // 2:
                 for buffer in waiting.values():
                     buffer.spill()
                 held_bytes[:] = 0

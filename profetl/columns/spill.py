@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from profetl import limits
+from profetl import resources
 
 
 class _File(NamedTuple):
@@ -99,7 +99,7 @@ def coalesce_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBat
     for batch in batches:
         held.append(batch)
         rows, size = rows + len(batch), size + batch.get_total_buffer_size()
-        if 2 * rows >= limits.BATCH_ROWS or size >= 8 * limits.CHUNK_BYTES:
+        if 2 * rows >= resources.current().batch_rows or size >= 8 * resources.current().chunk_bytes:
             yield _concatenated(held)
             held, rows, size = [], 0, 0
     if held:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from profetl import limits, schema
+from profetl import resources, schema
 from profetl.dataset.manifest import DataFile, Segment
 from profetl.dataset.parquet import write_file
 from profetl.dataset.reader import open_parquet, read_group
@@ -35,7 +35,9 @@ def plan(pieces: Sequence[CardSegment]) -> list[list[CardSegment]]:
     files: list[list[CardSegment]] = []
     size = 0
     for piece in pieces:
-        if not files or (size >= limits.FILE_BYTES // 2 and size + piece.segment.bytes > limits.FILE_BYTES):
+        if not files or (
+            size >= resources.current().file_bytes // 2 and size + piece.segment.bytes > resources.current().file_bytes
+        ):
             files.append([])
             size = 0
         files[-1].append(piece)

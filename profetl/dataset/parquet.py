@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from profetl import limits, schema
+from profetl import resources, schema
 from profetl.columns.arrays import combine_chunks, with_codes
 from profetl.dataset.manifest import DataFile, Segment
 
@@ -79,9 +79,11 @@ def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     pending: list[pa.RecordBatch] = []
     rows = size = 0
     for batch in batches:
-        for start in range(0, len(batch), limits.BATCH_ROWS):
-            piece = batch.slice(start, limits.BATCH_ROWS)
-            if pending and (rows + len(piece) > limits.BATCH_ROWS or size > limits.SPOOL_BYTES // 4):
+        for start in range(0, len(batch), resources.current().batch_rows):
+            piece = batch.slice(start, resources.current().batch_rows)
+            if pending and (
+                rows + len(piece) > resources.current().batch_rows or size > resources.current().spool_bytes // 4
+            ):
                 yield pa.Table.from_batches(pending)
                 pending, rows, size = [], 0, 0
             pending.append(piece)

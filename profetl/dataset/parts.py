@@ -1,7 +1,6 @@
 """Write the cards of one process as parts, in recorded time, with their summary."""
 
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl import schema
+from profetl import resources, schema
 from profetl.columns.arrays import ints
+from profetl.columns.threads import thread_pool
 from profetl.dataset import read_result
 from profetl.dataset.manifest import DataFile
 from profetl.dataset.parquet import write_file
@@ -42,7 +42,7 @@ def write_parts(
 
     filled = [(card, table) for card in rows for table in schema.TABLES if card.rows(table)]
     largest_first = sorted(filled, key=lambda part: -part[0].rows(part[1]) * len(schema.table(part[1]).columns))
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+    with thread_pool(resources.current().threads) as pool:
         parts = list(pool.map(lambda p: write(*p), [p for p in largest_first if p[1] not in read_result.ACROSS_CARDS]))
     tables = {"cards": read_result.pack(pa.Table.from_pylist(list(rows.values()), schema.table("cards").arrow))}
     for card, table in filled:

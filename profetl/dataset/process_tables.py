@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from profetl import limits, schema
+from profetl import limits, resources, schema
 from profetl.columns.arrays import Ints, combine_chunks
 from profetl.dataset.card_info import CardInfo
 from profetl.dataset.spool import Spool
@@ -209,7 +209,7 @@ class ProcessTables:
 
     def bound_memory(self) -> None:
         spools = [spool for card in {self.host, *self._devices.values()} for spool in card.spools.values()]
-        if sum(spool.memory_bytes for spool in spools) > limits.SPOOL_BYTES:
+        if sum(spool.memory_bytes for spool in spools) > resources.current().spool_bytes:
             for spool in spools:
                 spool.spill()
 

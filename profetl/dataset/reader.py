@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from profetl import schema
+from profetl import resources, schema
 from profetl.columns.arrays import with_codes
 from profetl.dataset import manifest
 from profetl.dataset.manifest import DataFile, Manifest, Segment, Subject
@@ -37,7 +37,7 @@ def open_parquet(
 def read_group(source: pq.ParquetFile, group: int, columns: list[str] | None = None) -> pa.Table:
     """A small row group is read in less time than it takes to hand its columns to threads."""
     is_large = source.metadata.row_group(group).num_rows >= _ROWS_FOR_THREADS
-    return source.read_row_group(group, columns, use_threads=is_large and pa.cpu_count() > 1)
+    return source.read_row_group(group, columns, use_threads=is_large and resources.current().threads > 1)
 
 
 def with_null_columns(rows: pa.Table, fields: pa.Schema) -> pa.Table:

@@ -11,7 +11,7 @@ import duckdb
 import fsspec
 import pyarrow as pa
 
-from profetl import limits, schema
+from profetl import resources, schema
 from profetl.dataset import sql_selection, views
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
@@ -47,9 +47,9 @@ class Session:
                 "autoload_known_extensions": False,
                 "python_enable_replacements": False,
                 "temp_directory": self._spill.name,
-                "threads": pa.cpu_count(),
+                "threads": resources.current().threads,
             }
-            | ({"memory_limit": f"{memory_bytes * max(1, pa.cpu_count() // 2)}B"} if memory_bytes else {})
+            | ({"memory_limit": f"{memory_bytes * max(1, resources.current().threads // 2)}B"} if memory_bytes else {})
         )
         self._paths = self._mount()
         allowed = ", ".join(literal(path) for paths in self._paths.values() for path in paths)
@@ -187,7 +187,7 @@ class _ListedFiles(fsspec.AbstractFileSystem):  # type: ignore[misc]
 
 def _reader(result: duckdb.DuckDBPyRelation) -> pa.RecordBatchReader:
     to_reader = getattr(result, "to_arrow_reader", None) or result.fetch_arrow_reader  # renamed in DuckDB 1.5
-    return to_reader(limits.BATCH_ROWS)
+    return to_reader(resources.current().batch_rows)
 
 
 def _explained(message: str) -> str:

@@ -10,7 +10,7 @@ Free                         60-70           neither, from the first task to the
 
 import numpy as np
 
-from profetl import limits
+from profetl import resources
 from profetl.ascend.traces import OVERLAP_NAMES
 from profetl.columns.arrays import Mask, dictionary_array, nullable
 from profetl.columns.intervals import Intervals, subtract, union
@@ -53,8 +53,8 @@ def _widens_window(card: CardTables) -> Mask:
 
 
 def _append(card: CardTables, track: int, intervals: Intervals) -> None:
-    for at in range(0, len(intervals.start), limits.BATCH_ROWS):
-        start, end = (edges[at : at + limits.BATCH_ROWS] for edges in intervals)
+    for at in range(0, len(intervals.start), resources.current().batch_rows):
+        start, end = (edges[at : at + resources.current().batch_rows] for edges in intervals)
         name = dictionary_array(np.full(len(start), track), OVERLAP_NAMES)
         card.append("overlap", {"name": name, "start_ns": start.copy(), "dur_ns": end - start})
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from profetl import limits
+from profetl import resources
 
 Part: TypeAlias = pa.Array | str | bytes
 
@@ -52,7 +52,7 @@ def runs(parts: Sequence[Part], rows: int) -> Iterator[tuple[list[Part], int]]:
     """The parts, cut into runs of rows that stay small when long texts are spelt out, and the length of each run."""
     coded = (part.dictionary for part in parts if isinstance(part, pa.DictionaryArray) and len(part.dictionary))
     widest = sum(int(np.diff(offsets(values)).max()) for values in coded)
-    step = max(1, limits.SPOOL_BYTES // 6 // max(widest, 1))
+    step = max(1, resources.current().spool_bytes // 6 // max(widest, 1))
     for first in range(0, rows, step):
         yield [p if isinstance(p, (str, bytes)) else p.slice(first, step) for p in parts], min(step, rows - first)
 

@@ -12,11 +12,18 @@ from profetl import limits
 from profetl.errors import UsageError, did_you_mean
 from profetl.formats.encoding import decode
 from profetl.inputs.discover import InputSpec
-from profetl.pipeline.job import DEFAULT_OUTPUTS, Beam, Job, Watch, names
+from profetl.pipeline.job import (
+    DEFAULT_OUTPUTS,
+    FROM,
+    BeamSettings,
+    Job,
+    Settings,
+    Text,
+    WatchSettings,
+    check_choices,
+    names,
+)
 from profetl.storage.location import Location
-
-Text = Annotated[str, Meta(min_length=1)]
-Seconds = Annotated[float, Meta(gt=0, le=10**7)]
 
 
 class Place(msgspec.Struct, forbid_unknown_fields=True):
@@ -42,40 +49,20 @@ class Align(msgspec.Struct, forbid_unknown_fields=True):
     offsets_ns: dict[str, int] = {}
 
 
-class BeamSettings(msgspec.Struct, forbid_unknown_fields=True):
-    """A Beam runner, and the pipeline options that are passed to it."""
-
-    runner: Text = Beam.runner
-    options: dict[str, Any] = {}
-
-
 class Runner(msgspec.Struct, forbid_unknown_fields=True):
     """Where tasks run, if not on this machine."""
 
     beam: BeamSettings | None
 
 
-class WatchSettings(msgspec.Struct, forbid_unknown_fields=True):
-    """How often `profetl watch` looks, and how long it waits for a window that has stopped changing."""
-
-    poll_s: Seconds = Watch.poll_s
-    wait_s: Seconds = Watch.wait_s
-
-
-class Pipeline(msgspec.Struct, forbid_unknown_fields=True, rename={"form": "from"}):
+class Pipeline(Settings, frozen=True):
     """A profetl job. Relative paths are relative to the file; ${VAR} reads the environment."""
 
     inputs: Annotated[list[Text | Input], Meta(min_length=1)] | Text
     output: Text | Place | None = None
     to: list[str] | str = msgspec.field(default_factory=lambda: list(DEFAULT_OUTPUTS))
-    form: Literal["auto", "raw", "db", "text"] = "auto"
     align: Literal["auto", "start", "none"] | Align = "auto"
-    step_marker: str | None = None
     runner: Literal["local", "beam"] | Runner = "local"
-    workers: Annotated[int, Meta(ge=1)] | None = None
-    scratch: Text | None = None
-    strict: bool = False
-    watch: WatchSettings = msgspec.field(default_factory=WatchSettings)
 
 
 _STRUCT_AT = {"": Pipeline, "inputs": Input, "output": Place, "align": Align, "runner": Runner}
@@ -184,7 +171,7 @@ def _validated(content: dict[str, Any]) -> Pipeline:
         raise UsageError(f"unknown key {unknown[1]!r}{f' in {at}' if at else ''}. {hint}")
     if missing := re.match(r"Object missing required field `(.*)`", message):
         raise UsageError(f"the key {missing[1]!r} is missing{f' in {at}' if at else ''}. Add it.")
-    choices = {"from": "auto, raw, db or text", "runner": "local, or {beam: {runner: ..., options: ...}}"}
+    choices = {"runner": "local, or {beam: {runner: ..., options: ...}}"}
     if message.startswith("Invalid enum value"):
         message = f"{message.removeprefix('Invalid enum value ')} is not {choices.get(at, 'auto, start or none')}"
     raise UsageError(f"{at}: {message.replace('`', '').replace('Expected', 'expected')}.")
@@ -211,18 +198,22 @@ def _job(pipeline: Pipeline, folder: Location, output: Location | None) -> Job:
     if output and isinstance(pipeline.output, Place) and not output.local and not output.options:
         output = Location(output.url, pipeline.output.storage_options)
     align = Align(pipeline.align) if isinstance(pipeline.align, str) else pipeline.align
-    beam = (pipeline.runner.beam if isinstance(pipeline.runner, Runner) else None) or BeamSettings()
+    check_choices("from", [pipeline.form], FROM)
+    settings = {name: getattr(pipeline, name) for name in Settings.__struct_fields__}
+    if pipeline.scratch:
+        settings["scratch"] = locate(pipeline.scratch).url
     return Job(
         inputs=tuple(map(source, [pipeline.inputs] if isinstance(pipeline.inputs, str) else pipeline.inputs)),
         output=output or locate(pipeline.output or ""),
         to=names(pipeline.to),
-        form=pipeline.form,
         align=align.method,
         offsets_ns=align.offsets_ns,
-        step_marker=pipeline.step_marker,
-        workers=pipeline.workers,
-        scratch=pipeline.scratch and locate(pipeline.scratch).url,
-        strict=pipeline.strict,
-        beam=None if pipeline.runner == "local" else Beam(beam.runner, beam.options),
-        watch=Watch(pipeline.watch.poll_s, pipeline.watch.wait_s),
+        beam=_beam(pipeline.runner),
+        **settings,
     )
+
+
+def _beam(runner: str | Runner) -> BeamSettings | None:
+    if isinstance(runner, Runner):
+        return runner.beam or BeamSettings()
+    return BeamSettings() if runner == "beam" else None

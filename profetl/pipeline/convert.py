@@ -24,8 +24,10 @@ from profetl.pipeline.job import Job
 from profetl.pipeline.outputs import put_in_place, stage_outputs
 from profetl.pipeline.reading import CARD_FAILED, MORE_MEMORY, ReadTask
 from profetl.pipeline.workspace import Workspace, claim
+from profetl.resources import Resources, using
 from profetl.runners import Died, Runner
 from profetl.runners.local import LocalRunner
+from profetl.runners.machine import resources_for
 from profetl.storage.location import send_folder
 
 
@@ -40,16 +42,16 @@ def convert(job: Job) -> Store:
 def convert_window(job: Job, processes: Sequence[Process], findings: Diagnostics) -> Store:
     """Convert processes that `watch` chose."""
     with claim(job.output, job.scratch) as workspace:
-        return _convert(replace(job, is_window=True), processes, findings, workspace)
+        return _convert(msgspec.structs.replace(job, is_window=True), processes, findings, workspace)
 
 
 def _convert(job: Job, processes: Sequence[Process], findings: Diagnostics, workspace: Workspace) -> Store:
     if not job.beam:  # Beam's workers are elsewhere, and use their own disks
-        job = replace(job, scratch=str(workspace.scratch))
+        job = msgspec.structs.replace(job, scratch=str(workspace.scratch))
     tasks = [ReadTask(process, job.output, job.form, job.step_marker, job.scratch) for process in processes]
     inputs = ([task.fingerprint for task in tasks], list(workspace.index.sound()), list(findings))
     fingerprint = hashlib.sha256(ascii((job.settings(), job.strict, inputs)).encode()).hexdigest()[:24]
-    with closing(_runner(job, len(tasks))) as runner:
+    with using(resources_for(job.workers)) as granted, closing(_runner(job, granted, len(tasks))) as runner:
         summaries = _read(tasks, job, workspace, runner)
         if workspace.is_up_to_date(fingerprint) and all(summary.is_published for summary in summaries):
             store = Store(job.output, workspace.previous)
@@ -69,10 +71,10 @@ def _tell(store: Store) -> None:
     progress.log_event("finished", f"wrote {store.location}", output=str(store.location), cards=dict(statuses))
 
 
-def _runner(job: Job, processes: int) -> Runner:
+def _runner(job: Job, granted: Resources, processes: int) -> Runner:
     if not job.beam:
         # The one card that is left to read may be the one that ran out of memory, and must not take the run with it.
-        return LocalRunner(job.workers, isolate=processes > 1)
+        return LocalRunner(granted, isolate=processes > 1)
     from profetl.runners.beam import BeamRunner
 
     return BeamRunner(job.beam.runner, job.beam.options, job.output / WORK / "results")

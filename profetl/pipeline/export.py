@@ -12,7 +12,9 @@ from profetl.errors import ProfetlError, UsageError
 from profetl.pipeline.job import OUTPUTS, check_choices
 from profetl.pipeline.outputs import put_in_place, stage_outputs
 from profetl.pipeline.workspace import scratch_folder
+from profetl.resources import using
 from profetl.runners.local import LocalRunner
+from profetl.runners.machine import resources_for
 from profetl.storage.location import Location
 
 _FILE_SUFFIXES = (".pftrace", ".json", ".gz", ".html", ".sqlite")
@@ -39,7 +41,11 @@ def export(
         raise UsageError(f"{destination}: this is a file. Give a folder, or a name that ends like the output's.")
     staging = (destination.parent if names_a_file else destination) / f".profetl-{uuid.uuid4().hex[:8]}"
     try:
-        with scratch_folder(scratch) as folder, closing(LocalRunner(workers)) as runner:
+        with (
+            scratch_folder(scratch) as folder,
+            using(resources_for(workers)) as granted,
+            closing(LocalRunner(granted)) as runner,
+        ):
             findings = stage_outputs(store, to, options, staging, runner, str(folder))
         progress.log_diagnostics(findings)
         if not (names := staging.children()):

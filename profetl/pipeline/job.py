@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
 
 from profetl import writers
 from profetl.diagnostics import valid_text
@@ -17,33 +19,48 @@ FROM = ("auto", "raw", "db", "text")
 ALIGN = ("auto", "start", "none")
 
 
-@dataclass(frozen=True)
-class Beam:
-    runner: str = "FnApiRunner"
-    options: dict[str, Any] = field(default_factory=dict, repr=False)
+Text = Annotated[str, Meta(min_length=1)]
+Seconds = Annotated[float, Meta(gt=0, le=10**7)]
 
 
-@dataclass(frozen=True)
-class Watch:
-    poll_s: float = 10
-    wait_s: float = 300
+class BeamSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A Beam runner, and the pipeline options that are passed to it."""
+
+    runner: Text = "FnApiRunner"
+    options: dict[str, Any] = {}
+
+    def __repr__(self) -> str:
+        return f"BeamSettings(runner={self.runner!r})"  # the options may hold secrets
 
 
-@dataclass(frozen=True)
-class Job:
+class WatchSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How often `profetl watch` looks, and how long it waits for a window that has stopped changing."""
+
+    poll_s: Seconds = 10
+    wait_s: Seconds = 300
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, rename={"form": "from"}):
+    """What a job and a pipeline file spell alike. A field added here is also a key of the file."""
+
+    form: Annotated[str, Meta(extra_json_schema={"enum": list(FROM)})] = "auto"
+    step_marker: str | None = None
+    workers: Annotated[int, Meta(ge=1)] | None = None
+    scratch: Text | None = None
+    strict: bool = False
+    watch: WatchSettings = msgspec.field(default_factory=WatchSettings)
+
+
+class Job(Settings, frozen=True):
+    """The settings, and what a pipeline file can spell in several ways, resolved to one."""
+
     inputs: tuple[InputSpec, ...]
     output: Location
     to: tuple[str, ...] = DEFAULT_OUTPUTS
-    form: str = "auto"
     align: str = "auto"
-    offsets_ns: dict[str, int] = field(default_factory=dict)
-    step_marker: str | None = None
-    workers: int | None = None
-    scratch: str | None = None
-    strict: bool = False
-    beam: Beam | None = None
-    watch: Watch = field(default_factory=Watch)
-    is_window: bool = False  # one of a watched job's, so an offset may be meant for a card of another
+    offsets_ns: dict[str, int] = {}
+    beam: BeamSettings | None = None
+    is_window: bool = False  # `watch` converts one window at a time, so an offset may name a card that is not here
 
     def __post_init__(self) -> None:
         check_choices("--to", self.to, OUTPUTS)

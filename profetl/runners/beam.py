@@ -8,9 +8,10 @@ import os
 import pickle
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from profetl import startup
+from profetl import resources
 from profetl.errors import ProfetlError, UsageError
 from profetl.runners import Died, Result
 from profetl.storage.failures import redacted
@@ -26,8 +27,8 @@ class BeamRunner:
         # Left alone, Dask puts up to 128 tasks on one worker.
         self._options = ({"dask_partition_size": 1} if self._runner == _DASK else {}) | dict(options)
         self._exchange = exchange
+        self._resources = resources.current()
         self._key = os.urandom(32)  # signs the results, so that nothing else in the bucket is ever unpickled
-        startup.allow_pandas()
         try:
             from apache_beam.runners import create_runner
 
@@ -43,7 +44,8 @@ class BeamRunner:
         batches = [list(range(len(tasks)))] if tasks else []
         while batches:
             batch = batches.pop()
-            failure = self._run_pipeline([pickle.dumps((tasks[n], folder / str(n), self._key)) for n in batch])
+            packed = [pickle.dumps((tasks[n], self._resources, folder / str(n), self._key)) for n in batch]
+            failure = self._run_pipeline(packed)
             present = set(folder.children())
             finished = [n for n in batch if str(n) in present]
             yield from zip(finished, at_once(lambda n: self._result(folder / str(n)), finished), strict=True)
@@ -87,9 +89,10 @@ class BeamRunner:
 
 
 def _call(packed_task: bytes) -> None:
-    task, file, key = pickle.loads(packed_task)
+    task, given, file, key = pickle.loads(packed_task)
     try:
-        result = task()
+        with resources.using(replace(given, threads=resources.DEFAULT.threads)):  # this machine's, not the launcher's
+            result = task()
     except (ProfetlError, OSError) as error:
         result = error
     payload = pickle.dumps(result)

@@ -4,38 +4,38 @@ import os
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
-from profetl import limits, startup
+from profetl import startup
+from profetl.resources import Resources, using
 from profetl.runners import Died, Result
-from profetl.runners.resources import default_workers
 
 
 class LocalRunner:
-    """`workers` is the number of cores used: one large task spreads its threads over all of them.
+    """The job's threads are shared out among the workers, so one large task gets all of them.
 
     A lone task runs in this process, unless `isolate` is set.
     """
 
-    def __init__(self, workers: int | None = None, *, isolate: bool = False) -> None:
+    def __init__(self, resources: Resources, *, isolate: bool = False) -> None:
         self._fewest_tasks = 1 if isolate else 2
-        self._cores = workers or default_workers()
-        self._threads_before = pa.cpu_count()
+        self._resources = resources
         # One executor per process, so that a worker's death takes only its own task with it.
         self._executors: list[Any] = []
-        pa.set_cpu_count(self._cores)
 
     def run(self, tasks: Sequence[Callable[[], Result]], input_bytes: int) -> Iterator[tuple[int, Result | Died]]:
-        if len(tasks) >= self._fewest_tasks and (self._executors or input_bytes >= limits.POOL_BYTES):
+        workers_pay = bool(self._executors) or input_bytes >= self._resources.pool_bytes
+        if workers_pay and len(tasks) >= self._fewest_tasks:
             return self._in_workers(tasks)
-        return ((position, task()) for position, task in enumerate(tasks))
+        return ((position, _call(task, self._resources)) for position, task in enumerate(tasks))
 
     def close(self) -> None:
-        pa.set_cpu_count(self._threads_before)
         while self._executors:
             self._executors.pop().shutdown(kill_workers=True)
 
@@ -43,20 +43,23 @@ class LocalRunner:
         from loky.process_executor import TerminatedWorkerError
 
         pa.default_memory_pool().release_unused()  # what an earlier stage freed here would lie idle beside the workers
-        slots = min(self._cores, len(tasks))
+        slots = min(self._resources.threads, len(tasks))
+        share = replace(self._resources, threads=self._resources.threads // slots)
         self._executors += [_start_worker() for _ in range(slots - len(self._executors))]
-        waiting = iter(enumerate(tasks))
+        waiting = deque(enumerate(tasks))
         running: dict[Future[Result], tuple[int, int]] = {}
 
         def feed(slot: int) -> None:
-            for position, task in waiting:
-                try:
-                    future = self._executors[slot].submit(_call, task, self._cores // slots)
-                except TerminatedWorkerError:
-                    self._executors[slot] = _start_worker()
-                    future = self._executors[slot].submit(_call, task, self._cores // slots)
-                running[future] = slot, position
+            """Give this slot's worker the next task, if there is one."""
+            if not waiting:
                 return
+            position, task = waiting.popleft()
+            try:
+                future = self._executors[slot].submit(_call_in_worker, task, share)
+            except TerminatedWorkerError:  # it died under its last task
+                self._executors[slot] = _start_worker()
+                future = self._executors[slot].submit(_call_in_worker, task, share)
+            running[future] = slot, position
 
         for slot in range(slots):
             feed(slot)
@@ -77,11 +80,10 @@ def _died(error: Exception) -> Died:
 def _start_worker() -> Any:
     import loky
 
-    sizes = {name: value for name, value in vars(limits).items() if name.isupper()}
-    return loky.ProcessPoolExecutor(1, initializer=_prepare_worker, initargs=(os.getpid(), sizes))
+    return loky.ProcessPoolExecutor(1, initializer=_prepare_worker, initargs=(os.getpid(),))
 
 
-def _prepare_worker(parent: int, sizes: dict[str, int]) -> None:
+def _prepare_worker(parent: int) -> None:
     def follow_parent() -> None:
         while os.getppid() == parent:
             time.sleep(0.05)
@@ -89,13 +91,16 @@ def _prepare_worker(parent: int, sizes: dict[str, int]) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent ends its workers
     threading.Thread(target=follow_parent, daemon=True).start()
-    vars(limits).update(sizes)
     startup.keep_lean()
 
 
-def _call(task: Callable[[], Result], threads: int) -> Result:
-    pa.set_cpu_count(threads)
-    try:
+def _call(task: Callable[[], Result], resources: Resources) -> Result:
+    with using(resources):
         return task()
+
+
+def _call_in_worker(task: Callable[[], Result], resources: Resources) -> Result:
+    try:
+        return _call(task, resources)
     finally:
         pa.default_memory_pool().release_unused()  # or a worker stays as large as its largest task

@@ -7,12 +7,12 @@ import posixpath
 import shutil
 import uuid
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from profetl.columns.threads import thread_pool
 from profetl.errors import UsageError
 from profetl.storage.failures import attempt, redacted
 
@@ -226,7 +226,7 @@ class Location:
 
 def at_once(transfer: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Many small requests, on threads."""
-    pool = ThreadPoolExecutor(_TRANSFERS)
+    pool = thread_pool(_TRANSFERS)
     try:
         return list(pool.map(transfer, items))
     finally:

@@ -16,8 +16,10 @@ from profetl.inputs.process import Form, Process
 from profetl.inputs.staging import Inputs
 from profetl.pipeline.workspace import scratch_folder
 from profetl.readers.forms import read_process
+from profetl.resources import using
 from profetl.runners import Died
 from profetl.runners.local import LocalRunner
+from profetl.runners.machine import resources_for
 from profetl.verification.comparison import Comparison
 from profetl.verification.counters import compare_counters
 from profetl.verification.tables import compare_tables
@@ -28,7 +30,11 @@ RIVALS: dict[Form, tuple[str, ...]] = {"db": ("profile_db",), "text": ("op_summa
 
 def verify(sources: Sequence[InputSpec], workers: int | None = None, scratch: str | None = None) -> list[Comparison]:
     findings = Diagnostics()
-    with scratch_folder(scratch) as folder, closing(LocalRunner(workers)) as runner:
+    with (
+        scratch_folder(scratch) as folder,
+        using(resources_for(workers)) as granted,
+        closing(LocalRunner(granted)) as runner,
+    ):
         processes = discover(sources, findings, folder)
         progress.log_diagnostics(findings)
         if not processes:

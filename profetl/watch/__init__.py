@@ -138,7 +138,7 @@ class Watcher:
             findings.add(GAVE_UP(f"{waited}, these ranks are missing: {', '.join(map(str, missing))}"))
         if unfinished:
             findings.add(GAVE_UP(f"{waited}, these are unfinished: {', '.join(unfinished)}"))
-        job = replace(self._job, output=self._job.output / window.name)
+        job = msgspec.structs.replace(self._job, output=self._job.output / window.name)
         processes = [replace(it.process, given=it.process.given | {"capture": window.name}) for it in window.looks]
         try:
             store = convert_window(job, processes, findings)

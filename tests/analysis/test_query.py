@@ -9,7 +9,6 @@ import subprocess
 import pytest
 
 import profetl
-from profetl import limits
 from profetl.api.dataset import store_of
 from tests.analysis.running import run
 from tests.support.converting import command, environment
@@ -23,8 +22,8 @@ def odd(made):
     return made(kernels=[{"name": name, "start_ns": name and T0 + n} for n, name in enumerate(NAMES)])
 
 
-def test_every_format_keeps_nanoseconds_and_text(odd, monkeypatch):
-    monkeypatch.setattr(limits, "BATCH_ROWS", 2)
+def test_every_format_keeps_nanoseconds_and_text(odd, set_sizes):
+    set_sizes(batch_rows=2)
     sql, starts = "SELECT name, start_ns FROM kernels ORDER BY id", [T0, T0 + 1, T0 + 2, T0 + 3, None]
     assert json.loads(run("query", odd, sql, "--format", "json")) == [
         {"name": name, "start_ns": start} for name, start in zip(NAMES, starts, strict=True)

@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import closing
 
 import profetl
-from profetl import limits, schema
+from profetl import schema
 from profetl.api.dataset import store_of
 from tests.support.datasets import T0
 
@@ -47,8 +47,8 @@ def test_and_so_has_a_real_capture(converted, tmp_path):
         assert_same_rows(folder, database)
 
 
-def test_a_selection_keeps_its_references_whole(demo, tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "BATCH_ROWS", 7)
+def test_a_selection_keeps_its_references_whole(demo, tmp_path, set_sizes):
+    set_sizes(batch_rows=7)
     with export(demo, tmp_path, ranks="0-3", steps="11") as database:
         assert database.execute("SELECT step, count(*) FROM kernels GROUP BY 1").fetchall() == [(11, 68)]
         assert database.execute("PRAGMA foreign_key_check").fetchall() == []

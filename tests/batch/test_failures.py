@@ -7,14 +7,15 @@ import subprocess
 import time
 from dataclasses import dataclass
 
+import loky
 import pytest
 
 import profetl as api
-from profetl import ProfetlError, limits
+from profetl import ProfetlError
 from profetl.pipeline import convert as converting
 from profetl.pipeline import reading
 from profetl.pipeline.reading import ReadTask
-from profetl.runners.resources import default_workers
+from profetl.runners.machine import default_workers
 from profetl.storage.lease import Lease
 from profetl.storage.location import Location
 from tests.support.converting import DEMO, command, contents, convert, environment, leftovers, profetl, rows
@@ -30,12 +31,15 @@ class Hungry(ReadTask):
         return super().__call__()
 
 
-def test_a_killed_worker_fails_its_card_alone_and_the_next_run_tries_it_again(demo_rows, tmp_path, monkeypatch, reads):
+def test_a_killed_worker_fails_its_card_alone_and_the_next_run_tries_it_again(
+    demo_rows, tmp_path, monkeypatch, reads, set_sizes
+):
+    set_sizes(pool_bytes=1 << 20)
     with monkeypatch.context() as patch:
-        patch.setattr(limits, "POOL_BYTES", 1 << 20)
         patch.setattr(converting, "ReadTask", Hungry)
         convert(DEMO, tmp_path, workers=2)
         store = convert(DEMO, tmp_path, workers=2)  # now it is the only card to read
+    set_sizes(pool_bytes=1 << 40)  # so that the next read is in this process, and counted
     cards = {name: (status, failure) for name, status, failure in rows(store, "cards", "name", "status", "failure")}
     status, failure = cards.pop(VICTIM)
     assert status == "failed"
@@ -45,9 +49,8 @@ def test_a_killed_worker_fails_its_card_alone_and_the_next_run_tries_it_again(de
     assert reads == [VICTIM]
 
 
-def test_any_number_of_workers_and_any_batch_size_give_the_same_rows(demo_rows, tmp_path, monkeypatch):
-    for name, size in {"POOL_BYTES": 0, "BATCH_ROWS": 97, "CHUNK_BYTES": 1500, "SPOOL_BYTES": 20_000}.items():
-        monkeypatch.setattr(limits, name, size)
+def test_any_number_of_workers_and_any_batch_size_give_the_same_rows(demo_rows, tmp_path, set_sizes):
+    set_sizes(pool_bytes=0, batch_rows=97, chunk_bytes=1500, spool_bytes=20_000)
     assert contents(convert(DEMO, tmp_path, workers=3)) == demo_rows
 
 
@@ -138,15 +141,13 @@ def test_a_run_that_lost_its_lease_publishes_nothing(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("files", "workers"),
     [
-        ({"cpu.max": "max 100000", "memory.max": "max"}, 64),
-        ({"cpu.max": "250000 100000"}, 3),
-        ({"cpu.max": "800000 100000", "memory.max": str(4 << 30)}, 2),
-        ({"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, 4),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000", "memory/memory.limit_in_bytes": "1000"}, 1),
+        ({"memory.max": "max"}, 64),
+        ({"memory.max": str(4 << 30)}, 2),
+        ({"memory/memory.limit_in_bytes": "1000"}, 1),
     ],
 )
 def test_the_default_worker_count_follows_the_container(files, workers, tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    monkeypatch.setattr(loky, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sysconf", lambda _: 1 << 20)
     for name, text in files.items():
         (Location.of(tmp_path) / name).write(text.encode())

@@ -88,8 +88,9 @@ def test_an_interruption_ends_cleanly_and_its_work_is_kept(signal_name, demo_row
 
 def test_workers_do_not_outlive_a_killed_run():
     script = (
-        "import functools, time; from profetl.runners.local import LocalRunner\n"
-        "for _ in LocalRunner(2).run([int, *[functools.partial(time.sleep, 600)] * 2], 1 << 40): print(flush=True)"
+        "import functools, time; from profetl.runners.local import LocalRunner, Resources\n"
+        "runner = LocalRunner(Resources(threads=2))\n"
+        "for _ in runner.run([int, *[functools.partial(time.sleep, 600)] * 2], 1 << 40): print(flush=True)"
     )
     with subprocess.Popen([sys.executable, "-c", script], env=environment(), stdout=subprocess.PIPE) as run:
         run.stdout.readline()

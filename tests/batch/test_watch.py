@@ -13,7 +13,7 @@ import profetl as api
 from profetl import watch
 from profetl.diagnostics import Diagnostics
 from profetl.inputs.discover import InputSpec, discover
-from profetl.pipeline.job import Job, Watch
+from profetl.pipeline.job import Job, WatchSettings
 from profetl.storage.location import Location
 from profetl.watch.snapshot import look_at
 from profetl.watch.windows import group_windows
@@ -63,7 +63,7 @@ class Clock:
 def watched(tmp_path, monkeypatch, *jobs, wait_s=1000, polls_after=3, **settings):
     monkeypatch.setattr(watch, "time", Clock((step for job in jobs for step in job), polls_after))
     inputs = tuple(InputSpec(Location.of(tmp_path / name)) for name in ("in", "of a node that never wrote"))
-    job = Job(inputs, Location.of(tmp_path / "out"), ("parquet",), watch=Watch(1, wait_s), **settings)
+    job = Job(inputs, Location.of(tmp_path / "out"), ("parquet",), watch=WatchSettings(1, wait_s), **settings)
     written = []
     with pytest.raises(KeyboardInterrupt):
         written += (store.location.name for store in watch.Watcher(job).run())

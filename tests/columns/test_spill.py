@@ -1,7 +1,6 @@
 import pyarrow as pa
 import pytest
 
-from profetl import limits
 from profetl.columns.spill import SpillBuffer, coalesce_batches
 
 
@@ -34,8 +33,8 @@ def test_rows_come_back_in_order_wherever_they_were_kept(tmp_path, memory_bytes,
     assert not list(tmp_path.iterdir())
 
 
-def test_small_batches_are_coalesced(monkeypatch):
-    monkeypatch.setattr(limits, "BATCH_ROWS", 8)
+def test_small_batches_are_coalesced(set_sizes):
+    set_sizes(batch_rows=8)
     coalesced = list(coalesce_batches(batch(first, first + 2) for first in range(0, 10, 2)))
     assert [len(each) for each in coalesced] == [4, 4, 2]
     assert numbers(coalesced) == list(range(10))

@@ -44,8 +44,8 @@ def read(tmp_path, content):
 
 
 @pytest.fixture(params=[1 << 20, 11], autouse=True)
-def chunk_bytes(request, monkeypatch):
-    monkeypatch.setattr(limits, "CHUNK_BYTES", request.param)
+def chunk_bytes(request, monkeypatch, set_sizes):
+    set_sizes(chunk_bytes=request.param)
     monkeypatch.setattr("profetl.formats.csv.reader._HEAD_BYTES", 1 << 16 if request.param > 11 else 300)
 
 
@@ -123,9 +123,9 @@ def test_a_cell_that_is_no_number_is_null_and_counted(tmp_path):
     ],
     ids=["empty", "pointer", "workbook", "other header", "endless field"],
 )
-def test_what_cannot_be_read_is_refused_with_its_cause(tmp_path, monkeypatch, content, cause):
+def test_what_cannot_be_read_is_refused_with_its_cause(tmp_path, monkeypatch, content, cause, set_sizes):
     monkeypatch.setattr(limits, "MAX_FIELD_BYTES", 1000)
-    monkeypatch.setattr(limits, "CHUNK_BYTES", 1000)
+    set_sizes(chunk_bytes=1000)
     with pytest.raises(InputError, match=cause):
         read(tmp_path, content)
 

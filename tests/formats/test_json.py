@@ -33,8 +33,8 @@ def read(tmp_path, content):
 
 
 @pytest.fixture(params=[1 << 20, 16])
-def any_chunks(request, monkeypatch):
-    monkeypatch.setattr(limits, "CHUNK_BYTES", request.param)
+def any_chunks(request, monkeypatch, set_sizes):
+    set_sizes(chunk_bytes=request.param)
     monkeypatch.setattr("profetl.formats.json.events._CAREFUL_BYTES", 1 << 14 if request.param > 16 else 600)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from profetl.dataset.reader import Store
 from profetl.errors import UsageError
-from profetl.pipeline.job import Beam
+from profetl.pipeline.job import BeamSettings
 from profetl.runners import Died
 from profetl.runners.beam import BeamRunner
 from profetl.storage.location import Location
@@ -14,7 +14,7 @@ from tests.support.servers import dask_cluster
 
 def test_fn_api_runner_gives_the_rows_of_the_local_runner(s3, demo_rows, tmp_path):
     archive = shutil.make_archive(tmp_path / "job", "zip", DEMO)
-    store = convert(archive, s3.bucket() / "out", ("sqlite", "perfetto"), beam=Beam("FnApiRunner"))
+    store = convert(archive, s3.bucket() / "out", ("sqlite", "perfetto"), beam=BeamSettings("FnApiRunner"))
     assert contents(store) == demo_rows
     assert store.manifest.outputs == ["profile.sqlite", "trace.pftrace"]
     assert not leftovers(store)
@@ -43,5 +43,5 @@ def test_a_task_that_brings_its_pipeline_down_fails_alone(tmp_path):
 
 def test_an_unknown_runner_is_a_usage_error(tmp_path):
     with pytest.raises(UsageError, match="NoSuchRunner"):
-        convert(DEMO, tmp_path / "out", beam=Beam("NoSuchRunner"))
+        convert(DEMO, tmp_path / "out", beam=BeamSettings("NoSuchRunner"))
     assert not (tmp_path / "out").exists()

@@ -6,7 +6,7 @@ import yaml
 
 from profetl import UsageError
 from profetl.pipeline.config import load
-from profetl.pipeline.job import Beam, Watch
+from profetl.pipeline.job import BeamSettings, WatchSettings
 from profetl.storage.location import Location
 from tests.support.converting import ROOT
 
@@ -54,8 +54,8 @@ def test_every_key(tmp_path, monkeypatch):
     assert job.output.local == tmp_path.parent / "out"
     assert (job.to, job.form, job.align, job.step_marker) == (("parquet", "insight"), "db", "start", "^decode")
     assert job.offsets_ns == {"24": 58_459_800, "1:30": -5}
-    assert job.beam == Beam("DaskRunner", {"dask_client_address": "tcp://127.0.0.1:9"})
-    assert (job.workers, job.scratch, job.strict, job.watch) == (3, f"{tmp_path}/tmp", True, Watch(0.5, 300))
+    assert job.beam == BeamSettings("DaskRunner", {"dask_client_address": "tcp://127.0.0.1:9"})
+    assert (job.workers, job.scratch, job.strict, job.watch) == (3, f"{tmp_path}/tmp", True, WatchSettings(0.5, 300))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gbk"])
@@ -83,7 +83,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" fo
         ("inputs: [a]\noutput: b\nrunner: {beam: {option: {}}}", "Did you mean 'options'"),
         ("output: b", "the key 'inputs' is missing"),
         ("inputs: [a]", "the key 'output' is missing"),
-        ("inputs: [a]\noutput: b\nfrom: csv", "from: 'csv' is not auto, raw, db or text"),
+        ("inputs: [a]\noutput: b\nfrom: csv", "from csv: expected one of auto, raw, db, text"),
         ("inputs: [a]\noutput: b\nto: [perfeto]", "perfeto: expected one of"),
         ("inputs: [a]\noutput: b\nalign: {offsets_ns: {1: 1.5}}", "offsets_ns.*expected int"),
         ("inputs: [a]\noutput: b\nworkers: 0", "workers: expected int >= 1"),

@@ -5,7 +5,7 @@ import pytest
 
 import profetl as api
 from fixtures.generator.cluster import write_cards
-from profetl import build, limits, schema
+from profetl import build, schema
 from tests.support.converting import DEMO, contents, convert, leftovers, rows, tree
 
 CARDS = sorted(path.name for path in DEMO.iterdir() if path.is_dir())
@@ -35,8 +35,8 @@ def test_only_a_changed_card_is_read_again(root, tmp_path, reads, demo_rows):
     assert not leftovers(store)
 
 
-def test_adding_a_card_to_64_parses_one(tmp_path, reads, monkeypatch):
-    monkeypatch.setattr(limits, "POOL_BYTES", 1 << 40)  # so that every read is in this process, and counted
+def test_adding_a_card_to_64_parses_one(tmp_path, reads, set_sizes):
+    set_sizes(pool_bytes=1 << 40)  # so that every read is in this process, and counted
     *_, late = write_cards(tmp_path / "in", 65)
     shutil.move(late, tmp_path / "late")
     convert(tmp_path / "in", tmp_path / "out")
@@ -128,8 +128,8 @@ def test_an_output_may_be_a_link_to_a_folder(tmp_path, demo_rows):
     assert (tmp_path / "disk/manifest.json").exists()
 
 
-def test_cards_are_packed_in_rank_order_into_files_of_a_set_size(tmp_path, monkeypatch, demo_rows):
-    monkeypatch.setattr(limits, "FILE_BYTES", 1)
+def test_cards_are_packed_in_rank_order_into_files_of_a_set_size(tmp_path, demo_rows, set_sizes):
+    set_sizes(file_bytes=1)
     store = convert(DEMO, tmp_path)
     assert len(store.manifest.tables["kernels"]) == 4
     assert list(dict.fromkeys(rows(store, "kernels", "rank"))) == [(0,), (1,), (2,), (3,)]

@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 
-from profetl import limits
 from profetl.dataset.selection import Selection
 from profetl.writers.insight.card_folders import place
 from profetl.writers.insight.cluster.cluster import parallel_indexes
@@ -70,9 +69,9 @@ RATIOS = ("synchronization_time_ratio", "wait_time_ratio", "large_packet_ratio")
 
 
 @pytest.mark.parametrize("capture", ["pytorch/text-level1", "pytorch/qwen3-4ranks"])
-def test_a_card_s_json_files_are_torch_npu_s(captures, converted, tmp_path, capture, monkeypatch):
+def test_a_card_s_json_files_are_torch_npu_s(captures, converted, tmp_path, capture, set_sizes):
     store = converted(capture)
-    monkeypatch.setattr(limits, "BATCH_ROWS", 24)
+    set_sizes(batch_rows=24)
     for card in store.cards:
         write_card_json(store, card, EVERYTHING, tmp_path, tmp_path)
         theirs = captures / capture / card["name"] / "ASCEND_PROFILER_OUTPUT"

@@ -7,7 +7,7 @@ from functools import cache
 
 import pytest
 
-from profetl import limits, schema, writers
+from profetl import schema, writers
 from profetl.dataset.selection import Selection
 from tests.readers.raw_samples.conftest import sampled_export
 from tests.support.converting import convert, rows
@@ -149,9 +149,9 @@ def test_every_sampled_table_of_msprof_comes_back(tmp_path):
     assert_round_trip(store, folder, tmp_path / "again")
 
 
-def test_the_file_does_not_depend_on_the_working_sizes(captures, exported, tmp_path, monkeypatch):
+def test_the_file_does_not_depend_on_the_working_sizes(captures, exported, tmp_path, set_sizes):
     expected = profile(exported(DB), 1)
-    monkeypatch.setattr(limits, "BATCH_ROWS", 300)
+    set_sizes(batch_rows=300)
     convert(captures / DB / "rank1_ascend_pt", tmp_path, to=["insight-db"])
     for sql in (CANN | FRAMEWORK).values():
         same(query(profile(tmp_path / "insight-db", 1), f"SELECT {sql}"), query(expected, f"SELECT {sql}"))

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from profetl import limits
 from profetl.columns import reorder
 from profetl.errors import UsageError
+from profetl.resources import Resources, using
 from profetl.writers.timeline import files, overflow_lanes
 from tests.support.datasets import T0, dataset, row_id
 from tests.support.perfetto_query import TraceProcessor
@@ -47,11 +47,10 @@ def test_crossing_slices_and_their_flows_are_exact_across_chunks(to, tmp_path, m
 
 
 @pytest.mark.parametrize("to", [*FILES, "insight"])
-def test_bytes_do_not_depend_on_working_sizes(to, tmp_path, monkeypatch):
+def test_bytes_do_not_depend_on_working_sizes(to, tmp_path, monkeypatch, set_sizes):
     monkeypatch.setattr(reorder, "CHUNK_ROWS", 100)
     export(tangle(tmp_path / "a"), to, tmp_path / "usual")
-    monkeypatch.setattr(limits, "BATCH_ROWS", 23)
-    monkeypatch.setattr(limits, "SPOOL_BYTES", 2000)
+    set_sizes(batch_rows=23, spool_bytes=2000)
     export(tangle(tmp_path / "b"), to, tmp_path / "tiny")
     usual, tiny = (
         {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
@@ -276,8 +275,7 @@ def test_simulated_time_may_start_at_or_before_zero(to, tmp_path):
 def test_stacking_agrees_with_looking_at_every_pair(spans, block):
     start, dur = np.array(sorted(spans, key=lambda span: (span[0], -span[1]))).T
     end = start + dur
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(limits, "BATCH_ROWS", block)
+    with using(Resources(threads=1, batch_rows=block)):
         found = overflow_lanes.crossing(start, end, np.arange(len(start)))
     assert found.tolist() == [any(start[i] < end[j] < end[i] for j in range(i)) for i in range(len(start))]
     lane, end = overflow_lanes.side_by_side(start, end), np.maximum(end, start + 1)

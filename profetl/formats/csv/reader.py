@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from profetl import limits
+from profetl import limits, resources
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError
 from profetl.formats import encoding
@@ -43,7 +43,7 @@ _CHUNKS_PER_BATCH = 4
 def read_rows(path: Path, file: str, report: Callable[[Diagnostic], None], known: Collection[str]) -> Iterator[CsvRows]:
     """The header is the first line with two of the `known` column names, or with two cells if none are given."""
     encoding.refuse_placeholder(path, file)
-    blocks = encoding.blocks(path, limits.CHUNK_BYTES * _CHUNKS_PER_BATCH)
+    blocks = encoding.blocks(path, resources.current().chunk_bytes * _CHUNKS_PER_BATCH)
     data = b""
     while len(data) < _HEAD_BYTES and (block := next(blocks, None)) is not None:
         data += block

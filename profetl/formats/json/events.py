@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import msgspec
 
-from profetl import limits
+from profetl import limits, resources
 from profetl.columns.threads import map_ahead
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError
@@ -70,7 +70,7 @@ class _Splitter:
         self, path: Path, file: str, report: Callable[[Diagnostic], None], span: tuple[int, int] | None
     ) -> None:
         self._file, self._report = file, report
-        self._size = limits.CHUNK_BYTES * _CHUNKS_PER_BATCH
+        self._size = resources.current().chunk_bytes * _CHUNKS_PER_BATCH
         self._blocks = encoding.blocks_within(path, self._size, span) if span else encoding.blocks(path, self._size)
         self._data, self._at, self._ended = b"", 0, False
         self._wrapped = self._closed = self._adrift = False

@@ -1,9 +1,7 @@
 """The vendor's SQLite form: `msprof_*.db`, `ascend_{pytorch,mindspore}_profiler*.db` and `analysis.db`."""
 
-from concurrent.futures import ThreadPoolExecutor
-
-import pyarrow as pa
-
+from profetl import resources
+from profetl.columns.threads import thread_pool
 from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Code
 from profetl.errors import InputError
@@ -79,9 +77,9 @@ def describe(inputs: Inputs, cards: ProcessTables) -> set[str]:
 def _read_linked(db: Database, cards: ProcessTables, known_hashes: dict[str, list[str]]) -> None:
     tasks = Tasks(db, cards)
     metrics = Metrics(db, tasks, cards.scratch)
-    with ThreadPoolExecutor(1) as beside:
+    with thread_pool(1) as beside:
         scanned = beside.submit(metrics.scan if cards.wants("kernel_metrics") else lambda: None)
-        if pa.cpu_count() == 1:  # this process was given one core
+        if resources.current().threads == 1:  # this process was given one core
             scanned.result()
         tasks.read_kernels()
         collectives = read_communication(db, cards, tasks, known_hashes)

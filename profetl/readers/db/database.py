@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl import limits
+from profetl import resources
 from profetl.ascend import db_tables
 from profetl.columns.arrays import Ints, dictionary_array
 from profetl.columns.index import KeyIndex
@@ -120,7 +120,7 @@ class Database:
         wanted = {position: kind for position, kind in positions.values() if position is not None}
         leaves = self._pages.leaves(table.root)
         numbers = [number for number in leaves if number != LOST]
-        damaged, step = len(leaves) - len(numbers), max(limits.CHUNK_BYTES // self._pages.size, 1)
+        damaged, step = len(leaves) - len(numbers), max(resources.current().chunk_bytes // self._pages.size, 1)
         pending: list[DbRows] = []
         count = 0
         for at in range(0, len(numbers), step):
@@ -133,7 +133,7 @@ class Database:
                     for name, (position, kind) in positions.items()
                 }
             )
-            if count and (count + found.rows > limits.BATCH_ROWS or at + step >= len(numbers)):
+            if count and (count + found.rows > resources.current().batch_rows or at + step >= len(numbers)):
                 yield _joined(pending)
                 pending, count = [], 0
         if damaged:

@@ -21,7 +21,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from profetl import limits, schema
+from profetl import resources, schema
 from profetl.ascend.metrics import from_db
 from profetl.columns.arrays import Ints
 from profetl.columns.index import KeyIndex
@@ -44,7 +44,9 @@ class Metrics:
 
     def __init__(self, db: Database, tasks: Tasks, scratch: Path) -> None:
         self._db, self._tasks = db, tasks
-        self._block = max(min(limits.SPOOL_BYTES // _BYTES_PER_TASK, len(tasks.index.keys)), 1)  # places in a block
+        self._block = max(
+            min(resources.current().spool_bytes // _BYTES_PER_TASK, len(tasks.index.keys)), 1
+        )  # places in a block
         self._names = np.empty(0, np.int64)  # each metric's string id
         self._orphans = 0
         self._is_small = self._block >= len(tasks.id) and not tasks.index.has_repeats
@@ -75,8 +77,8 @@ class Metrics:
         names = self._db.text(self._names).to_pylist()
         for task, metrics in self._blocks():
             has_values = ~np.logical_and.reduce([np.isnan(values) for values in metrics])
-            for first in range(0, len(task), limits.BATCH_ROWS):
-                rows = first + np.flatnonzero(has_values[first : first + limits.BATCH_ROWS])
+            for first in range(0, len(task), resources.current().batch_rows):
+                rows = first + np.flatnonzero(has_values[first : first + resources.current().batch_rows])
                 columns = {"id": self._tasks.id[task[rows]]} | _columns(names, [v.take(rows) for v in metrics])
                 cards.append_by_device("kernel_metrics", self._tasks.device[task[rows]], columns)
 

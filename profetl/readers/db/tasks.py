@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl import limits
+from profetl import resources
 from profetl.ascend.db_tables import DEVICE_MARKER, KERNEL_TEXTS
 from profetl.ascend.ids import NO_ID
 from profetl.columns.arrays import Ints, Mask, mask, nullable
@@ -78,8 +78,8 @@ class Tasks:
         runs = np.diff(self.index.starts)
         is_replayed = np.zeros(len(self.id), np.bool_)
         is_replayed[self.index.order] = np.repeat(runs > 1, runs)
-        for first in range(0, len(self.id), limits.BATCH_ROWS):
-            part = slice(first, first + limits.BATCH_ROWS)
+        for first in range(0, len(self.id), resources.current().batch_rows):
+            part = slice(first, first + resources.current().batch_rows)
             columns = self._shared(part) | {
                 "name": db.text(self.name[part]),
                 "task_type": db.text(self._rows["taskType"][part]),

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from profetl import limits
+from profetl import resources
 from profetl.columns.arrays import Ints, Mask
 from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Code
@@ -145,13 +145,13 @@ class Files:
             self._cards.report(UNKNOWN_LAYOUT("its records fit no known release", file=file.path))
             return
         stretch = 0
-        for first in range(0, count, limits.BATCH_ROWS):
+        for first in range(0, count, resources.current().batch_rows):
             before = min(first, 1)
-            records, sound, _ = piece(first - before, before + limits.BATCH_ROWS + 1)
+            records, sound, _ = piece(first - before, before + resources.current().batch_rows + 1)
             # Zeros in a neighbour may reach into this record.
             sound[:-1] &= records["time"][1:] != 0
             sound[1:] &= records["pid"][:-1] != 0
-            own = slice(before, before + limits.BATCH_ROWS)
+            own = slice(before, before + resources.current().batch_rows)
             records, sound = records.where(own), sound[own]
             stretch = yield from self._sound_part(file, records, sound, np.zeros_like(sound), stretch)
         self.report_damage(file, "bytes hold no whole record", rest)
@@ -161,7 +161,7 @@ class Files:
         if not (file := self.take(name)):
             return
         with self.inputs.path(file).open(encoding="utf-8-sig", errors="replace") as text:
-            while piece := text.readlines(limits.CHUNK_BYTES):
+            while piece := text.readlines(resources.current().chunk_bytes):
                 is_cut = not piece[-1].endswith("\n")
                 lines = pc.utf8_trim_whitespace(pa.array(piece[: len(piece) - is_cut], pa.string()))
                 fields = pc.extract_regex(

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl import limits
+from profetl import resources
 from profetl.columns.arrays import Ints, Mask, dictionary_array, ints, mask, nullable
 from profetl.columns.joins import gather, lookup
 from profetl.columns.nesting import innermost
@@ -36,8 +36,8 @@ class Ranges(NamedTuple):
     def holding(self, times: Ints, tid: Ints, among: Mask | None = None) -> Ints:
         """For each moment of a thread, the position of the innermost range that holds it."""
         found = np.full(len(times), -1, np.int64)
-        for first in range(0, len(times), limits.BATCH_ROWS):
-            part = slice(first, first + limits.BATCH_ROWS)
+        for first in range(0, len(times), resources.current().batch_rows):
+            part = slice(first, first + resources.current().batch_rows)
             known = times[part][tid[part] >= 0]
             is_near = (self.start <= known.max(initial=0)) & (self.end >= known.min(initial=np.iinfo(np.int64).max))
             at = np.flatnonzero(is_near if among is None else is_near & among)
@@ -74,7 +74,7 @@ def add_ranges(
 
 def append(card: CardTables, table: str, columns: dict[str, Any]) -> Ints:
     """Add whole columns in pieces, so that no later stage meets a long one."""
-    rows, step = len(next(iter(columns.values()))), limits.BATCH_ROWS
+    rows, step = len(next(iter(columns.values()))), resources.current().batch_rows
     pieces = ({name: values[at : at + step] for name, values in columns.items()} for at in range(0, rows, step))
     return np.concatenate([np.empty(0, np.int64), *(card.append(table, piece) for piece in pieces)])
 

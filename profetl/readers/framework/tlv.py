@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from profetl import limits
+from profetl import limits, resources
 from profetl.columns.arrays import Ints, Mask, dictionary_array, ints
 
 Bytes = NDArray[np.uint8]
@@ -96,13 +96,13 @@ def is_chain(path: Path) -> bool:
 
 
 def chunks(path: Path, layout: TlvLayout) -> Iterator[TlvChunk]:
-    size, at, step = path.stat().st_size, 0, 8 * limits.CHUNK_BYTES
+    size, at, step = path.stat().st_size, 0, 8 * resources.current().chunk_bytes
     while at < size:
         data = np.fromfile(path, np.uint8, min(step, size - at), offset=at)
         chunk, done = _scan(data, at, layout, is_last=at + step >= size)
         if len(chunk.start):
             yield chunk
-        at, step = at + done, 8 * limits.CHUNK_BYTES if done else 2 * step
+        at, step = at + done, 8 * resources.current().chunk_bytes if done else 2 * step
 
 
 def _scan(data: Bytes, offset: int, layout: TlvLayout, *, is_last: bool) -> tuple[TlvChunk, int]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from profetl import limits
+from profetl import resources
 from profetl.ascend.operators import BLOCK_HEADER, MARK, PATH_BYTES, VIEWS
 from profetl.formats import encoding
 from profetl.readers.operator.launches import UNREADABLE, Report
@@ -52,7 +52,7 @@ def find_blocks(path: Path, file: str, report: Report) -> Iterator[Block]:
 def _next_header(opened: BinaryIO, at: int, size: int) -> int:
     while at < size:
         opened.seek(at)
-        if found := _HEADER_END.search(opened.read(limits.CHUNK_BYTES + BLOCK_HEADER.size), _LENGTH_BYTES):
+        if found := _HEADER_END.search(opened.read(resources.current().chunk_bytes + BLOCK_HEADER.size), _LENGTH_BYTES):
             return at + found.start() - _LENGTH_BYTES
-        at += limits.CHUNK_BYTES
+        at += resources.current().chunk_bytes
     return size

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl import limits
+from profetl import limits, resources
 from profetl.ascend.operators import layer
 from profetl.columns import decimals
 from profetl.columns.arrays import Ints, Mask, combine_chunks, dictionary_array, ints, mask
@@ -95,7 +95,7 @@ class Trace:
             )
         self._lanes_of.clear()
         flows, unbound = self._flags.flows()
-        for batch in flows.to_batches(limits.BATCH_ROWS):
+        for batch in flows.to_batches(resources.current().batch_rows):
             self._card.append("flows", batch)
         count = self._skipped + unbound + (len(self._open) if self._open else 0)
         self._report(SKIPPED("events are incomplete or of an unknown kind", file=self._file.path, count=count))

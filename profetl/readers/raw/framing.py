@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from profetl import limits
+from profetl import resources
 from profetl.columns.arrays import Ints, Mask
 from profetl.readers.raw.layouts import Layout, Magic
 
@@ -69,7 +69,7 @@ def chained(starts: Ints, sizes: Ints, total: int) -> tuple[Ints, Ints, int]:
 
 
 def _chunk_records(size: int) -> int:
-    return max(1, min(limits.BATCH_ROWS, 8 * limits.CHUNK_BYTES // size))
+    return max(1, min(resources.current().batch_rows, 8 * resources.current().chunk_bytes // size))
 
 
 def _marked(data: Bytes, magic: Magic, limit: int, step: int) -> Mask:

@@ -1,9 +1,9 @@
 """The work of a run: the host's calls, and each device's tasks joined to their launches."""
 
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 
-import pyarrow as pa
-
+from profetl import resources
+from profetl.columns.threads import thread_pool
 from profetl.readers.raw.device.aicpu_collectives import with_expanded
 from profetl.readers.raw.device.collectives import add_collectives, launched_by_host, name_tasks
 from profetl.readers.raw.device.frequency import Frequency
@@ -28,9 +28,9 @@ def read_work(prof: ProfDirectory) -> None:
         return
 
     prof.has_wide_streams  # noqa: B018  # settled before two threads ask for it
-    with ThreadPoolExecutor(1) as pool:  # a device's log is paired while the host, or the device before it, is read
+    with thread_pool(1) as pool:  # a device's log is paired while the host, or the device before it, is read
         ahead = [pool.submit(Spans, prof, folder) for folder in devices[:1]]
-        wait(ahead if pa.cpu_count() == 1 else ())
+        wait(ahead if resources.current().threads == 1 else ())
         launches = Launches(prof)
         communication = Communication(prof, launches.calls)
         add_fusions(prof, launches.calls)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl import limits, schema
+from profetl import resources, schema
 from profetl.ascend.ids import NO_ID
 from profetl.ascend.reports import OTHER_HEADERS
 from profetl.columns.arrays import Ints, ints
@@ -76,7 +76,7 @@ class TextExport:
 
     def new_buffer(self) -> SpillBuffer:
         """A trace fills about eight buffers at once, so each gets that share of the memory."""
-        return SpillBuffer(self.cards.scratch, limits.SPOOL_BYTES // 8)
+        return SpillBuffer(self.cards.scratch, resources.current().spool_bytes // 8)
 
     def exports(self, kind: str) -> list[ExportedFile]:
         if kind not in self._exports:

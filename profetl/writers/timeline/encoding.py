@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Protocol, TypeVar
 
-from profetl import limits
+from profetl import resources
 from profetl.columns.threads import map_ahead
 from profetl.writers.timeline.projection import Chunk, Projection, Track
 
@@ -42,7 +42,7 @@ def in_threads(encode: Callable[[Item], Iterable[Bytes]], items: Iterable[Item])
     def begin(item: Item) -> Iterator[Bytes]:
         """Of an item that swells, such as one with long call stacks, the rest waits until it is its turn."""
         pieces, ready, size = iter(encode(item)), [], 0
-        while size < limits.SPOOL_BYTES // 4 and (piece := next(pieces, None)) is not None:
+        while size < resources.current().spool_bytes // 4 and (piece := next(pieces, None)) is not None:
             ready.append(piece)
             size += len(piece)
         return chain(ready, pieces)

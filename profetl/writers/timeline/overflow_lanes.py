@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from profetl import limits
+from profetl import resources
 from profetl.columns.arrays import Ints, Mask
 from profetl.columns.nesting import last_at_least
 
@@ -14,8 +14,8 @@ def crossing(start: Ints, end: Ints, rows: NDArray[Any]) -> Mask:
     """Which of `rows` begin inside an earlier one and end after it. They come by start, the longest first."""
     found = np.zeros(len(rows), np.bool_)
     still_open = np.empty(0, np.int64)
-    for first in range(0, len(rows), limits.BATCH_ROWS):
-        block = rows[first : first + limits.BATCH_ROWS]
+    for first in range(0, len(rows), resources.current().batch_rows):
+        block = rows[first : first + resources.current().batch_rows]
         starts, ends = start[block], end[block]
         still_open = still_open[still_open > starts[0]]
         every_end = np.concatenate([still_open, ends])

@@ -11,7 +11,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from profetl import limits
 from profetl.errors import InputError
 from profetl.inputs.process import InputFile, Process
 from profetl.inputs.staging import Inputs
@@ -80,9 +79,8 @@ def read_deep(path):
 
 
 @pytest.mark.parametrize("chunk", [1, 5000, 1 << 20])
-def test_a_deep_table_is_read_in_order_with_any_chunk_size(deep, chunk, monkeypatch):
-    monkeypatch.setattr(limits, "CHUNK_BYTES", chunk)
-    monkeypatch.setattr(limits, "BATCH_ROWS", 100)
+def test_a_deep_table_is_read_in_order_with_any_chunk_size(deep, chunk, set_sizes):
+    set_sizes(chunk_bytes=chunk, batch_rows=100)
     assert read_deep(deep) == (query(deep, "SELECT time, name, coalesce(late, -1) FROM t"), [])
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from profetl import limits, schema
+from profetl import schema
 from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Diagnostics
 from profetl.inputs.discover import InputSpec, discover
@@ -178,10 +178,9 @@ def test_unknown_tables_and_columns_are_named_and_old_spellings_are_read(copy_of
     assert rows(store, "allocations", "allocated_ns") == rows(converted(LEVEL1, "db"), "allocations", "allocated_ns")
 
 
-def test_results_do_not_depend_on_the_working_sizes(captures, converted, tmp_path, monkeypatch):
+def test_results_do_not_depend_on_the_working_sizes(captures, converted, tmp_path, set_sizes):
     expected = converted(LEVEL1, "db")
-    for name, size in (("BATCH_ROWS", 64), ("CHUNK_BYTES", 1), ("SPOOL_BYTES", 60_000)):
-        monkeypatch.setattr(limits, name, size)
+    set_sizes(batch_rows=64, chunk_bytes=1, spool_bytes=60_000)
     store = convert(captures / LEVEL1, tmp_path, form="db", align="none")
     for table in schema.TABLES:
         assert sorted(map(repr, rows(store, table))) == sorted(map(repr, rows(expected, table))), table

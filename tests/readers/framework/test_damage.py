@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from fixtures.generator.framework.run import framed
 from fixtures.generator.framework.scenes import mindspore_scene, torch_scene
-from profetl import limits
 from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Diagnostics
 from profetl.inputs.discover import InputSpec, discover
@@ -85,23 +84,22 @@ def test_a_damaged_card_is_partial_and_keeps_its_other_rows(tmp_path):
 
 
 @pytest.mark.parametrize("scene", SCENES)
-def test_results_do_not_depend_on_the_chunk_size(scene, tmp_path, monkeypatch):
+def test_results_do_not_depend_on_the_chunk_size(scene, tmp_path, set_sizes):
     run = SCENES[scene]()
     for name, content in run.files.items():
         if name.endswith(("op_range", "memory_usage", "_func")):
             content[300:450] = bytes(150)
     root, tables = run.write(tmp_path), (*COLUMNS, "flows", "events", "reported_statistics", "diagnostics")
     usual = convert(root, tmp_path / "usual")
-    monkeypatch.setattr(limits, "CHUNK_BYTES", 5)
-    monkeypatch.setattr(limits, "BATCH_ROWS", 3)
+    set_sizes(chunk_bytes=5, batch_rows=3)
     small = convert(root, tmp_path / "small")
     for table in tables:
         assert rows(small, table) == rows(usual, table), table
 
 
 @pytest.mark.parametrize("chunk", [2, 3, 1 << 20])
-def test_numbers_that_look_like_a_record_are_not_one(chunk, tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "CHUNK_BYTES", chunk)
+def test_numbers_that_look_like_a_record_are_not_one(chunk, tmp_path, set_sizes):
+    set_sizes(chunk_bytes=chunk)
     layout, path = tlv.TlvLayout(16, {}), tmp_path / "records"
     # From its seventh byte on, the first record reads as another that ends inside the second.
     path.write_bytes(framed(3, framed(3, b"\1" * 16)[:16]) + framed(3, b"\1" * 16) * 2)

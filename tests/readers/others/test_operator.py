@@ -174,7 +174,7 @@ def test_each_copy_of_a_simulation_gives_the_same_rows_once(without, simulation,
         assert rows(store, "counters", "layer", "name", "value") == [("MTE Throughput", "GM_TO_UB", 512.5)]
 
 
-def test_batch_sizes_and_json_layout_change_nothing(simulation, tmp_path, monkeypatch):
+def test_batch_sizes_and_json_layout_change_nothing(simulation, tmp_path, set_sizes):
     clean = contents(convert(simulation.parent, tmp_path / "clean"))
     path = simulation / "trace.json"
     path.write_text(json.dumps(json.loads(path.read_text()), indent=2), "utf-16", newline="\r\n")
@@ -184,8 +184,7 @@ def test_batch_sizes_and_json_layout_change_nothing(simulation, tmp_path, monkey
             csv.writer(file, delimiter=";").writerows(
                 [c.replace("0.", "0,").replace("1.", "1,") for c in r] for r in table
             )
-    monkeypatch.setattr(limits, "CHUNK_BYTES", 64)
-    monkeypatch.setattr(limits, "SPOOL_BYTES", 4096)
+    set_sizes(chunk_bytes=64, spool_bytes=4096)
     assert contents(convert(simulation.parent, tmp_path / "out")) == clean
 
 

@@ -7,7 +7,6 @@ import pytest
 from fixtures.generator.raw import Prof, hardware, usage
 from fixtures.generator.raw.hardware import TIMES
 from fixtures.generator.raw.sampled import core_sampled, sampled
-from profetl import limits
 from tests.readers.raw_samples.series import series_of
 from tests.support.converting import convert, findings, rows
 
@@ -110,10 +109,10 @@ def test_calls_after_a_lost_first_line_have_no_start(tmp_path):
 
 
 @pytest.mark.parametrize("make", [sampled, core_sampled])
-def test_rows_do_not_depend_on_batch_sizes(tmp_path, monkeypatch, make):
+def test_rows_do_not_depend_on_batch_sizes(tmp_path, make, set_sizes):
     root = make(5).write(tmp_path)
     large = convert(root, tmp_path / "large")
-    monkeypatch.setattr(limits, "BATCH_ROWS", 5)
+    set_sizes(batch_rows=5)
     small = convert(root, tmp_path / "small")
     for table in ("counters", "markers", "memory_samples", "allocations", "events"):
         assert rows(small, table) == rows(large, table)

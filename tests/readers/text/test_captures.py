@@ -6,7 +6,6 @@ from decimal import Decimal
 
 import pytest
 
-from profetl import limits
 from tests.readers.text.reading import LEVEL1, OUTPUT, SLICE_TABLES, Read, events_of, lines_of, ns
 from tests.support.converting import convert, findings, rows
 
@@ -245,15 +244,10 @@ def test_advice_and_statistics_without_their_rows(captures):
 
 
 @pytest.mark.parametrize("capture", ["exports/cann91_ascend_pt", "mindspore/910a-2023/*COJ*", LEVEL1])
-def test_tiny_chunks_give_the_same_tables(captures, monkeypatch, capture):
+def test_tiny_chunks_give_the_same_tables(captures, set_sizes, capture):
     (folder,) = captures.glob(capture)
     expected = Read(folder)
-    for name, size in {
-        "CHUNK_BYTES": 20_000 if capture == LEVEL1 else 6000,
-        "BATCH_ROWS": 50,
-        "SPOOL_BYTES": 300_000,
-    }.items():
-        monkeypatch.setattr(limits, name, size)
+    set_sizes(chunk_bytes=20_000 if capture == LEVEL1 else 6000, batch_rows=50, spool_bytes=300_000)
     read = Read(folder)
     assert read.tables == expected.tables
     assert read.findings == expected.findings

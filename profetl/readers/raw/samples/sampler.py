@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from profetl import limits
+from profetl import resources
 from profetl.ascend.counters import named
 from profetl.columns.arrays import Ints, combine_chunks, dictionary_array
 from profetl.diagnostics import Code
@@ -105,7 +105,7 @@ class Sampler:
             return
         unit_names = [series.unit if (series := named(layer, name)) else (units or {})[name] for name in names]
         instances = _as_labels(instance, len(time))
-        for first in range(0, len(time), step := max(1, limits.BATCH_ROWS // len(names))):
+        for first in range(0, len(time), step := max(1, resources.current().batch_rows // len(names))):
             matrix = np.column_stack([column[first : first + step].astype(np.float64) for column in values.values()])
             row, series_index = np.nonzero(np.isfinite(matrix))
             columns = {

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from profetl import limits
+from profetl import limits, resources
 from profetl.ascend.groups import TIME_PARTS
 from profetl.columns import decimals
 from profetl.errors import InputError
@@ -56,7 +56,7 @@ class _Rows:
 
     def add(self, *row: Any) -> None:
         self._rows.append(row)
-        if len(self._rows) >= limits.BATCH_ROWS:
+        if len(self._rows) >= resources.current().batch_rows:
             self._flush()
 
     def table(self) -> pa.Table:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl import limits
+from profetl import resources
 from profetl.columns.arrays import Ints, Mask, combine_chunks, dictionary_array, ints, mask, nullable
 from profetl.columns.hashing import row_hash
 from profetl.columns.joins import gather, lookup, occurrence
@@ -89,8 +89,8 @@ def add_flows(
     export.cards.report(CUT_FLOW("flows lead to no slice", file=file, count=len(source) - len(kept)))
     export.cards.report(UNBOUND_FLOW("flows start on no slice", file=file, count=int((from_id[kept] < 0).sum())))
     tid = np.array([number(each.tid) for each in lanes.all], np.int64)
-    for first in range(0, len(kept), limits.BATCH_ROWS):
-        rows = kept[first : first + limits.BATCH_ROWS]
+    for first in range(0, len(kept), resources.current().batch_rows):
+        rows = kept[first : first + resources.current().batch_rows]
         at, is_bound = source[rows], from_id[rows] >= 0
         columns = {"kind": dictionary_array(kind[at], category.dictionary), "from_id": nullable(from_id[rows])}
         if not is_bound.all():

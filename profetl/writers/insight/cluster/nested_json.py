@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl import limits
+from profetl import resources
 from profetl.columns.arrays import Ints, combine_chunks, ints
 from profetl.columns.joins import combined_key
 from profetl.formats.concat import data
@@ -58,7 +58,7 @@ class Nested:
         with pa.memory_map(str(self._scratch)) as file:
             buffers = [None, pa.py_buffer(offsets), file.read_buffer()]
             values = pa.Array.from_buffers(pa.large_string(), len(order), buffers)
-            step = max(limits.BATCH_ROWS // 8, 1)
+            step = max(resources.current().batch_rows // 8, 1)
             for part in (slice(first, first + step) for first in range(0, len(order), step)):
                 names = [quoted(column.take(order[part]).dictionary_decode()) for column in keys]
                 openings = [pc.if_else(shared[part] <= at, join(name, ": {"), "") for at, name in enumerate(names[:-1])]

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl import limits
+from profetl import resources
 from profetl.ascend.db_tables import STEP_FIGURES
 from profetl.ascend.groups import LINKS, TIME_PARTS
 from profetl.columns.arrays import combine_chunks, ints, mask
@@ -106,7 +106,7 @@ def _by_step_and_type(rows: pa.Table, scratch: Path) -> Nested:
 
 def _described(operations: Operations) -> Iterator[tuple[pa.Table, pa.Array]]:
     """Rows of `times`, and each one's object. That is a kilobyte of text, so they come a few at a time."""
-    step = max(limits.BATCH_ROWS // 8, 1)
+    step = max(resources.current().batch_rows // 8, 1)
     for first in range(0, len(operations.times), step):
         part = operations.slice(first, step)
         columns = part.time_rows()

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pyarrow.compute as pc
 
-from profetl import limits
+from profetl import resources
 from profetl.columns.arrays import Ints, distinct, ints, mask
 from profetl.columns.index import KeyIndex
 from profetl.columns.joins import gather
@@ -24,8 +24,8 @@ class Connections:
         self._ids.sort()
         self._issued = 0
         self._connection = np.full(len(self._ids), -1)
-        for first in range(0, len(calls), limits.BATCH_ROWS):
-            self._open(calls[first : first + limits.BATCH_ROWS])
+        for first in range(0, len(calls), resources.current().batch_rows):
+            self._open(calls[first : first + resources.current().batch_rows])
         self._open(markers[streams < 0])
         del calls
 
