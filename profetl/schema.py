@@ -48,6 +48,7 @@ class Table:
     indexes: tuple[tuple[str, ...], ...]
     id_space: int | None
     describes: str | None
+    selection: dict[str, Any]  # what `dataset/selection_rules.py` cannot tell from the columns
 
     @cached_property
     def arrow(self) -> pa.Schema:
@@ -90,6 +91,7 @@ def table(name: str) -> Table:
         indexes=tuple(tuple(index) for index in spec.get("indexes", ())),
         id_space=spec.get("id_space"),
         describes=spec.get("describes"),
+        selection=spec.get("selection", {}),
     )
 
 

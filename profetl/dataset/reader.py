@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from profetl import resources, schema
 from profetl.columns.arrays import with_codes
 from profetl.dataset import manifest
+from profetl.dataset.card_row import CardRow
 from profetl.dataset.manifest import DataFile, Manifest, Segment, Subject
 from profetl.errors import ProfetlError
 from profetl.storage.location import Location
@@ -66,7 +67,7 @@ class Store:
         return Store, (self.location, self.manifest)
 
     @cached_property
-    def cards(self) -> list[dict[str, Any]]:
+    def cards(self) -> list[CardRow]:
         """The rows of `cards`, by capture and rank."""
         return list(self.read("cards").to_pylist())
 

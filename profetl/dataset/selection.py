@@ -3,10 +3,11 @@
 import re
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow.compute as pc
 
+from profetl.dataset.card_row import CardRow
 from profetl.dataset.reader import Store
 from profetl.errors import UsageError
 
@@ -19,6 +20,9 @@ class Window(NamedTuple):
 
     start_ns: int
     end_ns: int
+
+
+ALWAYS = Window(EARLIEST, LATEST)
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Selection:
         captures = tuple(name.strip() for name in capture.split(",")) if capture else ()
         return Selection(captures, _ranges("--ranks", ranks), _ranges("--steps", steps), _times(time))
 
-    def cards(self, store: Store) -> list[dict[str, Any]]:
+    def cards(self, store: Store) -> list[CardRow]:
         """The selected rows of `cards`. A card's host rows are in its `host_card`, which may not be among them."""
         known = list(dict.fromkeys(card["capture"] for card in store.cards if card["capture"]))
         if unknown := [name for name in self.captures if name not in known]:
@@ -49,12 +53,16 @@ class Selection:
             raise UsageError(f"--ranks matches no card. The ranks present are: {present}.")
         return chosen
 
+    @property
+    def narrows_time(self) -> bool:
+        return bool(self.steps) or self.time_ns not in (None, (None, None))
+
     def has_step(self, step: int | None) -> bool:
         return not self.steps or _within(step, self.steps)
 
-    def windows(self, store: Store, card: dict[str, Any]) -> list[Window]:
+    def windows(self, store: Store, card: CardRow) -> list[Window]:
         """The selected time on one card, sorted and disjoint. A step lasts until its last kernel or collective ends."""
-        spans = self._step_spans(store, card["card"]) if self.steps else [Window(EARLIEST, LATEST)]
+        spans = self._step_spans(store, card["card"]) if self.steps else [ALWAYS]
         if self.time_ns:
             origin, (first, last) = store.capture_starts.get(card["capture"]) or 0, self.time_ns
             low, high = (EARLIEST if first is None else origin + first), (LATEST if last is None else origin + last)
@@ -88,8 +96,10 @@ def _within(value: int | None, ranges: tuple[tuple[int, int], ...]) -> bool:
 
 
 def _ranges(flag: str, text: str | None) -> tuple[tuple[int, int], ...]:
+    if not text:
+        return ()
     ranges = []
-    for part in text.split(",") if text else ():
+    for part in text.split(","):
         match = re.fullmatch(r"\s*(\d{1,18})(?:\s*-\s*(\d{1,18}))?\s*", part)
         if not match or int(match[2] or match[1]) < int(match[1]):
             raise UsageError(f"{flag} {text}: expected numbers and rising ranges, such as 0-7,12.")
@@ -102,10 +112,13 @@ def _times(text: str | None) -> tuple[int | None, int | None] | None:
         return None
     moment = rf"\s*(?:(\d{{1,18}}(?:\.\d+)?)\s*({'|'.join(_UNITS_NS)})|(0))?\s*"
     if match := re.fullmatch(f"{moment}:{moment}", text):
-        first, last = (
-            0 if zero else int(Decimal(number) * _UNITS_NS[unit]) if number else None
-            for number, unit, zero in (match.groups()[:3], match.groups()[3:])
-        )
+        first, last = _moment_ns(*match.groups()[:3]), _moment_ns(*match.groups()[3:])
         if first is None or last is None or first < last:
             return first, last
     raise UsageError(f"--time {text}: expected START:END with units and START first, such as 1.5s:2s or 200ms:.")
+
+
+def _moment_ns(number: str | None, unit: str, bare_zero: str | None) -> int | None:
+    if number:
+        return int(Decimal(number) * _UNITS_NS[unit])
+    return 0 if bare_zero else None

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from profetl.ascend.db_tables import NO_HOST_UID
+from profetl.dataset.card_row import CardRow
 from profetl.diagnostics import Code, Diagnostic
 from profetl.formats.file_names import distinct_stems
 
@@ -30,7 +31,7 @@ _SIZES = {
 
 @dataclass(frozen=True)
 class Placed:
-    card: dict[str, Any]  # its row of `cards`
+    card: CardRow
     rank: int
     root: str  # its capture's folder, which is empty if there is only one
 
@@ -76,13 +77,13 @@ class Placed:
             (folder / "profiler_metadata.json").write_text(json.dumps(metadata), encoding="utf-8")
 
 
-def place(cards: Sequence[dict[str, Any]]) -> tuple[list[list[Placed]], list[Diagnostic]]:
+def place(cards: Sequence[CardRow]) -> tuple[list[list[Placed]], list[Diagnostic]]:
     """The cards by capture, each with a rank of its own, and a finding for each rank that had to be chosen."""
     roots = distinct_stems(card["capture"] for card in cards)
     captures, findings = [], []
     for capture, root in roots.items():
         members = [card for card in cards if card["capture"] == capture]
-        ranks: dict[int, dict[str, Any]] = {}
+        ranks: dict[int, CardRow] = {}
         waiting = members
         for choice in ("rank", "device"):
             for card in waiting:

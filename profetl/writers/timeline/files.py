@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from profetl.dataset.card_row import CardRow
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import EARLIEST, LATEST
 from profetl.diagnostics import Code, Diagnostic
@@ -19,7 +20,7 @@ from profetl.writers.timeline import parts
 from profetl.writers.timeline.encoding import Bytes, Encoder, encoded
 from profetl.writers.timeline.preflight import check_layers, with_timestamps
 from profetl.writers.timeline.projection import Projection, Style, collective_links
-from profetl.writers.timeline.scope import CardRow, Scope, scopes
+from profetl.writers.timeline.scope import Scope, scopes
 from profetl.writers.timeline.sources import sources
 
 TOO_LARGE = Code(

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from profetl.columns.arrays import Ints, Mask, combine_chunks, dictionary_array, ints
 from profetl.columns.joins import lookup
+from profetl.dataset.card_row import CardRow
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Window
 
@@ -67,7 +68,7 @@ class Flows:
         return Flows(space, (batch for card in cards for batch in store.batches("flows", columns, card, coded=True)))
 
     @staticmethod
-    def between_collectives(store: Store, cards: Sequence[dict[str, object]]) -> "Flows":
+    def between_collectives(store: Store, cards: Sequence[CardRow]) -> "Flows":
         """From each member of a matched collective to the one that arrived next."""
         captures = list(dict.fromkeys(card["capture"] for card in cards))
         rows = store.read("collective_arrivals", ("card", "collective_id", "match", "arrival_ns")).drop_null()

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
+from profetl.dataset.card_row import CardRow
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import UsageError
 from profetl.writers.timeline.lanes import layer_key, layer_order
 from profetl.writers.timeline.scanning import Scan
-from profetl.writers.timeline.scope import CardRow, scopes
+from profetl.writers.timeline.scope import scopes
 from profetl.writers.timeline.sources import sources
 
 NO_TIMESTAMPS = Code(

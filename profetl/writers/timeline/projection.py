@@ -17,14 +17,16 @@ from profetl import schema
 from profetl.columns import reorder
 from profetl.columns.arrays import Ints, Mask, ints
 from profetl.columns.intervals import time_order
-from profetl.columns.joins import gather, lookup
-from profetl.columns.reorder import ColumnChunk, reorder_batches
+from profetl.columns.joins import lookup
+from profetl.columns.reorder import ColumnChunk
+from profetl.dataset.joined_rows import joined_rows
 from profetl.dataset.reader import Store
+from profetl.dataset.selection import ALWAYS
 from profetl.writers.timeline import flows, overflow_lanes
 from profetl.writers.timeline.flows import Ends, Flows
 from profetl.writers.timeline.lanes import Lane
 from profetl.writers.timeline.scanning import Narrow, Scan
-from profetl.writers.timeline.scope import ALWAYS, Group, Scope
+from profetl.writers.timeline.scope import Group, Scope
 from profetl.writers.timeline.sources import UNNAMED, SliceSource, sources
 
 
@@ -170,7 +172,7 @@ class Projection:
         tracks = [self._tracks[number, code] for code in codes]
         place, track = self._lay_out(scan, codes, tracks)
         yield tracks[len(codes) :]
-        for at, rows in enumerate(self._gathered(scan, place, len(track))):
+        for at, rows in enumerate(self._rows(scan, place)):
             ends = self._ends(scan, ints(rows["id"])) if scan.owns_ids else None
             yield Chunk(scan.source, tracks, track[at * reorder.CHUNK_ROWS :][: reorder.CHUNK_ROWS], rows, ends)
 
@@ -215,32 +217,20 @@ class Projection:
                 self._next[base.group.number] = after = first + int(extra.max()) + 1
                 tracks += [replace(base, number=number) for number in range(first, after)]
 
-    def _gathered(self, scan: Scan, place: NDArray[Any], total: int) -> Iterator[ColumnChunk]:
+    def _rows(self, scan: Scan, place: NDArray[Any]) -> Iterator[ColumnChunk]:
+        """A sample is a time and a value. A slice has every column with a value, from the first table that has it."""
         store, source, card = self._store, scan.source, scan.card
-        required = [*source.times, *filter(None, [source.value])]
-        if not source.value and "name" in schema.table(source.table).arrow.names:
-            required.append("name")
+        if source.value:
+            return joined_rows(store, card, {source.table: [*source.times, source.value]}, {}, place, self._scratch)
+        required = [name for name in (*source.times, "name") if name in schema.table(source.table).arrow.names]
         taken = {"card", "rank", *required}
-        streams = []
+        details = {}
         for table in (source.table, *source.joined):
-            offered = [] if source.value else [name for name in schema.table(table).arrow.names if name not in taken]
-            columns = store.filled_columns(table, card, offered)
-            taken.update(name for name in columns if name != "extra")
-            if table == source.table:
-                streams.append((table, store.batches(table, [*required, *columns], card, coded=True), place))
-            elif columns:
-                ids, own = (ints(store.read(name, ["id"], card)["id"]) for name in (table, source.table))
-                streams.append(
-                    (table, store.batches(table, columns, card, coded=True), gather(place, lookup(ids, own)))
-                )
-                del ids, own
-        for parts in zip(
-            *(reorder_batches(batches, at, total, self._scratch) for _, batches, at in streams), strict=True
-        ):
-            rows = parts[0]
-            for (table, _, _), part in zip(streams[1:], parts[1:], strict=True):
-                rows |= {f"{table}_extra" if name == "extra" else name: column for name, column in part.items()}
-            yield rows
+            offered = [name for name in schema.table(table).arrow.names if name not in taken]
+            details[table] = store.filled_columns(table, card, offered)
+            taken.update(name for name in details[table] if name != "extra")
+        own = {source.table: [*required, *details.pop(source.table)]}
+        return joined_rows(store, card, own, details, place, self._scratch)
 
     def _ends(self, scan: Scan, ids: Ints) -> Ends | None:
         ends = self.flows.ends(scan.card, ids)

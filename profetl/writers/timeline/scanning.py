@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 
 from profetl.columns.arrays import Ints, Mask, ints, mask
 from profetl.dataset.reader import Store
+from profetl.dataset.selection_rules import rule
 from profetl.writers.timeline.lanes import Lane
-from profetl.writers.timeline.scope import Group, Scope, touching
+from profetl.writers.timeline.scope import Group, Scope
 from profetl.writers.timeline.sources import SliceSource
 
 
@@ -48,7 +49,7 @@ class Scan:
                 dur = ids = np.zeros(len(batch), np.int64)
             else:
                 dur, ids = np.maximum(ints(batch["dur_ns"], 0), 0), ints(batch["id"])
-            selected &= touching(self.group.windows, start, dur)
+            selected &= rule(source.table).in_windows(batch, self.group.windows)
             rows = slice(None) if selected.all() else selected
             yield Narrow(len(batch), selected, ids[rows], start[rows], dur[rows], lane[rows])
 

@@ -2,17 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-
-from profetl.columns.arrays import Ints, Mask
+from profetl.dataset.card_row import CardRow
 from profetl.dataset.reader import Store
-from profetl.dataset.selection import EARLIEST, LATEST, Selection, Window
+from profetl.dataset.selection import ALWAYS, Selection, Window
 from profetl.writers.timeline.lanes import HOST_LAYERS, Lane, layer_key
-
-CardRow = dict[str, Any]
-ALWAYS = Window(EARLIEST, LATEST)
 
 
 @dataclass(frozen=True)
@@ -56,17 +50,6 @@ def scopes(store: Store, cards: Sequence[CardRow], selection: Selection, layers:
         group = Group(number, title, card, borrowed, tuple(selection.windows(store, card)))
         processes.setdefault(host, []).append(group)
     return [Scope(tuple(groups), keys) for groups in processes.values()]
-
-
-def touching(windows: Sequence[Window], start: Ints, dur: Ints | int) -> Mask:
-    """Which slices reach into a window. They are kept whole."""
-    if not windows:
-        return np.zeros(len(start), np.bool_)
-    if windows[0] == ALWAYS:
-        return np.ones(len(start), np.bool_)
-    starts, ends = np.array(windows, np.int64).T
-    following = np.searchsorted(ends, start, "right")
-    return np.asarray(np.append(starts, LATEST)[following] < start + np.maximum(dur, 1), np.bool_)
 
 
 def _titles(cards: Sequence[CardRow]) -> list[str]:

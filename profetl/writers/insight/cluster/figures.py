@@ -16,9 +16,10 @@ from profetl.ascend.groups import LARGE_PACKET_BYTES, TIME_PARTS, TOTAL
 from profetl.columns.arrays import combine_chunks, ints, mask
 from profetl.columns.index import KeyIndex
 from profetl.columns.joins import combined_key
+from profetl.dataset.card_row import CardRow
 from profetl.dataset.reader import Store
-from profetl.dataset.selection import Selection
-from profetl.writers.timeline.scope import touching
+from profetl.dataset.selection import Selection, Window
+from profetl.dataset.selection_rules import rule
 
 TIMES = [f"{part}_ns" for part in TIME_PARTS]
 _LINK_COLUMNS = ["step", "comm_group", "op_kind", "is_p2p", "src_group_rank", "dst_group_rank", "link"]
@@ -96,7 +97,7 @@ class Operations:
 class Figures:
     """With `numbered`, a window without steps is step 0, since Insight's cluster views need a number."""
 
-    def __init__(self, store: Store, card: dict[str, Any], selection: Selection, *, numbered: bool = False) -> None:
+    def __init__(self, store: Store, card: CardRow, selection: Selection, *, numbered: bool = False) -> None:
         self._store, self._card, self._selection, self._numbered = store, card, selection, numbered
 
     @cached_property
@@ -116,8 +117,7 @@ class Figures:
     def operations(self) -> Operations:
         """The collectives whose time is divided up, in time order."""
         rows = self._read("collectives", ["id", "name", "comm_group", "step", "is_p2p", "start_ns", "dur_ns", *TIMES])
-        windows = self._selection.windows(self._store, self._card)
-        is_selected = touching(windows, ints(rows["start_ns"], 0), ints(rows["dur_ns"], 0))
+        is_selected = rule("collectives").in_windows(rows, self._windows)
         rows = rows.filter(is_selected & mask(rows["elapse_ns"].is_valid())).sort_by("start_ns")
         times = pa.table(self._identity(rows, rows["name"]) | {name: rows[name] for name in ("start_ns", *TIMES)})
         index, parts = KeyIndex(ints(rows["id"])), []
@@ -133,8 +133,7 @@ class Figures:
         totals = totals.append_column("sample", pa.repeat("total", len(totals)))
         samples = self._read("comm_link_samples", [*_LINK_COLUMNS, *_TRAFFIC, "sample", "collective"])
         rows = pa.concat_tables([samples, totals], promote_options="default")
-        steps = [step for step in pc.unique(rows["step"]).to_pylist() if self._selection.has_step(step)]
-        rows = rows.filter(pc.is_in(rows["step"], pa.array(steps, pa.int64())))
+        rows = rows.filter(rule("comm_links").selects(rows, self._selection, self._windows))
         name = pc.binary_join_element_wise(rows["op_kind"].fill_null("other"), rows["sample"], "-")
         columns = {
             "src_rank": rows["src_group_rank"],
@@ -142,6 +141,10 @@ class Figures:
             "op_name": rows["collective"],
         }
         return pa.table(self._identity(rows, name) | columns | {name: rows[name] for name in ("link", *_TRAFFIC)})
+
+    @cached_property
+    def _windows(self) -> list[Window]:
+        return self._selection.windows(self._store, self._card)
 
     def _identity(self, rows: pa.Table, name: pa.ChunkedArray) -> dict[str, Any]:
         unnumbered = "0" if self._numbered and not self._read("steps", ["step"])["step"].drop_null() else ""

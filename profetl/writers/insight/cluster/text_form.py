@@ -5,7 +5,6 @@ import json
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +14,7 @@ from profetl import resources
 from profetl.ascend.db_tables import STEP_FIGURES
 from profetl.ascend.groups import LINKS, TIME_PARTS
 from profetl.columns.arrays import combine_chunks, ints, mask
+from profetl.dataset.card_row import CardRow
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 from profetl.formats.printing import join, literals, micros, object_of, objects_by_owner, quoted
@@ -39,7 +39,7 @@ _IDLE_LINK = json.dumps(dict.fromkeys((*_TRAFFIC, "Large Packet Ratio"), 0) | {"
 _objects = partial(object_of, spaced=True)  # as the vendor's `json.dump` spaces them
 
 
-def write_card_json(store: Store, card: dict[str, Any], selection: Selection, folder: Path, scratch: Path) -> None:
+def write_card_json(store: Store, card: CardRow, selection: Selection, folder: Path, scratch: Path) -> None:
     """`communication.json` and `communication_matrix.json`, if the card has what they hold."""
     figures = Figures(store, card, selection)
     if len(figures.operations.times):

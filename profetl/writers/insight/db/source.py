@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,13 +10,11 @@ import pyarrow as pa
 from profetl import schema
 from profetl.columns.arrays import Ints, ints, mask
 from profetl.dataset.reader import Store
+from profetl.dataset.selection_rules import rule
 from profetl.writers import Options
 from profetl.writers.insight.card_folders import Placed
 from profetl.writers.timeline import lanes
-from profetl.writers.timeline.scope import touching
 
-_ON_HOST = ("api_calls", "framework_ops")
-_ON_EITHER = ("flows", "markers", "events")
 _LAYERS = {
     "api_calls": lanes.CANN,
     "framework_ops": lanes.PYTHON,
@@ -45,19 +44,21 @@ class CardSource:
         return not self._layers or lanes.layer_key(layer or "") in self._layers
 
     def batches(self, table: str, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
-        """The selected rows, with text as dictionaries. A row with no time is never selected."""
+        """The selected rows, with text as dictionaries. This form has no place for a row that lost its start."""
         if table in _LAYERS and not self.shows(_LAYERS[table]):
             return
-        spec = schema.table(table)
-        times = [name for name in ("start_ns", "dur_ns", "ts_ns") if name in spec.arrow.names]
-        times = ["allocated_ns", "released_ns"] if table == "allocations" else times
-        times += ["stream"] if table == "markers" else []
-        names = list(dict.fromkeys([*(columns or spec.arrow.names), *times]))
-        owners = [self.host] if table in _ON_HOST else [self.host, self.card] if table in _ON_EITHER else [self.card]
-        for owner in dict.fromkeys(owners):
-            for batch in self.store.batches(table, names, owner, coded=True):
-                chosen = self._is_selected(batch) if times else np.ones(len(batch), np.bool_)
-                if table == "markers" and owner != self.card:
+        selection = rule(table)
+        names = [*(columns or schema.table(table).arrow.names), *selection.time_columns]
+        if table == "markers":
+            names.append("stream")
+        if table == "events":  # the only ones that this form holds are the host's calls to the operating system
+            selection = replace(selection, owner="either")
+        for owner in selection.owners(self.placed.card):
+            for batch in self.store.batches(table, list(dict.fromkeys(names)), owner, coded=True):
+                chosen = selection.in_windows(batch, self._windows)
+                if selection.time_columns and not selection.lifetime:
+                    chosen &= mask(batch[selection.time_columns[0]].is_valid())
+                if table == "markers" and owner != self.card:  # those on a stream are the host card's own
                     chosen &= mask(batch["stream"].is_null())
                 if chosen.any():
                     yield batch if chosen.all() else batch.filter(chosen)
@@ -65,12 +66,3 @@ class CardSource:
     def integers(self, table: str, *columns: str) -> list[Ints]:
         parts = [[ints(batch[name]) for name in columns] for batch in self.batches(table, columns)]
         return [np.concatenate([np.empty(0, np.int64), *(part[at] for part in parts)]) for at in range(len(columns))]
-
-    def _is_selected(self, batch: pa.RecordBatch) -> np.ndarray[tuple[int, ...], np.dtype[np.bool_]]:
-        names = batch.schema.names
-        if "allocated_ns" in names:
-            start, end = ints(batch["allocated_ns"], -(2**61)), ints(batch["released_ns"], 2**61)
-            return touching(self._windows, start, end - start).copy()
-        start = batch["start_ns" if "start_ns" in names else "ts_ns"]
-        length = ints(batch["dur_ns"], 0) if "dur_ns" in names else 0
-        return touching(self._windows, ints(start, 0), length) & mask(start.is_valid())

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from profetl.ascend.operators import BLOCK_HEADER, MARK, PATH_BYTES, VIEWS
 from profetl.columns.arrays import dictionary_array, ints, plain
+from profetl.dataset.card_row import CardRow
 from profetl.dataset.reader import Store
 from profetl.diagnostics import Diagnostic
 from profetl.formats import printing
@@ -24,7 +25,7 @@ from profetl.writers.timeline import json_events
 from profetl.writers.timeline.encoding import Bytes
 from profetl.writers.timeline.lanes import Lane
 from profetl.writers.timeline.projection import Chunk, Projection, Style
-from profetl.writers.timeline.scope import CardRow, scopes
+from profetl.writers.timeline.scope import scopes
 from profetl.writers.timeline.sources import SliceSource
 
 _TYPES = {view: kind for kind, view in VIEWS.items()}

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.ascend.operators import CORE_TYPES, MARK, UNITS, VIEWS, layer
+from profetl.dataset.card_row import CardRow
 from profetl.dataset.reader import Store
-from profetl.writers.timeline.scope import CardRow
 
 Row = dict[str, Any]
 _SHOWN_IN = {"ns": "us", "fraction": "%", "bytes": "KB", "bytes/s": "GB/s"}

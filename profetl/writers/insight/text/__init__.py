@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from profetl.dataset.card_row import CardRow
 from profetl.dataset.reader import Store
 from profetl.diagnostics import Code, Diagnostic
 from profetl.writers import Options, WriteTask
@@ -18,7 +19,6 @@ from profetl.writers.insight.text.statistics import write_statistics
 from profetl.writers.insight.text.trace import write_trace
 from profetl.writers.timeline.files import report
 from profetl.writers.timeline.preflight import check_layers, with_timestamps
-from profetl.writers.timeline.scope import CardRow
 
 TOO_LARGE = Code(
     "insight.file_too_large",

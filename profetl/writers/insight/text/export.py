@@ -8,16 +8,18 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from profetl.columns.arrays import Ints, Mask, ints, mask, plain
+from profetl.columns.arrays import Ints, Mask, ints, mask
 from profetl.columns.intervals import time_order
-from profetl.columns.joins import gather, lookup
-from profetl.columns.reorder import ColumnChunk, reorder_batches
+from profetl.columns.reorder import ColumnChunk
+from profetl.dataset.card_row import CardRow
+from profetl.dataset.joined_rows import joined_rows
 from profetl.dataset.reader import Store
-from profetl.dataset.selection import EARLIEST, Selection, Window
+from profetl.dataset.selection import ALWAYS, EARLIEST, Selection, Window
+from profetl.dataset.selection_rules import rule
 from profetl.diagnostics import Diagnostic
 from profetl.writers.insight.card_folders import EXPORT_FOLDER, Placed
-from profetl.writers.timeline.scope import ALWAYS, CardRow, touching
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,11 @@ class Export:
 
     @property
     def id(self) -> int:
-        return int(self.card["card"])
+        return self.card["card"]
 
     @property
     def host(self) -> int:
-        return int(self.card["host_card"] or self.id)
+        return self.card["host_card"] or self.id
 
     @property
     def has_all_time(self) -> bool:
@@ -71,12 +73,9 @@ class Export:
         self.written.add(path)
         return path
 
-    def selects(self, rows: pa.Table | pa.RecordBatch, start: str = "start_ns", dur: str | None = "dur_ns") -> Mask:
-        """A row with no start is selected only when all time is."""
-        if self.has_all_time:
-            return np.ones(len(rows), np.bool_)
-        inside = touching(self.windows, ints(rows[start], 0), ints(rows[dur], 0) if dur else 0)
-        return inside & mask(rows[start].is_valid())
+    def in_windows(self, table: str, rows: pa.Table | pa.RecordBatch) -> Mask:
+        """Which of a table's rows lie in the selected time."""
+        return rule(table).in_windows(rows, self.windows)
 
     def in_order(
         self, tables: Sequence[str], joined: Sequence[str] = (), wanted: Mask | None = None, card: int | None = None
@@ -86,32 +85,22 @@ class Export:
         `wanted` narrows the rows further. Columns with no value are left out, and a joined `extra` is `<table>_extra`.
         """
         card = card or self.id
+        filled = {
+            table: [name for name in self.store.filled_columns(table, card) if name not in ("card", "rank")]
+            for table in (*tables, *joined)
+        }
+        timed = {table: [name for name in filled.pop(table) if name != "extra"] for table in tables}
+        yield from joined_rows(self.store, card, timed, filled, self._places(tables, wanted, card), self.scratch)
+
+    def _places(self, tables: Sequence[str], wanted: Mask | None, card: int) -> NDArray[np.int32]:
+        """Each row's position in time order, or -1. Rows that start together go by id."""
         times = pa.concat_tables(self.store.read(table, ["id", "start_ns", "dur_ns"], card) for table in tables)
-        chosen = np.flatnonzero(self.selects(times) if wanted is None else self.selects(times) & wanted)
+        is_selected = self.in_windows(tables[0], times)
+        chosen = np.flatnonzero(is_selected if wanted is None else is_selected & wanted)
         order = chosen[time_order(ints(times["start_ns"], EARLIEST)[chosen], -ints(times["id"])[chosen])]
         place = np.full(len(times), -1, np.int32)
         place[order] = np.arange(len(order))
-        sizes = np.cumsum([self.store.rows(table, card) for table in tables])
-        places = dict(zip(tables, np.split(place, sizes), strict=False))
-        for table in joined:
-            places[table] = gather(place, lookup(self.column(table, "id", card), ints(times["id"])))
-        total = len(order)
-        del times, chosen, order
-        streams = {
-            table: reorder_batches(self._batches(table, card), at, total, self.scratch)
-            for table, at in places.items()
-            if self.store.rows(table, card)
-        }
-        for parts in zip(*streams.values(), strict=True):
-            rows: ColumnChunk = {}
-            for table, part in zip(streams, parts, strict=True):
-                for name, column in part.items():
-                    key = f"{table}_extra" if name == "extra" else name
-                    if key not in rows:
-                        rows[key] = column
-                    elif rows[key].null_count:
-                        rows[key] = pc.coalesce(plain(rows[key]), plain(column))
-            yield rows
+        return place
 
     def column(self, table: str, name: str, card: int | None = None, missing: int = -1) -> Ints:
         return ints(self.store.read(table, [name], card or self.id)[name], missing)
@@ -120,7 +109,3 @@ class Export:
         batches = self.store.batches(table, [name], card or self.id, coded=True)
         found = (mask(pc.is_in(batch[0], pa.array(values))) for batch in batches)
         return np.concatenate([np.empty(0, np.bool_), *found])
-
-    def _batches(self, table: str, card: int) -> Iterator[pa.RecordBatch]:
-        columns = [name for name in self.store.filled_columns(table, card) if name not in ("card", "rank")]
-        return self.store.batches(table, columns, card, coded=True)

@@ -42,7 +42,7 @@ def write_device_memory(export: Export) -> None:
     if not sum(map(len, chosen)):
         return
     rows = pa.Table.from_batches(chosen)
-    rows = rows.filter(export.selects(rows, "ts_ns", None))
+    rows = rows.filter(export.in_windows("counters", rows))
     for kind in kinds:
         rows = rows.append_column(kind, pc.if_else(pc.equal(rows["name"], kind), rows["value"], None))
     keys = ["instance", "ts_ns"]
@@ -64,26 +64,21 @@ def write_device_memory(export: Export) -> None:
 def _samples(export: Export, *, is_module: bool) -> Iterator[pa.RecordBatch]:
     for batch in export.store.batches("memory_samples", ["kind", *reports.MEMORY_RECORD], export.id, coded=True):
         matches = pc.equal(pc.is_in(batch["kind"], pa.array(["module"])), is_module)
-        if len(rows := batch.filter(pc.and_(matches, pa.array(export.selects(batch, "ts_ns", None))))):
+        if len(rows := batch.filter(pc.and_(matches, pa.array(export.in_windows("memory_samples", batch))))):
             yield rows
 
 
 def _allocations(export: Export) -> Iterator[pa.RecordBatch]:
     """Those that are held during the selected time."""
     for batch in export.store.batches("allocations", list(reports.OPERATOR_MEMORY), export.id, coded=True):
-        first = batch["allocated_ns"].fill_null(0)
-        life = pa.record_batch({"start_ns": first, "dur_ns": pc.subtract(batch["released_ns"].fill_null(2**62), first)})
-        if len(rows := batch.filter(export.selects(life))):
+        if len(rows := batch.filter(export.in_windows("allocations", batch))):
             yield rows
 
 
 def _placeholder(headers: Mapping[str, str], moment: int) -> pa.RecordBatch:
-    return pa.record_batch(
-        {
-            name: [reports.PLACEHOLDER if at == 0 else moment if name in _INSTANTS else 0]
-            for at, name in enumerate(headers)
-        }
-    )
+    """One row of zeros, marked in its first column so that it is not read back as data."""
+    row = {name: [moment if name in _INSTANTS else 0] for name in headers}
+    return pa.record_batch(row | {next(iter(headers)): [reports.PLACEHOLDER]})
 
 
 def _cells(export: Export, report: str, headers: Mapping[str, str], rows: pa.RecordBatch) -> Cells:

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.ascend import reports
-from profetl.columns.arrays import combine_chunks
+from profetl.columns.arrays import combine_chunks, mask
 from profetl.columns.reorder import ColumnChunk
+from profetl.dataset.selection_rules import rule
 from profetl.writers.insight.text import cells
 from profetl.writers.insight.text.cells import Cells, write_csv
 from profetl.writers.insight.text.export import Export
@@ -67,11 +69,11 @@ def write_advice(export: Export) -> None:
             "Rule Suggestion": row["suggestion"] or "",
             "Tuning Data": json.loads(row["subjects"] or "[]"),
         }
-        rule = row["rule"] or "", row["description"] or ""
-        sections.setdefault(row["section"] or "", {}).setdefault(rule, []).append(result)
+        heading = row["rule"] or "", row["description"] or ""
+        sections.setdefault(row["section"] or "", {}).setdefault(heading, []).append(result)
     data = {
         section: [
-            {"Rule Type": rule, "Rule Description": text, "result": found} for (rule, text), found in rules.items()
+            {"Rule Type": kind, "Rule Description": text, "result": found} for (kind, text), found in rules.items()
         ]
         for section, rules in sections.items()
     }
@@ -95,10 +97,6 @@ def _write_json(path: Path, content: Mapping[str, Any]) -> None:
 def _steps(export: Export, *any_of: str) -> ColumnChunk:
     """The selected steps that have a value in one of these columns."""
     steps = export.store.read("steps", card=export.id)
-    in_time = export.selects(steps) if export.selection.time_ns else [True] * len(steps)
-    wanted = [
-        bool(timely) and export.selection.has_step(row["step"]) and any(row[name] is not None for name in any_of)
-        for row, timely in zip(steps.to_pylist(), in_time, strict=True)
-    ]
-    steps = steps.filter(pa.array(wanted, pa.bool_()))
+    has_value = np.any([mask(steps[name].is_valid()) for name in any_of], axis=0)
+    steps = steps.filter(has_value & rule("steps").selects(steps, export.selection, export.windows))
     return {name: combine_chunks(steps[name]) for name in steps.column_names}

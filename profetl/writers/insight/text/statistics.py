@@ -87,7 +87,7 @@ def _totals(export: Export, table: str, keys: Sequence[str], card: int) -> dict[
     found: dict[Key, _Totals] = {}
     squares: Counter[Key] = Counter()
     for batch in export.store.batches(table, [*keys, "start_ns", "dur_ns"], card, coded=True):
-        rows = batch.filter(pc.and_(pa.array(export.selects(batch)), batch["dur_ns"].is_valid()))
+        rows = batch.filter(pc.and_(pa.array(export.in_windows(table, batch)), batch["dur_ns"].is_valid()))
         high, low = divmod(ints(rows["dur_ns"]), 1 << _HALF_BITS)
         products = {"high": high * high, "mixed": high * low, "low": low * low}
         columns = pa.table({name: rows[name] for name in (*keys, "dur_ns")} | products)

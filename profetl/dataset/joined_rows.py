@@ -1,0 +1,53 @@
+"""One card's timed rows in a new order, side by side with the tables that describe them, in bounded memory."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from profetl.columns.arrays import Ints, ints, plain
+from profetl.columns.joins import gather, lookup
+from profetl.columns.reorder import ColumnChunk, reorder_batches
+from profetl.dataset.reader import Store
+
+Columns = Mapping[str, Sequence[str]]  # the columns to read, by table
+
+
+def joined_rows(
+    store: Store, card: int, timed: Columns, joined: Columns, place: NDArray[Any], scratch: Path
+) -> Iterator[ColumnChunk]:
+    """Chunks in which row `i` of the `timed` tables, taken end to end, is at position `place[i]`, unless that is -1.
+
+    The `joined` tables are left-joined on `id`, and their `extra` is renamed `<table>_extra`. Where several tables
+    have a column, a row takes the first value that is not null.
+    """
+    total = int(np.count_nonzero(place >= 0))
+    ends = np.cumsum([store.rows(table, card) for table in timed])
+    places = dict(zip(timed, np.split(place, ends[:-1]), strict=True))
+    for table, columns in joined.items():
+        if columns:
+            places[table] = gather(place, lookup(_ids(store, card, [table]), _ids(store, card, list(timed))))
+    wanted = {**timed, **joined}
+    streams = {
+        table: reorder_batches(store.batches(table, wanted[table], card, coded=True), at, total, scratch)
+        for table, at in places.items()
+        if len(at)
+    }
+    for chunks in zip(*streams.values(), strict=True):
+        rows: ColumnChunk = {}
+        for table, chunk in zip(streams, chunks, strict=True):
+            for name, column in chunk.items():
+                key = f"{table}_extra" if name == "extra" and table in joined else name
+                if key not in rows:
+                    rows[key] = column
+                elif rows[key].null_count:
+                    rows[key] = pc.coalesce(plain(rows[key]), plain(column))
+        yield rows
+
+
+def _ids(store: Store, card: int, tables: Sequence[str]) -> Ints:
+    return ints(pa.concat_tables(store.read(table, ["id"], card) for table in tables)["id"])
