@@ -100,7 +100,7 @@ class Scope:
 
     @cached_property
     def _by_id(self) -> dict[int, dict[str, Any]]:
-        return {card["card"]: card for card in self.session.store.cards}
+        return {card["card"]: dict(card) for card in self.session.store.cards}
 
     @cached_property
     def _names(self) -> dict[int, str]:

@@ -90,7 +90,8 @@ def _print_cards(store: "Store") -> None:
     has_captures = len({card["capture"] for card in store.cards}) > 1
     rows = [
         (
-            *(card[key] for key in ["capture"] * has_captures + ["rank", "form", "status"]),
+            *([card["capture"]] if has_captures else []),
+            *(card[key] for key in ("rank", "form", "status")),
             f"{store.card_rows(card['card']):,}",
             f"{card['offset_ns'] or 0:,}" + (f" ±{card['align_error_ns']:,}" if card["align_error_ns"] else ""),
             sum(owner == card["card"] and severity != "info" for owner, severity in findings),

@@ -49,7 +49,7 @@ class Selection:
         cards = [card for card in store.cards if not self.captures or card["capture"] in self.captures]
         chosen = [card for card in cards if not self.ranks or _within(card["rank"], self.ranks)]
         if self.ranks and not chosen:
-            present = ", ".join(map(str, sorted({card["rank"] for card in cards} - {None}))) or "none"
+            present = ", ".join(map(str, sorted({c["rank"] for c in cards if c["rank"] is not None}))) or "none"
             raise UsageError(f"--ranks matches no card. The ranks present are: {present}.")
         return chosen
 
@@ -64,7 +64,7 @@ class Selection:
         """The selected time on one card, sorted and disjoint. A step lasts until its last kernel or collective ends."""
         spans = self._step_spans(store, card["card"]) if self.steps else [ALWAYS]
         if self.time_ns:
-            origin, (first, last) = store.capture_starts.get(card["capture"]) or 0, self.time_ns
+            origin, (first, last) = store.capture_starts.get(card["capture"] or "") or 0, self.time_ns
             low, high = (EARLIEST if first is None else origin + first), (LATEST if last is None else origin + last)
             spans = [Window(max(start, low), min(end, high)) for start, end in spans]
         merged: list[Window] = []

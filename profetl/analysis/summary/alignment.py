@@ -1,6 +1,7 @@
 """How well the cards' clocks agree."""
 
 from collections import Counter
+from typing import Final
 
 from profetl.analysis.blocks import Bars, Block, Column, Facts, Points, Table, Text
 from profetl.analysis.scope import Scope
@@ -17,11 +18,11 @@ _METHODS = {
     "unlinked": "not aligned, for lack of a matched collective",
     "none": "left as recorded",
 }
-_KEYS = ("card", "offset_ns", "align_method", "align_error_ns", "align_anchors", "drift_ppm")
+_KEYS: Final = ("card", "offset_ns", "align_method", "align_error_ns", "align_anchors", "drift_ppm")
 
 
 def measure(scope: Scope) -> Facts | None:
-    cards = [{key: card[key] for key in _KEYS} for card in scope.cards if card["status"] != "failed"]
+    cards: list[Facts] = [{key: card[key] for key in _KEYS} for card in scope.cards if card["status"] != "failed"]
     if not scope.is_timeline or not cards or (len(cards) == 1 and not cards[0]["offset_ns"]):
         return None
     return {

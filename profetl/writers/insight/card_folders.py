@@ -20,13 +20,6 @@ RANK_GIVEN = Code(
 )
 EXPORT_FOLDER = "ASCEND_PROFILER_OUTPUT"
 _MAX_RANK = 99_999  # Insight reads five digits
-_SIZES = {
-    "tensor_model_parallel_size": "tp_size",
-    "pipeline_model_parallel_size": "pp_size",
-    "data_parallel_size": "dp_size",
-    "context_parallel_size": "cp_size",
-    "expert_model_parallel_size": "ep_size",
-}
 
 
 @dataclass(frozen=True)
@@ -37,7 +30,7 @@ class Placed:
 
     @property
     def device(self) -> int:
-        return int(self.card["device"] or 0)
+        return self.card["device"] or 0
 
     @property
     def name(self) -> str:
@@ -57,8 +50,15 @@ class Placed:
     def metadata(self) -> dict[str, Any]:
         """The content of `profiler_metadata.json`, with the parallel layout wherever it came from."""
         metadata: dict[str, Any] = json.loads(self.card["metadata"] or "{}")
-        if self.card["world_size"] and any(self.card[size] for size in _SIZES.values()):
-            sizes = {theirs: self.card[ours] or 1 for theirs, ours in _SIZES.items()}
+        known = {
+            "tensor_model_parallel_size": self.card["tp_size"],
+            "pipeline_model_parallel_size": self.card["pp_size"],
+            "data_parallel_size": self.card["dp_size"],
+            "context_parallel_size": self.card["cp_size"],
+            "expert_model_parallel_size": self.card["ep_size"],
+        }
+        if self.card["world_size"] and any(known.values()):
+            sizes = {name: size or 1 for name, size in known.items()}
             metadata.setdefault("distributed_args", sizes | {"rank": self.rank, "world_size": self.card["world_size"]})
         return metadata
 
@@ -87,8 +87,8 @@ def place(cards: Sequence[CardRow]) -> tuple[list[list[Placed]], list[Diagnostic
         waiting = members
         for choice in ("rank", "device"):
             for card in waiting:
-                if card[choice] is not None and 0 <= card[choice] <= _MAX_RANK:
-                    ranks.setdefault(card[choice], card)
+                if (number := card[choice]) is not None and 0 <= number <= _MAX_RANK:
+                    ranks.setdefault(number, card)
             taken = {card["card"] for card in ranks.values()}
             waiting = [card for card in waiting if card["card"] not in taken]
         ranks |= dict(zip((rank for rank in count() if rank not in ranks), waiting, strict=False))

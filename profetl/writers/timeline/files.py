@@ -186,7 +186,7 @@ class _Trace:
             fitting = min(size * BROWSER_EVENTS // events, BROWSER_BYTES) // 2
             command = ["profetl", "export", str(self.store.location), "--to", self.kind.name]
             if len({card["capture"] for card in self.store.cards}) > 1:
-                command += ["--capture", ",".join(dict.fromkeys(card["capture"] for card in cards))]
+                command += ["--capture", ",".join(dict.fromkeys(card["capture"] or "" for card in cards))]
             command += ["--max-size", f"{max(fitting // 10**7 * 10, 1)}MB", "-o", "parts"]
             message = f"{events:,} events in {size / 1e6:,.0f} MB may be more than a browser can open. To cut it, run: "
             self.findings.append(TOO_LARGE(message + shlex.join(command), file=name))
