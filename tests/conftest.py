@@ -1,11 +1,14 @@
 import os
 import shutil
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import profetl
+from profetl import resources
 from profetl.pipeline.reading import ReadTask
 from profetl.storage import archives
 from tests.support.captures import folder_of, real_captures
@@ -59,6 +62,13 @@ def copy_of(tmp_path):
 def demo_rows(tmp_path_factory):
     """The `contents` of the demo cluster after an undisturbed local run."""
     return contents(convert(DEMO, tmp_path_factory.mktemp("demo")))
+
+
+@pytest.fixture
+def set_sizes():
+    """`set_sizes(batch_rows=7)` changes fields of `Resources` for the rest of the test, in its workers too."""
+    with ExitStack() as stack:
+        yield lambda **sizes: stack.enter_context(resources.using(replace(resources.current(), **sizes)))
 
 
 @pytest.fixture
