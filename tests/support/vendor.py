@@ -9,7 +9,6 @@ run the test with `PROFETL_MSPROF` set to the command of Ascend/msprof: `python 
 """
 
 import fnmatch
-import hashlib
 import json
 import os
 import re
@@ -21,13 +20,13 @@ from pathlib import Path
 
 import pytest
 
+from fixtures.generator.exports.programs import MSPROF_COMMANDS, digest, msprof_version
 from tests.support.vendor_files import Export, snapshot
 
 EXPECTED = Path(__file__).parents[2] / "fixtures" / "expected"
-EXPORT_ALL = ("export timeline", "export summary", "export db")
 
 
-def export(case, root, *keep, commands=EXPORT_ALL):
+def export(case, root, *keep, commands=MSPROF_COMMANDS):
     """The output of msprof for the `PROF_*` directory `root`.
 
     `keep` are globs of file names without their time stamp: `op_summary.csv`, `msprof.json`, `communication.json`. A
@@ -37,7 +36,7 @@ def export(case, root, *keep, commands=EXPORT_ALL):
     def run(command, copy):
         for words in commands:
             _call([*command, *words.split(), "-dir", str(copy)])
-        return _msprof_version(command)
+        return msprof_version(command)
 
     return recorded(case, root, keep, "PROFETL_MSPROF", run, commands)
 
@@ -63,25 +62,9 @@ def recorded(case, root, keep, variable, run, settings=()):
     return Export(stored["files"])
 
 
-def digest(root):
-    found = hashlib.sha256()
-    for path in sorted(path for path in root.rglob("*") if path.is_file()):
-        found.update(f"{path.relative_to(root).as_posix()}\0{path.stat().st_size}\0".encode() + path.read_bytes())
-    return found.hexdigest()
-
-
 def _call(command):
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     print(done.stdout, done.stderr)  # its exit status is 0 whatever happens; pytest shows this if the test fails
-
-
-def _msprof_version(command):
-    folders = [folder for word in command for folder in Path(word).parents]
-    home = next((folder for folder in folders if (folder / "version.info").exists()), None)
-    if not home:
-        pytest.fail("PROFETL_MSPROF must name analysis/msprof/msprof.py in a checkout, so that its version is known")
-    version = re.search(r"Version=(\S+)", (home / "version.info").read_text())[1]
-    return {"msprof": version, "with_cpp": (home / "analysis" / "lib64" / "msprof_analysis.so").exists()}
 
 
 def _kept(copy, inputs, keep):
