@@ -1,7 +1,15 @@
 """The stage across cards: captures, clock offsets and the cluster tables. `docs/alignment.md` explains the method.
 
-captures -> groups -> pairing (search, lines) -> clocks (graph) -> offsets
-                                                                -> arrivals -> waiting (peers) -> stragglers
+    ops         every card's collectives as columns, in lanes: one card's collectives of one group and style
+    captures    which cards ran together; `names` names them
+    groups      the members of each communication group, and the ranks that are absent
+    pairing     how far apart the clocks of two lanes are; `search` if their order differs, `drift` fits the line
+    clocks      from those differences to one offset per card, through `graph`
+    offsets     which offset is published, and why
+    arrivals    which collectives of different cards are one, and who came last
+    stragglers  the verdict on each card, from `waiting` among its `peers`
+
+An anchor is a pair of collectives, on two cards, that are known to be the same one.
 """
 
 import json
@@ -59,7 +67,7 @@ def align(
     *,
     spare_offsets: bool = False,
 ) -> dict[str, pa.Table]:
-    """From every card's `dataset.summary.SUMMARISED` tables, the `ACROSS_CARDS` tables other than `diagnostics`.
+    """From every card's `read_result.SUMMARISED` tables, the `ACROSS_CARDS` tables other than `diagnostics`.
 
     Instants are in recorded time, in and out: publishing subtracts `cards.offset_ns`. Only `captures` is aligned.
     With `spare_offsets`, an offset that matches no card is a warning rather than a usage error.
@@ -75,7 +83,7 @@ def align(
         capture[members] = number
 
     groups = Groups(cards, ops, tables["comm_groups"], tables["comm_links"])
-    match_group = _circles(ops, capture, groups)
+    match_group = _match_groups(ops, capture, groups)
     pairing = Pairing(ops, match_group, len(cards))
     clocks = estimate(ops, pairing.measurements, len(cards))
     offsets = Offsets(cards, ops, pairing, clocks, diagnostics)
@@ -108,8 +116,11 @@ def _named_captures(cards: list[CardRow], ops: Ops, diagnostics: Diagnostics) ->
     """In order of time. Sets each card's `capture`."""
 
     def start(members: list[int]) -> tuple[bool, int, str]:
-        span = next(filter(None, (span_of(cards[at]) for at in members)), None)
-        return span is None, span[0] if span else 0, cards[members[0]]["name"]
+        name = cards[members[0]]["name"]
+        for at in members:
+            if span := span_of(cards[at]):
+                return False, span[0], name
+        return True, 0, name  # captures without times come last
 
     captures = sorted(find_captures(cards, ops), key=start)
     names = name_captures([[cards[at] for at in members] for members in captures], diagnostics)
@@ -119,8 +130,11 @@ def _named_captures(cards: list[CardRow], ops: Ops, diagnostics: Diagnostics) ->
     return captures
 
 
-def _circles(ops: Ops, capture: Ints, groups: Groups) -> Ints:
-    """Equal for the lanes of one capture, group and style. -1 in a group of one rank, which says nothing."""
+def _match_groups(ops: Ops, capture: Ints, groups: Groups) -> Ints:
+    """A number per lane, equal for those that may hold the same collectives: of one capture, group and style.
+
+    It is -1 in a group of one rank, whose collectives say nothing about other cards.
+    """
     card, group = ops.card[ops.lane_first], ops.group[ops.lane_first]
     known = (groups.find(at, ops.group_names[code]) for at, code in zip(card.tolist(), group.tolist(), strict=True))
     is_alone = np.array([bool(found and found.size == 1) for found in known], np.bool_)
@@ -129,30 +143,43 @@ def _circles(ops: Ops, capture: Ints, groups: Groups) -> Ints:
 
 def _capture_row(cards: list[CardRow], groups: Groups, diagnostics: Diagnostics) -> dict[str, Any]:
     name = cards[0]["capture"]
-    holders = defaultdict(list)
+    expected = groups.expected[name]
+    missing = _check_ranks(cards, expected, diagnostics)
+    start = dur = None
+    if timed := [card for card in cards if card["start_ns"] is not None]:
+        start = min(card["start_ns"] - card["offset_ns"] for card in timed)
+        dur = max((card["end_ns"] or card["start_ns"]) - card["offset_ns"] for card in timed) - start
+    return {
+        "capture": name,
+        "cards_present": len(cards),
+        "cards_expected": expected,
+        "missing_ranks": json.dumps(missing, separators=(",", ":")),
+        "start_ns": start,
+        "dur_ns": dur,
+    }
+
+
+def _check_ranks(cards: list[CardRow], expected: int | None, diagnostics: Diagnostics) -> list[int]:
+    """Report a capture's unknown, repeated and missing ranks. Returns the ranks that are known to be missing."""
+    by_rank = defaultdict(list)
     for card in cards:
-        holders[card["rank"]].append(card)
+        by_rank[card["rank"]].append(card)
+    # A card that only holds the host rows of other cards needs no rank.
     hosts_of_others = {card["host_card"] for card in cards if card["host_card"] != card["card"]}
-    unranked = [c for c in holders.pop(None, []) if c["device"] is not None or c["card"] not in hosts_of_others]
-    for card in unranked if len({card["host_card"] for card in cards}) > 1 else ():
-        if card["device"] is not None:
+    unranked = [c for c in by_rank.pop(None, []) if c["device"] is not None or c["card"] not in hosts_of_others]
+    has_several_processes = len({card["host_card"] for card in cards}) > 1
+    for card in unranked:
+        if has_several_processes and card["device"] is not None:
             diagnostics.add(NO_RANK("no file or folder name gives its rank", card=card["card"]))
-    for rank, (first, *others) in holders.items():
+    for rank, (first, *others) in by_rank.items():
         for card in others:
             if card["host_card"] != first["host_card"]:
                 diagnostics.add(RANK_REPEATED(f"{first['name']} has rank {rank} too", card=card["card"]))
 
-    expected = groups.expected[name]
-    missing = [rank for rank in range(expected or 0) if rank not in holders]
+    # A card without a rank may be any of the missing ones.
+    missing = [rank for rank in range(expected or 0) if rank not in by_rank]
     if len(missing) > len(unranked):
         absent = f"{len(missing) - len(unranked)} of {expected} ranks"
         which = "" if unranked else f": {as_ranges(missing)}"
-        diagnostics.add(RANKS_MISSING(f"capture {name} lacks {absent}{which}"))
-    row = {"capture": name, "cards_present": len(cards), "cards_expected": expected}
-    row["missing_ranks"] = json.dumps([] if unranked else missing, separators=(",", ":"))
-    if timed := [card for card in cards if card["start_ns"] is not None]:
-        row["start_ns"] = min(card["start_ns"] - card["offset_ns"] for card in timed)
-        row["dur_ns"] = (
-            max((card["end_ns"] or card["start_ns"]) - card["offset_ns"] for card in timed) - row["start_ns"]
-        )
-    return row
+        diagnostics.add(RANKS_MISSING(f"capture {cards[0]['capture']} lacks {absent}{which}"))
+    return [] if unranked else missing

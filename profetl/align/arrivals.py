@@ -1,4 +1,14 @@
-"""Which ops are one collective, and who arrived when. Once the clocks are known, time decides."""
+"""Which ops are one collective, and who arrived when. Once the clocks are known, time decides.
+
+In each match group the longest lane leads. Every op of the other lanes takes the leading op that ends nearest to it,
+if the two are alike and ran at the same time. What is left over goes into another round, under a new leader.
+
+    card 0   a 10-50               c 200-240   d 300-330    leads the first round
+    card 1   a 45-50   b 100-130   c 210-240                b is left over, and leads the second
+    card 2   a 20-50   b 120-130
+
+That gives three matches, a, b and c, since d has no partner. Card 1 came last to a, and card 0 waited 35 for it.
+"""
 
 from dataclasses import dataclass
 
@@ -7,7 +17,7 @@ import pyarrow as pa
 
 from profetl.align.clocks import Clocks
 from profetl.align.ops import P2P, Ops
-from profetl.columns.arrays import Ints, nullable
+from profetl.columns.arrays import Ints, Mask, nullable
 from profetl.columns.joins import combined_key, occurrence
 from profetl.columns.segments import edges, greatest, least, nearest
 
@@ -18,7 +28,7 @@ _ROUNDS = 4  # each finds the collectives that the lanes tried before it lack
 class Arrivals:
     """One row per matched op. Times are on the measured clock, whatever offsets are published."""
 
-    op: Ints
+    op: Ints  # a row of `Ops`
     match: Ints  # from 0, over all captures
     matches: int
     start: Ints
@@ -32,25 +42,23 @@ class Arrivals:
 
 
 def find_arrivals(ops: Ops, match_group: Ints, clocks: Clocks) -> Arrivals:
-    """`circle` is per lane, as for `Pairing`."""
-    lane_card = ops.card[ops.lane_first]
+    """`match_group` has a value per lane, as for `Pairing`."""
     is_usable = match_group >= 0
-    match_group = combined_key(match_group, clocks.root[lane_card])
+    match_group = combined_key(match_group, clocks.root[ops.card[ops.lane_first]])  # only related clocks compare
     lanes_in = np.bincount(match_group)[match_group]
     # Among more than two cards, nothing says whom a send is for.
     is_usable &= np.where(ops.style[ops.lane_first] == P2P, lanes_in == 2, lanes_in >= 2)
 
     start, end = clocks.on_root(ops.card, ops.start), clocks.on_root(ops.card, ops.end)
+    # Each match group gets its own stretch of one axis, so that one search serves them all.
     room = 2**61 // (len(match_group) + 1)
-    axis = match_group[ops.lane] * 2 * room + np.clip(end, -room // 2, room // 2)  # the circles one after the other
-    leader = np.full(len(end), -1)
+    axis = match_group[ops.lane] * 2 * room + np.clip(end, -room // 2, room // 2)
+    leader = np.full(len(end), -1)  # per op, the leading op of its match
     left = np.flatnonzero(is_usable[ops.lane])
     for _ in range(_ROUNDS):
         if not len(left):
             break
-        lengths = np.bincount(ops.lane[left], minlength=len(match_group))
-        order = np.lexsort((-lengths, match_group))
-        is_leading = np.isin(ops.lane[left], order[edges(match_group[order])[:-1]])
+        is_leading = _in_longest_lane(ops.lane[left], match_group)
         leading, left = left[is_leading], left[~is_leading]
         leading = leading[np.argsort(axis[leading], kind="stable")]
         leader[leading] = leading
@@ -58,22 +66,36 @@ def find_arrivals(ops: Ops, match_group: Ints, clocks: Clocks) -> Arrivals:
         found = leading[nearest(axis[left], axis[leading])]
         miss = np.abs(end[left] - end[found])
         slack = ops.tolerance(left, found) + clocks.error[ops.card[left]] + clocks.error[ops.card[found]]
+        ended_together = miss <= slack
         ran_at_once = np.maximum(start[left], start[found]) <= np.minimum(end[left], end[found]) + slack
-        fits = np.flatnonzero(ops.alike(left, found) & np.where(ops.style[left] == P2P, miss <= slack, ran_at_once))
-        # Ops of one lane that want the same partner are adjacent. The closest gets it.
-        wish = np.cumsum(np.diff(ops.lane[left[fits]] << 31 | found[fits], prepend=-1) != 0) - 1
-        closest = miss[fits] == least(miss[fits], wish, len(fits))[wish]
-        fits = fits[closest][edges(wish[closest])[:-1]]
+        fits = np.flatnonzero(ops.alike(left, found) & np.where(ops.style[left] == P2P, ended_together, ran_at_once))
+        fits = fits[_closest_claims(ops.lane[left[fits]], found[fits], miss[fits])]
         leader[left[fits]] = found[fits]
         left = np.delete(left, fits)
 
+    # Number the matches of two ops or more, in order of time.
     leaders = np.flatnonzero(np.bincount(leader[leader >= 0], minlength=len(end)) >= 2)
     leaders = leaders[np.argsort(end[leaders], kind="stable")]
-    number = np.full(len(end) + 1, -1)
+    number = np.full(len(end) + 1, -1)  # ops without a leader read the sentinel at the end
     number[leaders] = np.arange(len(leaders))
-    op = np.flatnonzero(number[leader] >= 0)
-    op = op[np.argsort(ops.card[op] << 31 | number[leader[op]], kind="stable")]
-    return Arrivals(op, number[leader[op]], len(leaders), start[op])
+    match = number[leader]
+    op = np.flatnonzero(match >= 0)
+    op = op[np.argsort((ops.card[op] << 31) | match[op], kind="stable")]  # by card, then match
+    return Arrivals(op, match[op], len(leaders), start[op])
+
+
+def _in_longest_lane(lane: Ints, match_group: Ints) -> Mask:
+    """Given some ops' lanes: which of the ops are in the lane that has most of them in its match group."""
+    lengths = np.bincount(lane, minlength=len(match_group))
+    longest_first = np.lexsort((-lengths, match_group))
+    return np.isin(lane, longest_first[edges(match_group[longest_first])[:-1]])
+
+
+def _closest_claims(lane: Ints, partner: Ints, miss: Ints) -> Ints:
+    """Of the ops of one lane that claim the same partner, the position of the closest. Such rivals are adjacent."""
+    claim = np.cumsum(np.diff((lane << 31) | partner, prepend=-1) != 0) - 1
+    closest = np.flatnonzero(miss == least(miss, claim, len(miss))[claim])
+    return closest[edges(claim[closest])[:-1]]  # the first, in a tie
 
 
 def arrivals_table(arrivals: Arrivals, ops: Ops, collectives: pa.Table, cards: pa.Table, capture: Ints) -> pa.Table:

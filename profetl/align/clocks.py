@@ -1,4 +1,8 @@
-"""Each card's clock against the lowest card that collectives connect it to."""
+"""Each card's clock against its root: the lowest card that collectives connect it to.
+
+The graph of measurements is solved three times: for the drift rates, for rough offsets that put all measurements on
+one time axis, and for the offsets at one common moment.
+"""
 
 from dataclasses import dataclass
 
@@ -26,9 +30,9 @@ class Clocks:
     error: Ints  # holds from the card's first collective to its last
     drift: Floats  # NaN if the anchors do not show it
     clear_drift: Floats  # 0 unless it clearly is not
-    anchors: Ints
+    anchors: Ints  # how many the offset rests on
     is_weak: Mask  # reached through collectives that do not end together
-    contradictions: Ints
+    contradictions: Ints  # how many of its measurements were left out
 
     def on_root(self, card: Ints, time: Ints) -> Ints:
         """Recorded instants as time since `middle` on the root's clock, with the drift taken out."""
@@ -37,19 +41,22 @@ class Clocks:
 
 
 def estimate(ops: Ops, found: Measurements, cards: int) -> Clocks:
-    ends, bias = (found.card, found.partner), found.bias.astype(np.float64)
+    bias = found.bias.astype(np.float64)
     slopes = np.rint(found.slope * _PER_RATE).astype(np.int64)
-    rates = solve(cards, *ends, slopes, found.slope_deviation * _PER_RATE, np.zeros(len(slopes)))
+    rates = solve(cards, found.card, found.partner, slopes, found.slope_deviation * _PER_RATE, np.zeros(len(slopes)))
     rate, rate_deviation = rates.value / _PER_RATE, rates.deviation / _PER_RATE
 
     # Groups are busy at different times, so each measurement is first carried along the drift to one moment.
-    rough = solve(cards, *ends, found.value, found.deviation, bias)
+    rough = solve(cards, found.card, found.partner, found.value, found.deviation, bias)
     first, last = least(ops.end, ops.card, cards), greatest(ops.end, ops.card, cards)
     middle = (first + (last - first) // 2)[rough.root]
     since = found.time - rough.value[found.card] - middle[found.card]
     value = found.value - ((rate[found.card] - rate[found.partner]) * since).astype(np.int64)
-    offsets = solve(cards, *ends, value, np.hypot(found.deviation, found.slope_deviation * since), bias)
+    offsets = solve(
+        cards, found.card, found.partner, value, np.hypot(found.deviation, found.slope_deviation * since), bias
+    )
 
+    # The error must hold for the collective that is furthest from that moment.
     reach = np.maximum(np.abs(first - offsets.value - middle), np.abs(last - offsets.value - middle))
     error = _DEVIATIONS * np.hypot(offsets.deviation, rate_deviation * reach) + offsets.bias + np.abs(rate) * reach
     is_clear = np.abs(rate) > _DEVIATIONS * rate_deviation
@@ -66,5 +73,5 @@ def estimate(ops: Ops, found: Measurements, cards: int) -> Clocks:
         clear_drift=np.where(is_clear, rate, 0),
         anchors=per_card(np.where(offsets.contradicted, 0, found.anchors)),
         is_weak=offsets.bias > 0,
-        contradictions=sums(offsets.contradicted.astype(np.int64), found.card, cards),
+        contradictions=sums(offsets.contradicted, found.card, cards),
     )

@@ -31,11 +31,16 @@ class DriftFit:
 
 
 def fit(time: Ints, apart: Ints, counts: Ints) -> DriftFit:
-    """Tukey's line: through the medians of the outer thirds. Each pair has `counts` anchors, in order of time."""
+    """Tukey's line: through the medians of the outer thirds.
+
+    `apart` is the difference between the clocks at each anchor's `time`. The anchors of several pairs of lanes follow
+    each other, each pair's in order of time, and `counts` says how many each pair has.
+    """
     pairs = len(counts)
     pair, position = spread_out(counts)
     first, third = np.cumsum(counts) - counts, np.maximum(counts // 3, 1)
     middle = time[first] + (time[first + counts - 1] - time[first]) // 2
+    # Both axes are centred in integers first, as the clocks may be further apart than floats can hold exactly.
     base = apart[first + counts // 2]
     base = base + medians(apart - base[pair], pair, pairs)
     since, rest = time - middle[pair], apart - base[pair]
@@ -58,7 +63,7 @@ def fit(time: Ints, apart: Ints, counts: Ints) -> DriftFit:
     level, residual, scatter = centred(residual)
     slope_deviation = scatter * np.sqrt(2 / third) / run
     is_seen = (counts >= _SLOPE_ANCHORS) & (slope_deviation < np.maximum(UNKNOWN_DRIFT, np.abs(slope) / 3))
-    if not is_seen.all():
+    if not is_seen.all():  # a slope that is lost in the scatter is taken for zero
         slope, slope_deviation = np.where(is_seen, slope, 0), np.where(is_seen, slope_deviation, UNKNOWN_DRIFT)
         level, residual, scatter = centred(rest - (slope[pair] * since).astype(np.int64))
     return DriftFit(middle, base + level, scatter / np.sqrt(counts), slope, slope_deviation, residual)

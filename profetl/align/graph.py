@@ -1,7 +1,12 @@
-"""From differences between pairs of cards to one value per card."""
+"""From differences between pairs of cards to one value per card.
+
+With three equally good edges, `1 - 0 = 10`, `2 - 1 = 5` and `2 - 0 = 18`, the best paths from card 0 give 0, 10 and 18.
+That misses the middle edge by 3. Least squares spreads the miss over all three edges, and gives 0, 11 and 17.
+"""
 
 import heapq
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +28,15 @@ class Solution:
     contradicted: Mask  # per edge: left out, because the better edges say otherwise
 
 
+class _Path(NamedTuple):
+    """From a root to the card `end`. Paths compare by their fields, so the least bias wins, then the least variance."""
+
+    bias: float
+    variance: float
+    end: int
+    value: int
+
+
 def solve(cards: int, card: Ints, partner: Ints, value: Ints, deviation: Floats, bias: Floats) -> Solution:
     """Each edge says `card - partner = value`.
 
@@ -41,25 +55,29 @@ def solve(cards: int, card: Ints, partner: Ints, value: Ints, deviation: Floats,
 def _best_paths(
     cards: int, card: Ints, partner: Ints, value: Ints, deviation: Floats, bias: Floats
 ) -> tuple[Ints, Ints, Floats, Floats]:
-    """Dijkstra's search from each root, for the least bias and then the least variance."""
-    neighbours: list[list[tuple[int, int, float, float]]] = [[] for _ in range(cards)]
-    for one, other, step, spread, slant in zip(
-        *(c.tolist() for c in (card, partner, value, deviation, bias)), strict=True
-    ):
-        neighbours[other].append((one, step, spread**2, slant))
-        neighbours[one].append((other, -step, spread**2, slant))
-    reached: dict[int, tuple[int, int, float, float]] = {}
+    """Dijkstra's search from each root. Returns each card's root, and the value, variance and bias of its path."""
+    steps_from: list[list[_Path]] = [[] for _ in range(cards)]
+    rows = zip(card.tolist(), partner.tolist(), value.tolist(), deviation.tolist(), bias.tolist(), strict=True)
+    for one, other, difference, edge_deviation, edge_bias in rows:
+        steps_from[other].append(_Path(edge_bias, edge_deviation**2, one, difference))
+        steps_from[one].append(_Path(edge_bias, edge_deviation**2, other, -difference))
+    roots = np.zeros(cards, np.int64)
+    best: dict[int, _Path] = {}
     for root in range(cards):
-        queue = [(0.0, 0.0, root, 0)]
+        queue = [_Path(0.0, 0.0, root, 0)]
         while queue:
-            total_bias, variance, at, total = heapq.heappop(queue)
-            if at not in reached:
-                reached[at] = root, total, variance, total_bias
-                for to, step, spread, slant in neighbours[at]:
-                    if to not in reached:
-                        heapq.heappush(queue, (total_bias + slant, variance + spread, to, total + step))
-    roots, totals, variances, biases = zip(*(reached[at] for at in range(cards)), strict=True)
-    return np.array(roots, np.int64), np.array(totals, np.int64), np.array(variances), np.array(biases)
+            path = heapq.heappop(queue)
+            if path.end in best:
+                continue
+            best[path.end], roots[path.end] = path, root
+            for step in steps_from[path.end]:
+                if step.end not in best:
+                    longer = _Path(
+                        path.bias + step.bias, path.variance + step.variance, step.end, path.value + step.value
+                    )
+                    heapq.heappush(queue, longer)
+    biases, variances, _, values = zip(*(best[at] for at in range(cards)), strict=True)
+    return roots, np.array(values, np.int64), np.array(variances), np.array(biases)
 
 
 def _least_squares(is_free: Mask, card: Ints, partner: Ints, miss: Floats, weight: Floats) -> Floats:

@@ -26,10 +26,10 @@ class Group:
         self.kind: str | None = None
         self.members: tuple[int, ...] | None = None
         self.size = 0  # at least; 0 if nothing but the cards present says so
-        self.places: dict[int, int | None] = {}  # of the cards present
+        self.places: dict[int, int | None] = {}  # each present card's rank within the group, by the card's position
 
     def ranks(self, cards: list[CardRow]) -> dict[int, int]:
-        """The global rank at each position where it is known."""
+        """The global rank at each place in the group where it is known."""
         if self.members:
             return dict(enumerate(self.members))
         found = {place: cards[card]["rank"] for card, place in self.places.items()}
@@ -37,6 +37,8 @@ class Group:
 
 
 class Groups:
+    """Pieced together from what the cards state, the groups of their collectives, and the ends of their links."""
+
     def __init__(self, cards: list[CardRow], ops: Ops, memberships: pa.Table, links: pa.Table) -> None:
         """Each card has its `capture` by now."""
         self._cards = cards
@@ -70,7 +72,7 @@ class Groups:
         return pa.Table.from_pylist(rows, schema.table("comm_groups").arrow)
 
     def with_global_ranks(self, links: pa.Table) -> pa.Table:
-        """Fill `src_rank` and `dst_rank`."""
+        """Fill `src_rank` and `dst_rank`, by a lookup whose key packs the capture, the group and the place in it."""
         if not len(links):
             return links
         hashes = pc.unique(links["comm_group"])
@@ -114,7 +116,7 @@ class Groups:
                     group.size = max(group.size, size)
 
     def _add_linked(self, links: pa.Table) -> None:
-        """A card's own position is the one that it copies to and from; the highest position bounds the size."""
+        """A card's own place is the one that it copies to and from; the highest place bounds the size."""
         src, dst = ints(links["src_group_rank"]), ints(links["dst_group_rank"])
         usable = (np.minimum(src, dst) >= 0) & (np.maximum(src, dst) < limits.MAX_RANKS)
         figures = {"own": nullable(np.where(src == dst, src, -1)), "src": src, "top": np.maximum(src, dst)}
@@ -138,16 +140,17 @@ class Groups:
         return int(min(max(*sizes, highest + 1), limits.MAX_RANKS))
 
     def _complete(self, capture: str, cards: list[CardRow]) -> None:
-        """Name the members of a group whose every position is known, or whose job is present in full."""
+        """Name the members of a group whose every place is known, or whose job is present in full."""
         ranks = {card["rank"] for card in cards if card["status"] == "ok"}
-        is_whole = bool(size := cards[0]["world_size"]) and len(ranks) == size and None not in ranks
+        world_size = cards[0]["world_size"]
+        has_all_ranks = bool(world_size) and len(ranks) == world_size and None not in ranks
         for group in self.by_capture[capture].values():
             known = group.ranks(self._cards)
             present = sorted({self._cards[card]["rank"] for card in group.places} - {None})
             is_known = len(present) <= len(known) == group.size and max(known, default=0) == group.size - 1
             if not group.members and is_known:
                 group.members = tuple(known[place] for place in range(group.size))
-            elif not group.members and is_whole and len(present) >= group.size:
+            elif not group.members and has_all_ranks and len(present) >= group.size:
                 group.members = tuple(present)
             if group.members:
                 group.size = len(group.members)
@@ -160,6 +163,7 @@ class Groups:
 
 def as_ranges(ranks: list[int], most: int = 8) -> str:
     """`2-7, 9` for these sorted ranks."""
+    # Consecutive ranks all exceed their positions by the same amount.
     bounds = edges(np.array(ranks, np.int64) - np.arange(len(ranks))).tolist()
     runs = [(ranks[first], ranks[after - 1]) for first, after in pairwise(bounds[: most + 1])]
     text = ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)

@@ -49,15 +49,18 @@ def given_offsets(cards: list[CardRow], offsets_ns: Mapping[str, int], spare: Di
 
     One that matches no card is reported to `spare`, or else refused.
     """
+    if not offsets_ns:
+        return {}
     known: dict[str, list[int]] = defaultdict(list)
-    for at, card in enumerate(cards if offsets_ns else ()):
+    for at, card in enumerate(cards):
         ranked = () if card["rank"] is None else (str(card["rank"]), f"{card['capture']}:{card['rank']}")
         for key in {card["name"], *ranked}:
             known[key].append(at)
     keys: dict[int, str] = {}
     for key in offsets_ns:
         text = str(key)
-        found = known.get(text) or known.get(re.sub(r"(^|:)0+(?=\d+$)", r"\1", text.strip().rstrip("/")), [])
+        tidied = re.sub(r"(^|:)0+(?=\d+$)", r"\1", text.strip().rstrip("/"))  # `run:007` is `run:7`
+        found = known.get(text) or known.get(tidied, [])
         if not found and spare is not None:
             spare.add(UNUSED(f"the offset for {key} matches no card of this window"))
             continue
@@ -121,7 +124,7 @@ class Offsets:
             drift = float(clocks.drift[at])
             card["align_method"] = "weak_collectives" if clocks.is_weak[at] else "collectives"
             card["align_error_ns"] = int(clocks.error[at])
-            card["drift_ppm"] = None if math.isnan(drift) else round(drift * 1e6, 3) + 0.0
+            card["drift_ppm"] = None if math.isnan(drift) else round(drift * 1e6, 3) + 0.0  # never -0.0
             if clocks.is_weak[at]:
                 self._report(WEAK("it is aligned through collectives that do not end together", card=number))
         else:
@@ -129,7 +132,7 @@ class Offsets:
             outcome = "it keeps offset 0" if root == at else f"it is aligned to {called(self._cards[root])} only"
             cause = f"no matched collective connects it to {called(self._cards[reference])}"
             if refusal := self._pairing.refused.get(at) or self._pairing.refused.get(reference):
-                cause += f" (in group {self._ops.group_names[refusal[0]] or 'without a name'}, {refusal[1]})"
+                cause += f" (in group {self._ops.group_names[refusal.group] or 'without a name'}, {refusal.reason})"
             self._report(UNLINKED(f"{cause}, so {outcome}", card=number))
         contradictions = int(clocks.contradictions[at])
         self._report(

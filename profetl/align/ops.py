@@ -1,4 +1,4 @@
-"""Every card's collectives as columns, sorted into lanes."""
+"""Every card's collectives as columns, sorted into lanes. Throughout `align`, an op is one card's collective."""
 
 import re
 from dataclasses import dataclass
@@ -29,14 +29,14 @@ class Ops:
     row: Ints  # in the `collectives` table
     card: Ints  # position in the list of cards
     group: Ints  # position in `group_names`
-    style: Ints
+    style: Ints  # SYMMETRIC, UNEVEN or P2P
     kind: Ints  # equal for equal operations, and for all point-to-point ones
     size: Ints  # elements; -1 if unknown or free to differ between members
-    seq: Ints
+    seq: Ints  # the number in its name, counted per group; -1 if unknown
     start: Ints
     end: Ints
     group_names: list[str]
-    lane_edges: Ints
+    lane_edges: Ints  # each lane's first row, and then the number of rows
 
     @cached_property
     def lane_first(self) -> Ints:
@@ -56,8 +56,9 @@ class Ops:
 
     def alike(self, one: Ints, other: Ints) -> Mask:
         """Whether two ops can be the same collective, by what they do."""
-        sizes = self.size[one], self.size[other]
-        same: Mask = (self.kind[one] == self.kind[other]) & ((sizes[0] == sizes[1]) | (np.minimum(*sizes) < 0))
+        ours, theirs = self.size[one], self.size[other]
+        sizes_fit = (ours == theirs) | (ours < 0) | (theirs < 0)
+        same: Mask = (self.kind[one] == self.kind[other]) & sizes_fit
         return same
 
     def tolerance(self, one: Ints, other: Ints) -> Ints:
@@ -74,9 +75,8 @@ def read_ops(collectives: pa.Table, cards: pa.Array) -> Ops:
     start, dur = ints(collectives["start_ns"]), ints(collectives["dur_ns"])
     groups = _group_names(collectives).dictionary_encode()
     types = combine_chunks(pc.coalesce(collectives["op_type"], collectives["name"], "")).dictionary_encode()
-    plain = [re.sub("[^a-z]", "", name.lower()) for name in types.dictionary.to_pylist()]
-    kinds = [found[0] if (found := _KIND.search(name)) else name for name in plain]
-    styles = [P2P if re.search("send|rec(ei)?v", k) else SYMMETRIC if _SYMMETRIC.match(k) else UNEVEN for k in kinds]
+    kinds = [_kind(name) for name in types.dictionary.to_pylist()]
+    styles = [_style(kind) for kind in kinds]
     style = np.where(mask(collectives["is_p2p"]), P2P, np.array(styles, np.int64)[ints(types.indices)])
     kind = np.where(style == P2P, -1, np.unique(kinds, return_inverse=True)[1][ints(types.indices)])
     size = np.where(style == SYMMETRIC, ints(collectives["element_count"]), -1)
@@ -88,6 +88,19 @@ def read_ops(collectives: pa.Table, cards: pa.Array) -> Ops:
     columns = (card, group, style, kind, size, ints(collectives["seq"]), start, start + dur)
     card, group, style, kind, size, seq, start, end = (column[row] for column in columns)
     return Ops(row, card, group, style, kind, size, seq, start, end, groups.dictionary.to_pylist(), edges(lane[row]))
+
+
+def _kind(op_type: str) -> str:
+    """`allreduce` for `hcom_allReduce_` and `HcomAllReduce` alike."""
+    letters = re.sub("[^a-z]", "", op_type.lower())
+    found = _KIND.search(letters)
+    return found[0] if found else letters
+
+
+def _style(kind: str) -> int:
+    if re.search("send|rec(ei)?v", kind):
+        return P2P
+    return SYMMETRIC if _SYMMETRIC.match(kind) else UNEVEN
 
 
 def _group_names(collectives: pa.Table) -> pa.Array:

@@ -21,6 +21,7 @@ _MIN_SHARE = 0.03  # of the step time
 _MIN_COST_NS = 200_000
 _MIN_DEVIATIONS = 6  # median deviations among the peers
 _STEP_BITS = 40
+_FEWER_OPS, _SAME_COUNT, _SAME_OPS = range(3)  # how far a card's step can be compared with its peers'
 
 
 class _Steps:
@@ -34,10 +35,10 @@ class _Steps:
         self.keys, self._row_of_op, count = np.unique(_key(card, step), return_inverse=True, return_counts=True)
         self._card, self._cards = self.keys >> _STEP_BITS, len(peers)
         self._peers = combined_key(peers[self._card], self.keys & (1 << _STEP_BITS) - 1)
-        is_whole = count == greatest(count, self._peers, len(count))[self._peers]
+        has_all_ops = count == greatest(count, self._peers, len(count))[self._peers]
         contents = self.of_ops((op_type + 2) ** 3)  # differs if each of two cards lacks another type
         has_match = (over_peers(-contents, self._peers) == 0) & (np.bincount(self._peers)[self._peers] > 1)
-        self._trust = is_whole * (1 + has_match)
+        self._trust = np.select([has_all_ops & has_match, has_all_ops], [_SAME_OPS, _SAME_COUNT], default=_FEWER_OPS)
 
     def of_ops(self, values: Ints) -> Ints:
         return sums(values, self._row_of_op, len(self.keys))
@@ -47,8 +48,10 @@ class _Steps:
         excess, card, cards = over_peers(values, self._peers), self._card, self._cards
         best = greatest(self._trust, card, cards)
         is_best = self._trust == best[card]
-        typical = np.where(best > 0, medians(excess[is_best], card[is_best], cards), least(excess, card, cards))
-        return sums(np.where(self._trust == 2, excess, typical[card]), card, cards)
+        typical = np.where(
+            best > _FEWER_OPS, medians(excess[is_best], card[is_best], cards), least(excess, card, cards)
+        )
+        return sums(np.where(self._trust == _SAME_OPS, excess, typical[card]), card, cards)
 
 
 def _key(card: Ints, step: Ints) -> Ints:
@@ -84,13 +87,13 @@ class Waiting:
         kept = (step >= 0) | _while_all_record(ops, clocks, peers)
         op_type = ints(combine_chunks(collectives["op_type"]).dictionary_encode().indices)[ops.row]
         by_step = _Steps(ops.card[kept], step[kept], op_type[kept], peers)
-        transit = transit * on_all_peers(sums(transit, ops.card, cards))[ops.card]
+        transit = np.where(on_all_peers(sums(transit, ops.card, cards))[ops.card], transit, 0)
         spared = by_step.excess(-by_step.of_ops((ops.dur - transit)[kept]))
         self.cost = np.maximum(np.minimum(spared, late), 0)
 
         card, computing = ints(pc.index_in(steps["card"], ids)), ints(steps["computing_ns"], 0)
         time = computing + ints(steps["exposed_communication_ns"], 0) + ints(steps["free_ns"], 0)
-        time = sums(time * (computing > 0), card, cards)
+        time = sums(np.where(computing > 0, time, 0), card, cards)
         span = greatest(ops.end, ops.card, cards) - least(ops.start, ops.card, cards)
         self.step_time = np.maximum(np.where(time > 0, time, span), 1)
         threshold = np.maximum(_MIN_SHARE * self.step_time, _MIN_DEVIATIONS * _usual_spread(spared, peers))
@@ -112,7 +115,7 @@ class Waiting:
         op = arrivals.op
 
         def total(values: Ints | Mask) -> Ints:
-            return sums(values * (ops.style[op] != P2P), ops.card[op], cards)
+            return sums(np.where(ops.style[op] == P2P, 0, values), ops.card[op], cards)
 
         fastest = arrivals.first(transit[op])
         ready = arrivals.start + np.where(fastest > 0, transit[op] - fastest, 0)
