@@ -19,7 +19,8 @@ from profetl.align.clocks import Clocks
 from profetl.align.ops import P2P, Ops
 from profetl.columns.arrays import Ints, Mask, nullable
 from profetl.columns.joins import combined_key, occurrence
-from profetl.columns.segments import edges, greatest, least, nearest
+from profetl.columns.keys import firsts, order_by
+from profetl.columns.segments import greatest, least, nearest
 
 _ROUNDS = 4  # each finds the collectives that the lanes tried before it lack
 
@@ -80,7 +81,7 @@ def find_arrivals(ops: Ops, match_group: Ints, clocks: Clocks) -> Arrivals:
     number[leaders] = np.arange(len(leaders))
     match = number[leader]
     op = np.flatnonzero(match >= 0)
-    op = op[np.argsort((ops.card[op] << 31) | match[op], kind="stable")]  # by card, then match
+    op = op[order_by(ops.card[op], match[op])]
     return Arrivals(op, match[op], len(leaders), start[op])
 
 
@@ -88,14 +89,14 @@ def _in_longest_lane(lane: Ints, match_group: Ints) -> Mask:
     """Given some ops' lanes: which of the ops are in the lane that has most of them in its match group."""
     lengths = np.bincount(lane, minlength=len(match_group))
     longest_first = np.lexsort((-lengths, match_group))
-    return np.isin(lane, longest_first[edges(match_group[longest_first])[:-1]])
+    return np.isin(lane, longest_first[firsts(match_group[longest_first])])
 
 
 def _closest_claims(lane: Ints, partner: Ints, miss: Ints) -> Ints:
     """Of the ops of one lane that claim the same partner, the position of the closest. Such rivals are adjacent."""
-    claim = np.cumsum(np.diff((lane << 31) | partner, prepend=-1) != 0) - 1
+    claim = np.cumsum(firsts(lane, partner)) - 1
     closest = np.flatnonzero(miss == least(miss, claim, len(miss))[claim])
-    return closest[edges(claim[closest])[:-1]]  # the first, in a tie
+    return closest[firsts(claim[closest])]  # the first, in a tie
 
 
 def arrivals_table(arrivals: Arrivals, ops: Ops, collectives: pa.Table, cards: pa.Table, capture: Ints) -> pa.Table:

@@ -22,7 +22,7 @@ import numpy as np
 
 from profetl.align.ops import SYMMETRIC, Ops
 from profetl.columns.arrays import Ints
-from profetl.columns.segments import components
+from profetl.columns.graphs import components
 
 CardRow = dict[str, Any]
 

@@ -20,8 +20,9 @@ from profetl.align.drift import Floats, fit
 from profetl.align.ops import P2P, SYMMETRIC, UNEVEN, Ops
 from profetl.align.search import search
 from profetl.columns.arrays import Ints, Mask
+from profetl.columns.graphs import components
 from profetl.columns.joins import combined_key
-from profetl.columns.segments import components, edges, medians, spread_out, sums
+from profetl.columns.segments import edges, medians, spread_out, sums
 
 _ROUNDS = 3  # partners that a lane tries, in case the first is the odd one
 _AGREEING = 0.8  # the share of the n-th ops that must end together

@@ -6,8 +6,9 @@ from profetl.align.captures import CardRow
 from profetl.align.groups import Groups
 from profetl.align.ops import P2P, Ops
 from profetl.columns.arrays import Ints
+from profetl.columns.graphs import components
 from profetl.columns.joins import combined_key
-from profetl.columns.segments import components, edges
+from profetl.columns.segments import edges
 
 
 def find_peers(cards: list[CardRow], ops: Ops, match_group: Ints, groups: Groups) -> Ints:

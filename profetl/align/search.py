@@ -21,6 +21,7 @@ import numpy as np
 from profetl.align.drift import Floats, fit
 from profetl.align.ops import P2P, Ops
 from profetl.columns.arrays import Ints
+from profetl.columns.keys import pair
 from profetl.columns.segments import nearest
 
 _PROBES = 6
@@ -92,7 +93,7 @@ def _contenders(found: list[Anchors]) -> list[Anchors]:
 
 def _overlap(one: Anchors, other: Anchors) -> bool:
     """Whether the two are much the same pairing."""
-    shared = np.isin((one.ours << 31) | one.theirs, (other.ours << 31) | other.theirs)
+    shared = np.isin(pair(one.ours, one.theirs), pair(other.ours, other.theirs))
     return bool(shared.sum() * 2 > min(len(one.ours), len(other.ours)))
 
 

@@ -56,14 +56,3 @@ def nearest(values: Ints, among: Ints) -> Ints:
     after = np.minimum(np.searchsorted(among, values), len(among) - 1)
     before = np.maximum(after - 1, 0)
     return np.where(np.abs(among[before] - values) <= np.abs(among[after] - values), before, after)
-
-
-def components(nodes: int, one: Ints, other: Ints) -> Ints:
-    """For each node of a graph with these edges, the lowest node that it is connected to."""
-    label = np.arange(nodes)
-    while (label[one] != label[other]).any():
-        ends = label[one], label[other]
-        np.minimum.at(label, np.maximum(*ends), np.minimum(*ends))
-        while (label[label] != label).any():
-            label = label[label]
-    return label

@@ -44,7 +44,7 @@ def derive_parents(host: CardTables) -> None:
 
 
 def _threads(host: CardTables, chosen: Mask) -> Ints:
-    return (integers(host, _TABLE, "pid", chosen) << 32) + integers(host, _TABLE, "tid", chosen)
+    return (integers(host, _TABLE, "pid", chosen) << 32) + integers(host, _TABLE, "tid", chosen)  # a null is -1, so add
 
 
 def _parent_ids(rows: Spans, thread: Ints) -> Ints:

@@ -20,7 +20,9 @@ import pyarrow as pa
 
 from profetl.ascend.groups import LARGE_PACKET_BYTES, op_kinds
 from profetl.columns.arrays import NO_TIME, Ints, Mask, dictionary_array, ints, mask
+from profetl.columns.graphs import chain
 from profetl.columns.joins import combined_key, lookup
+from profetl.columns.keys import firsts
 from profetl.columns.segments import sums
 from profetl.dataset.process_tables import CardTables
 from profetl.derive.rows import integers, like, matching, one_of, spans
@@ -75,8 +77,7 @@ def _ordered(card: CardTables) -> _Tasks:
     plane = integers(card, "comm_tasks", "plane")
     row = np.lexsort((times.start, plane, op))
     row = row[(op[row] >= 0) & times.timed[row]]
-    opens_lane = (np.diff(op[row], prepend=-1) != 0) | (np.diff(plane[row], prepend=0) != 0)
-    lane = np.cumsum(opens_lane) - 1
+    lane = np.cumsum(firsts(op[row], plane[row])) - 1
     return _Tasks(row, op[row], lane, times.start[row], times.end[row])
 
 
@@ -86,20 +87,20 @@ def _main_plane(card: CardTables, tasks: _Tasks) -> Mask:
     That is the plane of the master tasks. Where none is marked, it is the one whose span is closest to the
     collective's, because the vendor takes that span from the master tasks. The arrays here have one value per lane.
     """
-    firsts = np.flatnonzero(np.diff(tasks.lane, prepend=-1))
-    op, ops = tasks.op[firsts], spans(card, "collectives")
+    first_task = np.flatnonzero(firsts(tasks.lane))
+    op, ops = tasks.op[first_task], spans(card, "collectives")
     is_master = mask(card.read("comm_tasks", ["is_master"])["is_master"])[tasks.row]
-    first_master = np.minimum.reduceat(np.where(is_master, tasks.start, _LATEST), firsts)
-    distance = np.abs(tasks.start[firsts] - ops.start[op])
-    distance += np.abs(np.maximum.reduceat(tasks.end, firsts) - ops.end[op])
+    first_master = np.minimum.reduceat(np.where(is_master, tasks.start, _LATEST), first_task)
+    distance = np.abs(tasks.start[first_task] - ops.start[op])
+    distance += np.abs(np.maximum.reduceat(tasks.end, first_task) - ops.end[op])
     distance[~ops.timed[op]] = 0
     best_first = np.lexsort((distance, first_master, op))
-    is_main = np.zeros(len(firsts), np.bool_)
-    is_main[best_first] = np.diff(op[best_first], prepend=-1) != 0
+    is_main = np.zeros(len(first_task), np.bool_)
+    is_main[best_first] = firsts(op[best_first])
 
     # Under FFTS+, the main stream's local copies have a plane of their own, before that of its other tasks.
     is_local = matching(card, "comm_tasks", "link", one_of("ON_CHIP"))[tasks.row]
-    has_only_local_copies = np.logical_and.reduceat(is_local, firsts)
+    has_only_local_copies = np.logical_and.reduceat(is_local, first_task)
     is_marked = first_master != _LATEST
     next_may_be_main = ~is_marked | np.roll(is_marked, -1)
     continues_in_next = is_main & has_only_local_copies & next_may_be_main
@@ -140,14 +141,9 @@ def _rdma_runs(card: CardTables, tasks: _Tasks, is_payload: Mask) -> tuple[Ints,
     is_pair = matching(card, "collectives", "name", like("(?i)send|receive"))[tasks.op[payload]]
     last = last_payload + np.where(is_pair, 2, 4)
     is_complete = (last < len(tasks.lane)) & (tasks.lane.take(last, mode="clip") == tasks.lane[payload])
-    # The next transfer starts at the first payload after this one's end. Pointer doubling follows that chain:
-    # each round marks what the marked payloads point to, and then makes every pointer jump twice as far.
-    step = np.append(np.searchsorted(payload, np.where(is_complete, last, last_payload), "right"), len(payload))
-    is_reached = np.arange(len(step)) == 0
-    while step[0] < len(payload):
-        is_reached[step[is_reached]] = True
-        step = step[step]
-    chosen = is_reached[:-1] & is_complete
+    # The next transfer starts at the first payload after this one's end.
+    chosen = chain(np.searchsorted(payload, np.where(is_complete, last, last_payload), "right"))
+    chosen = chosen[is_complete[chosen]]
     return payload[chosen], last[chosen], last_payload[chosen]
 
 

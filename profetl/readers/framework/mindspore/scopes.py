@@ -1,10 +1,19 @@
-"""The Scope layer: for each level of names like `Default/network/Conv2D-op1`, the stretches of time spent in it."""
+"""The Scope layer: for each level of names like `Default/network/Conv2D-op1`, the stretches of time spent in it.
+
+    operator                 time    level 0   level 1
+    Default/encoder/MatMul    0-10   Default   encoder
+    Default/encoder/Add      12-20
+    Default/head/MatMul      25-30             head
+
+That gives `Default` 0-30, `encoder` 0-20 and `head` 25-30. An operator that starts while another runs is left out.
+"""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.columns.arrays import Ints, dictionary_array, ints, mask
+from profetl.columns.graphs import chain
 from profetl.columns.joins import gather, lookup
 from profetl.dataset.process_tables import ProcessTables
 from profetl.readers.framework.files import joined_texts
@@ -43,18 +52,13 @@ def _paths(own: pa.DictionaryArray, parent: pa.DictionaryArray) -> tuple[Ints, p
     first, second = ints(own.indices), ints(parent.indices)
     second = np.where(second < 0, -1, second + len(own.dictionary))
     deeper = np.where(gather(depth, second, 0) > gather(depth, first, 0), second, first)
-    counts = (gather(is_scope, first, False) | gather(is_scope, second, False)) & (gather(depth, deeper, 0) > 0)
-    return np.where(counts, deeper, -1), paths
+    has_scope = (gather(is_scope, first, False) | gather(is_scope, second, False)) & (gather(depth, deeper, 0) > 0)
+    return np.where(has_scope, deeper, -1), paths
 
 
 def _one_after_another(start: Ints, end: Ints) -> Ints:
-    """The first row, the first to start after its end, and so on. Doubling the stride takes few passes."""
-    count = len(start)
-    stride = np.append(np.maximum(np.searchsorted(start, end), np.arange(count) + 1), count)
-    chain = np.zeros(1, np.int64)
-    while chain[-1] < count:
-        chain, stride = np.concatenate([chain, stride[chain]]), stride[stride]
-    return chain[chain < count]
+    """The first row, the first to start after its end, and so on."""
+    return chain(np.maximum(np.searchsorted(start, end), np.arange(len(start)) + 1))
 
 
 def _add_levels(cards: ProcessTables, start: Ints, end: Ints, path: Ints, paths: pa.ListArray) -> None:
