@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from profetl.ascend.groups import TIME_PARTS, TOTAL, name_parts, op_kinds
 from profetl.columns.arrays import Ints, combine_chunks, ints, mask, nullable
 from profetl.columns.joins import combined_key, gather, lookup, occurrence, shared_keys
+from profetl.columns.matching import InOrder, inverse, match_rows
 from profetl.columns.texts import number_in
 from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.diagnostics import Code
@@ -32,6 +33,9 @@ TIMES = _schema("name group step type", "start_us elapse_ms transit_ms wait_ms s
 BANDWIDTHS = _schema("name group step link", "size_mb transit_ms large_packet_ratio packet_mb count packets_ms")
 # `name` is like `allreduce-top1` or `allreduce-total`; `src` and `dst` count within the group.
 MATRIX = _schema("name group step type src dst link collective", "size_mb transit_ms")
+
+# A trace may not give a collective's group. The summary's times are floats, so only their order is used.
+_SAME_COLLECTIVE = (InOrder(("name", "comm_group"), same_count=False), InOrder(("name",), same_count=False))
 
 
 def add_summary(
@@ -76,10 +80,11 @@ def _add_times(card: CardTables, times: pa.Table) -> Ints:
         **{f"{part}_ns": scaled(times[f"{part}_ms"], 10**6) for part in TIME_PARTS},
     }
     known = card.read("collectives", ["id", "name", "comm_group", "start_ns"])
-    summary_row = _match(known, times, ints(start))
+    listed = pa.table({"name": times["name"], "comm_group": times["group"], "start_ns": start})
+    summary_row = match_rows(known, listed, *_SAME_COLLECTIVE)
     if len(known):
         card.fill("collectives", **{name: column.take(nullable(summary_row)) for name, column in columns.items()})
-    ids = gather(ints(known["id"]), lookup(np.arange(len(times)), summary_row))
+    ids = gather(ints(known["id"]), inverse(summary_row, len(times)))
     is_new = ids < 0
     columns |= name_parts(times["name"])
     columns["is_p2p"] = pc.coalesce(pc.equal(times["type"], "p2p"), columns["is_p2p"])
@@ -87,19 +92,6 @@ def _add_times(card: CardTables, times: pa.Table) -> Ints:
     added = {name: column.filter(is_new) for name, column in columns.items()}
     ids[is_new] = card.append("collectives", added | {"is_start_rounded": True})
     return ids
-
-
-def _match(known: pa.Table, times: pa.Table, start: Ints) -> Ints:
-    """Each known collective's summary row: by name and group, else by name alone. Repeats pair up in time order."""
-    name, summary_name = shared_keys(known, times, ["name"])
-    both, summary_both = shared_keys(known.rename_columns({"comm_group": "group"}), times, ["name", "group"])
-    found = np.full(len(known), -1, np.int64)
-    ours, theirs = np.argsort(ints(known["start_ns"]), kind="stable"), np.argsort(start, kind="stable")
-    for key, summary_key in ((both, summary_both), (name, summary_name)):
-        ours, theirs = ours[found[ours] < 0], theirs[~np.isin(theirs, found)]
-        left, right = key[ours], summary_key[theirs]
-        found[ours] = gather(theirs, lookup(left << 31 | occurrence(left), right << 31 | occurrence(right)))
-    return found
 
 
 def _add_bandwidths(card: CardTables, rows: pa.Table, times: pa.Table, ids: Ints) -> int:

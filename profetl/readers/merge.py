@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 
 from profetl import schema
 from profetl.columns.arrays import Ints, ints, nullable
-from profetl.columns.joins import combined_key, gather, lookup, occurrence, shared_keys
+from profetl.columns.joins import gather, lookup
+from profetl.columns.matching import InOrder, match_rows
 from profetl.dataset.card_info import CardInfo
 from profetl.dataset.process_tables import CardTables, ProcessTables
 
@@ -169,19 +170,7 @@ class _Merge:
 def _positions(card: CardTables, twin: CardTables, table: str) -> Ints:
     """For each of the base's rows, its position in the other form, or -1. A key must repeat alike in both."""
     ours, theirs = (it.read(table, [*_KEYS[table], "start_ns", "dur_ns"]) for it in (card, twin))
-    both = pa.concat_tables([ours, theirs])
-    left, right = np.split(np.arange(len(both)), [len(ours)])
-    key = np.concatenate(shared_keys(ours, theirs, _KEYS[table]))
-    start, duration = ints(both["start_ns"]), ints(both["dur_ns"])
-    turn = np.empty(len(both), np.int64)
-    for side in (left, right):
-        in_time = side[np.argsort(start[side], kind="stable")]
-        turn[in_time] = occurrence(key[in_time])
-    repeats, their_repeats = (np.bincount(key[side], minlength=key.max(initial=0) + 1) for side in (left, right))
-    exact = combined_key(key, turn)
-    found = lookup(exact[left], exact[right])
-    agrees = np.abs(duration[left] - gather(duration[right], found)) <= _TOLERANCE_NS
-    return np.where((repeats == their_repeats)[key[left]] & agrees, found, -1)
+    return match_rows(ours, theirs, InOrder(_KEYS[table], same_count=True, max_duration_difference_ns=_TOLERANCE_NS))
 
 
 def _joined(info: CardInfo, other: CardInfo) -> CardInfo:

@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Mask, ints, mask
+from profetl.columns.arrays import NO_ROW, Column, Ints, Mask, ints, mask
+from profetl.columns.asof import AsOfIndex
 from profetl.columns.joins import gather, occurrence, shared_keys
 from profetl.dataset.process_tables import CardTables
 from profetl.verification.comparison import Comparison
-from profetl.verification.matching import around, nearest
 from profetl.verification.tables import MAX_SHIFT_NS
 
 SERIES = ("layer", "name", "instance")
@@ -23,16 +23,13 @@ def compare_counters(our_card: CardTables, their_card: CardTables) -> Comparison
     ours = pa.concat_tables([ours, _busiest_accelerator(ours)])
     our_key, key = shared_keys(ours, theirs, SERIES)
     our_time, time = ints(ours["ts_ns"]), ints(theirs["ts_ns"])
-
-    found = nearest(our_key, our_time, key, time)
-    found[np.abs(gather(our_time, found) - time) > MAX_SHIFT_NS] = -1
-    is_step = _is(theirs, "AI Core Freq", "frequency")  # the vendor repeats the frequency in force
-    in_force, first = around(our_key, our_time, key[is_step], time[is_step] + MAX_SHIFT_NS)
-    earlier, _ = around(our_key, our_time, key[is_step], time[is_step] - MAX_SHIFT_NS)
     our_value, value = (np.asarray(rows["value"].fill_null(np.nan)) for rows in (ours, theirs))
-    found[is_step] = np.where(
-        gather(our_value, earlier) == value[is_step], earlier, np.where(in_force < 0, first, in_force)
-    )
+
+    samples = AsOfIndex(our_key, our_time)
+    found = samples.nearest(key, time).astype(np.int64)
+    found[np.abs(gather(our_time, found) - time) > MAX_SHIFT_NS] = NO_ROW
+    is_step = _is(theirs, "AI Core Freq", "frequency")
+    found[is_step] = _in_force(samples, our_value, key[is_step], time[is_step], value[is_step])
 
     # A listed series has a unit. Where nothing was sampled, the vendor writes a placeholder or the nominal frequency.
     is_listed = mask(theirs["unit"].is_valid()) & ~is_step
@@ -55,6 +52,17 @@ def compare_counters(our_card: CardTables, their_card: CardTables) -> Comparison
     result.count(is_absent & is_listed, "the raw data lacks what the export has", sample)
     result.count(is_absent & ~is_listed, "the export has other series", sample, is_harmless=True)
     return result
+
+
+def _in_force(samples: AsOfIndex, our_value: Column, key: Ints, time: Ints, value: Column) -> Ints:
+    """The raw data has a frequency only when it changes, and the vendor repeats the one in force.
+
+    The two clocks may be a little apart, so close to a change the value on either side of it is right.
+    """
+    before_change = samples.before(key, time - MAX_SHIFT_NS)
+    latest, first = samples.around(key, time + MAX_SHIFT_NS)
+    is_unchanged = gather(our_value, before_change) == value
+    return np.select([is_unchanged, latest != NO_ROW], [before_change, latest], default=first).astype(np.int64)
 
 
 def _busiest_accelerator(ours: pa.Table) -> pa.Table:

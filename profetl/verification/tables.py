@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import schema
-from profetl.columns.arrays import Ints, Mask, combine_chunks, ints, mask, nullable
+from profetl.columns.arrays import NO_ROW, Ints, Mask, combine_chunks, ints, mask, nullable
 from profetl.columns.joins import combined_key, gather, lookup, shared_keys
+from profetl.columns.matching import InOrder, Nearest, match_rows
 from profetl.dataset.process_tables import CardTables
 from profetl.inputs.process import Form
 from profetl.verification.comparison import Comparison
-from profetl.verification.matching import match
 
 MAX_SHIFT_NS = 10_000  # old toolkits anchor a whole export a little differently
 
@@ -80,7 +80,7 @@ class _Rows:
         self._our_rows, self._their_rows = (card.read(rule.table, columns) for card in (ours, theirs))
         our_key, their_key = shared_keys(self._our_rows, self._their_rows, keys)
         self._our_time, self._their_time = (ints(rows[rule.time]) for rows in (self._our_rows, self._their_rows))
-        self.found, self._shift = match(our_key, self._our_time, their_key, self._their_time)
+        self.found, self._shift = _match(our_key, self._our_time, their_key, self._their_time)
 
     def compare(self) -> Comparison:
         rule, found = self._rule, self.found
@@ -153,6 +153,23 @@ class _Rows:
 
     def _our_row(self, row: int) -> str:
         return _described(self._our_rows, row)
+
+
+def _match(our_key: Ints, our_time: Ints, their_key: Ints, their_time: Ints) -> tuple[Ints, int]:
+    """For each of their rows, the position of ours or NO_ROW; and by how much their times are later, on the whole.
+
+    The keys that both sides have equally often are matched in order, which needs no common clock. Those pairs give the
+    shift, and with the shift taken off, the other rows are matched by time.
+    """
+    ours = pa.table({"key": our_key, "start_ns": our_time})
+    found = match_rows(pa.table({"key": their_key, "start_ns": their_time}), ours, InOrder(("key",), same_count=True))
+    is_timed = (gather(our_time, found) >= 0) & (their_time >= 0)
+    shifts = np.sort(their_time[is_timed] - our_time[found[is_timed]])
+    shift = int(shifts[len(shifts) // 2]) if len(shifts) else 0
+    rest = found == NO_ROW
+    shifted = pa.table({"key": their_key[rest], "start_ns": their_time[rest] - shift})
+    found[rest] = match_rows(shifted, ours, Nearest(("key",)))
+    return found, shift
 
 
 def _compare_flows(ours: CardTables, theirs: CardTables, their_ids: Ints, our_ids: Ints) -> Comparison:

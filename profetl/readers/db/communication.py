@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 from profetl.ascend.db_tables import NO_NOTIFY
 from profetl.ascend.groups import DATA_TYPE_BYTES, group_hash, hash_fits, name_parts
 from profetl.ascend.ids import NO_ID
-from profetl.columns.arrays import Ints, dictionary_array, ints, nullable
+from profetl.columns.arrays import NO_ROW, Ints, dictionary_array, ints, nullable
 from profetl.columns.index import KeyIndex
-from profetl.columns.joins import combined_key, gather, lookup, occurrence
+from profetl.columns.joins import gather, occurrence
+from profetl.columns.matching import InOrder, match_rows
 from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Code
 from profetl.readers.db.conversions import known, masked, span
@@ -40,11 +41,13 @@ def read_communication(
     ops = db.read("COMMUNICATION_OP", _OPS)
     groups = _Groups(db, cards, ops, known_hashes)
     ids = cards.new_ids("collectives", len(ops["opId"]))
-    device, position = _read_tasks(db, cards, tasks, ops, ids, groups)
+    of_its_tasks, position = _read_tasks(db, cards, tasks, ops, ids, groups)
     if not len(ids):
         return Connected(ids, ids)
-    launched = gather(tasks.device, KeyIndex(tasks.connection).first(ops["connectionId"]))
-    device = np.where(ops["deviceId"] >= 0, ops["deviceId"], np.where(device >= 0, device, launched))
+    # Not every release states a collective's device. Its tasks tell it, or else a task that the same call launched.
+    stated = ops["deviceId"]
+    of_same_call = gather(tasks.device, KeyIndex(tasks.connection).first(ops["connectionId"]))
+    device = np.select([stated >= 0, of_its_tasks >= 0], [stated, of_its_tasks], default=of_same_call)
 
     name, data_type = db.text(ops["opName"]), db.enum("ENUM_HCCL_DATA_TYPE", ops["dataType"])
     sizes = pa.array([DATA_TYPE_BYTES.get(kind) for kind in data_type.dictionary.to_pylist()], pa.int64())
@@ -74,13 +77,15 @@ def _read_tasks(
     db: Database, cards: ProcessTables, tasks: Tasks, ops: DbRows, ids: Ints, groups: "_Groups"
 ) -> tuple[Ints, Ints]:
     """Returns each collective's device, and this side's position in its group."""
+    # The last slot is a sentinel, which takes the tasks of no collective.
     device, position = np.full(len(ids) + 1, -1), np.full(len(ids) + 1, -1)
     by_op = KeyIndex(ops["opId"])
-    turns = _turns(db, tasks) if tasks.index.has_repeats else None
+    own_row = _rows_of_replays(db, tasks) if tasks.index.has_repeats else None
     at = 0
     for info in db.batches("COMMUNICATION_TASK_INFO", _TASKS):
         row, task = tasks.described("COMMUNICATION_TASK_INFO", info["globalTaskId"])
-        is_new = ~tasks.is_communication[task] if turns is None else turns[task] == at + row
+        # Each task takes one row, even if the table lists it twice.
+        is_new = ~tasks.is_communication[task] if own_row is None else own_row[task] == at + row
         is_new &= occurrence(np.where(is_new, task, -1)) == 0
         at += len(info["opId"])
         task, info = task[is_new], {name: column[row[is_new]] for name, column in info.items()}
@@ -110,17 +115,17 @@ def _read_tasks(
     return device[:-1], position[:-1]
 
 
-def _turns(db: Database, tasks: Tasks) -> Ints:
-    """Each task's row of `COMMUNICATION_TASK_INFO`. The runs of a replayed task take its rows in turn."""
+def _rows_of_replays(db: Database, tasks: Tasks) -> Ints:
+    """Each task's row of `COMMUNICATION_TASK_INFO`, where replays of a graph share a `globalTaskId`.
+
+    The n-th replay takes the n-th row with its id. If the rows run out, it takes the first.
+    """
     listed = tasks.index.place(db.read("COMMUNICATION_TASK_INFO", "globalTaskId")["globalTaskId"])
-    place = np.full(len(tasks.id), -2)
+    place = np.full(len(tasks.id), NO_ROW)
     place[tasks.index.order] = np.repeat(np.arange(len(tasks.index.keys)), np.diff(tasks.index.starts))
-    in_time = np.argsort(tasks.start, kind="stable")
-    run = np.empty_like(place)
-    run[in_time] = occurrence(place[in_time])
-    key = combined_key(np.append(place, listed), np.append(run, occurrence(listed)))
-    own = lookup(key[: len(place)], key[len(place) :])
-    return np.where(own >= 0, own, lookup(place, listed))
+    replays = pa.table({"place": nullable(place), "start_ns": tasks.start})
+    own = match_rows(replays, pa.table({"place": listed}), InOrder(("place",), same_count=False, required="place"))
+    return np.where(own != NO_ROW, own, KeyIndex(listed).first(place))
 
 
 def _flag(values: Ints) -> pa.Array:

@@ -12,13 +12,14 @@ from profetl.ascend import metrics
 from profetl.ascend.groups import name_parts
 from profetl.ascend.reports import COLLECTIVE_CORES, KERNEL_DETAILS
 from profetl.columns import decimals
-from profetl.columns.arrays import Ints, Mask, combine_chunks, ints, mask, nullable
-from profetl.columns.joins import gather, lookup, occurrence
+from profetl.columns.arrays import Mask, combine_chunks, ints, mask, nullable
+from profetl.columns.joins import gather, lookup
+from profetl.columns.matching import InOrder, inverse, match_rows
 from profetl.dataset.process_tables import CardTables
 from profetl.diagnostics import Code
 from profetl.formats.csv.columns import CsvRows
 from profetl.readers.text.export import ROUNDED, TextExport, columns_of, csv_columns, known
-from profetl.readers.text.matching import BY_TASK, match, row_hash
+from profetl.readers.text.match_rules import BY_NAME, BY_SUBTASK
 
 UNMATCHED = Code(
     "text.unmatched_rows",
@@ -29,6 +30,11 @@ UNMATCHED = Code(
 
 _HEADER = ("Name", "Op Name", "Duration", "Task Duration", "Accelerator Core", "Task Type")
 _FROM_TASK = ["start_ns", "dur_ns", "stream", "task_number", "context", "model"]
+# `l2_cache` has no times, so only the order tells reused task numbers apart. The name tells a task's subtasks apart.
+_L2_RULES = (
+    InOrder(("stream", "task_number", "name"), same_count=False),
+    InOrder(("stream", "task_number"), same_count=False),
+)
 _METRICS = [name for name in schema.table("kernel_metrics").arrow.names[3:] if name != "extra"]
 _LOOKS_LIKE_METRIC = re.compile(
     r"ai[cv]_|_(ratio|rate|time|bw|cycles|fops|datas|hit|miss)(\(.*\)|_.*)?$", re.IGNORECASE
@@ -80,7 +86,7 @@ def read_l2_cache(export: TextExport) -> None:
             ids = card.append("tasks", columns_of("tasks", rows) | {"is_wrapper": False})
             card.append("kernels", columns_of("kernels", rows) | {"id": ids})
         kernels = card.read("kernels", ["id", "name", "stream", "task_number"])
-        ids = gather(ints(kernels["id"]), _same_kernels(rows, kernels))
+        ids = gather(ints(kernels["id"]), match_rows(rows, kernels, *_L2_RULES))
         rates = {name: rows[name] for name in ("l2_hit_rate", "l2_victim_rate")}
         measured = ints(card.read("kernel_metrics", ["id"])["id"])
         if len(measured):
@@ -123,9 +129,9 @@ def _metric(rows: CsvRows, header: str, metric: metrics.Metric) -> pa.Array:
 
 def _join_collectives(card: CardTables, rows: pa.Table) -> None:
     traced = card.read("collectives", ["name", "start_ns", "dur_ns"])
-    found = match(rows, traced, [("name",)])
+    found = match_rows(rows, traced, *BY_NAME)
     if (found >= 0).any():
-        own = rows.take(nullable(lookup(np.arange(len(traced)), found)))
+        own = rows.take(nullable(inverse(found, len(traced))))
         card.fill("collectives", **{name: own[name] for name in ("step", "gap_ns", "model")})
     rest = rows.filter(found < 0)
     parts = name_parts(rest["name"])
@@ -136,7 +142,7 @@ def _join_collectives(card: CardTables, rows: pa.Table) -> None:
 def _join_tasks(card: CardTables, rows: pa.Table) -> pa.Table:
     """What each kernel shares with its task. A kernel that the trace lacks becomes a task here."""
     tasks = card.read("tasks", ["id", "name", *_FROM_TASK])
-    found = match(rows, tasks, (*BY_TASK, ("name",)))
+    found = match_rows(rows, tasks, *BY_SUBTASK, *BY_NAME)
     traced = tasks.take(nullable(found))
     ids = ints(traced["id"]).copy()
     ids[found < 0] = card.append("tasks", columns_of("tasks", rows.filter(found < 0)) | {"is_wrapper": False})
@@ -163,16 +169,3 @@ def _l2_rows(rows: CsvRows) -> dict[str, pa.Array]:
         "l2_hit_rate": rows.floats("Hit Rate"),
         "l2_victim_rate": rows.floats("Victim Rate"),
     }
-
-
-def _same_kernels(rows: pa.Table, kernels: pa.Table) -> Ints:
-    """By stream, task number and order, since this file has no times. The name tells the subtasks of one task apart."""
-    names = ints(
-        pa.concat_arrays([combine_chunks(side["name"]) for side in (rows, kernels)]).dictionary_encode().indices
-    )
-    keys = [row_hash(ints(side["stream"]), ints(side["task_number"])) for side in (rows, kernels)]
-    named = [row_hash(keys[0], names[: len(rows)]), row_hash(keys[1], names[len(rows) :])]
-    found = lookup(*(row_hash(key, occurrence(key)) for key in named))
-    rest, free = np.flatnonzero(found < 0), np.setdiff1d(np.arange(len(kernels)), found)
-    found[rest] = gather(free, lookup(*(row_hash(key, occurrence(key)) for key in (keys[0][rest], keys[1][free]))))
-    return found

@@ -4,12 +4,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import ints, mask, nullable
+from profetl.columns.arrays import NO_ROW, ints, mask, nullable
+from profetl.columns.joins import gather
+from profetl.columns.matching import inverse, match_rows
 from profetl.dataset.process_tables import CardTables
 from profetl.diagnostics import Code
 from profetl.formats.csv.columns import CsvRows
 from profetl.readers.text.export import TextExport, columns_of, known
-from profetl.readers.text.matching import match
+from profetl.readers.text.match_rules import BY_TASK
 
 KERNELS_FROM_TASKS = Code(
     "text.kernels_from_tasks",
@@ -90,16 +92,21 @@ def _task_time(rows: CsvRows) -> dict[str, pa.Array]:
 
 
 def _join(card: CardTables, rows: pa.Table) -> None:
-    """For a task with subtasks this file has the outer span, which the trace leaves out."""
+    """Fill the trace's tasks from their rows, and add the other rows as tasks.
+
+    For a task with subtasks this file has the outer span, which the trace leaves out. Such a row is matched with one of
+    the subtasks, outlasts it, and so is added too, as their wrapper.
+    """
     tasks = card.read("tasks", ["start_ns", "dur_ns", "stream", "task_number", "context"])
-    found = match(tasks, rows, [("stream", "task_number")])
+    found = match_rows(tasks, rows, *BY_TASK)
     matched = rows.take(nullable(found))
-    is_inner = mask(tasks["context"].is_valid()) & (ints(matched["dur_ns"], 0) > ints(tasks["dur_ns"], 0) + 1)
     if len(tasks):
         card.fill("tasks", kernel_name=matched["kernel_name"], task_type=matched["task_type"])
-    is_wrapper, is_new = np.zeros(len(rows) + 1, np.bool_), np.ones(len(rows) + 1, np.bool_)
-    is_wrapper[found[is_inner]], is_new[found[~is_inner]] = True, False
-    added, is_wrapper = rows.filter(is_new[:-1]), is_wrapper[is_new][: int(is_new[:-1].sum())]
+    is_subtask = mask(tasks["context"].is_valid()) & (ints(matched["dur_ns"], 0) > ints(tasks["dur_ns"], 0) + 1)
+    task = inverse(found, len(rows))
+    is_wrapper = gather(is_subtask, task, missing=False)
+    is_new = (task == NO_ROW) | is_wrapper
+    added = rows.filter(is_new)
     # This file names the binary, not the operator. That name must not pass for one beside real ones.
     name = added["task_type" if len(tasks) else "name"]
-    card.append("tasks", columns_of("tasks", added) | {"name": name, "is_wrapper": is_wrapper})
+    card.append("tasks", columns_of("tasks", added) | {"name": name, "is_wrapper": is_wrapper[is_new]})

@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 from profetl.ascend.groups import DATA_TYPE_BYTES, group_hash, name_parts
 from profetl.columns.arrays import Ints, combine_chunks, dictionary_array, ints, mask, nullable
 from profetl.columns.joins import gather, lookup
+from profetl.columns.matching import inverse, match_rows
 from profetl.dataset.process_tables import CardTables
 from profetl.readers.text.export import TextExport, columns_of
-from profetl.readers.text.matching import BY_TASK, match
+from profetl.readers.text.match_rules import BY_SUBTASK
 from profetl.readers.text.trace.lanes import number
 from profetl.readers.text.trace.to_cards import SliceRouter
 
@@ -129,9 +130,9 @@ def add_groups(export: TextExport) -> None:
 
 def _task_ids(card: CardTables, rows: pa.Table) -> Ints:
     tasks = card.read("tasks", ["id", *_KEYS])
-    found = match(rows, tasks, BY_TASK)
+    found = match_rows(rows, tasks, *BY_SUBTASK)
     if (found >= 0).any():
-        own = rows["name"].cast(pa.string()).take(nullable(lookup(np.arange(len(tasks)), found)))
+        own = rows["name"].cast(pa.string()).take(nullable(inverse(found, len(tasks))))
         card.replace("tasks", name=pc.coalesce(own, card.read("tasks", ["name"])["name"]))
     ids = gather(ints(tasks["id"]), found)
     ids[found < 0] = card.append("tasks", columns_of("tasks", rows.filter(found < 0)) | {"is_wrapper": False})
