@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from profetl.ascend.anchors import ClockAnchor
 from profetl.columns.arrays import Ints, Mask
 from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Code
@@ -28,7 +29,7 @@ CLOCK_LOST = Code(
 )
 
 _USUAL_MHZ = 100.0
-_REACH_US = 100 * 86400e6
+_REACH_US = 100 * 86400e6  # how far from its anchor a stamp can be true
 
 
 @dataclass(frozen=True)
@@ -61,24 +62,29 @@ class FrameworkClock:
 def torch_clock(inputs: Inputs, cards: ProcessTables) -> FrameworkClock:
     """The collector's anchors come first, then the framework's own, which differ by some microseconds."""
     info = _profiler_info(inputs)
-    start, end = (part if isinstance(part := info.get(key), dict) else {} for key in ("start_info", "end_info"))
+    start, end = _section(info, "start_info"), _section(info, "end_info")
     host = _host_folder(inputs)
-    epoch_ns = _epoch_ns(host)
-    if epoch_ns is None:
-        epoch_ns = _difference(end.get("collectionTimeEnd"), end.get("MonotonicTimeEnd"))
+    boot_ns = _boot_ns(host)
+    if boot_ns is None:
+        boot_ns = _difference(end.get("collectionTimeEnd"), end.get("MonotonicTimeEnd"))
     mhz = host.hardware("CPU", "Frequency") if host else None
-    # A killed job leaves no profiler_info.json. The collector names a frequency only where the counter is in use.
-    counts_ticks = start.get("syscnt_enable", False) if info else bool(mhz) if host and host.info else None
+    if info:
+        counts_ticks = start.get("syscnt_enable", False)
+    elif host and host.info:
+        # A killed job leaves no profiler_info.json. The collector names a frequency only where the counter is in use.
+        counts_ticks = bool(mhz)
+    else:
+        counts_ticks = None
     clock = None
     if counts_ticks:
-        own = _whole(start.get("start_cnt")), _whole(start.get("start_monotonic"))
+        own = _natural(start.get("start_cnt")), _natural(start.get("start_monotonic"))
         ticks, monotonic_ns = _anchor(host) or own
         mhz = mhz or _frequency(start.get("freq"))
         if ticks is not None and monotonic_ns is not None:
             clock = FrameworkClock(mhz, ticks, monotonic_ns)
     elif counts_ticks is not None:
-        clock = FrameworkClock(1000)
-    return _placed(cards, clock, epoch_ns)
+        clock = FrameworkClock(mhz=1000)  # the stamps are monotonic nanoseconds
+    return _placed(cards, clock, boot_ns)
 
 
 def mindspore_clock(inputs: Inputs, cards: ProcessTables) -> FrameworkClock:
@@ -86,18 +92,20 @@ def mindspore_clock(inputs: Inputs, cards: ProcessTables) -> FrameworkClock:
     clock = None
     if host and (anchor := _anchor(host)):
         clock = FrameworkClock(host.hardware("CPU", "Frequency") or _USUAL_MHZ, *anchor, rounds=True)
-    return _placed(cards, clock, _epoch_ns(host))
+    return _placed(cards, clock, _boot_ns(host))
 
 
-def _placed(cards: ProcessTables, clock: FrameworkClock | None, epoch_ns: int | None) -> FrameworkClock:
-    if clock and epoch_ns is not None:
+def _placed(cards: ProcessTables, clock: FrameworkClock | None, boot_ns: int | None) -> FrameworkClock:
+    """Move a clock from monotonic to Unix time. If that cannot be done, it is usable only without CANN's rows."""
+    if clock and boot_ns is not None:
         cards.info.clock = cards.info.clock or "unix"
-        return replace(clock, anchor_ns=clock.anchor_ns + epoch_ns)
+        return replace(clock, anchor_ns=clock.anchor_ns + boot_ns)
     if any(card.rows(table) for card in (cards.host, *cards.devices) for table in ("api_calls", "tasks")):
         cards.report(CLOCK_LOST("the framework's rows cannot be placed in time"))
         return replace(clock or FrameworkClock(), is_lost=True)
     cards.info.clock = "monotonic"
-    cards.report(CLOCK_ASSUMED(f"times assume a counter of {_USUAL_MHZ:g} MHz", count=not clock))
+    if not clock:
+        cards.report(CLOCK_ASSUMED(f"times assume a counter of {_USUAL_MHZ:g} MHz"))
     return clock or FrameworkClock()
 
 
@@ -108,27 +116,34 @@ def _profiler_info(inputs: Inputs) -> dict[str, Any]:
         return {}
 
 
+def _section(info: dict[str, Any], key: str) -> dict[str, Any]:
+    section = info.get(key)
+    return section if isinstance(section, dict) else {}
+
+
 def _host_folder(inputs: Inputs) -> Folder | None:
     return next((folders[0] for folders in prof_directories(inputs)), None)
 
 
 def _anchor(host: Folder | None) -> tuple[int, int] | None:
+    """The counter and the monotonic clock, read at one instant."""
     log = host.log("host_start") if host else {}
     return (log["cntvct"], log["clock_monotonic_raw"]) if {"cntvct", "clock_monotonic_raw"} <= log.keys() else None
 
 
-def _epoch_ns(host: Folder | None) -> int | None:
+def _boot_ns(host: Folder | None) -> int | None:
     """Unix time less monotonic time."""
-    began = _whole(host.start_info.get("collectionTimeBegin")) if host else None
-    return _difference(began * 1000, host.start_info.get("clockMonotonicRaw")) if host and began else None
+    anchor = ClockAnchor.parse("start_info", host.start_info) if host else None
+    return anchor.boot_ns if anchor else None
 
 
 def _difference(unix_ns: Any, monotonic_ns: Any) -> int | None:
-    unix_ns, monotonic_ns = _whole(unix_ns), _whole(monotonic_ns)
+    unix_ns, monotonic_ns = _natural(unix_ns), _natural(monotonic_ns)
     return None if not unix_ns or monotonic_ns is None else int(unix_ns - monotonic_ns)
 
 
-def _whole(value: Any) -> int | None:
+def _natural(value: Any) -> int | None:
+    """A counter's reading or a time, which these files write as a number or as text."""
     text = str(value)
     return int(text) if text.isdecimal() and len(text) < 20 and int(text) < 2**61 else None
 

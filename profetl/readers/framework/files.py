@@ -43,6 +43,8 @@ UNREAD = Code(
 
 @dataclass(frozen=True)
 class Records:
+    """A batch of records as columns, under the names that their layout gives them."""
+
     numbers: dict[str, NDArray[Any]]
     texts: dict[str, pa.DictionaryArray]
     stretch: NDArray[np.integer[Any]]  # rises wherever records were lost: never pair records of different stretches
@@ -66,6 +68,7 @@ Check = Callable[[Records], Mask]
 
 
 def joined(batches: Iterable[Records]) -> Records | None:
+    """All in one. The batches are emptied column by column, so that the records are never held twice."""
     parts = list(batches)
     if not parts:
         return None
@@ -79,6 +82,8 @@ def joined_texts(parts: Sequence[pa.DictionaryArray]) -> pa.DictionaryArray:
 
 
 class Files:
+    """Hands out each file once, so that those that no reader took can be reported."""
+
     def __init__(self, inputs: Inputs, cards: ProcessTables) -> None:
         self.inputs = inputs
         self.damaged: set[str] = set()  # file names
@@ -94,7 +99,8 @@ class Files:
 
     def report_unread(self) -> None:
         for file in self._unread:
-            self._cards.report(UNREAD("this kind of file is not read", file=file.path, count=bool(file.size)))
+            if file.size:
+                self._cards.report(UNREAD("this kind of file is not read", file=file.path))
 
     def report_damage(self, file: InputFile, what: str, count: int) -> None:
         if count:
@@ -104,7 +110,10 @@ class Files:
     def records(self, name: str, layouts: Sequence[TlvLayout], is_sound: Check | None = None) -> Iterator[Records]:
         """The records of a chained file, in whichever layout they fit."""
         file = self.take(re.escape(name))
-        if not file or not (size := (path := self.inputs.path(file)).stat().st_size):
+        if not file:
+            return
+        path = self.inputs.path(file)
+        if not (size := path.stat().st_size):
             return
         if not (layout := tlv.detect(path, layouts)):
             if tlv.is_chain(path):
@@ -119,7 +128,8 @@ class Files:
                 texts[column], zeroed = chunk.text(field_id)
                 self.report_damage(file, "texts are partly zeroed, and were left null", zeroed)
             gaps = chunk.start != np.append(reached - chunk.offset, chunk.end[:-1])
-            reached, used = chunk.offset + int(chunk.end[-1]), used + int((chunk.end - chunk.start).sum())
+            reached = chunk.offset + int(chunk.end[-1])
+            used += int((chunk.end - chunk.start).sum())
             records = Records(layout.read_numbers(chunk.data, chunk.start + tlv.HEADER.itemsize), texts, chunk.start)
             sound = is_sound(records) if is_sound else np.ones(len(gaps), np.bool_)
             stretch = yield from self._sound_part(file, records, sound, gaps, stretch)
@@ -163,11 +173,10 @@ class Files:
         with self.inputs.path(file).open(encoding="utf-8-sig", errors="replace") as text:
             while piece := text.readlines(resources.current().chunk_bytes):
                 is_cut = not piece[-1].endswith("\n")
-                lines = pc.utf8_trim_whitespace(pa.array(piece[: len(piece) - is_cut], pa.string()))
-                fields = pc.extract_regex(
-                    lines.filter(pc.invert(pc.match_substring_regex(lines, f"^$|{heading}"))), line
-                )
-                self.report_damage(file, "lines cannot be read", fields.null_count + is_cut)
+                lines = pc.utf8_trim_whitespace(pa.array(piece[:-1] if is_cut else piece, pa.string()))
+                has_data = pc.invert(pc.match_substring_regex(lines, f"^$|{heading}"))
+                fields = pc.extract_regex(lines.filter(has_data), line)
+                self.report_damage(file, "lines cannot be read", fields.null_count + int(is_cut))
                 yield file, fields.drop_null()
 
     def json(self, name: str, shape: type[_T]) -> _T | None:
@@ -184,6 +193,7 @@ class Files:
     def _sound_part(
         self, file: InputFile, records: Records, sound: Mask, gaps: Mask, stretch: int
     ) -> Generator[Records, None, int]:
+        """Yields the sound records, in a new stretch after each gap or unsound one. Returns the last stretch."""
         stretches = stretch + np.cumsum(gaps | ~sound, dtype=np.int32)
         records = Records(records.numbers, records.texts, stretches)
         self.report_damage(file, "records hold impossible values, and were left out", int((~sound).sum()))

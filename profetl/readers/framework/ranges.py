@@ -1,4 +1,7 @@
-"""The little that linking needs of rows already written, and the flows between them."""
+"""Writing a framework's ranges as `framework_ops`, and the flows that link them.
+
+The rows may be spilled to disk, so `Ranges` keeps in memory the few columns that linking needs.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -38,6 +41,7 @@ class Ranges(NamedTuple):
         found = np.full(len(times), -1, np.int64)
         for first in range(0, len(times), resources.current().batch_rows):
             part = slice(first, first + resources.current().batch_rows)
+            # Only the ranges that overlap this batch's span of time are indexed.
             known = times[part][tid[part] >= 0]
             is_near = (self.start <= known.max(initial=0)) & (self.end >= known.min(initial=np.iinfo(np.int64).max))
             at = np.flatnonzero(is_near if among is None else is_near & among)
@@ -52,8 +56,14 @@ class Ranges(NamedTuple):
 
 
 def joined_ranges(parts: Sequence[Ranges]) -> Ranges:
-    numbers = (np.concatenate([np.empty(0, np.int64), *(part[at] for part in parts)]) for at in range(4))
-    return Ranges(next(numbers), next(numbers), next(numbers), next(numbers), joined_texts([p.name for p in parts]))
+    none = np.empty(0, np.int64)
+    return Ranges(
+        id=np.concatenate([none, *(part.id for part in parts)]),
+        start=np.concatenate([none, *(part.start for part in parts)]),
+        end=np.concatenate([none, *(part.end for part in parts)]),
+        tid=np.concatenate([none, *(part.tid for part in parts)]),
+        name=joined_texts([part.name for part in parts]),
+    )
 
 
 def add_ranges(
@@ -90,9 +100,8 @@ def launches(cards: ProcessTables) -> tuple[Ints, Ints, Ints]:
     """The time and thread of each CANN call that started device work, and the id of that work."""
     links = [np.empty((2, 0), np.int64)]
     for flows in cards.host.batches("flows", ["kind", "from_id", "to_id"]):
-        links.append(
-            np.stack([ints(flows["from_id"]), ints(flows["to_id"])])[:, mask(pc.equal(flows["kind"], _LAUNCH))]
-        )
+        is_launch = mask(pc.equal(flows["kind"], _LAUNCH))
+        links.append(np.stack([ints(flows["from_id"])[is_launch], ints(flows["to_id"])[is_launch]]))
     source, work = np.concatenate(links, axis=1)
     order = np.argsort(source, kind="stable")
     source, work = source[order], work[order]

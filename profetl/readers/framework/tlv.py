@@ -2,6 +2,9 @@
 
 Walking such a chain takes a step per record. Instead, every place that looks like a record is found at once, and kept
 if its fields add up to its length. That also finds the boundary again after damage.
+
+    type  length  fixed part  id  length  text  id  length  text
+    1     26      8 bytes     1   3       add   2   3       f32     8 + (6 + 3) + (6 + 3) = 26, so it is a record
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -79,7 +82,8 @@ def detect(path: Path, layouts: Sequence[TlvLayout]) -> TlvLayout | None:
         fits = [len(_scan(data, at, layout, is_last=True)[0].start) for layout in layouts]
         if max(fits):
             return layouts[fits.index(max(fits))]
-        at, step = at + (step if at + step >= size else step // 2), min(4 * step, 2 * limits.MAX_FIELD_BYTES)
+        at += step if at + step >= size else step // 2  # samples overlap, so that no record is cut in all of them
+        step = min(4 * step, 2 * limits.MAX_FIELD_BYTES)
     return None
 
 
@@ -107,8 +111,11 @@ def chunks(path: Path, layout: TlvLayout) -> Iterator[TlvChunk]:
 
 def _scan(data: Bytes, offset: int, layout: TlvLayout, *, is_last: bool) -> tuple[TlvChunk, int]:
     """The whole records, and how many bytes are dealt with."""
-    head = HEADER.itemsize + layout.size + HEADER.itemsize * bool(layout.texts)
+    head = HEADER.itemsize + layout.size  # the bytes by which a record is recognised
+    if layout.texts:
+        head += HEADER.itemsize
     start, end = _candidates(data, layout, head)
+    # An open record goes on in the next chunk, so the next scan starts with it.
     is_open = end > len(data) if is_last else end >= len(data)
     whole, fields = _walk_fields(data, start + HEADER.itemsize + layout.size, end, ~is_open)
     if not layout.texts:  # nothing in it shows whether its tail was zeroed, but the next record's type does
@@ -117,14 +124,17 @@ def _scan(data: Bytes, offset: int, layout: TlvLayout, *, is_last: bool) -> tupl
     kept = kept[_outermost(start[kept], end[kept])]
     if len(kept) and is_open[kept[-1]]:
         kept, done = kept[:-1], int(start[kept[-1]])
+    elif is_last:
+        done = len(data)
     else:
-        done = len(data) if is_last else max(len(data) - head, int(end[kept].max(initial=0)))
+        done = max(len(data) - head, int(end[kept].max(initial=0)))
     place = np.full(len(start), -1, np.int64)
     place[kept] = np.arange(len(kept))
     return TlvChunk(data, offset, start[kept], end[kept], _by_id(fields, place)), done
 
 
 def _candidates(data: Bytes, layout: TlvLayout, head: int) -> tuple[Ints, Ints]:
+    """Where records may start and end. One telling byte is sought first: the first text's id, or else the length."""
     first = next(iter(layout.texts.values()), None)
     shift, byte = (2, layout.size) if first is None else (HEADER.itemsize + layout.size, first)
     start = np.flatnonzero(data[shift:][: max(0, len(data) - head + 1)] == byte)
@@ -151,7 +161,7 @@ def _walk_fields(data: Bytes, at: Ints, end: Ints, inside: Mask) -> tuple[Mask, 
         at = start + values_at(data, at + 2, "<u4")
         # Zeros read as empty fields of id 0, so only a record's first field may have it.
         bit = 1 << (ids % _TYPES)
-        sound = (ids < _TYPES) & (at <= end) & (seen & bit == 0) & ((ids > 0) | (seen == 0))
+        sound = (ids < _TYPES) & (at <= end) & ((seen & bit) == 0) & ((ids > 0) | (seen == 0))
         sound &= (at == start) | (data.take(at - 1, mode="clip") != 0)
         fields.append((ids, record, start, at))
         whole[record[sound & (at == end)]] = True
@@ -167,7 +177,8 @@ def _outermost(start: Ints, end: Ints) -> Mask:
         inside = np.flatnonzero(start[1:] < np.maximum.accumulate(end)[:-1]) + 1
         reach = 0
         for at in inside.tolist():
-            reach = max(reach, int(end[at - 1])) if kept[at - 1] else reach
+            if kept[at - 1]:
+                reach = max(reach, int(end[at - 1]))
             kept[at] = start[at] >= reach
     return kept
 

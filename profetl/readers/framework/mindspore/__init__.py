@@ -20,7 +20,8 @@ def read(files: Files, cards: ProcessTables) -> None:
     if files.take(r"mindspore\.op_range", peek=True):
         clock = mindspore_clock(files.inputs, cards)
         ranges = read_ops(files, cards, clock)
-        ops = ops if clock.is_lost else ranges
+        if not clock.is_lost:  # else they cannot be compared with the launches
+            ops = ranges
     time, tid, work = launches(cards)
     launcher = ops.holding(time, tid, ops.named(_LAUNCHERS))
     add_flows(cards, "async_npu", gather(ops.id, launcher), work)

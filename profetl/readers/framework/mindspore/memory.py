@@ -27,11 +27,10 @@ def read_memory(files: Files, cards: ProcessTables) -> None:
     allocator.add_allocations(_events(files))
     device = next((card.device for card in cards.devices if card.device is not None), -1)
     for _, lines in files.lines(r"cpu_ms_memory_record_\d+\.txt", _TOTALS, heading="^Timestamp"):
-        numbers, nothing = (
-            {field.name: ints(lines.field(field.name)) for field in lines.type},
-            np.zeros(len(lines), int),
-        )
-        allocator.add_samples(Records(numbers | {"device": nothing + device, "component": nothing}, {}, nothing))
+        zeros = np.zeros(len(lines), np.int64)
+        numbers = {field.name: ints(lines.field(field.name)) for field in lines.type}
+        numbers |= {"device": np.full(len(lines), device), "component": zeros}
+        allocator.add_samples(Records(numbers, texts={}, stretch=zeros))
     allocator.finish_samples()
 
 

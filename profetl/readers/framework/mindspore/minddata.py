@@ -52,7 +52,8 @@ def read_minddata(files: Files, cards: ProcessTables) -> None:
 
 def _op_row(op: _Op, cpu: _Metrics | None, pipeline: _Profile) -> dict[str, Any]:
     extra: dict[str, Any] = {"op_id": op.op_id, "num_workers": op.num_workers, "children": op.children or []}
-    if (queue := op.metrics.output_queue if op.metrics else None) and queue.size:
+    queue = op.metrics.output_queue if op.metrics else None
+    if queue and queue.size:
         extra |= {
             "queue_length": queue.length,
             "queue_sizes": queue.size,

@@ -66,22 +66,30 @@ def _names(ops: Records) -> pa.DictionaryArray:
     def spelt(column: str, names: tuple[str, ...]) -> pa.Array:
         return pa.array(names).take(np.where(ops[column] < len(names), ops[column], 0))
 
-    cases = pc.make_struct(
-        *(ops[flag] > 0 for flag in ("is_frame", "is_graph", "is_stage")), pc.equal(name, "flow"), field_names="abcd"
-    )
-    in_graph = pc.binary_join_element_wise(module, event, name, "::")
-    usual = pc.binary_join_element_wise(spelt("module", MODULES), spelt("event", EVENTS), full_name, "::")
-    return pc.dictionary_encode(pc.case_when(cases, name, in_graph, spelt("stage", STAGES), full_name, usual))
+    # The first case that holds gives the name.
+    cases = {
+        "frame": (ops["is_frame"] > 0, name),
+        "graph": (ops["is_graph"] > 0, pc.binary_join_element_wise(module, event, name, "::")),
+        "stage": (ops["is_stage"] > 0, spelt("stage", STAGES)),
+        "flow": (pc.equal(name, "flow"), full_name),
+    }
+    otherwise = pc.binary_join_element_wise(spelt("module", MODULES), spelt("event", EVENTS), full_name, "::")
+    conditions, names = zip(*cases.values(), strict=True)
+    return pc.dictionary_encode(pc.case_when(pc.make_struct(*conditions, field_names=list(cases)), *names, otherwise))
 
 
 def _custom(ops: Records) -> pa.DictionaryArray:
+    """`key:value;key:value` as a JSON object."""
     custom = ops.texts["custom"]
     pairs = ((pair.partition(":")[::2] for pair in text.split(";") if pair) for text in custom.dictionary.to_pylist())
     return dictionary_array(ints(custom.indices), [json.dumps(dict(found)) for found in pairs])
 
 
 def _link_threads(cards: ProcessTables, ops: Ranges, received: Ints, sent: Ints, time: Ints, tid: Ints) -> None:
-    """A flow id counts only if it was sent once and received once."""
+    """A flow id counts only if it was sent once and received once.
+
+    `received` has a flow id for each of `ops`. The ids in `sent` were sent at `time` on the thread `tid`.
+    """
 
     def once(flow: Ints) -> Ints:
         values, first, count = np.unique(flow, return_index=True, return_counts=True)

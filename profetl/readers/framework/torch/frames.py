@@ -1,4 +1,14 @@
-"""Python frames, from the calls and returns that `with_stack` records."""
+"""Python frames, from the calls and returns that `with_stack` records.
+
+A return does not say which call it ends. Replaying a stack would take a step per event, so the events are sorted by the
+height of the stack instead: at one height, calls and returns alternate.
+
+    event   call f   call g   return   call h   return   return   return
+    height  1        2        2        2        2        1        0
+
+g and h end at the returns that follow them at height 2, and f at the one at height 1. The last return is from a call
+before the window, and closes nothing.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -25,10 +35,11 @@ def read_frames(files: Files, cards: ProcessTables, clock: FrameworkClock) -> No
         return clock.is_plausible(events["time"]) & (events["kind"] < 4) & (events["tid"] > 0) & (events["pid"] > 0)
 
     if events := joined(_named(files, files.flat_records(_CALLS, layouts.CALL, is_sound))):
-        _add_frames(cards, clock, events, _CALLS in files.damaged, _FUNCTIONS in files.damaged)
+        _add_frames(cards, clock, events, lacks_calls=_CALLS in files.damaged, lacks_names=_FUNCTIONS in files.damaged)
     if events := joined(files.records(_NAMED_CALLS, layouts.NAMED_CALLS, is_sound)):
         events.texts["name"] = _with_modules(events, joined(files.records(_MODULE_CALLS, layouts.MODULE_CALLS)))
-        _add_frames(cards, clock, events, _NAMED_CALLS in files.damaged, _MODULE_CALLS in files.damaged)
+        lacks_calls, lacks_names = _NAMED_CALLS in files.damaged, _MODULE_CALLS in files.damaged
+        _add_frames(cards, clock, events, lacks_calls=lacks_calls, lacks_names=lacks_names)
 
 
 def _named(files: Files, batches: Iterator[Records]) -> Iterator[Records]:
@@ -56,8 +67,9 @@ def _with_modules(events: Records, modules: Records | None) -> pa.DictionaryArra
 
 
 def _add_frames(
-    cards: ProcessTables, clock: FrameworkClock, events: Records, lacks_calls: bool, lacks_names: bool
+    cards: ProcessTables, clock: FrameworkClock, events: Records, *, lacks_calls: bool, lacks_names: bool
 ) -> None:
+    """`lacks_calls` and `lacks_names` say that the file of the events, or of their names, is damaged."""
     names = events.texts["name"]
     codes, tid = names.indices.fill_null(-1).to_numpy(), events.numbers["tid"]
     is_module = np.append(mask(pc.match_substring(names.dictionary, _MODULE)), False)
@@ -65,21 +77,29 @@ def _add_frames(
     order = np.lexsort((events["time"], tid))
     for thread in np.split(order, np.flatnonzero(np.diff(tid[order])) + 1):
         time = clock.ns(events["time"][thread])
-        breaks = (np.diff(events.stretch[thread], prepend=0) != 0) | (np.diff(thread, prepend=0) < 0)
-        calls, returns = _replay(events.numbers["kind"][thread] % 2 == 0, np.cumsum(breaks & lacks_calls))
-        # A frame still open ends with its thread's last event, unless its return may have been lost.
-        end = np.where(returns >= 0, time[returns], time[calls] - 1 if lacks_calls else time[-1])
+        is_call = events.numbers["kind"][thread] % 2 == 0
+        if lacks_calls:
+            # Events may be lost where the stretch changes, and where the thread jumps back in the file.
+            breaks = (np.diff(events.stretch[thread], prepend=0) != 0) | (np.diff(thread, prepend=0) < 0)
+            calls, returns = _replay(is_call, np.cumsum(breaks))
+            end_if_open = time[calls] - 1  # unknown, as its return may be lost
+        else:
+            calls, returns = _replay(is_call, np.zeros(len(thread), np.int64))
+            end_if_open = time[-1]
+        end = np.where(returns >= 0, time[returns], end_if_open)
         at = thread[calls]
-        name = _titled(names.dictionary, codes[at], is_module, (events.stretch[at] == 0) & (not lacks_names))
+        before_any_loss = np.zeros(len(at), np.bool_) if lacks_names else events.stretch[at] == 0
+        name = _titled(names.dictionary, codes[at], is_module, before_any_loss)
         place = {column: events.numbers[column][at].astype(np.int64) for column in ("pid", "tid")}
         add_ranges(cards, clock, time[calls], end, place["tid"], name, category="python_function", pid=place["pid"])
 
 
 def _replay(is_call: Mask, stretch: Ints) -> tuple[Ints, Ints]:
-    """The position of each call, and of its return or -1. A return from a call before the window closes nothing."""
-    # At the same height of the stack, calls and returns alternate.
-    height = np.cumsum(np.where(is_call, 1, -1)) + ~is_call
+    """The position of each call, and of its return or -1. The two must be in one stretch."""
+    height = np.cumsum(np.where(is_call, 1, -1))
+    height += ~is_call  # a return counts at the height that it leaves
     height -= height.min()
+    # NumPy sorts narrow integers by radix, which is faster.
     order = np.argsort(height.astype(np.min_scalar_type(height.max())), kind="stable")
     first, second = order[:-1], order[1:]
     closes = is_call[first] & (height[first] == height[second]) & (stretch[first] == stretch[second])
@@ -89,7 +109,7 @@ def _replay(is_call: Mask, stretch: Ints) -> tuple[Ints, Ints]:
     return calls, returns[calls]
 
 
-def _titled(texts: pa.Array, codes: Ints, is_module: Mask, is_countable: Mask) -> pa.DictionaryArray:
+def _titled(texts: pa.Array, codes: Ints, is_module: Mask, before_any_loss: Mask) -> pa.DictionaryArray:
     """Modules of a class are numbered as they first run. After a loss that order is unknown, so they get no number."""
     used, codes = np.unique(codes, return_inverse=True)
     texts = texts.take(pa.array(used, mask=used < 0))
@@ -97,7 +117,7 @@ def _titled(texts: pa.Array, codes: Ints, is_module: Mask, is_countable: Mask) -
     if not len(modules):
         return dictionary_array(codes, texts)
     instances = dict(zip(modules.tolist(), texts.take(modules).to_pylist(), strict=True))
-    first_runs = pc.unique(codes[is_module[used][codes] & is_countable]).to_pylist()
+    first_runs = pc.unique(codes[is_module[used][codes] & before_any_loss]).to_pylist()
     numbered = _numbered([instances[code] for code in first_runs])
     titles = [numbered.get(text, f"nn.Module: {text.split(_MODULE)[0]}") for text in instances.values()]
     return dictionary_array(codes, pc.replace_with_mask(texts, is_module[used], pa.array(titles, pa.string())))

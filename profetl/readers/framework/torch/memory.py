@@ -24,14 +24,15 @@ def read_memory(files: Files, cards: ProcessTables, clock: FrameworkClock, ops: 
     is_operator, is_no_helper = ops.named(_OPERATORS), ~ops.named(_HELPERS)
 
     def owned_events() -> Iterator[Records]:
+        """The caching allocator's events, each malloc with the operator that asked for it. Adds the samples too."""
         for found in _events(files, clock):
             allocator.add_samples(found)
             events = found.where(found["allocator"] == 0)
             made = np.flatnonzero(events["event"] == MALLOC)
             queued, time, tid = queue.origin(events["time"][made], events["tid"][made])
             owner = np.full(len(events), -1, np.int64)
-            for chosen, among in ((queued, is_operator), (~queued, is_no_helper)):
-                owner[made[chosen]] = ops.holding(time[chosen], tid[chosen], among)
+            owner[made[queued]] = ops.holding(time[queued], tid[queued], among=is_operator)
+            owner[made[~queued]] = ops.holding(time[~queued], tid[~queued], among=is_no_helper)
             events.texts["owner"] = ops.names_at(owner)
             yield events
 

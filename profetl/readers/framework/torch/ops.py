@@ -61,8 +61,8 @@ def _link_backward(cards: ProcessTables, ops: Ranges, sequence: Ints, is_backwar
 
     forward, backward = last_of_each(~is_backward), last_of_each(is_backward)
     forward = gather(forward, lookup(sequence[backward], sequence[forward]))
-    crosses = ops.tid[forward] != ops.tid[backward]
-    add_flows(cards, "fwdbwd", gather(ops.id, forward)[crosses], ops.id[backward][crosses])
+    crosses_threads = ops.tid[forward] != ops.tid[backward]
+    add_flows(cards, "fwdbwd", gather(ops.id, forward)[crosses_threads], ops.id[backward][crosses_threads])
 
 
 def read_collections(files: Files, cards: ProcessTables, clock: FrameworkClock) -> None:
@@ -71,9 +71,6 @@ def read_collections(files: Files, cards: ProcessTables, clock: FrameworkClock) 
         return timed & (found["pid"] > 0) & (found["pid"] < 2**32)
 
     for found in files.flat_records("torch.gc_record", layouts.COLLECTION, is_sound):
-        start, end, name = (
-            clock.ns(found["time"]),
-            clock.ns(found["end"]),
-            dictionary_array(np.zeros(len(found)), ["GC"]),
-        )
+        start, end = clock.ns(found["time"]), clock.ns(found["end"])
+        name = dictionary_array(np.zeros(len(found)), ["GC"])
         add_ranges(cards, clock, start, end, found["pid"], name, category="GC", pid=found["pid"])

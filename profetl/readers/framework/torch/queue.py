@@ -1,4 +1,15 @@
-"""The task queue: an operator's thread enqueues its launch, and another thread dequeues and makes it."""
+"""The task queue: an operator's thread enqueues its launch, and another thread dequeues and makes it.
+
+So the thread and time of a launch do not say which operator asked for it. The way back leads through the queue, whose
+two sides share a correlation id. Each side is recorded as a start mark and an end mark.
+
+    thread 1   aten::add   10-30
+    thread 1   Enqueue     20-25   correlation 7
+    thread 2   Dequeue     40-60   correlation 7
+    thread 2   launch      50
+
+The launch lies in dequeue 7, whose enqueue began at 20 on thread 1, inside `aten::add`.
+"""
 
 from typing import NamedTuple
 
@@ -37,6 +48,7 @@ def read_queue(files: Files, cards: ProcessTables, clock: FrameworkClock) -> Que
         return Queue(joined_ranges([]), joined_ranges([]), np.empty(0, np.int64))
 
     def add(word: str, pairs: Records, codes: Ints) -> Ranges:
+        """Named `word@name`, or only `word` where the code is -1."""
         titles = pc.binary_join_element_wise(word, dequeued.texts["name"].dictionary, "@")
         name = dictionary_array(codes + 1, pa.concat_arrays([pa.array([word]), titles]))
         columns = {"category": word.lower(), "pid": pairs.numbers["pid"]}
@@ -68,20 +80,25 @@ def _paired_marks(files: Files, cards: ProcessTables, clock: FrameworkClock) -> 
                 chosen = marks["kind"][first] == side
                 parts.append(marks.where(last[chosen]))
                 parts[-1].numbers["start"] = marks["time"][first[chosen]]
-            waiting, unpaired = [marks.where(still_open)], unpaired + len(batch) - 2 * len(last)
+            waiting = [marks.where(still_open)]
+            unpaired += len(batch) - 2 * len(last)
     cards.report(UNFINISHED("queue marks have no partner", count=unpaired))
     return sides
 
 
 def _pairs(marks: Records) -> tuple[Ints, Ints, Ints]:
-    """An end closes the start just before it among the marks of its thread, side and name. Also gives open starts."""
+    """The positions of each pair's start, of its end, and of the starts that are still open.
+
+    An end closes the start just before it among the marks of its thread, side and name.
+    """
     is_end = marks.numbers["kind"] % 2 == 1
-    lane = marks["tid"] << 31 | (ints(marks.texts["name"].indices) + 1) << 1 | marks["kind"] >> 1
+    name, side = ints(marks.texts["name"].indices) + 1, marks["kind"] // 2
+    lane = (marks["tid"] << 31) | (name << 1) | side
     order = np.argsort(lane, kind="stable")
-    goes_on = np.diff(lane[order], append=-1) == 0
+    has_next = np.diff(lane[order], append=-1) == 0
     first, last = order[:-1], order[1:]
-    paired = goes_on[:-1] & ~is_end[first] & is_end[last] & (marks.stretch[first] == marks.stretch[last])
+    paired = has_next[:-1] & ~is_end[first] & is_end[last] & (marks.stretch[first] == marks.stretch[last])
     start_of = np.full(len(order), -1)
     start_of[last[paired]] = first[paired]
     ends = np.flatnonzero(start_of >= 0)
-    return start_of[ends], ends, np.sort(order[~goes_on & ~is_end[order]])
+    return start_of[ends], ends, np.sort(order[~has_next & ~is_end[order]])
