@@ -86,12 +86,12 @@ def plan(store: Store, options: Options, trace: Format) -> list[WriteTask]:
     for card in cards:
         is_shared = len(names) < 2 or options.selection.captures
         traces.setdefault("trace" if is_shared else f"trace-{names.get(card['capture'], '_')}", []).append(card)
-    pieces: list[WriteTask] = [partial(_write, trace, options, stem, cards) for stem, cards in traces.items()]
-    return [*pieces, partial(report, findings)] if findings else pieces
+    tasks: list[WriteTask] = [partial(_write, trace, options, stem, cards) for stem, cards in traces.items()]
+    return [*tasks, partial(report, findings)] if findings else tasks
 
 
 def report(findings: list[Diagnostic], store: Store, folder: Path, scratch: Path) -> list[Diagnostic]:
-    """A piece that only has something to say."""
+    """A task that writes nothing, and hands on what planning found."""
     return findings
 
 
@@ -111,7 +111,7 @@ class _Trace:
         self.links = 0
 
     def write(self, folder: Path, stem: str) -> list[Diagnostic]:
-        divided = self._divided()
+        divided = self._parts()
         suffix = self.kind.suffix + (".gz" if self.options.gzip else "")
         width = max(3, len(str(len(divided))))
         stems = [stem] if len(divided) == 1 else [f"{stem}.part{at + 1:0{width}}" for at in range(len(divided))]
@@ -131,7 +131,7 @@ class _Trace:
             self.findings.append(MIXED_CLOCKS(message, file=stem + suffix))
         return self.findings
 
-    def _divided(self) -> list[list[Scope]]:
+    def _parts(self) -> list[list[Scope]]:
         if self.options.max_bytes is None:
             return [self.scopes]
         links = collective_links(self.store, self.scopes) if self.options.link_collectives else None
@@ -147,9 +147,9 @@ class _Trace:
         links = collective_links(self.store, part) if self.options.link_collectives else None
         sizes: list[int] = []
 
-        def pack(piece: Bytes) -> Bytes:
-            sizes.append(len(piece))
-            return gzip.compress(piece, compresslevel=3, mtime=0) if self.options.gzip and len(piece) else piece
+        def pack(data: Bytes) -> Bytes:
+            sizes.append(len(data))
+            return gzip.compress(data, compresslevel=3, mtime=0) if self.options.gzip and len(data) else data
 
         events = backward = 0
         shown: dict[int, CardRow] = {}
@@ -165,7 +165,7 @@ class _Trace:
             path.unlink()
             return None
         self.links += links.drawn if links else 0
-        self._judge(path.name, list(shown.values()), events, sum(sizes), backward)
+        self._check_file(path.name, list(shown.values()), events, sum(sizes), backward)
         window = part[0].part
         return {
             "file": path.name,
@@ -176,11 +176,11 @@ class _Trace:
             "end_ns": None if window.end_ns == LATEST else window.end_ns,
         }
 
-    def _judge(self, name: str, cards: list[CardRow], events: int, size: int, backward: int) -> None:
+    def _check_file(self, name: str, cards: list[CardRow], events: int, size: int, backward: int) -> None:
         if backward:
             message = "flows that end before they start are drawn the other way round"
             self.findings.append(BACKWARD_FLOWS(message, file=name, count=backward))
-        if size > (self.options.max_bytes or size):
+        if self.options.max_bytes and size > self.options.max_bytes:
             self.findings.append(PART_TOO_LARGE(f"{size:,} bytes could not be divided further", file=name))
         if events > BROWSER_EVENTS or size > BROWSER_BYTES:
             fitting = min(size * BROWSER_EVENTS // events, BROWSER_BYTES) // 2

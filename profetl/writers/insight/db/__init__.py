@@ -17,6 +17,7 @@ from profetl.writers.insight.db.profile import Profile
 from profetl.writers.insight.db.samples import write_samples
 from profetl.writers.insight.db.source import CardSource
 from profetl.writers.insight.vendor_db import vendor_db
+from profetl.writers.timeline.files import report
 from profetl.writers.timeline.preflight import check_layers, with_timestamps
 
 FOLDER = "insight-db"
@@ -51,16 +52,12 @@ def plan(store: Store, options: Options) -> list[WriteTask]:
     check_layers(store, cards, options.layers)
     for card in cards:
         options.selection.windows(store, card)  # a usage error comes before anything is written
-    if other := [card for card in cards if card["form"] == "operator"]:
+    if other := [card for card in cards if store.subject(card) == "single_operator"]:
         findings.append(NOT_HELD("left out: operator profiles, which only the text form holds", count=len(other)))
-    captures, ranks = place([card for card in cards if card["form"] != "operator"])
-    pieces: list[WriteTask] = [partial(_write_card, placed, options) for cards in captures for placed in cards]
-    pieces += [partial(_write_cluster, cards, options) for cards in captures]
-    return [*pieces, partial(_tell, findings + ranks)]
-
-
-def _tell(findings: list[Diagnostic], store: Store, folder: Path, scratch: Path) -> list[Diagnostic]:
-    return findings
+    captures, ranks = place([card for card in cards if store.subject(card) != "single_operator"])
+    tasks: list[WriteTask] = [partial(_write_card, placed, options) for cards in captures for placed in cards]
+    tasks += [partial(_write_cluster, cards, options) for cards in captures]
+    return [*tasks, partial(report, findings + ranks)]
 
 
 def _write_cluster(
@@ -109,7 +106,9 @@ def _write_identity(placed: Placed, profile: Profile) -> None:
     starts = (card["session_start_ns"], profile.first_ns if profile.first_ns is not None else card["start_ns"])
     start = min((ns for ns in starts if ns is not None), default=0)
     end = max(card["session_end_ns"] or start, profile.last_ns or start)
-    db.insert("SESSION_TIME_INFO", {"startTimeNs": start - (start != starts[0]), "endTimeNs": end})
+    if start != card["session_start_ns"]:
+        start -= 1  # so that the first row is after it
+    db.insert("SESSION_TIME_INFO", {"startTimeNs": start, "endTimeNs": end})
 
     parts = dict(zip(("_MAJOR", "_MINOR", "_MICRO"), map(str, SCHEMA_VERSION), strict=True))
     entries = {f"SCHEMA_VERSION{part}": text for part, text in (parts | {"": ".".join(parts.values())}).items()}
@@ -128,4 +127,6 @@ def _left_out(source: CardSource) -> list[Diagnostic]:
         f"{table}.{name}" for table, names in _NO_COLUMN.items() for name in store.filled_columns(table, card, names)
     ]
     findings = [NOT_HELD(f"left out: {what}", file=FOLDER, count=count) for what, count in counts.items() if count]
-    return findings + [DETAILS_NOT_HELD(f"left out: {', '.join(details)}", file=FOLDER)] * bool(details)
+    if details:
+        findings.append(DETAILS_NOT_HELD(f"left out: {', '.join(details)}", file=FOLDER))
+    return findings

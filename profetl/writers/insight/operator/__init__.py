@@ -34,7 +34,7 @@ _OPENING = b'{"displayTimeUnit":"ns","profilingType":"op","schemaVersion":1,"tra
 
 def plan(store: Store, cards: Sequence[CardRow], options: Options, root: str) -> list[WriteTask]:
     """The folders are laid out as `msprof op` lays them out."""
-    pieces: list[WriteTask] = []
+    tasks: list[WriteTask] = []
     folders = distinct_stems(card["name"] for card in cards)
     prefix = "" if all(name.startswith("OPPROF_") for name in folders.values()) else "OPPROF_"
     for card in cards:
@@ -44,8 +44,8 @@ def plan(store: Store, cards: Sequence[CardRow], options: Options, root: str) ->
             folder = Path(root, prefix + folders[card["name"]])
             if len(found) > 1 or launch.number or (launch.operator and not launch.kernel):
                 folder /= f"{operators[launch.operator]}/{launch.number}"
-            pieces.append(partial(_write, options, launch, [each.title for each in found], folder))
-    return pieces
+            tasks.append(partial(_write, options, launch, [each.title for each in found], folder))
+    return tasks
 
 
 def _write(

@@ -49,8 +49,8 @@ _REPORTED = ("steps", "kernels", "collectives", "allocations", "reported_statist
 
 def plan(store: Store, options: Options) -> list[WriteTask]:
     selected = options.selection.cards(store)
-    profiles = [card for card in selected if card["form"] == "operator"]
-    selected = [card for card in selected if card["form"] != "operator"]
+    profiles = [card for card in selected if store.subject(card) == "single_operator"]
+    selected = [card for card in selected if store.subject(card) != "single_operator"]
     timed, findings = with_timestamps(store, selected)
     check_layers(store, [*timed, *profiles], options.layers)
     drawn = {card["card"] for card in timed}
@@ -64,15 +64,15 @@ def plan(store: Store, options: Options) -> list[WriteTask]:
         _write_rest,
     ]
     frameworks = [any(_has_framework(store, placed.card) for placed in capture) for capture in captures]
-    pieces: list[WriteTask] = [
+    tasks: list[WriteTask] = [
         partial(_write_card, job, options, placed, has_framework)
         for job in jobs  # the longest first
         for capture, has_framework in zip(captures, frameworks, strict=True)
         for placed in capture
     ]
-    pieces += [partial(_write_cluster, options, capture) for capture in captures]
-    pieces += operator.plan(store, profiles, options, FOLDER)
-    return [*pieces, partial(report, findings)] if findings else pieces
+    tasks += [partial(_write_cluster, options, capture) for capture in captures]
+    tasks += operator.plan(store, profiles, options, FOLDER)
+    return [*tasks, partial(report, findings)] if findings else tasks
 
 
 def _has_framework(store: Store, card: CardRow) -> bool:
@@ -101,6 +101,7 @@ def _write_card(
 
 
 def _write_rest(export: Export) -> None:
+    """All files but the trace and the list of kernels, which are large enough for a task each."""
     export.placed.write_identity(export.root)
     write_statistics(export)
     memory.write_memory(export)
