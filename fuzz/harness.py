@@ -10,10 +10,11 @@ from profetl.dataset.parts import write_parts
 from profetl.derive import derive
 from profetl.diagnostics import Diagnostics
 from profetl.errors import InputError, UsageError
-from profetl.inputs.discover import InputSpec, discover
+from profetl.inputs.discover import InputSpec
 from profetl.inputs.process import Process
 from profetl.inputs.staging import Inputs
 from profetl.pipeline.config import load
+from profetl.pipeline.discovery import discover
 from profetl.readers.forms import read_process
 from profetl.readers.identity.resolve import identify
 from profetl.storage.location import Location

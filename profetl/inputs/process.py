@@ -5,27 +5,23 @@ import posixpath
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from profetl.diagnostics import Diagnostic
 from profetl.storage.location import Location
 
-Form = Literal["db", "text", "raw", "operator", "horizon"]
-FORMS: tuple[Form, ...] = ("db", "text", "raw", "operator", "horizon")  # in order of preference
-
-# Files of these kinds sit in `host/` or `device_N/`, and have no form: they describe the process.
-SIDE_KINDS = ("info", "sample", "start_info", "end_info", "host_start", "dev_start")
+UNKNOWN = "unknown"  # the kind of a file in a process's folder that no reader knows
 
 
 @dataclass(frozen=True)
 class InputFile:
-    """`discover/kinds.py` lists the kinds. A file with no form describes the process, whichever form is read."""
+    """Each reader declares its kinds. A file with no form describes the process, whichever form is read."""
 
     path: str  # relative to the process's root
     kind: str
-    form: Form | None
+    form: str | None
     size: int  # as stored, so compressed for a `.gz`
     stamp: str = ""  # changes when the file does
+    parts: tuple[str, ...] = ()  # the names of the processes in it, if it holds several
 
     @property
     def name(self) -> str:
@@ -70,6 +66,8 @@ class Process:
     given: dict[str, int | str] = field(default_factory=dict)  # `rank`, `label` and `capture` from the pipeline file
     findings: tuple[Diagnostic, ...] = ()  # about the archive that it came in
     archive: Archive | None = None  # the outermost; `root` is in its folder, which `discover.fetch` fills
+    part: str | None = None  # which of the processes in its files this is, if they hold several
+    form_order: tuple[str, ...] = ()  # the names of all readers, the preferred first
 
     @property
     def place(self) -> str:
@@ -77,9 +75,10 @@ class Process:
         return Location(self.source).resolved().url
 
     @property
-    def forms(self) -> tuple[Form, ...]:
-        present = {file.form for file in self.files}
-        return tuple(form for form in FORMS if form in present)
+    def forms(self) -> tuple[str, ...]:
+        """Those that it has files of, the preferred first."""
+        present = dict.fromkeys(file.form for file in self.files if file.form)
+        return tuple(form for form in self.form_order or present if form in present)
 
     def of_kind(self, *kinds: str) -> list[InputFile]:
         return [file for file in self.files if file.kind in kinds]

@@ -18,8 +18,9 @@ from profetl.dataset.read_result import ReadResult
 from profetl.dataset.reader import Store
 from profetl.diagnostics import Diagnostic, Diagnostics
 from profetl.errors import ProfetlError
-from profetl.inputs.discover import discover, fetch, nothing_found
+from profetl.inputs.discover import fetch
 from profetl.inputs.process import Process
+from profetl.pipeline.discovery import discover, nothing_found
 from profetl.pipeline.job import Job
 from profetl.pipeline.outputs import put_in_place, stage_outputs
 from profetl.pipeline.reading import CARD_FAILED, MORE_MEMORY, ReadTask

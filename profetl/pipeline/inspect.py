@@ -1,84 +1,100 @@
 """What the inputs hold, from file names, side files and table lists alone."""
 
-import importlib
-import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from profetl import limits, progress
+from profetl import progress, readers
 from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Diagnostics
 from profetl.errors import InputError
-from profetl.inputs.discover import InputSpec, discover, nothing_found
+from profetl.inputs.discover import InputSpec
+from profetl.inputs.forms import layouts_of
 from profetl.inputs.process import Process
 from profetl.inputs.staging import Inputs
+from profetl.pipeline.discovery import discover, nothing_found
 from profetl.pipeline.workspace import scratch_folder
 from profetl.readers.identity.resolve import identify
 
-# What a card may lack: the table that would hold it, and a pattern for the files that would.
+# What the card of a job may lack, and the table that would hold it.
 _CONTENTS = {
-    "device tasks": ("tasks", r"trace |kernel_details |op_summary |task_time |raw_slice .*(stars_soc|hwts)"),
-    "API calls": ("api_calls", r"trace |raw_slice .*api_event"),
-    "framework ops": ("framework_ops", r"framework |operator_details |trace trace_view"),
-    "communication": ("collectives", r"communication |trace hccl|raw_slice .*hccl"),
-    "memory": ("memory_samples", r"memory_record |operator_memory |npu_module_mem |.*npu_(module_)?mem"),
+    "device tasks": "tasks",
+    "API calls": "api_calls",
+    "framework ops": "framework_ops",
+    "communication": "collectives",
+    "memory": "memory_samples",
 }
 
 
-def inspect(sources: Sequence[InputSpec], scratch: str | None = None) -> list[dict[str, Any]]:
+@dataclass
+class Preview:
+    """What is known of a process without reading its bulk data."""
+
+    cards: ProcessTables  # with their info, and no rows
+    tables: set[str] | None  # those that reading would fill; None if a reader cannot tell
+    problems: list[str]  # files that cannot be read
+
+
+def inspect(specs: Sequence[InputSpec], scratch: str | None = None) -> list[dict[str, Any]]:
     findings = Diagnostics()
     with scratch_folder(scratch) as folder:
-        processes = discover(sources, findings, folder)
+        processes = discover(specs, findings, folder)
         progress.log_diagnostics(findings)
         if not processes:
-            raise nothing_found(sources)
+            raise nothing_found(specs)
         return [card for process in processes for card in _describe(process, folder)]
 
 
-def peek(process: Process, scratch: Path) -> tuple[ProcessTables, set[str], list[str]]:
-    """The process's cards with their facts and no rows, the tables its database would fill, and any problems."""
-    cards, tables, problems = ProcessTables(scratch), set(), [str(finding) for finding in process.findings]
-    for file in process.files:
-        if device := re.search(r"(?:^|/)device_?(\d{1,4})/", file.path):
-            cards.device(int(device[1]))
+def preview(process: Process, scratch: Path) -> Preview:
+    cards, problems = ProcessTables(scratch), [str(finding) for finding in process.findings]
+    for layout in layouts_of(process, readers.installed()):
+        for device in layout.devices(process):
+            cards.device(device)
+    tables: set[str] | None = set()
     with TemporaryDirectory(dir=scratch) as staging:
         inputs = Inputs(process, Path(staging))
-        databases = process.of_kind("profile_db")
-        if databases and (process.root.local or sum(file.size for file in databases) < limits.MAX_SMALL_FILE_BYTES):
+        for reader in map(readers.named, process.forms):
             try:
-                tables = set(importlib.import_module("profetl.readers.db").describe(inputs, cards))
+                filled = reader.describe(inputs, cards) if reader.describe else None
             except InputError as error:
                 problems.append(str(error))
+                continue
+            tables = None if tables is None or filled is None else tables.union(filled)
         cards.attach_host_rows()
         with suppress(InputError):
             identify(inputs, cards)
-    return cards, tables, problems
+    return Preview(cards, tables, problems)
 
 
 def _describe(process: Process, scratch: Path) -> list[dict[str, Any]]:
-    cards, tables, problems = peek(process, scratch)
-    names = [f"{file.kind} {file.name}" for file in process.files if file.size]
-    lacks = [
-        content
-        for content, (table, pattern) in _CONTENTS.items()
-        if table not in tables and not any(re.match(pattern, name) for name in names)
-    ]
-    is_job = {"operator", "horizon"}.isdisjoint(process.forms)
-    if not is_job or (process.of_kind("profile_db") and not tables and not problems):
-        lacks = []  # these have other contents, and a large remote database was not opened
-    if process.of_kind("start_info") and not process.of_kind("end_info"):
-        problems.append("there is no end_info, so the collection did not end cleanly")
+    seen = preview(process, scratch)
+    problems = list(seen.problems)
+    for layout in layouts_of(process, readers.installed()):
+        problems += layout.problems(process)
+    is_job = all(readers.named(form).subject == "job" for form in process.forms)
+    lacks = []
+    if is_job and seen.tables is not None:
+        lacks = [content for content, table in _CONTENTS.items() if table not in seen.tables]
     described = []
-    for card in cards.devices:
-        info = cards.info_of(card)
+    for card in seen.cards.devices:
+        info = seen.cards.info_of(card)
         described.append(
-            {"name": cards.name_of(card, process.name), "source": process.source, "device": card.device}
-            | {"rank": info.rank, "host": info.host, "chip": info.chip, "label": info.label}
-            | {"forms": list(process.forms), "files": len(process.files)}
-            | {"bytes": sum(file.size for file in process.files), "problems": problems}
-            | {"lacks": lacks + ["rank"] * (is_job and info.rank is None)}
+            {
+                "name": seen.cards.name_of(card, process.name),
+                "source": process.source,
+                "device": card.device,
+                "rank": info.rank,
+                "host": info.host,
+                "chip": info.chip,
+                "label": info.label,
+                "forms": list(process.forms),
+                "files": len(process.files),
+                "bytes": sum(file.size for file in process.files),
+                "problems": problems,
+                "lacks": [*lacks, "rank"] if is_job and info.rank is None else list(lacks),
+            }
         )
     return described

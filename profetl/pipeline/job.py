@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from profetl import writers
+from profetl import readers, writers
 from profetl.diagnostics import valid_text
 from profetl.errors import UsageError
 from profetl.inputs.discover import InputSpec
@@ -15,7 +15,7 @@ from profetl.storage.location import Location
 
 OUTPUTS = writers.names()
 DEFAULT_OUTPUTS = ("parquet", "sqlite", "perfetto")
-FROM = ("auto", "raw", "db", "text")
+FROM = ("auto", *readers.names())
 ALIGN = ("auto", "start", "none")
 
 
@@ -65,6 +65,8 @@ class Job(Settings, frozen=True):
     def __post_init__(self) -> None:
         check_choices("--to", self.to, OUTPUTS)
         check_choices("--from", [self.form], FROM)
+        if self.form != "auto":
+            readers.named(self.form)  # a broken plug-in says why
         check_choices("--align", [self.align], ALIGN)
         if not self.inputs:
             raise UsageError("there are no inputs. Name at least one file or folder.")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from profetl import build
+from profetl import build, readers
 from profetl.dataset.packing import WORK, drafts
 from profetl.dataset.parts import write_parts
 from profetl.dataset.process_tables import ProcessTables
@@ -17,7 +17,7 @@ from profetl.dataset.read_result import ReadResult
 from profetl.derive import derive
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError, ProfetlError
-from profetl.inputs.process import FORMS, Process
+from profetl.inputs.process import Process
 from profetl.inputs.staging import Inputs
 from profetl.readers.forms import read_process
 from profetl.readers.identity.resolve import identify, info_by_name
@@ -52,7 +52,8 @@ class ReadTask:
     def fingerprint(self) -> str:
         """Changes whenever reading again could give other rows."""
         process = self.process
-        facts = (build.source_digest(), self.form, self.step_marker)
+        plugins = [readers.named(form).version for form in process.forms]
+        facts = (build.source_digest(), plugins, self.form, self.step_marker)
         facts_of_input = (process.name, process.source, sorted(process.given.items()), process.files, process.findings)
         return hashlib.sha256(repr((facts, facts_of_input)).encode(errors="replace")).hexdigest()[:24]
 
@@ -60,7 +61,7 @@ class ReadTask:
         with tempfile.TemporaryDirectory(prefix="profetl-", dir=self.scratch) as scratch:
             inputs = Inputs(self.process, Path(scratch))
             try:
-                cards = read_process(inputs, Path(scratch), next((f for f in FORMS if f == self.form), None))
+                cards = read_process(inputs, Path(scratch), None if self.form == "auto" else self.form)
                 identify(inputs, cards)
                 derive(cards, self.step_marker)
                 return self._save(cards)

@@ -1,5 +1,122 @@
 """A reader turns one input form into rows of the unified tables, and knows no output.
 
-Each is a package with `read(inputs, cards)`. It raises `InputError` when the form is of no use at all, and reports
-anything less as a diagnostic.
+Each is a package here whose `__init__.py` declares a `Reader`; other packages add theirs through the entry point
+`profetl.readers`. Declarations import no NumPy or Arrow. `docs/extending.md` shows how to add one.
 """
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import TYPE_CHECKING, TypeAlias
+
+from profetl import plugins
+from profetl.errors import ProfetlError
+from profetl.inputs.forms import Form
+from profetl.plugins import Plugin
+
+if TYPE_CHECKING:
+    from profetl.dataset.manifest import Subject
+    from profetl.dataset.process_tables import ProcessTables
+    from profetl.inputs.staging import Inputs
+
+ENTRY_POINTS = "profetl.readers"
+
+Read: TypeAlias = Callable[["Inputs", "ProcessTables"], None]
+
+
+@dataclass(frozen=True)
+class Supplement:
+    """Files of a form whose rows link to those of whichever form is the base. They are read if it lacks `table`."""
+
+    kind: str
+    table: str
+    read: Read
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reader(Form):
+    """One input form, as `--from` names it. Provisional: a later release may change this interface.
+
+    `read(inputs, cards)` appends rows to the cards of one process. It raises `InputError` when the form is of no use at
+    all, and reports anything less as a diagnostic.
+    """
+
+    read: Read
+    # For `inspect` and `watch`: sets the cards' devices and info, and returns the tables that `read` would fill, or
+    # None if it cannot tell. It reads no bulk data.
+    describe: Callable[["Inputs", "ProcessTables"], Collection[str] | None] | None = None
+    subject: "Subject" = "job"
+    # Where a process has several forms, they are read from the lowest number up, and a tie for the base goes to it.
+    order: int = 100
+    supplement: Supplement | None = None
+    # The codes of its diagnostics that still apply when it only adds to another form's rows.
+    caveats: Collection[str] = ()
+
+
+def names() -> tuple[str, ...]:
+    """The choices of `--from`. No plug-in is loaded for this."""
+    return tuple(dict.fromkeys([*_built_in(), *(plugin.name for plugin in plugins.installed(ENTRY_POINTS))]))
+
+
+def named(name: str) -> Reader:
+    if name in _built_in():
+        return _built_in()[name]
+    loaded, broken = _plugins()
+    if name in loaded:
+        return loaded[name]
+    raise broken.get(name) or ProfetlError(f"no reader of the {name} form is installed here. Install its package.")
+
+
+def installed() -> list[Reader]:
+    """All that work, in their `order`."""
+    loaded, _ = _plugins()
+    return sorted([*_built_in().values(), *loaded.values()], key=lambda reader: reader.order)
+
+
+def broken() -> list[ProfetlError]:
+    """Why each of the other plug-ins cannot be used."""
+    return list(_plugins()[1].values())
+
+
+@cache
+def _built_in() -> dict[str, Reader]:
+    return {reader.name: reader for reader in sorted(plugins.built_in(__name__, Reader), key=lambda it: it.order)}
+
+
+@cache
+def _plugins() -> tuple[dict[str, Reader], dict[str, ProfetlError]]:
+    loaded: dict[str, Reader] = {}
+    errors: dict[str, ProfetlError] = {}
+    for plugin in plugins.installed(ENTRY_POINTS):
+        try:
+            reader = plugin.load(Reader)
+            _check(plugin, reader, [*_built_in().values(), *loaded.values()])
+            loaded[reader.name] = replace(reader, version=plugin.version())
+        except ProfetlError as error:
+            errors[plugin.name] = error
+    return loaded, errors
+
+
+def _check(plugin: Plugin, reader: Reader, others: Sequence[Reader]) -> None:
+    """Refuse a declaration that would break discovery, or the dataset, for the other forms."""
+    layout = reader.layout
+    try:
+        kinds = {*reader.patterns, *layout.side_files}
+        patterns = [
+            *reader.patterns.values(),
+            *layout.side_files.values(),
+            *layout.litter_files,
+            *layout.litter_folders,
+        ]
+        re.compile("|".join(f"(?:{pattern})" for pattern in patterns if pattern))
+    except (AttributeError, TypeError, re.error) as error:
+        raise plugin.broken(f"its patterns or its layout cannot be used ({error})") from error
+    if reader.subject not in ("job", "single_operator", "benchmark"):
+        raise plugin.broken(f"its subject is {reader.subject!r}, not 'job', 'single_operator' or 'benchmark'")
+    if reader.name == "auto" or any(other.name == reader.name for other in others):
+        raise plugin.broken("its name is taken")
+    for other in others:
+        taken = {*other.patterns} if other.layout is layout else {*other.patterns, *other.layout.side_files}
+        if shared := kinds & taken:
+            raise plugin.broken(f"the {other.name} reader already has a kind of file called {min(shared)!r}")

@@ -1,18 +1,17 @@
 """Choose the base form of a process, which gives the linked rows and their times. The others add what it lacks."""
 
-import importlib
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from profetl import schema
+from profetl import readers, schema
 from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError
 from profetl.formats.encoding import lfs_refusal
-from profetl.inputs.process import Form, Process
+from profetl.inputs.process import Process
 from profetl.inputs.staging import Inputs
-from profetl.readers import merge
+from profetl.readers import Reader, merge
 
 PASSED_OVER = Code(
     "form.passed_over",
@@ -40,15 +39,17 @@ UNUSABLE = Code(
 )
 
 _MAIN_TABLES = ("tasks", "api_calls", "framework_ops")
-# The other findings of a form that only adds are about rows that the base gave.
-_ABOUT_ANY_ROWS = ("raw.unconfirmed", "raw.unknown_kind")
 
 
 @dataclass
 class _Reading:
-    form: Form
+    reader: Reader
     cards: ProcessTables
     refusal: InputError | None = None
+
+    @property
+    def form(self) -> str:
+        return self.reader.name
 
     @property
     def damage(self) -> list[Diagnostic]:
@@ -63,39 +64,42 @@ class _Reading:
         return is_sound and self.devices >= devices and all(map(self.cards.rows, ("tasks", "api_calls")))
 
 
-def read_process(inputs: Inputs, scratch: Path, only: Form | None = None) -> ProcessTables:
-    forms = [form for form in inputs.process.forms if only in (None, form)]
-    if not forms:
+def read_process(inputs: Inputs, scratch: Path, only: str | None = None) -> ProcessTables:
+    present = [readers.named(form) for form in inputs.process.forms]
+    chosen = [reader for reader in present if only in (None, reader.name)]
+    if not chosen:
         raise _nothing_to_read(inputs.process, only)
-    has_framework_files = "raw" in forms and bool(inputs.of_kind("framework"))
-    devices = len({file.folder for file in inputs.of_kind("raw_slice") if "device_" in file.folder})
+    supplements = [it.supplement for it in chosen if it.supplement and inputs.of_kind(it.supplement.kind)]
+    devices = max(reader.layout.devices_with_tasks(inputs.process) for reader in present)
     readings: list[_Reading] = []
-    for form in forms:
+    for reader in chosen:
         complete = next((reading.cards for reading in readings if reading.is_complete(devices)), None)
-        readings.append(_read(form, inputs, scratch, merge.wanted_beside(complete) if complete else schema.TABLES))
+        readings.append(_read(reader, inputs, scratch, merge.wanted_beside(complete) if complete else schema.TABLES))
     usable = [reading for reading in readings if not reading.refusal]
     if not usable:
-        if inputs.findings:  # a file that did not unpack is no more than empty or cut to its reader
+        if inputs.findings:  # its reader saw only an empty or cut file, whose real fault is that it did not unpack
             raise InputError(
                 inputs.findings[0].file or inputs.process.source, inputs.findings[0].message.rstrip("."), ""
             )
         raise next(reading.refusal for reading in readings if reading.refusal)
 
     def merit(reading: _Reading) -> tuple[int, bool, int, int]:
+        """More main tables; then no damage, or else more rows that survived it; then more devices."""
         main = {table for table in _MAIN_TABLES if reading.cards.rows(table)}
-        main |= {"framework_ops"} if has_framework_files else set()
+        main |= {supplement.table for supplement in supplements}  # these can be added to any base
         surviving = sum(map(reading.cards.rows, main)) if reading.damage else 0
         return len(main), not reading.damage, surviving, reading.devices
 
     base = max(usable, key=merit)
     cards = base.cards
-    if has_framework_files and not cards.rows("framework_ops"):
-        importlib.import_module("profetl.readers.framework.reading").read(inputs, cards)
+    for supplement in supplements:
+        if not cards.rows(supplement.table):
+            supplement.read(inputs, cards)
     cards.attach_host_rows()
     for other in readings:
         if other is not base:
             _add(other, base, is_preferred=readings.index(other) < readings.index(base))
-    pointer = next((finding for finding in base.damage if finding.code == "raw.lfs_pointer"), None)
+    pointer = next((finding for finding in base.damage if finding.code == f"{base.form}.lfs_pointer"), None)
     if pointer and not any(map(cards.rows, schema.TABLES)):  # a clone made without Git LFS holds no data at all
         raise lfs_refusal(pointer.file or inputs.process.source)
     cards.diagnostics.extend(inputs.findings)
@@ -103,13 +107,13 @@ def read_process(inputs: Inputs, scratch: Path, only: Form | None = None) -> Pro
     return cards
 
 
-def _read(form: Form, inputs: Inputs, scratch: Path, wanted: Collection[str]) -> _Reading:
+def _read(reader: Reader, inputs: Inputs, scratch: Path, wanted: Collection[str]) -> _Reading:
     cards = ProcessTables(scratch, wanted)
     try:
-        importlib.import_module(f"profetl.readers.{form}" + ".reading" * (form != "db")).read(inputs, cards)
+        reader.read(inputs, cards)
     except InputError as refusal:
-        return _Reading(form, ProcessTables(scratch), refusal)
-    return _Reading(form, cards)
+        return _Reading(reader, ProcessTables(scratch), refusal)
+    return _Reading(reader, cards)
 
 
 def _add(other: _Reading, base: _Reading, *, is_preferred: bool) -> None:
@@ -122,7 +126,7 @@ def _add(other: _Reading, base: _Reading, *, is_preferred: bool) -> None:
             cards.report(UNUSABLE(f"{refusal.cause}. {refusal.remedy}", file=refusal.file))
         return
     other.cards.attach_host_rows()
-    if not cards.rows("tasks"):  # nothing stands in for what the damage cost
+    if not cards.rows("tasks"):  # the base does not make up for what the damage cost
         cards.diagnostics.extend(other.damage)
     else:
         for finding in other.damage:
@@ -136,10 +140,10 @@ def _add(other: _Reading, base: _Reading, *, is_preferred: bool) -> None:
         cards.report(FULLER(message, count=more))
     if added := merge.add_missing(cards, other.cards):
         cards.report(ADDED(f"the {other.form} form added: {', '.join(added)}"))
-        cards.diagnostics.extend(finding for finding in other.cards.diagnostics if finding.code in _ABOUT_ANY_ROWS)
+        cards.diagnostics.extend(finding for finding in other.cards.diagnostics if finding.code in other.reader.caveats)
 
 
-def _nothing_to_read(process: Process, only: Form | None) -> InputError:
+def _nothing_to_read(process: Process, only: str | None) -> InputError:
     if process.findings:
         return InputError(process.findings[0].file or process.source, process.findings[0].message.rstrip("."), "")
     if process.forms:

@@ -11,9 +11,10 @@ from profetl import progress
 from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.diagnostics import Diagnostics
 from profetl.errors import InputError
-from profetl.inputs.discover import InputSpec, discover, nothing_found
-from profetl.inputs.process import Form, Process
+from profetl.inputs.discover import InputSpec
+from profetl.inputs.process import Process
 from profetl.inputs.staging import Inputs
+from profetl.pipeline.discovery import discover, nothing_found
 from profetl.pipeline.workspace import scratch_folder
 from profetl.readers.forms import read_process
 from profetl.resources import using
@@ -25,7 +26,7 @@ from profetl.verification.counters import compare_counters
 from profetl.verification.tables import compare_tables
 
 # Files that say the same of the kernels. A reader prefers one of them, so each is also compared alone.
-RIVALS: dict[Form, tuple[str, ...]] = {"db": ("profile_db",), "text": ("op_summary", "kernel_details", "task_time")}
+RIVALS: dict[str, tuple[str, ...]] = {"db": ("profile_db",), "text": ("op_summary", "kernel_details", "task_time")}
 
 
 def verify(sources: Sequence[InputSpec], workers: int | None = None, scratch: str | None = None) -> list[Comparison]:
@@ -73,7 +74,7 @@ class VerifyTask:
         return results or [Comparison(name, notes=["its export has no rows that its raw data could have"])]
 
 
-def _exports(process: Process) -> Iterator[tuple[str, Form, Process]]:
+def _exports(process: Process) -> Iterator[tuple[str, str, Process]]:
     """Each export's label and form, with the process as it would be if it had only that export."""
     for form, kinds in RIVALS.items():
         if form not in process.forms:
@@ -87,7 +88,7 @@ def _exports(process: Process) -> Iterator[tuple[str, Form, Process]]:
 
 
 def _read(
-    process: Process, form: Form, label: str | None, scratch: Path
+    process: Process, form: str, label: str | None, scratch: Path
 ) -> tuple[ProcessTables | None, list[Comparison]]:
     """A form's rows, and what stood in the way of reading them all."""
     try:
@@ -98,7 +99,7 @@ def _read(
     return cards, [Comparison(process.name, label, notes=damage)] if damage else []
 
 
-def _compare(raw: ProcessTables, export: ProcessTables, process: str, form: Form) -> list[Comparison]:
+def _compare(raw: ProcessTables, export: ProcessTables, process: str, form: str) -> list[Comparison]:
     pairs = list(_pairs(raw, export))
     results = [*compare_tables(pairs, form), *((ours, compare_counters(ours, theirs)) for ours, theirs in pairs)]
     named = [replace(result, card=raw.name_of(ours, process)) for ours, result in results if result.export_rows]

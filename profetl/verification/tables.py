@@ -12,7 +12,6 @@ from profetl.columns.arrays import NO_ROW, Ints, Mask, combine_chunks, ints, mas
 from profetl.columns.joins import combined_key, gather, lookup, shared_keys
 from profetl.columns.matching import InOrder, Nearest, match_rows
 from profetl.dataset.process_tables import CardTables
-from profetl.inputs.process import Form
 from profetl.verification.comparison import Comparison
 
 MAX_SHIFT_NS = 10_000  # old toolkits anchor a whole export a little differently
@@ -53,7 +52,7 @@ METRIC_TIME_NS = 11  # one of the vendor's parsers keeps core times to 10 ns
 
 
 def compare_tables(
-    pairs: Sequence[tuple[CardTables, CardTables]], form: Form
+    pairs: Sequence[tuple[CardTables, CardTables]], form: str
 ) -> Iterator[tuple[CardTables, Comparison]]:
     """Each pair is a card of the raw data and of the export. Yields the raw card with each result."""
     their_ids, our_ids = [np.empty(0, np.int64)], [np.empty(0, np.int64)]

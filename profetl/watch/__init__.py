@@ -12,13 +12,14 @@ from profetl import progress
 from profetl.dataset.reader import Store
 from profetl.diagnostics import Code, Diagnostic, Diagnostics, valid_text
 from profetl.errors import ProfetlError, UsageError
-from profetl.inputs.discover import ArchiveCache, discover, nothing_found
+from profetl.inputs.discover import ArchiveCache
 from profetl.pipeline.convert import convert_window
+from profetl.pipeline.discovery import discover, nothing_found
 from profetl.pipeline.job import Job
 from profetl.pipeline.workspace import names_in, scratch_folder
 from profetl.storage.failures import explanation
 from profetl.storage.lease import Lease
-from profetl.watch.snapshot import ProcessSnapshot, look_at
+from profetl.watch.snapshot import ProcessSnapshot, take_snapshot
 from profetl.watch.windows import Window, group_windows
 
 GAVE_UP = Code(
@@ -105,7 +106,7 @@ class Watcher:
         progress.log_diagnostics(finding for finding in warnings if finding not in self._told)
         self._told = set(warnings)
         by_source = {valid_text(process.source): process for process in processes}
-        self._looks = {source: look_at(it, self._looks.get(source), scratch) for source, it in by_source.items()}
+        self._looks = {source: take_snapshot(it, self._looks.get(source), scratch) for source, it in by_source.items()}
 
     def _has_news(self, window: Window) -> bool:
         if time.monotonic() < self._retry_at.get((window.name, window.signature), 0):

@@ -12,10 +12,11 @@ import pytest
 import profetl as api
 from profetl import watch
 from profetl.diagnostics import Diagnostics
-from profetl.inputs.discover import InputSpec, discover
+from profetl.inputs.discover import InputSpec
+from profetl.pipeline.discovery import discover
 from profetl.pipeline.job import Job, WatchSettings
 from profetl.storage.location import Location
-from profetl.watch.snapshot import look_at
+from profetl.watch.snapshot import take_snapshot
 from profetl.watch.windows import group_windows
 from tests.support.converting import DEMO, ROOT, command, environment
 from tests.support.servers import wait_until
@@ -167,7 +168,7 @@ def test_real_captures_are_finished_and_fall_into_their_windows(captures, tmp_pa
     processes = discover(
         [InputSpec(Location.of(captures / name)) for name in ("raw", "pytorch")], Diagnostics(), tmp_path
     )
-    looks = [look_at(process, None, tmp_path) for process in processes]
+    looks = [take_snapshot(process, None, tmp_path) for process in processes]
     assert [look.process.name.partition("/")[0] for look in looks if not look.is_finished] == ["310b-aborted"]
     assert sorted(len(window.looks) for window in group_windows(looks, {})) == [1] * 7 + [2, 2, 2, 2, 4]
 
@@ -178,7 +179,7 @@ def test_processes_with_no_rank_on_different_devices_are_one_window(tmp_path):
             b""
         )
     processes = discover([InputSpec(Location.of(tmp_path))], Diagnostics(), tmp_path)
-    windows = group_windows([look_at(process, None, tmp_path) for process in processes], {})
+    windows = group_windows([take_snapshot(process, None, tmp_path) for process in processes], {})
     assert [(window.name, len(window.looks)) for window in windows] == [(name, 2) for name in NAMES["torch"]]
 
 

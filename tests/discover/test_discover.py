@@ -6,7 +6,8 @@ import pytest
 import profetl as api
 from profetl import limits
 from profetl.diagnostics import Diagnostics
-from profetl.inputs.discover import InputSpec, discover
+from profetl.inputs.discover import InputSpec
+from profetl.pipeline.discovery import discover
 from profetl.storage.location import Location
 from tests.support.converting import DEMO, contents, convert, findings, rows
 

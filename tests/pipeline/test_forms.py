@@ -12,8 +12,9 @@ from profetl import ProfetlError
 from profetl.dataset.process_tables import ProcessTables
 from profetl.derive import derive
 from profetl.diagnostics import Diagnostics
-from profetl.inputs.discover import InputSpec, discover
+from profetl.inputs.discover import InputSpec
 from profetl.inputs.staging import Inputs
+from profetl.pipeline.discovery import discover
 from profetl.readers import merge
 from profetl.readers.forms import read_process
 from profetl.storage.location import Location

@@ -6,14 +6,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from profetl.diagnostics import Code, Diagnostics, valid_text
-from profetl.errors import ProfetlError, UsageError
+from profetl.errors import UsageError
 from profetl.inputs.discover.archive_cache import ArchiveCache
-from profetl.inputs.discover.merge_listed import joined
+from profetl.inputs.discover.merge_listed import merge_listed
+from profetl.inputs.discover.recognise import Recogniser
 from profetl.inputs.discover.search import Search, fetch
+from profetl.inputs.forms import Form
 from profetl.inputs.process import Process
 from profetl.storage.location import Location
 
-__all__ = ["ArchiveCache", "Source", "discover", "fetch", "nothing_found"]
+__all__ = ["ArchiveCache", "InputSpec", "fetch", "find_processes"]
 
 NOTHING_HERE = Code(
     "input.empty",
@@ -33,60 +35,70 @@ class InputSpec:
     may_be_absent: bool = False  # a running job may not have made it yet
 
 
-def discover(
-    sources: Sequence[InputSpec],
+def find_processes(
+    specs: Sequence[InputSpec],
+    forms: Sequence[Form],
     diagnostics: Diagnostics,
     scratch: Path,
     output: Location | None = None,
-    index: ArchiveCache | None = None,
+    cache: ArchiveCache | None = None,
 ) -> list[Process]:
-    """Every process once, under a name of its own. `output` is never searched.
+    """Every process of these forms once, under a name of its own. `output` is never searched.
 
-    Archives are unpacked into `scratch`, but for those that `index` knows: `fetch` their processes before reading them.
+    Archives are unpacked into `scratch`, except those that `cache` knows: `fetch` their processes before reading them.
     """
-    search = Search(diagnostics, scratch, output, index or ArchiveCache())
+    recogniser = Recogniser(forms)
+    search = Search(recogniser, diagnostics, scratch, output, cache or ArchiveCache())
     by_place: dict[str, Process] = {}
-    barren, searched = [], 0
-    for source in sources:
-        matches = _expand(source)
+    empty, searched = [], 0
+    for spec in specs:
+        matches = _expand(spec)
         searched += len(matches)
         found = [
             replace(process, name="/".join(filter(None, (matched, process.name))) or location.name)
             for matched, location in matches
             for process in search.below(location)
         ]
-        barren += [] if found else [str(source.location)]
+        if not found:
+            empty.append(str(spec.location))
         for process in found:
             name = process.name
-            if source.name:
-                name = source.name if len(found) == 1 else f"{source.name}/{name}"
-            if known := by_place.get(place := process.place):  # listed again, to say more about it
-                name = name if source.name else known.name
+            if spec.name:
+                name = spec.name if len(found) == 1 else f"{spec.name}/{name}"
+            if known := by_place.get(place := process.place):  # listed again, perhaps to give it a name or a rank
+                name = name if spec.name else known.name
                 process = max(known, process, key=lambda twin: len(twin.files))
-            given = (known.given if known else {}) | source.given
+            given = (known.given if known else {}) | spec.given
             by_place[place] = replace(process, name=valid_text(name), given=given)
-    if by_place or any(source.may_be_absent for source in sources):
-        diagnostics.extend(NOTHING_HERE("no profiler data was found here", file=where) for where in barren)
+    if by_place or any(spec.may_be_absent for spec in specs):
+        diagnostics.extend(NOTHING_HERE("no profiler data was found here", file=where) for where in empty)
     processes = list(by_place.values())
-    return _named_apart(joined(processes) if searched > 1 else processes)
+    if searched > 1:
+        processes = merge_listed(processes, recogniser)
+    diagnostics.extend(sorted(recogniser.failures, key=str))  # sorted, since threads found them
+    order = tuple(form.name for form in forms)
+    return _named_apart([replace(part, form_order=order) for process in processes for part in _parts(process)])
 
 
-def nothing_found(sources: Sequence[InputSpec]) -> ProfetlError:
-    return ProfetlError(
-        f"{', '.join(str(source.location) for source in sources)}: no profiler data was found. Give a folder that"
-        " holds PROF_*, *_ascend_pt, *_ascend_ms or OPPROF_* folders, an archive of one, or an exported file."
-    )
+def _parts(process: Process) -> list[Process]:
+    """Itself, or each of the processes that its files hold."""
+    names = dict.fromkeys(name for file in process.files for name in file.parts)
+    parts = [
+        replace(process, name=valid_text(f"{process.name}#{name}"), source=f"{process.source}#{name}", part=name)
+        for name in names
+    ]
+    return parts or [process]
 
 
-def _expand(source: InputSpec) -> list[tuple[str, Location]]:
+def _expand(spec: InputSpec) -> list[tuple[str, Location]]:
     """Each match of a glob, with its path below the glob's fixed part. A name that exists is never a glob."""
-    if (location := source.location).exists():
+    if (location := spec.location).exists():
         return [("", location)]
     fixed = location
     while any(mark in fixed.path for mark in "*?[") and not fixed.exists():
         fixed = fixed.parent
     matches = [] if fixed is location else location.matches()
-    if not matches and not source.may_be_absent:
+    if not matches and not spec.may_be_absent:
         cause = "there is no such file or folder" if fixed is location else "nothing matches this pattern"
         remedy = "Check the link, and that it has not expired." if location.is_web else "Check the path."
         raise UsageError(f"{location}: {cause}. {remedy}")

@@ -1,6 +1,8 @@
 """What the folders around a process say about it. Nothing here opens a file."""
 
 import re
+from contextlib import suppress
+from datetime import UTC, datetime
 
 from profetl.dataset.card_info import CardInfo
 from profetl.inputs.process import Process
@@ -12,6 +14,8 @@ _ROLE = (
     r"|(?:actor_|ref_)?compute_(?:ref_)?log_prob|compute_(?:values|rm_score)|reward)(?![a-z])"
 )
 _WORKER = re.compile(r"(?:(?P<host>.+)_(?P<pid>\d{1,8})|.*)_\d{14,17}_ascend_(?:pt|ms)")
+_STAMP = re.compile(r"(?<!\d)(20\d{12})\d{0,3}(?!\d)")
+_STAMPED_WORKER = re.compile(r"(.+)_20\d{15}_ascend_(?:pt|ms)")
 _FRAMEWORKS = {"_ascend_pt": "pytorch", "_ascend_ms": "mindspore"}
 
 
@@ -19,6 +23,20 @@ def window_in(path: str) -> str | None:
     """`start100_stop102` for a path through the dynamic profiler's folder `rank3_start100_stop102`."""
     found = _WINDOW.findall(path)
     return found[-1] if found else None
+
+
+def worker_in(path: str) -> str | None:
+    """`node7_991` for a framework's folder `node7_991_20260603141612661_ascend_pt`."""
+    match = _STAMPED_WORKER.fullmatch(path.rpartition("/")[2])
+    return match[1] if match else None
+
+
+def start_in(path: str) -> float | None:
+    """The time in the folder's name, in seconds, as if it were UTC. The name is there before any file."""
+    with suppress(IndexError, ValueError):
+        stamp = _STAMP.findall(path.rpartition("/")[2])[-1]
+        return datetime.strptime(stamp, "%Y%m%d%H%M%S").replace(tzinfo=UTC).timestamp()
+    return None
 
 
 def from_folder_names(process: Process) -> CardInfo:

@@ -9,8 +9,9 @@ from typing import Any
 
 from profetl.diagnostics import Diagnostic
 from profetl.errors import InputError
-from profetl.inputs.process import SIDE_KINDS, InputFile
+from profetl.inputs.process import InputFile
 from profetl.inputs.staging import Inputs
+from profetl.readers.ascend_layout import SIDE_KINDS
 from profetl.readers.raw.record_file import RecordFile, Slice
 
 

@@ -7,9 +7,10 @@ import pytest
 from profetl import schema
 from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Diagnostics
-from profetl.inputs.discover import InputSpec, discover
+from profetl.inputs.discover import InputSpec
 from profetl.inputs.staging import Inputs
-from profetl.readers import db
+from profetl.pipeline.discovery import discover
+from profetl.readers.db import reading as db
 from profetl.storage.location import Location
 from tests.support.converting import convert, findings, rows
 from tests.support.vendor_dbs import edit, query, same, tables

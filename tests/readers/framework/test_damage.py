@@ -10,8 +10,9 @@ from fixtures.generator.framework.run import framed
 from fixtures.generator.framework.scenes import mindspore_scene, torch_scene
 from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Diagnostics
-from profetl.inputs.discover import InputSpec, discover
+from profetl.inputs.discover import InputSpec
 from profetl.inputs.staging import Inputs
+from profetl.pipeline.discovery import discover
 from profetl.readers.framework import reading as framework
 from profetl.readers.framework import tlv
 from profetl.storage.location import Location

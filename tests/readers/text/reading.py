@@ -10,8 +10,9 @@ from pathlib import Path
 from profetl import schema
 from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Diagnostics
-from profetl.inputs.discover import InputSpec, discover
+from profetl.inputs.discover import InputSpec
 from profetl.inputs.staging import Inputs
+from profetl.pipeline.discovery import discover
 from profetl.readers.text import reading as text
 from profetl.storage.location import Location
 
