@@ -20,31 +20,42 @@ _PAIRS = 1024
 _PAIR_BYTES = 1 << 17
 
 
-class _Strand(NamedTuple):
+class _CodedPart(NamedTuple):
+    """A part as binary values without nulls, and which of them each row has."""
+
     values: pa.Array
     codes: NDArray[np.int32] | None  # None: one value for all rows, or if `is_plain` one for each
     is_plain: bool = False
 
 
 def concat_rows(parts: Sequence[Part], rows: int) -> pa.Array:
-    """Each row's parts end to end, as a binary column."""
-    strands: list[_Strand] = []
-    for strand in map(_strand, parts):
-        if strands and _can_pair(strands[-1], strand, rows):
-            strands[-1] = _paired(strands[-1], strand)
+    """Each row's parts end to end, as a binary column.
+
+    All parts' values go into one array, and one `take` picks them row by row. The bytes that it returns are already
+    the rows; only the edges between the parts of a row are dropped.
+    """
+    coded: list[_CodedPart] = []
+    for part in map(_coded, parts):
+        if coded and _can_pair(coded[-1], part, rows):
+            coded[-1] = _paired(coded[-1], part)
         else:
-            strands.append(strand)
-    picks = np.empty((len(strands), rows), np.int32)
+            coded.append(part)
+    picks = np.empty((len(coded), rows), np.int32)
     first = 0
-    for pick, (values, codes, is_plain) in zip(picks, strands, strict=True):
-        np.add(np.arange(rows, dtype=np.int32) if is_plain else 0 if codes is None else codes, first, out=pick)
+    for pick, (values, codes, is_plain) in zip(picks, coded, strict=True):
+        if is_plain:
+            pick[:] = np.arange(first, first + rows, dtype=np.int32)
+        elif codes is None:
+            pick[:] = first
+        else:
+            np.add(codes, first, out=pick)
         first += len(values)
-    pieces = pc.take(pa.concat_arrays([strand.values for strand in strands]), picks.T.ravel(), boundscheck=False)
-    return binary(pieces.buffers()[2] or b"", offsets(pieces)[:: len(strands)])
+    cells = pc.take(pa.concat_arrays([part.values for part in coded]), picks.T.ravel(), boundscheck=False)
+    return binary(cells.buffers()[2] or b"", offsets(cells)[:: len(coded)])
 
 
 def lines(parts: Sequence[Part], rows: int) -> Iterator[memoryview]:
-    """The bytes of all rows, in pieces of bounded size."""
+    """The bytes of all rows, in blocks of bounded size."""
     return (data(concat_rows(run, count)) for run, count in runs(parts, rows))
 
 
@@ -59,9 +70,11 @@ def runs(parts: Sequence[Part], rows: int) -> Iterator[tuple[list[Part], int]]:
 
 def sizes(part: Part) -> NDArray[np.int32] | int:
     """How many bytes a part adds to each row."""
-    values, codes, is_plain = _strand(part)
+    values, codes, is_plain = _coded(part)
     lengths = np.diff(offsets(values))
-    return lengths if is_plain else int(lengths[0]) if codes is None else lengths.take(codes)
+    if is_plain:
+        return lengths
+    return int(lengths[0]) if codes is None else lengths.take(codes)
 
 
 def binary(cells: Any, edges: NDArray[Any]) -> pa.Array:
@@ -80,23 +93,23 @@ def data(column: pa.Array) -> memoryview:
     return memoryview(column.buffers()[2] or b"")[edges[0] : edges[-1]]
 
 
-def _strand(part: Part) -> _Strand:
+def _coded(part: Part) -> _CodedPart:
     if isinstance(part, (str, bytes)):
         value = part.encode() if isinstance(part, str) else part
-        return _Strand(binary(value, np.array([0, len(value)])), None)
+        return _CodedPart(binary(value, np.array([0, len(value)])), None)
     if not pa.types.is_dictionary(part.type):
-        return _Strand(_without_nulls(part), None, is_plain=True)
+        return _CodedPart(_without_nulls(part), None, is_plain=True)
     values, codes = _without_nulls(part.dictionary), part.indices
     if codes.null_count:
-        values, codes = pa.concat_arrays([values, _strand(b"").values]), codes.fill_null(len(values))
-    return _Strand(values, None if len(values) == 1 else np.asarray(codes, np.int32))
+        values, codes = pa.concat_arrays([values, _coded(b"").values]), codes.fill_null(len(values))
+    return _CodedPart(values, None if len(values) == 1 else np.asarray(codes, np.int32))
 
 
 def _without_nulls(column: pa.Array) -> pa.Array:
     return (column.fill_null("") if column.null_count else column).view(pa.binary())
 
 
-def _can_pair(left: _Strand, right: _Strand, rows: int) -> bool:
+def _can_pair(left: _CodedPart, right: _CodedPart, rows: int) -> bool:
     if left.is_plain or right.is_plain:
         return False
     pairs = len(left.values) * len(right.values)
@@ -104,9 +117,9 @@ def _can_pair(left: _Strand, right: _Strand, rows: int) -> bool:
     return pairs <= min(_PAIRS, rows // 8) and size <= _PAIR_BYTES
 
 
-def _paired(left: _Strand, right: _Strand) -> _Strand:
+def _paired(left: _CodedPart, right: _CodedPart) -> _CodedPart:
     first, second = np.divmod(np.arange(len(left.values) * len(right.values)), len(right.values))
     values = pc.binary_join_element_wise(left.values.take(first), right.values.take(second), b"")
     if left.codes is None or right.codes is None:
-        return _Strand(values, right.codes if left.codes is None else left.codes)
-    return _Strand(values, left.codes * np.int32(len(right.values)) + right.codes)
+        return _CodedPart(values, right.codes if left.codes is None else left.codes)
+    return _CodedPart(values, left.codes * np.int32(len(right.values)) + right.codes)

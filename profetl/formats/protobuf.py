@@ -1,6 +1,6 @@
 """Protocol buffers for whole columns.
 
-A column of messages is a list of parts, which are woven together only once, at the end. A null is an absent field.
+A column of messages is a list of parts, which are concatenated only once, at the end. A null is an absent field.
 """
 
 from collections.abc import Sequence

@@ -6,6 +6,7 @@ from profetl.analysis.scope import Scope
 from profetl.analysis.summary.ops import STATISTICS
 from profetl.analysis.summary.section import Section
 from profetl.analysis.units import duration, percent, ratio
+from profetl.dataset.views import view
 
 _COUNT, _SHARE = Column("count", "count", "count"), Column("share", "share", "fraction")
 _REPORTED = "kind = 'api_statistic'"
@@ -85,14 +86,13 @@ def _framework_ops(scope: Scope) -> Table:
 
 
 def _api_calls(scope: Scope) -> Table:
-    """Without the self times of `api_statistics`, which take a sweep."""
+    """The view's own SQL, over no self times: they are not shown, and take a sort of every call."""
     rows = scope.rows(f"""
-        SELECT name, level, sum(n) AS count, sum(ns) AS total_ns, sum(ns) / sum(n) AS mean_ns, min(low) AS min_ns,
-               max(high) AS max_ns
-        FROM (
-            SELECT name, level, 1 AS n, dur_ns AS ns, dur_ns AS low, dur_ns AS high FROM api_calls
-            UNION ALL SELECT name, category, count, total_ns, min_ns, max_ns FROM reported_statistics WHERE {_REPORTED}
-        ) GROUP BY ALL ORDER BY total_ns DESC NULLS LAST, name, level LIMIT {scope.top}""")
+        WITH api_self_times AS (SELECT 0 AS card, 0 AS id, 0 AS self_ns WHERE false)
+        SELECT name, level, sum(count) AS count, sum(total_ns) AS total_ns, sum(total_ns) / sum(count) AS mean_ns,
+               min(min_ns) AS min_ns, max(max_ns) AS max_ns
+        FROM ({view("api_statistics").sql})
+        GROUP BY ALL ORDER BY total_ns DESC NULLS LAST, name, level LIMIT {scope.top}""")
     return Table([Column("name", "API"), Column("level", "level"), *STATISTICS], rows, "CANN calls")
 
 

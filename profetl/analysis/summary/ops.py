@@ -38,9 +38,9 @@ _TYPES = """
     SELECT op_type, string_agg(DISTINCT core_type, ', ' ORDER BY core_type) AS core_type, sum(count) AS count,
            sum(total_ns) AS total_ns, min(min_ns) AS min_ns, max(max_ns) AS max_ns, bool_or(is_reported) AS is_reported
     FROM (
-        SELECT coalesce(op_type, name, 'unnamed') AS op_type, core_type, count(*) AS count, sum(dur_ns) AS total_ns,
-               min(dur_ns) AS min_ns, max(dur_ns) AS max_ns, false AS is_reported
-        FROM kernels GROUP BY ALL
+        SELECT coalesce(op_type, name, 'unnamed') AS op_type, core_type, count, total_ns, min_ns, max_ns,
+               false AS is_reported
+        FROM op_statistics
         {reported}
     ) GROUP BY op_type ORDER BY total_ns DESC NULLS LAST, op_type"""
 _REPORTED = """UNION ALL SELECT op_type, core_type, count, total_ns, min_ns, max_ns, true
@@ -80,7 +80,7 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
 def _extent(facts: Facts) -> Text:
     shown, types = len(facts["top"]), counted(facts["op_types"], "op type")
     time = f"{duration(facts['total_ns'])} of kernel time in all" if facts["total_ns"] else "their times are unknown"
-    text = f"{f'{shown:,} of ' * (shown < facts['op_types'])}{types}; {time}."
+    text = f"{shown:,} of {types}; {time}." if shown < facts["op_types"] else f"{types}; {time}."
     if any(row["is_reported"] for row in facts["top"]):
         text += " Where a card has no kernels, the vendor's op_statistic stands in."
     return Text(text, "note")
@@ -98,7 +98,7 @@ def _by_shape(scope: Scope, total_ns: int) -> list[Block]:
         ) ORDER BY total_ns DESC NULLS LAST, name, op_type, input_shapes LIMIT {scope.top}""")
     columns = [Column("name", "op"), Column("op_type", "type"), Column("input_shapes", "input shapes"), *STATISTICS]
     columns += [Column(pipe, _PIPES[pipe], "fraction") for pipe in pipes]
-    blocks: list[Block] = [Table(columns, rows, "Ops by shape" + ", with pipe utilisation" * bool(pipes))]
+    blocks: list[Block] = [Table(columns, rows, "Ops by shape, with pipe utilisation" if pipes else "Ops by shape")]
     if rows[0]["groups"] > len(rows):
         blocks.append(Text(f"The costliest {len(rows):,} of {rows[0]['groups']:,}.", "note"))
     return blocks

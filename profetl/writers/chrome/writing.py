@@ -34,9 +34,10 @@ class ChromeEncoder:
 
     def tracks(self, tracks: list[Track], *, are_extra: bool) -> bytes:
         events = []
-        for pid, track in {} if are_extra else {_pid(track): track for track in tracks}.items():
-            events.append(metadata("process_name", pid, 0, "name", f"{track.group.title}: {track.lane.layer}"))
-            events.append(metadata("process_sort_index", pid, 0, "sort_index", pid))
+        if not are_extra:
+            for pid, track in {_pid(track): track for track in tracks}.items():
+                events.append(metadata("process_name", pid, 0, "name", f"{track.group.title}: {track.lane.layer}"))
+                events.append(metadata("process_sort_index", pid, 0, "sort_index", pid))
         for track in tracks:
             if not track.lane.is_counter:
                 events.append(metadata("thread_name", _pid(track), _tid(track), "name", track.lane.title))

@@ -27,17 +27,12 @@ class VendorDb:
     def insert(self, table: str, *batches: Mapping[str, Any] | pa.Table) -> None:
         """Columns that the table does not have are ignored."""
         names = db_tables.columns(table)
-        chosen = [
-            {
-                name: batch[name]
-                for name in names
-                if name in (batch if isinstance(batch, Mapping) else batch.schema.names)
-            }
-            for batch in batches
-        ]
-        if all(
-            len(value) for value in chosen[0].values() if isinstance(value, (pa.Array, pa.ChunkedArray, np.ndarray))
-        ):
+        chosen = []
+        for batch in batches:
+            given = batch if isinstance(batch, Mapping) else batch.schema.names
+            chosen.append({name: batch[name] for name in names if name in given})
+        arrays = [value for value in chosen[0].values() if isinstance(value, (pa.Array, pa.ChunkedArray, np.ndarray))]
+        if all(map(len, arrays)):  # any other value is one for all rows
             self.create(table)
             self._loader.insert(table, *chosen)
 

@@ -91,8 +91,7 @@ class PerfettoEncoder:
                 continue
             if layer not in declared:
                 declared[layer] = _descriptor(layer, card, lane.layer, track.layer_number, _RANKED_CHILDREN)
-            unit = _BYTES_UNIT if lane.unit == "bytes" else block(_UNIT_NAME, lane.unit.encode()) if lane.unit else b""
-            counter = block(Descriptor.COUNTER, unit) if lane.is_counter else b""
+            counter = block(Descriptor.COUNTER, _unit(lane.unit)) if lane.is_counter else b""
             declared[own] = _descriptor(own, layer, lane.title, track.position, counter)
         return b"".join(declared.values())
 
@@ -128,6 +127,12 @@ class PerfettoEncoder:
 def _descriptor(uuid: int, parent: int | None, name: str, rank: int, more: bytes) -> bytes:
     fields = [number(Descriptor.UUID, uuid), block(Descriptor.NAME, name.encode()), number(Descriptor.RANK, rank), more]
     return block(PACKET, _SEQUENCE, block(Packet.TRACK, *fields, number(Descriptor.PARENT, parent) if parent else b""))
+
+
+def _unit(unit: str | None) -> bytes:
+    if unit == "bytes":
+        return _BYTES_UNIT
+    return block(_UNIT_NAME, unit.encode()) if unit else b""
 
 
 def _packets(time: Ints, fields: bytes, event: list[Part]) -> list[Part]:

@@ -64,7 +64,8 @@ def _bars(chart: Bars) -> Figure:
     layout: Figure = {f"{along}axis": categories, f"{across}axis": values.axis()}
     layout |= {"barmode": "stack", "bargap": 0.3, "hovermode": f"{along} unified"}
     if chart.horizontal:
-        return _figure(data, layout, 70 + 40 * (len(data) > 1) + 26 * len(labels))
+        legend_height = 40 if len(data) > 1 else 0
+        return _figure(data, layout, 70 + legend_height + 26 * len(labels))
     return _figure(data, layout, 280, is_half=len(labels) <= _MOST_TICKS // 2)
 
 

@@ -60,12 +60,16 @@ def _encoded(block: Block) -> dict[str, Any]:
 def _column(column: Column, table: Table) -> dict[str, Any]:
     """A column of figures carries each row's place in their order, which is shorter than the figure and exact."""
     cells = [column.cell(row) for row in table.rows]
-    encoded = {"title": column.title, "cells": [c[:_LONGEST_TEXT] + "…" * (len(c) > _LONGEST_TEXT) for c in cells]}
+    encoded = {"title": column.title, "cells": [_shortened(cell) for cell in cells]}
     if column.unit == "text":
         return encoded
     values = [row.get(column.key) for row in table.rows]
     places = {value: at for at, value in enumerate(sorted(value for value in set(values) if value is not None))}
     return encoded | {"places": [places.get(value) for value in values]}
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
 
 
 def _page(title: str, captures: list[dict[str, Any]]) -> str:

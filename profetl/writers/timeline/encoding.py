@@ -25,11 +25,11 @@ class Encoder(Protocol):
 
 
 def encoded(projection: Projection, encoder: Encoder, pack: Callable[[Bytes], Bytes] | None = None) -> Iterator[Bytes]:
-    """All of a projection, each piece passed through `pack`."""
+    """All of a projection as blocks of bytes, each passed through `pack`."""
 
     def encode(item: list[Track] | Chunk) -> Iterable[Bytes]:
-        pieces = encoder.chunk(item) if isinstance(item, Chunk) else [encoder.tracks(item, are_extra=True)]
-        return map(pack, pieces) if pack else pieces
+        blocks = encoder.chunk(item) if isinstance(item, Chunk) else [encoder.tracks(item, are_extra=True)]
+        return map(pack, blocks) if pack else blocks
 
     declarations = encoder.tracks(projection.tracks, are_extra=False)
     yield pack(declarations) if pack else declarations
@@ -40,12 +40,12 @@ def in_threads(encode: Callable[[Item], Iterable[Bytes]], items: Iterable[Item])
     """Every item's bytes in order, encoded a few items ahead."""
 
     def begin(item: Item) -> Iterator[Bytes]:
-        """Of an item that swells, such as one with long call stacks, the rest waits until it is its turn."""
-        pieces, ready, size = iter(encode(item)), [], 0
-        while size < resources.current().spool_bytes // 4 and (piece := next(pieces, None)) is not None:
-            ready.append(piece)
-            size += len(piece)
-        return chain(ready, pieces)
+        """Encode only so much ahead. The rest of a large item, such as one with long call stacks, is left for later."""
+        blocks, ready, size = iter(encode(item)), [], 0
+        while size < resources.current().spool_bytes // 4 and (block := next(blocks, None)) is not None:
+            ready.append(block)
+            size += len(block)
+        return chain(ready, blocks)
 
-    for pieces in map_ahead(begin, items):
-        yield from pieces
+    for blocks in map_ahead(begin, items):
+        yield from blocks

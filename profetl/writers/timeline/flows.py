@@ -1,4 +1,11 @@
-"""Flows, as ends that hang on slices. A flow is drawn only if both of its slices are."""
+"""Flows, as ends that hang on slices. A flow is drawn only if both of its slices are.
+
+Slices are written a table at a time, so a flow's two ends are met far apart. That takes three passes:
+
+1. `mark_drawn` is told every slice that the trace holds.
+2. `decide` keeps the flows whose two ends were both marked.
+3. `ends` gives, for each chunk of slices being written, the ends that hang on it.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -8,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.columns.arrays import Ints, Mask, combine_chunks, dictionary_array, ints
+from profetl.columns.index import KeyIndex
 from profetl.columns.joins import lookup
 from profetl.dataset.card_row import CardRow
 from profetl.dataset.reader import Store
@@ -53,12 +61,12 @@ class Flows:
                     )
             count += len(batch)
         self._kind, self._source_number = np.concatenate(kinds), np.concatenate(sources)
-        self._ends: dict[int, tuple[Ints, np.ndarray]] = {}
+        self._ends: dict[int, tuple[KeyIndex, np.ndarray]] = {}  # by card: an index of row ids, and their ends
         while by_card:
-            card, pieces = by_card.popitem()
-            row_ids, ends = (np.concatenate(columns) for columns in zip(*pieces, strict=True))
+            card, found = by_card.popitem()
+            row_ids, ends = (np.concatenate(columns) for columns in zip(*found, strict=True))
             order = np.lexsort((ends, row_ids))
-            self._ends[card] = row_ids[order], ends[order]
+            self._ends[card] = KeyIndex(row_ids[order]), ends[order]
         self._start = np.full(2 * count, _UNSEEN, np.int64)
         self._is_drawn = self._is_backward = self._is_tied = np.zeros(count, np.bool_)
 
@@ -91,13 +99,13 @@ class Flows:
     def __len__(self) -> int:
         return len(self._kind)
 
-    def see(self, card: int, ids: Ints, start: Ints) -> None:
+    def mark_drawn(self, card: int, ids: Ints, start: Ints) -> None:
         """Note that these rows are drawn."""
         row, end = self._find(card, ids)
         self._start[end] = start[row]
 
-    def settle(self, part: Window) -> None:
-        """Once every row has been seen. A flow belongs to the part that holds its target."""
+    def decide(self, part: Window) -> None:
+        """Call this once every row is marked. A flow belongs to the part that holds its target."""
         source, target = self._start[0::2], self._start[1::2]
         self._is_drawn = (source != _UNSEEN) & (target != _UNSEEN) & (part[0] <= target) & (target < part[1])
         self._is_backward, self._is_tied = target < source, target == source
@@ -123,8 +131,9 @@ class Flows:
         """Ask for each chunk in the order of writing."""
         row, end = self._find(card, ids)
         drawn = self._is_drawn[end >> 1]
-        row, flow, is_source = row[drawn], end[drawn] >> 1, end[drawn] & 1 == 0
+        row, flow, is_source = row[drawn], end[drawn] >> 1, end[drawn] % 2 == 0
         if len(tied := np.flatnonzero(self._is_tied[flow])):
+            # Of two ends at the same time, the one that is written first counts as the earlier.
             written_first = tied[np.unique(flow[tied], return_index=True)[1]]
             self._is_backward[flow[written_first]] = ~is_source[written_first]
             self._is_tied[flow[written_first]] = False
@@ -136,18 +145,13 @@ class Flows:
         """For each end on these rows, the row's position and the end."""
         if card not in self._ends or not len(ids):
             return ids[:0], ids[:0]
-        row_ids, ends = self._ends[card]
-        low, high = np.searchsorted(row_ids, (ids.min(), ids.max() + 1))
-        if low == high:
-            return ids[:0], ids[:0]
-        first, last = (np.searchsorted(row_ids[low:high], ids + step) for step in (0, 1))
-        counts = last - first
-        row = np.repeat(np.arange(len(ids)), counts)
-        within = np.arange(len(row)) - (np.cumsum(counts) - counts)[row]
-        return row, ends[low + first[row] + within].astype(np.int64)
+        index, ends = self._ends[card]
+        row, found = index.pairs(ids)
+        return row, ends[found].astype(np.int64)
 
 
-def joined(first: Ends, second: Ends) -> Ends:
+def merged(first: Ends, second: Ends) -> Ends:
+    """Both sets of ends on one chunk, by row."""
     order = np.argsort(np.concatenate([first.row, second.row]), kind="stable")
     kinds = [ends.kind.cast(pa.string()) for ends in (first, second)]
     columns = {

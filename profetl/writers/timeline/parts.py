@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from profetl.dataset.selection import Window
+from profetl.dataset.selection import LATEST, Window
 from profetl.writers.timeline.projection import Projection
 from profetl.writers.timeline.scope import Scope
 
@@ -23,7 +23,7 @@ def split(
         start = np.sort(np.concatenate([np.empty(0, np.int64), *project(scope).starts()]))
         count = min(max(2, -(-size // int(max_bytes * _FILL))), len(start) // _FEWEST_ROWS)
         cuts = np.unique(start[np.arange(1, count) * len(start) // max(count, 1)])
-        edges = [scope.part.start_ns, *cuts[cuts > start[:1].sum()].tolist(), scope.part.end_ns]
+        edges = [scope.part.start_ns, *cuts[cuts > start.min(initial=LATEST)].tolist(), scope.part.end_ns]
         del start
         if len(edges) == 2:
             yield scope
@@ -31,7 +31,10 @@ def split(
         for window in pairwise(edges):
             smaller = replace(scope, part=Window(*window))
             size = measure(project(smaller))
-            yield from windows(smaller, size) if size > max_bytes else (smaller,)
+            if size > max_bytes:
+                yield from windows(smaller, size)
+            else:
+                yield smaller
 
     parts: list[list[Scope]] = []
     room = 0

@@ -35,15 +35,18 @@ def with_timestamps(store: Store, cards: Iterable[CardRow]) -> tuple[list[CardRo
 
 
 def check_layers(store: Store, cards: Sequence[CardRow], wanted: Sequence[str]) -> None:
-    missing = {layer_key(name): name for name in wanted}
+    """Refuse a name in `--layers` that no card has. Stops reading as soon as all are found."""
+    requested = {layer_key(name): name for name in wanted}
+    if not requested:
+        return
     present: set[str] = set()
-    for scope in scopes(store, cards, Selection()) if missing else ():
+    for scope in scopes(store, cards, Selection()):
         for group in scope.groups:
             for card in group.owners:
                 for scan in (Scan(store, scope, group, card, source) for source in sources(store, card)):
                     present.update(lane.layer for _ in scan for lane in scan.lanes)
-        if missing.keys() <= set(map(layer_key, present)):
+        if requested.keys() <= set(map(layer_key, present)):
             return
-    for key in sorted(missing.keys() - set(map(layer_key, present))):
+    for key in sorted(requested.keys() - set(map(layer_key, present))):
         listed = ", ".join(sorted(present, key=layer_order)) or "none"
-        raise UsageError(f"--layers: there is no layer {missing[key]!r}. The layers present are: {listed}.")
+        raise UsageError(f"--layers: there is no layer {requested[key]!r}. The layers present are: {listed}.")

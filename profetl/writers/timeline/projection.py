@@ -3,6 +3,7 @@
 Only narrow columns of one table are ever held whole. Names and details are gathered chunk by chunk.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,7 +26,7 @@ from profetl.dataset.selection import ALWAYS
 from profetl.writers.timeline import flows, overflow_lanes
 from profetl.writers.timeline.flows import Ends, Flows
 from profetl.writers.timeline.lanes import Lane
-from profetl.writers.timeline.scanning import Narrow, Scan
+from profetl.writers.timeline.scanning import Scan, ScannedRows
 from profetl.writers.timeline.scope import Group, Scope
 from profetl.writers.timeline.sources import UNNAMED, SliceSource, sources
 
@@ -106,11 +107,11 @@ class Projection:
             for source in style.redraw(sources(store, card))
         ]
         self.flows = Flows.of_cards(store, scope.groups[0].number + 1, (card for _, card in owners))
-        self._used: list[set[int]] = [set() for _ in self._scans]
+        self._used: list[set[int]] = [set() for _ in self._scans]  # each scan's lanes that have rows
         self.count = 0  # slices and samples
         self._survey()
         self._tracks = self._numbered()
-        self._next = {group.number: sum(t.group is group for t in self._tracks.values()) for group in scope.groups}
+        self._next_track = Counter(track.group.number for track in self._tracks.values())  # by group
 
     @property
     def tracks(self) -> list[Track]:
@@ -132,11 +133,14 @@ class Projection:
         for scan, used in zip(self._scans, self._used, strict=True):
             for rows in scan:
                 if scan.owns_ids:
-                    self.flows.see(scan.card, rows.id, rows.start)
+                    self.flows.mark_drawn(scan.card, rows.id, rows.start)
                 if self._part == ALWAYS:
                     self._count(used, rows.lane)
-        self.flows.settle(self._part)
-        for scan, used in zip(self._scans, self._used, strict=True) if self._part != ALWAYS else ():
+        self.flows.decide(self._part)
+        if self._part == ALWAYS:
+            return
+        # What a part of a split trace holds depends on its flows, so it is counted in a second pass.
+        for scan, used in zip(self._scans, self._used, strict=True):
             for rows in scan:
                 self._count(used, rows.lane[self._kept(scan, rows)])
 
@@ -144,13 +148,15 @@ class Projection:
         used.update(np.flatnonzero(np.bincount(lane)).tolist())
         self.count += len(lane)
 
-    def _in_part(self, rows: Narrow) -> Mask:
+    def _in_part(self, rows: ScannedRows) -> Mask:
         return (self._part.start_ns <= rows.start) & (rows.start < self._part.end_ns)
 
-    def _kept(self, scan: Scan, rows: Narrow) -> Mask:
+    def _kept(self, scan: Scan, rows: ScannedRows) -> Mask:
         """A part repeats the sources of its flows that start in another part."""
         kept = self._in_part(rows)
-        return kept | self.flows.holds(scan.card, rows.id) if scan.owns_ids and not kept.all() else kept
+        if scan.owns_ids and not kept.all():
+            kept |= self.flows.holds(scan.card, rows.id)
+        return kept
 
     def _numbered(self) -> dict[tuple[int, int], Track]:
         keys = [(number, code) for number, used in enumerate(self._used) for code in sorted(used)]
@@ -162,7 +168,7 @@ class Projection:
             if last is None or last.group is not group:
                 last = Track(group, lane, 0, 0, 0)
             else:
-                layer = last.layer_number + (lane.layer != last.lane.layer)
+                layer = last.layer_number if lane.layer == last.lane.layer else last.layer_number + 1
                 last = Track(group, lane, layer, last.position + 1, last.position + 1)
             tracks[number, code] = last
         return tracks
@@ -188,8 +194,9 @@ class Projection:
             is_kept[seen : seen + rows.size][rows.is_selected] = kept
             into = slice(count, count + int(kept.sum()))
             start[into], dur[into], track[into] = rows.start[kept], rows.dur[kept], track_of[rows.lane[kept]]
-            for links in (self.flows, self._links) if self._style.binds_by_time and scan.owns_ids else ():
-                is_linked[into] |= links.holds(scan.card, rows.id[kept]) if links else False
+            if self._style.binds_by_time and scan.owns_ids:
+                for links in filter(None, (self.flows, self._links)):
+                    is_linked[into] |= links.holds(scan.card, rows.id[kept])
             seen, count = seen + rows.size, into.stop
         order = time_order(start[:count], dur[:count]).astype(np.uint32)
         track = track[order]
@@ -197,14 +204,15 @@ class Projection:
             start = start[order]
             dur = dur[order]
             dur += start
-            self._stack(start, dur, is_linked[order], track, tracks)
+            self._overflow(start, dur, is_linked[order], track, tracks)
         del start, dur
         ranks, place = np.empty(count, np.int32), np.full(size, -1, np.int32)
         ranks[order] = np.arange(count, dtype=np.int32)
         place[is_kept] = ranks
         return place, track
 
-    def _stack(self, start: Ints, end: Ints, is_linked: Mask, track: NDArray[Any], tracks: list[Track]) -> None:
+    def _overflow(self, start: Ints, end: Ints, is_linked: Mask, track: NDArray[Any], tracks: list[Track]) -> None:
+        """Move the slices that a viewer cannot draw on their lane onto extra lanes. Changes `track` and `tracks`."""
         by_track = np.argsort(track.astype(np.min_scalar_type(len(tracks))), kind="stable").astype(np.uint32)
         for base, rows in zip(list(tracks), np.split(by_track, np.cumsum(np.bincount(track))[:-1]), strict=True):
             moved = overflow_lanes.crossing(start, end, rows)
@@ -213,8 +221,8 @@ class Projection:
             if moved.any():
                 extra = overflow_lanes.side_by_side(start[rows[moved]], end[rows[moved]])
                 track[rows[moved]] = len(tracks) + extra
-                first = self._next[base.group.number]
-                self._next[base.group.number] = after = first + int(extra.max()) + 1
+                first = self._next_track[base.group.number]
+                self._next_track[base.group.number] = after = first + int(extra.max()) + 1
                 tracks += [replace(base, number=number) for number in range(first, after)]
 
     def _rows(self, scan: Scan, place: NDArray[Any]) -> Iterator[ColumnChunk]:
@@ -235,7 +243,7 @@ class Projection:
     def _ends(self, scan: Scan, ids: Ints) -> Ends | None:
         ends = self.flows.ends(scan.card, ids)
         if self._links and scan.source.table == "collectives":
-            ends = flows.joined(ends, self._links.ends(scan.card, ids))
+            ends = flows.merged(ends, self._links.ends(scan.card, ids))
         return ends if len(ends.row) else None
 
 
@@ -245,10 +253,10 @@ def collective_links(store: Store, scopes: list[Scope]) -> Flows:
     for scope in scopes:
         for group in scope.groups:
             for source in sources(store, group.card["card"]):
-                for rows in (
-                    Scan(store, scope, group, group.card["card"], source) if source.table == "collectives" else ()
-                ):
+                if source.table != "collectives":
+                    continue
+                for rows in Scan(store, scope, group, group.card["card"], source):
                     inside = (scope.part.start_ns <= rows.start) & (rows.start < scope.part.end_ns)
-                    links.see(group.card["card"], rows.id[inside], rows.start[inside])
-    links.settle(ALWAYS)
+                    links.mark_drawn(group.card["card"], rows.id[inside], rows.start[inside])
+    links.decide(ALWAYS)
     return links

@@ -15,7 +15,7 @@ from profetl.writers.timeline.scope import Group, Scope
 from profetl.writers.timeline.sources import SliceSource
 
 
-class Narrow(NamedTuple):
+class ScannedRows(NamedTuple):
     """The selected rows of one batch."""
 
     size: int  # of the whole batch
@@ -38,7 +38,7 @@ class Scan:
         """Whether flows end here. A collective's task is drawn twice, and its flows go to the one on its stream."""
         return not self.source.value and self.source.table != "comm_tasks"
 
-    def __iter__(self) -> Iterator[Narrow]:
+    def __iter__(self) -> Iterator[ScannedRows]:
         source = self.source
         columns = [*source.times, *source.keys, *filter(None, [source.value])]
         for batch in self.store.batches(source.table, columns, self.card, coded=True):
@@ -51,10 +51,11 @@ class Scan:
                 dur, ids = np.maximum(ints(batch["dur_ns"], 0), 0), ints(batch["id"])
             selected &= rule(source.table).in_windows(batch, self.group.windows)
             rows = slice(None) if selected.all() else selected
-            yield Narrow(len(batch), selected, ids[rows], start[rows], dur[rows], lane[rows])
+            yield ScannedRows(len(batch), selected, ids[rows], start[rows], dur[rows], lane[rows])
 
     def _lanes_of(self, batch: pa.RecordBatch) -> Ints:
         """A position in `lanes` for each row, or -1."""
+        # Number each distinct combination of the key columns, so that Python names a lane once and not for each row.
         key = np.zeros(len(batch), np.int64)
         for name in self.source.keys:
             column = batch[name].indices if pa.types.is_dictionary(batch[name].type) else batch[name]
@@ -63,7 +64,8 @@ class Scan:
                 if values.min() < values.max():
                     coded = pc.dictionary_encode(pa.array(values))
                     key = key * len(coded.dictionary) + np.asarray(coded.indices)
-                    key = ints(pc.dictionary_encode(pa.array(key)).indices) if key.max() >> 31 else key
+                    if key.max() >= 2**31:  # or the next column could overflow it
+                        key = ints(pc.dictionary_encode(pa.array(key)).indices)
         if key.any():
             key = ints(pc.dictionary_encode(pa.array(key)).indices)
         # Codes rise in the order of first use, so a code's first row is where the running maximum reaches it.

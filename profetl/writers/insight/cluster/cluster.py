@@ -86,7 +86,9 @@ class Cluster:
         listed = self._store.read("comm_groups", ["name", "comm_group"], placed.card["card"]).to_pydict()
         hashes = dict(zip(listed["name"], listed["comm_group"], strict=True))
         declared = placed.metadata.get("parallel_group_info")
-        for name, facts in declared.items() if isinstance(declared, dict) else ():
+        if not isinstance(declared, dict):
+            return
+        for name, facts in declared.items():
             if isinstance(facts, dict):
                 entry = {"group_id": name, "pg_name": str(facts.get("group_name", ""))}
                 ranks = facts.get("global_ranks")

@@ -52,7 +52,7 @@ class Operations:
         packets = sums(packets, ["row", "link", "packet_bytes"], ["count", "transit_ns"])
         transfers = sums(transfers, ["row", "link"], _TRAFFIC)
         limit = pa.array(LARGE_PACKET_BYTES.values()).take(pc.index_in(packets["link"], pa.array(LARGE_PACKET_BYTES)))
-        large = ints(packets["count"]) * mask(pc.greater(packets["packet_bytes"], limit))
+        large = np.where(mask(pc.greater(packets["packet_bytes"], limit)), ints(packets["count"]), 0)
         owner = Operations(times, transfers, packets).transfer_of_packets()
         large, every = (np.bincount(owner + 1, w, len(transfers) + 1)[1:] for w in (large, ints(packets["count"])))
         return Operations(times, transfers.append_column("large_packet_ratio", [ratio(large, every)]), packets)

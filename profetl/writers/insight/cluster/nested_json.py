@@ -38,11 +38,11 @@ class Nested:
         """`keys` may replace those given, once more is known."""
         with path.open("wb") as file:
             file.write(b"{")
-            file.writelines(self._pieces(self.keys() if keys is None else keys))
+            file.writelines(self._blocks(self.keys() if keys is None else keys))
             file.write(b"}")
         self._scratch.unlink()
 
-    def _pieces(self, keys: Sequence[pa.DictionaryArray]) -> Iterator[bytes | memoryview]:
+    def _blocks(self, keys: Sequence[pa.DictionaryArray]) -> Iterator[bytes | memoryview]:
         offsets = np.cumsum(np.concatenate(self._sizes))
         if len(offsets) == 1:
             return

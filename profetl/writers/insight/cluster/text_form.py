@@ -70,11 +70,10 @@ def write_cluster_text(store: Store, cards: Sequence[Placed], selection: Selecti
     layout, durations = cluster.layout, Nested(scratch / "durations.json")
     with (folder / "cluster_step_trace_time.csv").open("w", newline="", encoding="utf-8") as file:
         steps = csv.writer(file)
-        steps.writerow(
-            ["Step", "Type", "Index", *_STEP_HEADERS, *(["DP Index", "PP Index", "TP Index"] * bool(layout))]
-        )
+        index_headers = ["DP Index", "PP Index", "TP Index"] if layout else []
+        steps.writerow(["Step", "Type", "Index", *_STEP_HEADERS, *index_headers])
         for placed, figures in cluster.cards():
-            indexes = list(parallel_indexes(layout, placed.rank).values()) * bool(layout)
+            indexes = list(parallel_indexes(layout, placed.rank).values()) if layout else []
             steps.writerows(
                 [r["step"], "rank", placed.rank, *map(r.get, STEP_FIGURES), *indexes] for r in figures.steps
             )
@@ -82,8 +81,9 @@ def write_cluster_text(store: Store, cards: Sequence[Placed], selection: Selecti
                 for rows, values in _described(operations):
                     rank = pa.repeat(str(placed.rank), len(rows))
                     durations.add([rows["group_name"], rows["step"], _with_group(rows), rank], values)
-    keys = durations.keys()
-    durations.write(folder / "cluster_communication.json", keys and [_rank_sets(cluster, keys[0]), *keys[1:]])
+    if keys := durations.keys():
+        keys[0] = _rank_sets(cluster, keys[0])  # only now are each group's ranks known
+    durations.write(folder / "cluster_communication.json", keys)
 
     links, matrix = cluster.matrix(), Nested(scratch / "matrix.json")
     ranks = _rank_sets(cluster, combine_chunks(links["group_name"]).dictionary_encode()).dictionary_decode()

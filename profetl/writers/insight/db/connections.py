@@ -1,12 +1,19 @@
-"""This form stores no flows. Rows that a flow joins get one `connectionId` instead."""
+"""The db form stores no flows. Rows that a flow joins get one `connectionId` instead.
+
+    flow                                      written as
+    HostToDevice   call A -> task T           A and T have connection 1
+    async_npu      operator O -> task T       `CONNECTION_IDS` lists connection 1 for O
+    fwdbwd         operator O -> operator P   `CONNECTION_IDS` lists a new connection 2 for both O and P
+
+A call, marker, task or collective has one connection at most. An operator may have several.
+"""
 
 from collections import defaultdict
 
 import numpy as np
 import pyarrow.compute as pc
 
-from profetl import resources
-from profetl.columns.arrays import Ints, distinct, ints, mask
+from profetl.columns.arrays import Ints, batches, distinct, ints, mask
 from profetl.columns.index import KeyIndex
 from profetl.columns.joins import gather
 from profetl.writers.insight.db.source import CardSource
@@ -20,58 +27,62 @@ class Connections:
         (tasks,), (collectives,), (calls,) = (source.integers(t, "id") for t in ("tasks", "collectives", "api_calls"))
         markers, streams = source.integers("markers", "id", "stream")
         self.tasks, self.collectives = KeyIndex(tasks), KeyIndex(collectives)
-        self._ids = np.concatenate([calls, markers, tasks, collectives])  # too many for an `KeyIndex`
-        self._ids.sort()
+        self._rows = KeyIndex(np.concatenate([calls, markers, tasks, collectives]))
+        self._connection = np.full(len(self._rows.keys), -1)
         self._issued = 0
-        self._connection = np.full(len(self._ids), -1)
-        for first in range(0, len(calls), resources.current().batch_rows):
-            self._open(calls[first : first + resources.current().batch_rows])
-        self._open(markers[streams < 0])
+        for batch in batches(len(calls)):
+            self._ensure_connection(calls[batch])
+        self._ensure_connection(markers[streams < 0])  # those on the host
         del calls
 
         flows = _by_kind(source)
         for kind in (_FROM_CALLS, _FROM_MARKERS):
-            sources, targets = flows[kind]
-            connection, row = self.of(sources), self._place(targets)
-            is_whole = (connection >= 0) & (row >= 0)
-            self._connection[row[is_whole]] = connection[is_whole]
-        # A collective's tasks find it through its connection, and so does an operator its work.
-        ops = KeyIndex(*source.integers("framework_ops", "id"))
-        sources, targets = flows[_FROM_OPS]
-        is_whole = (ops.place(sources) >= 0) & (self._place(targets) >= 0)
-        self._open(np.union1d(collectives, targets[is_whole]))
-        ends = [(sources[is_whole], self.of(targets[is_whole]))]
-        for sources, targets in map(flows.__getitem__, _BETWEEN_OPS):
-            is_whole = (ops.place(sources) >= 0) & (ops.place(targets) >= 0)
-            distinct_sources, source_number = np.unique(sources[is_whole], return_inverse=True)
-            connection = self._new(len(distinct_sources))
-            ends += [(distinct_sources, connection), (targets[is_whole], connection[source_number])]
-        op, connection = (np.concatenate(column) for column in zip(*ends, strict=True))
-        order = np.lexsort((connection, op))
-        op, connection = op[order], connection[order]
-        is_new = (np.diff(op, prepend=-1) != 0) | (np.diff(connection, prepend=-1) != 0)
+            self._pass_on(*flows[kind])
+        op, connection = self._of_operators(KeyIndex(*source.integers("framework_ops", "id")), flows, collectives)
         self._linked_ops = KeyIndex(op)
-        self.of_ops = {"id": self._linked_ops.place(op[is_new]), "connectionId": connection[is_new]}
+        self.of_ops = {"id": self._linked_ops.place(op), "connectionId": connection}
 
     def of(self, ids: Ints) -> Ints:
         """The connection of calls, markers, tasks or collectives, or -1."""
-        return gather(self._connection, self._place(ids))
+        return gather(self._connection, self._rows.place(ids))
 
     def link_of(self, ops: Ints) -> Ints:
         """Each operator's id in `of_ops`, which is the table `CONNECTION_IDS`, or -1."""
         return self._linked_ops.place(ops)
 
-    def _place(self, ids: Ints) -> Ints:
-        found = np.searchsorted(self._ids, ids, "right") - 1
-        return np.where(gather(self._ids, found) == ids, found, -1)
+    def _pass_on(self, sources: Ints, targets: Ints) -> None:
+        """Each target takes its source's connection, if both are written."""
+        connection, row = self.of(sources), self._rows.place(targets)
+        has_both_ends = (connection >= 0) & (row >= 0)
+        self._connection[row[has_both_ends]] = connection[has_both_ends]
 
-    def _open(self, ids: Ints) -> None:
+    def _of_operators(self, ops: KeyIndex, flows: dict[str, tuple[Ints, Ints]], collectives: Ints) -> tuple[Ints, Ints]:
+        """The distinct pairs of an operator and a connection, sorted."""
+        sources, targets = flows[_FROM_OPS]
+        has_both_ends = (ops.place(sources) >= 0) & (self._rows.place(targets) >= 0)
+        # A collective's tasks find it through its connection, and so does an operator its work.
+        self._ensure_connection(np.union1d(collectives, targets[has_both_ends]))
+        pairs = [(sources[has_both_ends], self.of(targets[has_both_ends]))]
+        for kind in _BETWEEN_OPS:
+            sources, targets = flows[kind]
+            has_both_ends = (ops.place(sources) >= 0) & (ops.place(targets) >= 0)
+            distinct_sources, source_number = np.unique(sources[has_both_ends], return_inverse=True)
+            connection = self._issue(len(distinct_sources))
+            pairs += [(distinct_sources, connection), (targets[has_both_ends], connection[source_number])]
+        op, connection = (np.concatenate(column) for column in zip(*pairs, strict=True))
+        order = np.lexsort((connection, op))
+        op, connection = op[order], connection[order]
+        is_new = (np.diff(op, prepend=-1) != 0) | (np.diff(connection, prepend=-1) != 0)
+        return op[is_new], connection[is_new]
+
+    def _ensure_connection(self, ids: Ints) -> None:
         """Give those that have none a connection of their own."""
-        row = self._place(ids)
+        row = self._rows.place(ids)
         row = row[self._connection[row] < 0]
-        self._connection[row] = self._new(len(row))
+        self._connection[row] = self._issue(len(row))
 
-    def _new(self, count: int) -> Ints:
+    def _issue(self, count: int) -> Ints:
+        """New connections, numbered from 1."""
         self._issued += count
         return np.arange(self._issued - count, self._issued) + 1
 

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl import schema
 from profetl.ascend.db_tables import KERNEL_TEXTS, NO_NOTIFY, NOT_AVAILABLE
 from profetl.ascend.ids import NO_ID
 from profetl.ascend.metrics import from_db
@@ -18,6 +17,7 @@ from profetl.columns.joins import gather
 from profetl.writers.insight.db.connections import Connections
 from profetl.writers.insight.db.profile import Profile, span
 from profetl.writers.insight.db.source import CardSource
+from profetl.writers.insight.metrics import metric_columns
 
 
 def write_tasks(source: CardSource, profile: Profile, connections: Connections) -> None:
@@ -62,10 +62,10 @@ def write_kernels(source: CardSource, profile: Profile, connections: Connections
 
 
 def write_metrics(source: CardSource, profile: Profile, connections: Connections) -> None:
-    names = [name for name in schema.table("kernel_metrics").arrow.names if name not in ("card", "rank", "extra")]
-    for rows, task in _describing(source, connections, "kernel_metrics", names):
+    names = metric_columns()
+    for rows, task in _describing(source, connections, "kernel_metrics", ["id", *names]):
         complete = []
-        for name in names[1:]:
+        for name in names:
             if (values := rows[name]).null_count == len(rows):
                 continue
             theirs = re.sub("_(ns|bytes|bytes_per_s)$", "", name)
@@ -152,7 +152,9 @@ def _describing(
     """The rows whose task is written, with its place."""
     for rows in source.batches(table, columns):
         task = connections.tasks.first(ints(rows["id"]))
-        yield (rows, task) if task.min() >= 0 else (rows.filter(task >= 0), task[task >= 0])
+        if task.min() < 0:
+            rows, task = rows.filter(task >= 0), task[task >= 0]
+        yield rows, task
 
 
 def _or(texts: pa.Array, others: pa.Array) -> pa.Array:

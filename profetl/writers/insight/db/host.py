@@ -61,7 +61,7 @@ def write_framework(source: CardSource, profile: Profile, connections: Connectio
 
 
 def write_markers(source: CardSource, profile: Profile, connections: Connections) -> None:
-    """A marker on a stream is a task that takes its words from the marker on the host."""
+    """A marker on a stream is written as a task, which Insight names after the host's marker of its connection."""
     task_number = len(connections.tasks.order)
     for batch in source.batches("markers"):
         connection, is_on_host = connections.of(ints(batch["id"])), mask(batch["stream"].is_null())

@@ -28,7 +28,7 @@ def write_memory(source: CardSource, profile: Profile) -> None:
         columns = {"timestampNs": rows["ts_ns"], "totalReserved": rows["reserved_bytes"]}
         profile.insert("NPU_MODULE_MEM", columns | {"moduleId": profile.enum("ENUM_MODULE", rows["component"])})
 
-        rows = batch.filter(is_total & (not has_totals))
+        rows = batch.slice(0, 0) if has_totals else batch.filter(is_total)
         columns = {"timestampNs": rows["ts_ns"], "hbm": rows["reserved_bytes"]}
         profile.insert("NPU_MEM", columns | {"type": profile.string("app"), "ddr": 0})
 

@@ -47,17 +47,17 @@ class CardSource:
         """The selected rows, with text as dictionaries. This form has no place for a row that lost its start."""
         if table in _LAYERS and not self.shows(_LAYERS[table]):
             return
-        selection = rule(table)
-        names = [*(columns or schema.table(table).arrow.names), *selection.time_columns]
+        row_rule = rule(table)
+        names = [*(columns or schema.table(table).arrow.names), *row_rule.time_columns]
         if table == "markers":
             names.append("stream")
         if table == "events":  # the only ones that this form holds are the host's calls to the operating system
-            selection = replace(selection, owner="either")
-        for owner in selection.owners(self.placed.card):
+            row_rule = replace(row_rule, owner="either")
+        for owner in row_rule.owners(self.placed.card):
             for batch in self.store.batches(table, list(dict.fromkeys(names)), owner, coded=True):
-                chosen = selection.in_windows(batch, self._windows)
-                if selection.time_columns and not selection.lifetime:
-                    chosen &= mask(batch[selection.time_columns[0]].is_valid())
+                chosen = row_rule.in_windows(batch, self._windows)
+                if row_rule.time_columns and not row_rule.lifetime:
+                    chosen &= mask(batch[row_rule.time_columns[0]].is_valid())
                 if table == "markers" and owner != self.card:  # those on a stream are the host card's own
                     chosen &= mask(batch["stream"].is_null())
                 if chosen.any():

@@ -1,4 +1,4 @@
-"""The `args` of a slice in the vendor's words, by table. Each is a column of `,"key":value`."""
+"""The `args` of a slice under the vendor's keys, by table. Each is a column of `,"key":value`."""
 
 from collections.abc import Callable, Mapping
 
@@ -94,8 +94,9 @@ def _framework_op(chunk: Chunk) -> list[pa.Array]:
         *_keyed(chunk, traces.FRAMEWORK_ARGS, changed),
         _number("correlation_id", _link(chunk, "async_task_queue")),
     ]
-    for key, name in (("Python id", "id"), ("Python parent id", "parent_id")) if is_frame.true_count else ():
-        found += [_number(key, pc.if_else(is_frame, _own_number(chunk, name), None))] if name in rows else []
+    for key, name in (("Python id", "id"), ("Python parent id", "parent_id")):
+        if is_frame.true_count and name in rows:
+            found.append(_number(key, pc.if_else(is_frame, _own_number(chunk, name), None)))
     return found
 
 

@@ -34,13 +34,13 @@ def write_csv(path: Path, batches: Iterable[Batch], cells_of: Callable[[Batch], 
         header[:] = cells  # the same for every batch
         ends = [","] * (len(cells) - 1) + ["\n"]
         rows = next(len(part) for part in cells.values() if not isinstance(part, str))
-        return lines([piece for pair in zip(cells.values(), ends, strict=True) for piece in pair], rows)
+        return lines([part for pair in zip(cells.values(), ends, strict=True) for part in pair], rows)
 
-    pieces = in_threads(spell, batches)
-    if (first := next(pieces, None)) is None:
+    blocks = in_threads(spell, batches)
+    if (first := next(blocks, None)) is None:
         return False
     with path.open("wb") as file:
-        file.writelines(chain([",".join(header).encode(), b"\n", first], pieces))
+        file.writelines(chain([",".join(header).encode(), b"\n", first], blocks))
     return True
 
 
@@ -49,9 +49,9 @@ def printed(column: pa.Array | None, spell: Callable[[pa.Array], pa.Array], abse
     if column is None or column.null_count == len(column):
         return absent
     codes, values = distinct(column)
-    texts = pa.concat_arrays(
-        [spell(values).fill_null(absent), pa.array([absent] * bool(column.null_count), pa.string())]
-    )
+    texts = spell(values).fill_null(absent)
+    if column.null_count:
+        texts = pa.concat_arrays([texts, pa.array([absent])])
     return pa.DictionaryArray.from_arrays(codes.fill_null(len(values)), texts)
 
 

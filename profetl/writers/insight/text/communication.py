@@ -27,7 +27,9 @@ def write_communication(export: Export) -> None:
     folder = export.root / EXPORT_FOLDER if export.has_framework else export.scratch / "by-step"
     folder.mkdir(parents=True, exist_ok=True)
     write_card_json(export.store, export.card, export.selection, folder, export.scratch)
-    for path in () if export.has_framework else folder.iterdir():
+    if export.has_framework:
+        return
+    for path in folder.iterdir():
         (export.root / "analyze").mkdir(parents=True, exist_ok=True)
         with path.open("rb") as source, mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ) as content:
             repeated = _write_flat(export.root / "analyze" / path.name, content)

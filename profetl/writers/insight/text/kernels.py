@@ -16,6 +16,7 @@ from profetl.columns.arrays import distinct, mask, plain
 from profetl.columns.reorder import ColumnChunk
 from profetl.formats.concat import Part
 from profetl.formats.printing import join, micros
+from profetl.writers.insight.metrics import metric_columns
 from profetl.writers.insight.text import cells
 from profetl.writers.insight.text.cells import Cells, write_csv
 from profetl.writers.insight.text.export import Export
@@ -29,7 +30,7 @@ _OP_SUMMARY = reports.KERNEL_DETAILS | {
     "gap_ns": "Task Wait Time(us)",
 }
 _ABSENT = {"model": str(NO_ID), "gap_ns": "0", "block_num": "0", "step": ""}
-_NOT_METRICS = ("card", "rank", "id", "extra", "l2_hit_rate", "l2_victim_rate")
+_L2_RATES = ("l2_hit_rate", "l2_victim_rate")  # these have a file of their own
 _MAX_COLUMNS = 100  # Insight empties its Operator view beyond this
 _CORE_TIME = "aicore_time(us)"  # Insight takes the columns from this one on as metrics
 
@@ -85,15 +86,14 @@ def write_task_time(export: Export) -> None:
 
 
 def write_l2_cache(export: Export) -> None:
-    rates = ("l2_hit_rate", "l2_victim_rate")
-    if not (filled := export.store.filled_columns("kernel_metrics", export.id, rates)):
+    if not (filled := export.store.filled_columns("kernel_metrics", export.id, _L2_RATES)):
         return
 
     def row_cells(rows: ColumnChunk) -> Cells:
         measured = first_of(rows, *filled)
         kept = pa.repeat(False, len(rows["id"])) if measured is None else measured.is_valid()
         rows = {name: column.filter(kept) for name, column in rows.items()}
-        hit, victim = (cells.printed(rows.get(rate), lambda v: pc.round(v, 6).cast(pa.string())) for rate in rates)
+        hit, victim = (cells.printed(rows.get(rate), lambda v: pc.round(v, 6).cast(pa.string())) for rate in _L2_RATES)
         return {
             "Device_id": pa.repeat(str(export.device), len(rows["id"])),
             "Stream Id": cells.integer(rows.get("stream")),
@@ -127,7 +127,7 @@ def _kernel_cell(name: str, header: str, rows: ColumnChunk) -> Part:
 
 def _metrics(export: Export) -> dict[str, Callable[[ColumnChunk], Part]]:
     """The PMU columns that have values, by the header that this chip's exports give them."""
-    offered = [name for name in schema.table("kernel_metrics").arrow.names if name not in _NOT_METRICS]
+    offered = [name for name in metric_columns() if name not in _L2_RATES]
     names = export.store.filled_columns("kernel_metrics", export.id, offered)
     has_two_kinds = any(name.startswith("aiv_") for name in names)
     counts_execution = {"aic_vec_ratio", "aic_fixpipe_ratio"} <= set(names)  # only the 310B has both pipes in one core
@@ -136,8 +136,8 @@ def _metrics(export: Export) -> dict[str, Callable[[ColumnChunk], Part]]:
         header, scale = _metric_header(name)
         if not has_two_kinds:
             header = header.removeprefix("aic_")
-        if counts_execution:
-            header = re.sub(r"(?<=[a-z\d])_(time\(us\)|ratio)$", r"_exe_\1", header) if header != _CORE_TIME else header
+        if counts_execution and header != _CORE_TIME:
+            header = re.sub(r"(?<=[a-z\d])_(time\(us\)|ratio)$", r"_exe_\1", header)
         found[header] = partial(_metric_cell, name, scale)
     return found
 

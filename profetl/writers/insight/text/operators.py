@@ -1,10 +1,15 @@
-"""`operator_details.csv`: each framework operator's time on the host and on the device."""
+"""`operator_details.csv`: each framework operator's time on the host and on the device.
+
+The view `framework_op_times` defines these figures, and a test holds the file to it. They are summed again here
+because the view takes two to five times the CPU. The file departs from the view in two ways: only a kernel's core type
+makes it AI Core time, as in today's torch_npu, and an FFTS+ wrapper that has a flow counts beside its kernel.
+"""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, ints, mask
+from profetl.columns.arrays import Ints, Mask, ints, mask
 from profetl.columns.joins import gather, lookup
 from profetl.columns.nesting import depths
 from profetl.columns.reorder import ColumnChunk
@@ -35,7 +40,8 @@ def write_operator_details(export: Export) -> None:
     ids, dur = ids[order], export.column(_TABLE, "dur_ns", export.host, 0)[is_op][order]
     parent = lookup(parent_ids[order], ids)
     launcher, device_dur, is_ai_core = _launched(export, ids)
-    own, own_ai_core = (_sums(launcher, device_dur * counts, len(ids)) for counts in (1, is_ai_core))
+    own = _sums(launcher, device_dur, len(ids))
+    own_ai_core = _sums(launcher[is_ai_core], device_dur[is_ai_core], len(ids))
     host = (dur - _sums(parent, dur, len(ids)), dur)
     device = (own, _with_descendants(own, parent), own_ai_core, _with_descendants(own_ai_core, parent))
     figures = dict(zip(_TIMES, host + device, strict=True))
@@ -68,7 +74,7 @@ def _listed(rows: ColumnChunk, name: str, separator: str) -> Part:
     return cells.printed(rows.get(name), lambda texts: cells.field(vendor_list(texts, separator), multiline=True), "")
 
 
-def _launched(export: Export, ops: Ints) -> tuple[Ints, Ints, Ints]:
+def _launched(export: Export, ops: Ints) -> tuple[Ints, Ints, Mask]:
     """For each task and collective: the position of the operator that launched it, its time, and if on an AI Core."""
     work, dur = (
         np.concatenate([export.column(t, n, missing=0) for t in ("tasks", "collectives")]) for n in ("id", "dur_ns")
@@ -82,7 +88,7 @@ def _launched(export: Export, ops: Ints) -> tuple[Ints, Ints, Ints]:
         origins.append(export.column(table, "framework_op_id"))
     launcher = lookup(gather(np.concatenate(origins), lookup(work, np.concatenate(targets))), ops)
     on_ai_core = export.column("kernels", "id")[export.is_among("kernels", "core_type", ["AI_CORE"])]
-    return launcher, dur, np.isin(work, on_ai_core).astype(np.int64)
+    return launcher, dur, np.isin(work, on_ai_core)
 
 
 def _sums(owner: Ints, values: Ints, count: int) -> Ints:
@@ -92,6 +98,7 @@ def _sums(owner: Ints, values: Ints, count: int) -> Ints:
 
 
 def _with_descendants(own: Ints, parent: Ints) -> Ints:
+    """Each row's value plus those of all rows below it, added up one depth at a time."""
     depth, total = depths(parent), own.copy()
     deepest_first = np.argsort(-depth, kind="stable")
     for level in np.split(deepest_first, np.cumsum(np.bincount(depth)[::-1]))[: depth.max()]:

@@ -1,4 +1,8 @@
-"""Totals by name: `op_statistic`, `api_statistic` and `communication_statistic`."""
+"""Totals by name: `op_statistic`, `api_statistic` and `communication_statistic`.
+
+The views `op_type_statistics` and `api_statistics` define these figures, and a test holds the files to them. They are
+summed again here because a DuckDB session for each card takes six times the CPU.
+"""
 
 import json
 from collections import Counter
@@ -99,7 +103,7 @@ def _totals(export: Export, table: str, keys: Sequence[str], card: int) -> dict[
             count, total = known.count + row["dur_ns_count"], known.total + row["dur_ns_sum"]
             found[key] = _Totals(count, total, min(least, known.least or 0), max(most, known.most or 0))
     for key, totals in found.items():
-        totals.mean = (2 * totals.total + totals.count) // (2 * totals.count)
+        totals.mean = (2 * totals.total + totals.count) // (2 * totals.count)  # rounded half up
         totals.variance_us2 = (squares[key] * totals.count - totals.total**2) / (totals.count**2 * 10**6)
     return found
 
@@ -107,7 +111,9 @@ def _totals(export: Export, table: str, keys: Sequence[str], card: int) -> dict[
 def _reported(export: Export, kind: str) -> dict[Key, _Totals]:
     """The vendor's own rows, where the input had no others. They cover all of the card's time."""
     found: dict[Key, _Totals] = {}
-    for batch in export.store.batches("reported_statistics", card=export.id) if export.has_all_time else ():
+    if not export.has_all_time:
+        return found
+    for batch in export.store.batches("reported_statistics", card=export.id):
         for row in batch.filter(pc.equal(batch["kind"], kind)).to_pylist():
             variance = floats(pa.array([str(json.loads(row["extra"] or "{}").get("Variance"))]))[0].as_py()
             times = row["total_ns"] or 0, row["min_ns"], row["max_ns"], row["avg_ns"]

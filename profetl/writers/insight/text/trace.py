@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.ascend import traces
+from profetl.ascend.ids import HOST_DEVICE, LayerPid
 from profetl.columns.arrays import dictionary_array, plain
 from profetl.formats import printing
 from profetl.formats.concat import Part
@@ -25,7 +26,6 @@ from profetl.writers.timeline.projection import Chunk, Projection, Style, Track
 from profetl.writers.timeline.scope import scopes
 from profetl.writers.timeline.sources import SliceSource
 
-_HOST = 31  # in a pid's low five bits, which otherwise hold the device
 _FLOW_NAMES = {"async_npu": "torch_to_npu", "async_task_queue": "enqueue_to_dequeue"}
 
 
@@ -103,8 +103,8 @@ class _Layout:
     def _pid(self, track: Track) -> int:
         if track.lane.layer == lanes.PYTHON:
             return self._process
-        device = _HOST if track.lane.layer in lanes.HOST_LAYERS else self._device & _HOST
-        return (self._process << 10) + (track.layer_number << 5) + device
+        device = HOST_DEVICE if track.lane.layer in lanes.HOST_LAYERS else self._device
+        return LayerPid(self._process, track.layer_number, device).pack()
 
 
 def _process_of(export: Export) -> int | None:
