@@ -1,6 +1,16 @@
 """Add to the base form what only another form holds: whole tables, layers, counter series and null columns.
 
+Each form numbers its rows itself, so a row that is copied must have its ids translated. Say that the base is raw data
+with no operators, and the other form is a trace:
+
+    the trace's row                   what happens to it
+    task 50 (stream 2, task 7)        The base has tasks. It is matched with the base's task 3, and fills its nulls.
+    operator 10                       The base has none. It is copied, under an id that the base has not used.
+    flow from operator 10 to task 50  It is copied, from the operator's new id to task 3.
+    flow to a task that is unmatched  It is left out.
+
 Rows of two forms are matched on their keys and their order, never on equal times: a CSV and its trace differ by 1 ns.
+In this module `card` is a card of the base, and `twin` is the other form's card of the same device.
 """
 
 from collections.abc import Iterator
@@ -54,7 +64,7 @@ def wanted_beside(base: ProcessTables) -> list[str]:
 
 
 def add_missing(base: ProcessTables, other: ProcessTables) -> list[str]:
-    """Both are settled. Returns the tables that gained rows, and the columns that were filled."""
+    """Both have their host rows attached. Returns the tables that gained rows, and the columns that were filled."""
     return _Merge(base, other).run()
 
 
@@ -64,11 +74,12 @@ class _Merge:
         self._pairs = [(twin, card) for card in other.devices if (twin := _twin(card, base, other))]
         self._matches: dict[tuple[CardTables, str], Ints] = {}
         self._moved: dict[int, int] = {}  # by id space: what is added to the id of a row that is copied
-        self._added: dict[str, None] = {}
+        self._added: dict[str, None] = {}  # an ordered set
 
     def run(self) -> list[str]:
         absent = [t for t in schema.TABLES if self._other.rows(t) and not self._base.rows(t) and t not in _SERIES]
-        for table, space in ((t, schema.table(t).id_space) for t in (*absent, "events")):
+        for table in (*absent, "events"):
+            space = schema.table(table).id_space
             if space and (count := self._other.issued(table)):
                 self._moved[space] = int(self._base.new_ids(table, count)[0]) - (space << schema.ID_BITS)
         for card, twin in self._pairs:
@@ -108,7 +119,9 @@ class _Merge:
             self._added[f"{table}.{name}"] = None
 
     def _copy(self, card: CardTables, twin: CardTables, table: str) -> None:
-        for batch in self._new_batches(card, twin, table) if twin.rows(table) else ():
+        if not twin.rows(table):
+            return
+        for batch in self._new_batches(card, twin, table):
             if len(batch) and len(rows := self._in_terms_of_base(batch, table)):
                 card.append(table, rows)
                 self._added[table] = None
@@ -116,9 +129,8 @@ class _Merge:
     def _new_batches(self, card: CardTables, twin: CardTables, table: str) -> Iterator[pa.RecordBatch]:
         """The other form's rows, less the series that the base has."""
         series = _SERIES.get(table, ())
-        batches = twin.batches(
-            table, [it for it in schema.table(table).arrow.names if it in series or twin.has(table, it)]
-        )
+        names = [name for name in schema.table(table).arrow.names if name in series or twin.has(table, name)]
+        batches = twin.batches(table, names)
         if not series:
             return batches
         present = [pc.unique(_series(batch, table)) for batch in card.batches(table, series)]
@@ -128,12 +140,15 @@ class _Merge:
 
     def _in_terms_of_base(self, batch: pa.RecordBatch, table: str) -> pa.Table:
         """With the base's ids and clock. A row that describes or links rows is of no use if the base lacks those."""
-        needed = ("id", "from_id", "to_id", *["collective_id"] * (table in ("comm_transfers", "comm_packets")))
+        needed = ["id", "from_id", "to_id"]
+        if table in ("comm_transfers", "comm_packets"):
+            needed.append("collective_id")
         columns, is_of_use = dict(zip(batch.column_names, batch.columns, strict=True)), np.ones(len(batch), bool)
         for name, values in columns.items():
             if name == "id" or name.endswith("_id"):
                 columns[name] = nullable(ids := self._translate(ints(values)))
-                is_of_use &= (ids >= 0) | (name not in needed)
+                if name in needed:
+                    is_of_use &= ids >= 0
             elif name in schema.table(table).instants and self._clock_shift:
                 columns[name] = pc.add(values, self._clock_shift)
         return pa.table(columns).filter(is_of_use)
@@ -147,6 +162,7 @@ class _Merge:
             if space in self._moved:
                 translated[chosen] = ids[chosen] + self._moved[space]
                 continue
+            # A kernel has the id of its task, so either table's match can translate it.
             owner = schema.timed_tables()[space]
             for table in (t for t in _KEYS if owner in (t, schema.table(t).describes)):
                 for card, twin in self._pairs:
@@ -199,6 +215,7 @@ def _drop_sourceless_flows(card: CardTables, twin: CardTables) -> None:
 
 
 def _fillable(card: CardTables, twin: CardTables, table: str) -> list[str]:
+    """The columns that only the other form has. Times and links are always the base's own."""
     spec = schema.table(table)
     of_the_base = {*spec.instants, "is_start_rounded"}
     values = [name for name in spec.arrow.names if name not in of_the_base and not name.endswith("_id")]

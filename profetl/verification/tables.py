@@ -88,7 +88,7 @@ class _Rows:
             findings = result.differences if abs(self._shift) > MAX_SHIFT_NS else result.notes
             findings.append(f"the export's times have a constant shift of {self._shift:+,} ns")
         our_series, their_series = shared_keys(self._our_rows, self._their_rows, rule.series)
-        is_expected = np.isin(their_series, our_series) | (not rule.series)
+        is_expected = np.isin(their_series, our_series) if rule.series else np.ones(len(found), np.bool_)
         result.count((found < 0) & is_expected, "the raw data lacks what the export has", self._their_row)
         result.count((found < 0) & ~is_expected, "the export has other sources", self._their_row, is_harmless=True)
         is_surplus = ~np.isin(np.arange(len(self._our_time)), found) & np.isin(our_series, their_series)
@@ -122,7 +122,8 @@ class _Rows:
             theirs = combine_chunks(self._theirs.read(table, [name])[name])
             ours = combine_chunks(self._ours.read(table, [name])[name].take(nullable(found)))
             differs = (found >= 0) & mask(theirs.is_valid()) & ~self._agree(table, column, ours, theirs)
-            differs &= mask(ours.is_valid()) | (name not in CARRIED_OVER)
+            if name in CARRIED_OVER:
+                differs &= mask(ours.is_valid())
 
             def example(row: int, ours: pa.Array = ours, theirs: pa.Array = theirs) -> str:
                 values = f"raw {ours[row].as_py()!r}, export {theirs[row].as_py()!r}"

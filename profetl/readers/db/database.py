@@ -38,6 +38,7 @@ UNFINISHED = Code(
     "Nothing. A private copy was brought to its last committed state, and that was read.",
 )
 
+# Columns by name. Integers are NumPy arrays with -1 for NULL, floats have NaN for it, and text is an Arrow array.
 DbRows: TypeAlias = dict[str, Any]
 Tidy: TypeAlias = Callable[[pa.Array], pa.Array]
 
@@ -184,7 +185,9 @@ def _declared(name: str, root: int, sql: str) -> Table | None:
         return None
     try:
         with closing(sqlite3.connect(":memory:")) as connection:
-            connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY * (action in forbidden))
+            connection.set_authorizer(
+                lambda action, *_: sqlite3.SQLITE_DENY if action in forbidden else sqlite3.SQLITE_OK
+            )
             connection.execute(sql)
             connection.set_authorizer(None)
             query = "SELECT name, upper(type), pk FROM pragma_table_xinfo(?) WHERE hidden != 2"
@@ -203,7 +206,9 @@ def _kinds(ints: str, floats: str, texts: str) -> dict[str, Kind]:
 
 
 def _nulls(kind: Kind, rows: int) -> Any:
-    return pa.nulls(rows, pa.string()) if kind == "text" else np.full(rows, -1 if kind == "int" else np.nan)
+    if kind == "text":
+        return pa.nulls(rows, pa.string())
+    return np.full(rows, -1 if kind == "int" else np.nan)
 
 
 def _as_kind(column: Any, kind: Kind) -> Any:
@@ -214,10 +219,11 @@ def _as_kind(column: Any, kind: Kind) -> Any:
 
 
 def _joined(parts: list[DbRows]) -> DbRows:
-    return {
-        name: (pa.concat_arrays if isinstance(first, pa.Array) else np.concatenate)([part[name] for part in parts])
-        for name, first in parts[0].items()
-    }
+    joined = {}
+    for name, first in parts[0].items():
+        columns = [part[name] for part in parts]
+        joined[name] = pa.concat_arrays(columns) if isinstance(first, pa.Array) else np.concatenate(columns)
+    return joined
 
 
 def _chosen(positions: Ints, texts: pa.Array, tidy: Tidy | None) -> pa.DictionaryArray:

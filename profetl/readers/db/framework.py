@@ -27,7 +27,8 @@ def read_framework(db: Database, cards: ProcessTables, targets: Targets) -> None
     for rows in db.batches("PYTORCH_API", _COLUMNS):
         name = db.text(rows["name"])
         is_dequeue = mask(pc.starts_with(name.dictionary, "dequeue", ignore_case=True).take(name.indices))
-        category = np.select([rows["type"] == QUEUE, rows["type"] == FRAME], [_ENQUEUE + is_dequeue, _FRAME], _OP)
+        is_queue, is_frame = rows["type"] == QUEUE, rows["type"] == FRAME
+        category = np.select([is_queue & is_dequeue, is_queue, is_frame], [_DEQUEUE, _ENQUEUE, _FRAME], default=_OP)
         shapes, dtypes = _shapes_and_types(db, rows["inputShapes"], rows["inputDtypes"])
         columns = span(rows["startNs"], rows["endNs"]) | thread(rows["globalTid"])
         columns |= {
@@ -40,9 +41,9 @@ def read_framework(db: Database, cards: ProcessTables, targets: Targets) -> None
             "call_stack": stacks.of(rows["callchainId"]),
         }
         ids = cards.host.append("framework_ops", columns)
-        is_later = (category == _DEQUEUE) | (rows["fwdThreadId"] > 0)
-        narrow = {"id": ids, "link": rows["connectionId"], "start": rows["startNs"], "is_later": is_later}
-        linked.append(where(narrow | {"is_queue": rows["type"] == QUEUE}, rows["connectionId"] >= 0))
+        is_target = (category == _DEQUEUE) | (rows["fwdThreadId"] > 0)  # a dequeue, or a backward operator
+        narrow = {"id": ids, "link": rows["connectionId"], "start": rows["startNs"], "is_target": is_target}
+        linked.append(where(narrow | {"is_queue": is_queue}, rows["connectionId"] >= 0))
     if linked:
         _add_flows(db, cards, {name: np.concatenate([part[name] for part in linked]) for name in linked[0]}, targets)
     for rows in db.batches("GC_RECORD", "startNs endNs globalTid"):
@@ -51,18 +52,25 @@ def read_framework(db: Database, cards: ProcessTables, targets: Targets) -> None
 
 
 def _add_flows(db: Database, cards: ProcessTables, ops: DbRows, targets: Targets) -> None:
+    """An operator's `connectionId` is only a key into `CONNECTION_IDS`, which lists its real connections.
+
+    operator        its connections    also held by       flow
+    aten::mm        31                 a task             async_npu, to the task
+    Enqueue@mm      32                 Dequeue@mm         async_task_queue
+    aten::mm        33                 MmBackward0        fwdbwd, as no task has it
+    """
     links = db.read("CONNECTION_IDS", "id connectionId")
     op, link = KeyIndex(links["id"]).pairs(ops["link"])
     ends = {name: column[op] for name, column in ops.items()} | {"connection": links["connectionId"][link]}
     queue, rest = where(ends, ends["is_queue"]), where(ends, ~ends["is_queue"])
     targets.link(cards, "async_npu", Connected(rest["id"], rest["connection"]))
-    _pair(cards, "async_task_queue", queue)
-    _pair(cards, "fwdbwd", where(rest, targets.index.place(rest["connection"]) < 0))
+    _link_on_host(cards, "async_task_queue", queue)
+    _link_on_host(cards, "fwdbwd", where(rest, targets.index.place(rest["connection"]) < 0))
 
 
-def _pair(cards: ProcessTables, kind: str, ends: DbRows) -> None:
+def _link_on_host(cards: ProcessTables, kind: str, ends: DbRows) -> None:
     """Rows that reach one connection are linked: the enqueue or the forward operator to each of the others."""
-    order = np.lexsort((ends["start"], ends["is_later"], ends["connection"]))
+    order = np.lexsort((ends["start"], ends["is_target"], ends["connection"]))
     ids, connection = ends["id"][order], ends["connection"][order]
     is_first = np.diff(connection, prepend=-1) != 0
     sources, targets = (Connected(ids[chosen], connection[chosen]) for chosen in (is_first, ~is_first))

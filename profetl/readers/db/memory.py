@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from profetl.ascend.db_tables import ALLOCATION_NUMBERS, MEMORY_NUMBERS
-from profetl.columns.arrays import Ints, mask, nullable
+from profetl.columns.arrays import NO_ROW, Ints, mask, nullable
 from profetl.columns.joins import combined_key, gather, lookup
 from profetl.dataset.process_tables import ProcessTables
 from profetl.readers.db.conversions import where
@@ -60,23 +60,31 @@ def _add_allocations(db: Database, cards: ProcessTables, rows: DbRows) -> None:
 
 
 def _moment(rows: DbRows) -> Ints:
+    """The time that, with its size, identifies an allocation in both tables."""
     allocated: Ints = rows["allocationTime"]
     released: Ints = rows["releaseTime"]
     return np.where(allocated < 0, released, allocated)
 
 
 def _lives(db: Database, events: DbRows) -> DbRows:
-    """Rows like those of `OP_MEMORY`. A release ends the allocation just before it at its address."""
+    """Rows like those of `OP_MEMORY`, from the allocator's events. A release ends the allocation just before it.
+
+    address  event     time        allocationTime  releaseTime
+    A        release   5           -1              5              allocated before the window
+    A        allocate  10          10              20
+    A        release   20
+    A        allocate  30          30              -1             never released
+    """
     is_release = mask(pc.equal(db.text(events["type"]), "release"))
     order = np.lexsort((events["timestampNs"], events["addr"], events["deviceId"]))
     before, after = order[:-1], order[1:]
-    ends = ~is_release[before] & is_release[after]
+    is_pair = ~is_release[before] & is_release[after]
     for name in ("addr", "deviceId"):
-        ends &= events[name][before] == events[name][after]
+        is_pair &= events[name][before] == events[name][after]
     every = np.arange(len(order))
-    opening, closing = np.where(is_release, -1, every), np.where(is_release, every, -1)
-    closing[before[ends]] = after[ends]
-    first = np.setdiff1d(every, after[ends])
+    opening, closing = np.where(is_release, NO_ROW, every), np.where(is_release, every, NO_ROW)
+    closing[before[is_pair]] = after[is_pair]
+    first = np.setdiff1d(every, after[is_pair])
     lives = {name: events[name][first] for name in ("addr", "size", "component", "deviceId")}
     for moment, event in (("allocation", opening[first]), ("release", closing[first])):
         lives[f"{moment}Time"] = gather(events["timestampNs"], event)

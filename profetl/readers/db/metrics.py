@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from profetl import resources, schema
 from profetl.ascend.metrics import from_db
-from profetl.columns.arrays import Ints
+from profetl.columns.arrays import Ints, Positions
 from profetl.columns.index import KeyIndex
 from profetl.columns.joins import occurrence
 from profetl.columns.spill import SpillBuffer
@@ -93,14 +93,14 @@ class Metrics:
         for number, rows in _split(block):
             self._spilled[number].add(pa.record_batch({"cell": cell[rows], "value": values[rows]}))
 
-    def _blocks(self) -> Iterator[tuple[Ints, list[Floats]]]:
+    def _blocks(self) -> Iterator[tuple[Positions, list[Floats]]]:
         """Tasks, and their values by metric."""
         if self._columns and len(self._tasks.index.order):
             yield self._tasks.index.order, self._columns
         for number in sorted(self._spilled):
             yield self._pivot(number * self._block, self._spilled[number])
 
-    def _pivot(self, first_place: int, cells: SpillBuffer) -> tuple[Ints, list[Floats]]:
+    def _pivot(self, first_place: int, cells: SpillBuffer) -> tuple[Positions, list[Floats]]:
         """One block's tasks, with the replays of each in time order, and their values by metric."""
         starts = self._tasks.index.starts[first_place : first_place + self._block + 1]
         task, replays = self._tasks.index.order[starts[0] : starts[-1]], np.diff(starts)

@@ -1,7 +1,6 @@
 """Choose a card's profile and analysis databases, and read their tables."""
 
-from profetl import resources
-from profetl.columns.threads import thread_pool
+from profetl.columns.threads import in_background
 from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Code
 from profetl.errors import InputError
@@ -77,10 +76,8 @@ def describe(inputs: Inputs, cards: ProcessTables) -> set[str]:
 def _read_linked(db: Database, cards: ProcessTables, known_hashes: dict[str, list[str]]) -> None:
     tasks = Tasks(db, cards)
     metrics = Metrics(db, tasks, cards.scratch)
-    with thread_pool(1) as beside:
-        scanned = beside.submit(metrics.scan if cards.wants("kernel_metrics") else lambda: None)
-        if resources.current().threads == 1:  # this process was given one core
-            scanned.result()
+    scan_metrics = metrics.scan if cards.wants("kernel_metrics") else lambda: None
+    with in_background(scan_metrics) as scanned:
         tasks.read_kernels()
         collectives = read_communication(db, cards, tasks, known_hashes)
         markers = read_markers(db, cards)

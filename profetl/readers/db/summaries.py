@@ -38,14 +38,18 @@ def has_overlap(db: Database) -> bool:
 
 
 def read_overlap(db: Database, cards: ProcessTables) -> None:
-    for rows in db.batches("OVERLAP_ANALYSIS", "deviceId startNs endNs type") if has_overlap(db) else ():
+    if not has_overlap(db):
+        return
+    for rows in db.batches("OVERLAP_ANALYSIS", "deviceId startNs endNs type"):
         name = dictionary_array(np.where(rows["type"] < len(OVERLAP_NAMES), rows["type"], -1), OVERLAP_NAMES)
         cards.append_by_device("overlap", rows["deviceId"], span(rows["startNs"], rows["endNs"]) | {"name": name})
 
 
 def read_step_spans(db: Database, cards: ProcessTables) -> None:
     rows = db.read("STEP_TIME", "id startNs endNs")
-    for card in cards.devices or [cards.card_for(-1)] if len(rows["id"]) else ():
+    if not len(rows["id"]):
+        return
+    for card in cards.devices or [cards.device(None)]:  # the host times the steps, for all of its devices
         card.append("steps", span(rows["startNs"], rows["endNs"]) | {"step": nullable(rows["id"])})
 
 

@@ -7,7 +7,9 @@ import pyarrow.compute as pc
 from profetl import resources
 from profetl.ascend.db_tables import DEVICE_MARKER, KERNEL_TEXTS
 from profetl.ascend.ids import NO_ID
-from profetl.columns.arrays import Ints, Mask, mask, nullable
+from profetl.columns.arrays import NO_ROW, Ints, Mask, mask, nullable
+from profetl.columns.asof import AsOfIndex
+from profetl.columns.hashing import row_hash
 from profetl.columns.index import KeyIndex
 from profetl.columns.joins import gather
 from profetl.dataset.process_tables import ProcessTables
@@ -20,7 +22,7 @@ _COLUMNS = "startNs endNs deviceId connectionId globalTaskId taskType contextId 
 
 
 class Tasks:
-    """Every task, as integers. Runs of a replayed graph share a `globalTaskId`."""
+    """Every task, as integers. The replays of a graph's task share a `globalTaskId`."""
 
     def __init__(self, db: Database, cards: ProcessTables) -> None:
         self._db, self._cards = db, cards
@@ -53,7 +55,7 @@ class Tasks:
             info = {name: column[row] for name, column in info.items()}
             self.name[task], self.is_kernel[task] = info["name"], True
             columns = self._shared(task) | {
-                ours: db.text(info[theirs], _unquoted if "put" in theirs else None)
+                ours: db.text(info[theirs], _unquoted if theirs.startswith(("input", "output")) else None)
                 for theirs, ours in KERNEL_TEXTS.items()
             }
             hf32 = db.text(info["hf32Eligible"], pc.utf8_upper)
@@ -75,9 +77,9 @@ class Tasks:
         row, task = self.described("MEMCPY_INFO", copies["globalTaskId"])
         copy = np.full(len(self.id), -1)
         copy[task] = row
-        runs = np.diff(self.index.starts)
+        replays = np.diff(self.index.starts)
         is_replayed = np.zeros(len(self.id), np.bool_)
-        is_replayed[self.index.order] = np.repeat(runs > 1, runs)
+        is_replayed[self.index.order] = np.repeat(replays > 1, replays)
         for first in range(0, len(self.id), resources.current().batch_rows):
             part = slice(first, first + resources.current().batch_rows)
             columns = self._shared(part) | {
@@ -95,7 +97,7 @@ class Tasks:
         return targets, wrappers
 
     def add_markers(self, markers: Markers) -> Connected:
-        """A marker on a stream is stored as a task, and takes its words from the marker on the host."""
+        """A marker on a stream is stored as a task. Its message, domain and kind are those of the one on the host."""
         db, rows = self._db, self._markers
         host = KeyIndex(markers.rows.connection).first(rows["connectionId"])
         ids = self._cards.new_ids("markers", len(host))
@@ -116,21 +118,25 @@ class Tasks:
         return {"id": self.id[task]} | span(self.start[task], self.end[task]) | columns
 
     def _wrappers(self) -> Mask:
-        """A task with no context wraps those with one that share its stream and number, and run during it."""
+        """Which tasks only wrap subtasks. A subtask has a context, and runs during a task of its number with none.
+
+        Task numbers are reused, so only the last such task to start before a subtask ends can be its wrapper:
+
+            stream  task  context  start  end
+            2       7     none     100    200    a wrapper
+            2       7     0        110    150    its subtask
+            2       7     none     900    910    the number again: a plain task
+        """
         context = self._rows["contextId"]
         is_subtask = (context >= 0) & (context != NO_ID)
         is_wrapper = np.zeros(len(context), np.bool_)
         if not is_subtask.any():
             return is_wrapper
-        task = np.flatnonzero(is_subtask | ~(self.is_kernel | self.is_communication))
-        keys = [self._rows[name] for name in ("deviceId", "streamId", "taskId")]
-        # Numbers are reused, so only the last such task to start before a subtask ends can be its wrapper.
-        moment = np.where(is_subtask, self.end, self.start)
-        task = task[np.lexsort([column[task] for column in (is_subtask, moment, *keys)])]
-        latest = np.maximum.accumulate(np.where(is_subtask[task], -1, np.arange(len(task))))
-        inner = is_subtask[task] & (latest >= 0)
-        outer, inner = task[latest[inner]], task[inner]
-        wraps = np.logical_and.reduce([self.end[outer] >= self.start[inner], *(k[outer] == k[inner] for k in keys)])
+        subtasks = np.flatnonzero(is_subtask)
+        plain = np.flatnonzero(~(is_subtask | self.is_kernel | self.is_communication))
+        key = row_hash(*(self._rows[name] for name in ("deviceId", "streamId", "taskId")))
+        outer = gather(plain, AsOfIndex(key[plain], self.start[plain]).before(key[subtasks], self.end[subtasks]))
+        wraps = (outer != NO_ROW) & (self.end[outer] >= self.start[subtasks])
         is_wrapper[outer[wraps]] = True
         return is_wrapper
 

@@ -43,6 +43,8 @@ ROUNDED = Code(
     "Supply the original file, or `trace_view.json` for the kernels. The times are null, and all else was kept.",
 )
 
+_FALSE, _TRUE = ["no", "false", "0"], ["yes", "true", "1"]
+
 Convert = Callable[[CsvRows], Mapping[str, pa.Array]]
 
 
@@ -134,7 +136,8 @@ class TextExport:
         report = Report(self.new_buffer(), candidate[0].path, sum(exported.absent for exported in candidate))
 
         def note(finding: Diagnostic) -> None:
-            report.findings += [finding] if finding.count else []
+            if finding.count:
+                report.findings.append(finding)
 
         for file in (part for exported in candidate for part in exported.parts):
             with self.guarded(note):
@@ -186,8 +189,9 @@ def known(numbers: pa.Array) -> pa.Array:
 
 
 def flags(texts: pa.Array) -> pa.Array:
-    at = pc.index_in(pc.utf8_lower(texts), pa.array(["no", "false", "0", "yes", "true", "1"]))
-    return pc.greater(at, 2)
+    """Booleans from their several spellings. Any other text is null."""
+    at = pc.index_in(pc.utf8_lower(texts), pa.array(_FALSE + _TRUE))
+    return pc.greater_equal(at, len(_FALSE))
 
 
 def _devices(rows: CsvRows, default: int) -> pa.Array:

@@ -64,8 +64,9 @@ def alternatives(
     for exported in renamed:
         if exported not in kept:
             report(SUPERSEDED(f"it is taken for a copy of {kept[0].path}", file=exported.path))
-    sets = ([exported for exported in kept if exported.is_frameworks == first] for first in (True, False))
-    return [found for found in sets if found]
+    frameworks = [exported for exported in kept if exported.is_frameworks]
+    msprofs = [exported for exported in kept if not exported.is_frameworks]
+    return [found for found in (frameworks, msprofs) if found]
 
 
 def _newest(stem: str, parts: list[tuple[str, int, InputFile]], report: Callable[[Diagnostic], None]) -> ExportedFile:

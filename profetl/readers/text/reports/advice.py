@@ -47,9 +47,10 @@ class _Strategy(msgspec.Struct):
 
 
 def read_advice(export: TextExport) -> None:
-    for exported in export.exports("prof_rule") if export.cards.wants("advice") else ():
-        with export.guarded():
-            _add_rules(export, exported.parts[0])
+    if export.cards.wants("advice"):
+        for exported in export.exports("prof_rule"):
+            with export.guarded():
+                _add_rules(export, exported.parts[0])
     for file in export.inputs.of_kind("other_report", "framework"):
         with export.guarded():
             if re.fullmatch(r"parallel_strategy_\d+\.json", file.name):
@@ -65,6 +66,7 @@ def _document(export: TextExport, file: InputFile, shape: Any) -> Any:
 
 def _add_rules(export: TextExport, file: InputFile) -> None:
     data = _document(export, file, _Rules).data
+    sections = data.items() if isinstance(data, dict) else [(None, data)]
     rows = [
         {
             "section": section,
@@ -74,7 +76,7 @@ def _add_rules(export: TextExport, file: InputFile) -> None:
             "suggestion": result.suggestion,
             "subjects": _json(result.subjects if isinstance(result.subjects, list) else [result.subjects]),
         }
-        for section, rules in (data.items() if isinstance(data, dict) else [(None, data)])
+        for section, rules in sections
         for rule in rules
         for result in rule.result
     ]

@@ -105,8 +105,12 @@ def _salvaged(text: str) -> Iterator[tuple[Place, Any]]:
     at = 0
     while found := _KEY.search(text, at):
         at = found.end()
-        if not found["op"]:
-            step, kind = found["step"] or (step if found["kind"] else None), found["kind"]
+        if found["step"]:
+            step, kind = found["step"], None
+        elif found["kind"]:
+            kind = found["kind"]
+        elif not found["op"]:  # zeros
+            step = kind = None
         elif value := document.value_at(text, at):
             name, _, group = found["op"].partition("@")
             yield (name, group, step, kind), value[0]
@@ -120,15 +124,20 @@ def _add_collective(place: Place, entry: Any, times: _Rows, bandwidths: _Rows) -
     for link, figures in _objects(parts.get("Communication Bandwidth Info")):
         shared = (figures.get(key) for key in ("Transit Size(MB)", "Transit Time(ms)", "Large Packet Ratio"))
         row, sizes = (*place[:3], link, *shared), figures.get("Size Distribution")
-        for size, packets in sizes.items() if sizes and isinstance(sizes, dict) else [(None, None)]:
+        if not sizes or not isinstance(sizes, dict):
+            bandwidths.add(*row, None, None, None)
+            continue
+        for size, packets in sizes.items():
+            # The value is a count and a duration, or the count alone.
             count, duration = (*packets, None, None)[:2] if isinstance(packets, list) else (packets, None)
             bandwidths.add(*row, size, count, duration)
 
 
 def _objects(parent: Any) -> list[tuple[str, dict[str, Any]]]:
-    return (
-        [(key, child) for key, child in parent.items() if isinstance(child, dict)] if isinstance(parent, dict) else []
-    )
+    """The members of a JSON object that are objects themselves."""
+    if not isinstance(parent, dict):
+        return []
+    return [(key, child) for key, child in parent.items() if isinstance(child, dict)]
 
 
 def _column(values: tuple[Any, ...], kind: pa.DataType) -> pa.Array:

@@ -1,4 +1,15 @@
-"""`kernel_details` and `op_summary`, which list kernels and collectives with their PMU metrics, and `l2_cache`."""
+"""`kernel_details` and `op_summary`, which list kernels and collectives with their PMU metrics, and `l2_cache`.
+
+A kernel is a task too, and the trace has already given the tasks their ids. So each row is matched with its task, by
+the rules of `match_rules.py`, and the kernel takes that task's id and times:
+
+    trace: id  stream  task  start_ns      report: Name    Stream  Task  Start (ns)      kernel's id
+           50  2       7     1000                  MatMul  2       7     1001            50
+           51  2       7     9000                  Add     2       7     9000            51
+                                                   Cast    2       8     9500            52, a new task
+
+A report is wide and may be large. Its few key columns are matched first, and the rest is then streamed past the result.
+"""
 
 import re
 import unicodedata
@@ -51,7 +62,7 @@ def read_kernel_report(export: TextExport) -> bool:
         {name: keys[name] for name in keys.column_names} | {"start_ns": export.clock.wall(keys["start_ns"])}
     )
     is_collective = mask(keys["is_collective"])
-    joined = []
+    joined = []  # each card, the positions of its kernels in the report, and what they share with their tasks
     for card, rows in export.by_card(ints(keys["device"])):
         _join_collectives(card, keys.take(rows[is_collective[rows]]))
         rows = rows[~is_collective[rows]]
@@ -128,6 +139,7 @@ def _metric(rows: CsvRows, header: str, metric: metrics.Metric) -> pa.Array:
 
 
 def _join_collectives(card: CardTables, rows: pa.Table) -> None:
+    """Fill the trace's collectives from their rows, and add those that it lacks."""
     traced = card.read("collectives", ["name", "start_ns", "dur_ns"])
     found = match_rows(rows, traced, *BY_NAME)
     if (found >= 0).any():

@@ -43,8 +43,10 @@ def _iterations(rows: CsvRows) -> dict[str, pa.Array]:
         times = rows.instants(header)
         return pc.if_else(pc.greater(times, 0), times, None)
 
-    turns = takewhile(lambda turn: rows.has(f"Reduce Start{turn}"), chain([""], (f" {n}" for n in count(2))))
-    reduces = [(instants(f"Reduce Start{turn}"), rows.ns(f"Reduce Duration{turn}")) for turn in turns]
+    # The headers are `Reduce Start`, `Reduce Start 2`, and so on.
+    suffixes = chain([""], (f" {n}" for n in count(2)))
+    present = takewhile(lambda suffix: rows.has(f"Reduce Start{suffix}"), suffixes)
+    reduces = [(instants(f"Reduce Start{suffix}"), rows.ns(f"Reduce Duration{suffix}")) for suffix in present]
     return {
         "reduce_starts": _listed([start for start, _ in reduces], len(rows)),
         "reduce_durations": _listed([duration for _, duration in reduces], len(rows)),
@@ -68,8 +70,8 @@ def _listed(columns: list[pa.Array], rows: int) -> pa.Array:
 def _add_iterations(export: TextExport, card: CardTables, rows: pa.Table) -> None:
     """The trace has the same iterations, and in 2023 each iteration's file lists all of them."""
     traced = card.read("steps", ["step", "model"])
-    has_models = rows["model"].null_count < len(rows)
-    ours, theirs = (row_hash(ints(side["step"]), ints(side["model"]) * has_models) for side in (rows, traced))
+    key = ["step", "model"] if rows["model"].null_count < len(rows) else ["step"]
+    ours, theirs = (row_hash(*(ints(side[name]) for name in key)) for side in (rows, traced))
     if len(traced):
         card.fill("steps", data_wait_ns=rows["data_wait_ns"].take(nullable(lookup(theirs, ours))))
     is_new = ~np.isin(ours, theirs) & (occurrence(row_hash(ours, ints(rows["start_ns"]))) == 0)
@@ -85,8 +87,7 @@ def _fill_data_waits(card: CardTables) -> None:
     """The trace gives this figure only as a flow, from one iteration's end to the next one's forward pass."""
     rows = card.read("steps", ["step", "model", "start_ns", "dur_ns", "forward_start_ns"])
     step, model = ints(rows["step"]), ints(rows["model"])
-    end = gather(
-        ints(pc.add(rows["start_ns"], rows["dur_ns"])), lookup(row_hash(step - 1, model), row_hash(step, model))
-    )
+    previous = lookup(row_hash(step - 1, model), row_hash(step, model))
+    end = gather(ints(pc.add(rows["start_ns"], rows["dur_ns"])), previous)
     is_known = (end >= 0) & mask(rows["forward_start_ns"].is_valid())
     card.fill("steps", data_wait_ns=pa.array(ints(rows["forward_start_ns"]) - end, mask=~is_known))

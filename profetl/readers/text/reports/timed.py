@@ -1,4 +1,4 @@
-"""Reports with a time in each row, which give what the raw reader gives. Where a trace held the same, it was first."""
+"""Reports with a time in each row, which give what the raw reader gives. What a trace has given already is skipped."""
 
 from collections.abc import Iterator
 
@@ -61,11 +61,12 @@ def _append(export: TextExport, table: str, batch: pa.RecordBatch, **words: str)
 
 
 def _has(export: TextExport, table: str, **words: str) -> bool:
-    batches = (
-        batch for card in (export.cards.host, *export.cards.devices) for batch in card.batches(table, list(words))
-    )
-    matches = (np.all([mask(pc.equal(batch[name], word)) for name, word in words.items()], axis=0) for batch in batches)
-    return any(matched.any() for matched in matches)
+    """Whether any row so far has all these values."""
+    for card in (export.cards.host, *export.cards.devices):
+        for batch in card.batches(table, list(words)):
+            if np.all([mask(pc.equal(batch[name], word)) for name, word in words.items()], axis=0).any():
+                return True
+    return False
 
 
 def _read_device_memory(export: TextExport) -> None:
@@ -73,11 +74,11 @@ def _read_device_memory(export: TextExport) -> None:
     lacks_series = not _has(export, "counters", layer="NPU MEM")
     lacks_samples = not _has(export, "memory_samples", kind="allocator", component="APP")
     for batch in _batches(export, ["npu_mem"], ["event", "timestamp"], _memory, "counters"):
-        for name in _MEMORIES if lacks_series else ():
-            samples = batch.append_column("value", batch[name].cast(pa.float64(), safe=False))
-            _append(
-                export, "counters", samples.filter(batch[name].is_valid()), layer="NPU MEM", name=name, unit="bytes"
-            )
+        if lacks_series:
+            for name in _MEMORIES:
+                samples = batch.append_column("value", batch[name].cast(pa.float64(), safe=False))
+                samples = samples.filter(batch[name].is_valid())
+                _append(export, "counters", samples, layer="NPU MEM", name=name, unit="bytes")
         if lacks_samples:
             own = batch.append_column("reserved_bytes", batch["memory"]).filter(pc.equal(batch["instance"], "APP"))
             _append(export, "memory_samples", own, kind="allocator", component="APP")
@@ -117,9 +118,9 @@ def _read_marks(export: TextExport) -> None:
         return
     rows = pa.Table.from_batches(batches)
     is_stamped = mask(rows["stamp_ns"].is_valid())
-    # A mark that several devices stamped has a row for each.
-    turn = np.where(is_stamped, -1, np.arange(len(rows)))
-    key = combined_key(turn, *(ints(rows[name]) for name in ("pid", "tid", "start_ns", "dur_ns")))
+    # A mark that several devices stamped has a row for each. Rows with no stamp are never merged.
+    own_number = np.where(is_stamped, -1, np.arange(len(rows)))
+    key = combined_key(own_number, *(ints(rows[name]) for name in ("pid", "tid", "start_ns", "dur_ns")))
     _, first, mark = np.unique(key, return_index=True, return_inverse=True)
     ids = np.empty(len(first), np.int64)
     ids[np.argsort(first)] = export.cards.host.append("markers", columns_of("markers", rows.take(np.sort(first))))

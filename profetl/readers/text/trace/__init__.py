@@ -37,9 +37,9 @@ def read_traces(export: TextExport) -> None:
         collectives.note_tasks(router.add("tasks", batch, runtime_types(batch)), batch)
     for batch in router.batches("collectives"):
         collectives.add(batch)
-    marked = _marked_places(router)
+    marker_places = _marker_places(router)
     for batch in router.batches("events"):
-        _add_others(router, collectives, batch, marked)
+        _add_others(router, collectives, batch, marker_places)
     collectives.add_tasks()
     for batch in router.batches("counters"):
         _add_counters(router, batch)
@@ -47,11 +47,12 @@ def read_traces(export: TextExport) -> None:
     for lane, columns in add_flows(export, flows, router.lanes, router.slices, router.file):
         for card, rows in router.by_card(lane):
             card.append("flows", columns.take(rows))
-    if len(marked):
+    if len(marker_places):
         _describe_device_markers(export)
 
 
 def _wanted_kinds(export: TextExport) -> set[str]:
+    """The kinds of event that the wanted tables are made from. A flow may end at any slice."""
     wants = export.cards.wants
     if wants("flows"):
         return {*SLICE_KINDS, "flows", *filter(wants, ["counters"])}
@@ -65,36 +66,38 @@ def _wanted_kinds(export: TextExport) -> set[str]:
     return wanted
 
 
-def _add_others(router: SliceRouter, collectives: Collectives, batch: pa.RecordBatch, marked: Ints) -> None:
+def _add_others(router: SliceRouter, collectives: Collectives, batch: pa.RecordBatch, marker_places: Ints) -> None:
     """Slices that only their layer or lane tells apart."""
     lanes, lane = router.lanes.all, ints(batch["lane"])
     category = batch["category"].cast(pa.string()).fill_null("")
-    left = np.ones(len(batch), np.bool_)
+    is_left = np.ones(len(batch), np.bool_)
 
-    def on(test: Callable[[Lane], bool]) -> Mask:
+    def on_lanes(test: Callable[[Lane], bool]) -> Mask:
         return np.array([test(each) for each in lanes], np.bool_)[lane]
 
-    def taken(chosen: Mask) -> pa.RecordBatch:
-        rows = batch.filter(chosen & left)
-        left[chosen] = False
+    def take(chosen: Mask) -> pa.RecordBatch:
+        """The chosen slices that no earlier case has taken."""
+        rows = batch.filter(chosen & is_left)
+        is_left[chosen] = False
         return rows
 
-    if len(rows := taken(mask(pc.equal(category, traces.ITERATION)))):
+    if len(rows := take(mask(pc.equal(category, traces.ITERATION)))):
         model = router.lanes.found(r"Model ID:\s*(\d+)")[ints(rows["lane"])]
         router.add("steps", rows, {"model": pa.array(model, mask=(model < 0) | (model == NO_ID)), **_no_extra(rows)})
-    if len(rows := taken(on(lambda each: each.layer.name == "MindSpore") & mask(pc.equal(category, "")))):
+    if len(rows := take(on_lanes(lambda each: each.layer.name == "MindSpore") & mask(pc.equal(category, "")))):
         router.add("framework_ops", rows, {"category": pa.repeat("cpu_op", len(rows))})
-    if len(rows := taken(on(lambda each: each.layer.name == traces.CANN))):
+    if len(rows := take(on_lanes(lambda each: each.layer.name == traces.CANN))):
         names = rows["name"].dictionary
         level = dictionary_array(
             ints(rows["name"].indices), [_LEVELS.get(name.partition("@")[0]) for name in names.to_pylist()]
         )
         router.add("api_calls", rows, {"name": without_prefix(names).take(rows["name"].indices), "level": level})
-    if len(rows := taken(on(_holds_collectives))):
+    if len(rows := take(on_lanes(_holds_collectives))):
         collectives.add(rows)
-    if len(rows := taken(np.isin(row_hash(lane, ints(batch["start_ns"])), marked) & mask(batch["stream"].is_valid()))):
+    is_marker = np.isin(row_hash(lane, ints(batch["start_ns"])), marker_places) & mask(batch["stream"].is_valid())
+    if len(rows := take(is_marker)):
         router.add("markers", rows, _no_extra(rows))
-    if len(rows := taken(left.copy())):
+    if len(rows := batch.filter(is_left)):
         _add_events(router, rows)
 
 
@@ -123,10 +126,15 @@ def _no_extra(rows: pa.RecordBatch) -> dict[str, pa.Array]:
     return {"extra": pa.nulls(len(rows), pa.string())}
 
 
-def _marked_places(router: SliceRouter) -> Ints:
-    """A marker on a stream looks like any slice, but a flow from the marker on the host ends at it."""
+def _marker_places(router: SliceRouter) -> Ints:
+    """The hash of the lane and start of each marker on a stream.
+
+    Such a marker looks like any slice, but a flow from the marker on the host ends at it.
+    """
     places = [np.empty(0, np.int64)]
-    for batch in router.buffers["flows"] if router.buffers["events"].rows else ():
+    if not router.buffers["events"].rows:
+        return places[0]
+    for batch in router.buffers["flows"]:
         ends = batch.filter(pc.and_(batch["is_end"], pc.equal(batch["category"].cast(pa.string()), "MsTx")))
         places.append(row_hash(ints(ends["lane"]), ints(router.export.clock.wall(ends["start_ns"]))))
     return np.concatenate(places)
@@ -143,6 +151,7 @@ def _describe_device_markers(export: TextExport) -> None:
 
 
 def _add_counters(router: SliceRouter, batch: pa.RecordBatch) -> None:
+    """Each distinct series is named once, from its first row. One that is not known keeps the trace's words."""
     lane, parts = ints(batch["lane"]), [batch[name] for name in ("name", "key", "instance")]
     codes = [ints(part.indices) for part in parts]
     series = ints(pa.array(row_hash(lane, *codes)).dictionary_encode().indices)

@@ -1,4 +1,9 @@
-"""The first pass over a process's traces: their events, by kind, each once however many files repeat it."""
+"""The first pass over a process's traces: their events, by kind, each once however many files repeat it.
+
+One export may hold an event in up to three traces, such as `trace_view.json`, `msprof_*.json` and `step_trace_*.json`.
+Events have no ids, so each gets a fingerprint, a hash of its lane, time and name. An event whose fingerprint an earlier
+file has is dropped. Equal events within one file are all kept.
+"""
 
 import zlib
 from collections import defaultdict
@@ -27,20 +32,22 @@ UNKNOWN_EVENTS = Code(
     "Slices are kept with a null start, and the others are skipped. Check the file against the original.",
 )
 
-_TRIM_EVERY = 32
+_TRIM_EVERY = 32  # batches
 _DEVICE_KINDS = ("tasks", "collectives", "comm_tasks", "overlap")
 _HOST_KINDS = ("framework_ops", "api_calls", "markers")
 
 
 class CollectedEvents:
+    """The events wait in `buffers`, by kind, since the names of their lanes may come at the very end of a file."""
+
     def __init__(self, export: TextExport, wanted: Collection[str]) -> None:
         self.lanes = Lanes()
         self.buffers: dict[str, SpillBuffer] = defaultdict(export.new_buffer)
         self.file: str | None = None
         self._export, self._wanted = export, wanted
-        self._count = self._latest = self._batches = 0
+        self._event_count = self._batch_count = self._latest_ns = 0
         self._seen: dict[str, Ints] = {}  # by kind, the sorted fingerprints of the earlier exports' events
-        self._remembered: dict[str, int] = defaultdict(int)
+        self._remembered: dict[str, int] = defaultdict(int)  # by kind, how many rows `_seen` covers
 
     def read(self, exports: list[ExportedFile]) -> None:
         # The step trace goes before msprof's timeline, which repeats only a part of it.
@@ -55,7 +62,7 @@ class CollectedEvents:
             if not is_repeat or lacking & {"api_calls", "tasks"}:
                 self._remember()
                 self._read(exported, lacking if is_repeat else self._wanted)
-        self._export.clock.observe(self._latest)
+        self._export.clock.observe(self._latest_ns)
 
     def _read(self, exported: ExportedFile, wanted: Collection[str]) -> bool:
         """Returns whether the export is whole."""
@@ -80,28 +87,28 @@ class CollectedEvents:
                 layer = self.lanes.all[lane].layer
                 layer.is_on_device |= kind in _DEVICE_KINDS
                 layer.is_on_host |= kind in _HOST_KINDS
-            batch = batch.set_column(0, "order", pa.array(ints(batch["order"]) + self._count))
+            batch = batch.set_column(0, "order", pa.array(ints(batch["order"]) + self._event_count))
             batch = batch.set_column(1, "lane", pa.array(numbers[local].astype(np.int32)))
             if len(seen := self._seen.get(kind, ())):
-                prints = self._fingerprints(kind, batch)
-                batch = batch.filter(np.take(seen, np.searchsorted(seen, prints), mode="clip") != prints)
+                fingerprints = self._fingerprints(batch)
+                batch = batch.filter(np.take(seen, np.searchsorted(seen, fingerprints), mode="clip") != fingerprints)
             self.buffers[kind].add(batch)
-        self._count += events.count
-        self._batches += 1
-        if self._batches % _TRIM_EVERY == 0:
-            pa.default_memory_pool().release_unused()  # rows that stay pin the heap between those that went
-        self._latest = max(self._latest, events.latest)
+        self._event_count += events.count
+        self._batch_count += 1
+        if self._batch_count % _TRIM_EVERY == 0:
+            pa.default_memory_pool().release_unused()  # buffered rows fragment the heap, which then only grows
+        self._latest_ns = max(self._latest_ns, events.latest)
 
     def _remember(self) -> None:
+        """Add the events so far to `_seen`. Most exports have one trace, so this waits until a second is read."""
         for kind, buffer in self.buffers.items():
             if buffer.rows > self._remembered[kind]:
-                prints = [self._fingerprints(kind, batch) for batch in buffer.since(self._remembered[kind])]
-                self._seen[kind] = np.sort(
-                    np.concatenate([self._seen.get(kind, prints[0][:0]), *prints]), kind="stable"
-                )
+                earlier = self._seen.get(kind, np.empty(0, np.int64))
+                new = [self._fingerprints(batch) for batch in buffer.since(self._remembered[kind])]
+                self._seen[kind] = np.sort(np.concatenate([earlier, *new]), kind="stable")
                 self._remembered[kind] = buffer.rows
 
-    def _fingerprints(self, kind: str, batch: pa.RecordBatch) -> Ints:
+    def _fingerprints(self, batch: pa.RecordBatch) -> Ints:
         """Equal for the same event in two files. The step trace has a layer of its own in only one of them."""
         lanes, lane, names = self.lanes.all, ints(batch["lane"]), batch.schema.names
         pid = np.array([number(each.layer.pid) for each in lanes], np.int64)[lane]

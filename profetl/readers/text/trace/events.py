@@ -1,4 +1,4 @@
-"""A batch of trace events, sorted into kinds by what they hold.
+"""A batch of trace events, classified into kinds by what they hold.
 
 A layer's name may come at the end of the file, or be lost with it, so the kinds do not depend on it.
 """
@@ -38,9 +38,9 @@ class ClassifiedEvents:
     lanes: list[tuple[str, str]]  # pid and tid
     batches: dict[str, pa.RecordBatch] = field(default_factory=dict)
     metadata: list[tuple[int, str, str]] = field(default_factory=list)  # lane, name and value
-    latest: int = 0
-    unknown: int = 0
-    untimed: int = 0
+    latest: int = 0  # the latest time, which tells the clock
+    unknown: int = 0  # events of an unknown phase
+    untimed: int = 0  # events with no readable time
 
 
 class _Events:
@@ -52,6 +52,7 @@ class _Events:
         self.is_instant = _among(self.phase, "iInR")
         self.start = events.ns("ts")
         pid, tid = (events.labels(key) for key in ("pid", "tid"))
+        # A lane is a distinct pair of codes. They count from 1, so that 0 can stand for an absent pid or tid.
         width = len(tid.dictionary) + 1
         pairs = pa.array((ints(pid.indices) + 1) * width + ints(tid.indices) + 1).dictionary_encode()
         pids, tids = (["", *map(_plain_number, texts.dictionary.to_pylist())] for texts in (pid, tid))
@@ -89,6 +90,7 @@ def classify_events(objects: Objects, wanted: Collection[str]) -> ClassifiedEven
 
 
 def _kinds(events: _Events, left: Mask) -> dict[str, Mask]:
+    """The slices of each kind. The first test that a slice passes decides."""
     args = events.args
     tests: dict[str, Callable[[], Mask]] = {
         "framework_ops": lambda: _among(events.category, traces.FRAMEWORK_CATEGORIES),

@@ -1,16 +1,30 @@
-"""Flows: the points that share an id are linked, and each is bound to the slice that it lies on."""
+"""Flows: the points that share an id are linked, and each is bound to the slice that it lies on.
+
+A trace draws an arrow as a start point (`s`), perhaps some steps (`t`) and an end point (`f`). A point has an id, a
+lane and a time, but names no slice, while a row of `flows` links two slices by their ids.
+
+    point  id  lane      time        slice  lane      start  duration  connection_id
+    s      9   Thread 1  105         A      Thread 1  100    50        9
+    f      9   Stream 2  400         B      Thread 1  104    5
+                                     C      Stream 2  400    30        9
+
+`_links` pairs the two points by their id. `_targets` binds the end to C, which starts at that very time. The start
+lies on both A and B, and `_sources` takes A, as it has C's connection id. So the flow is from A to C.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import resources
-from profetl.columns.arrays import Ints, Mask, combine_chunks, dictionary_array, ints, mask, nullable
+from profetl.columns.arrays import NO_ROW, Ints, Mask, combine_chunks, dictionary_array, ints, mask, nullable
 from profetl.columns.hashing import row_hash
-from profetl.columns.joins import gather, lookup, occurrence
+from profetl.columns.index import KeyIndex
+from profetl.columns.joins import gather, occurrence
 from profetl.columns.nesting import innermost
 from profetl.columns.spill import SpillBuffer
 from profetl.diagnostics import Code
@@ -32,8 +46,15 @@ UNBOUND_FLOW = Code(
 )
 
 
+class _LaneSlices(NamedTuple):
+    start: Ints
+    duration: Ints
+    id: Ints
+    connection: Ints  # the vendor's `connection_id`, which a call shares with the task that it launched; or -1
+
+
 class Slices:
-    """The start, duration, id and connection number of each slice on a lane that flows touch."""
+    """The slices on the lanes that flows touch."""
 
     def __init__(self, flows: SpillBuffer) -> None:
         self._touched = {lane for batch in flows for lane in batch["lane"].unique().to_pylist()}
@@ -54,14 +75,16 @@ class Slices:
         for each in lanes:
             self._lanes[each].append(columns[:, usable & (lane == each)])
 
-    def on_lanes(self, lane: Ints) -> Iterator[tuple[Ints, Ints]]:
+    def on_lanes(self, lane: Ints) -> Iterator[tuple[Ints, _LaneSlices]]:
         """For each lane that has slices: the positions of the points on it, and its slices."""
+        if not len(lane):
+            return
         order = np.argsort(lane, kind="stable")
-        for points in np.split(order, np.flatnonzero(np.diff(lane[order])) + 1) if len(lane) else ():
+        for points in np.split(order, np.flatnonzero(np.diff(lane[order])) + 1):
             if parts := self._lanes.get(lane[points[0]]):
-                parts[:] = [np.concatenate(parts, axis=1)]
+                parts[:] = [np.concatenate(parts, axis=1)]  # in place, so that the parts are freed
                 if parts[0].size:
-                    yield points, parts[0]
+                    yield points, _LaneSlices(*parts[0])
 
 
 def add_flows(
@@ -71,7 +94,7 @@ def add_flows(
     if not batches:
         return
     points = pa.Table.from_batches(batches)
-    batches.clear()
+    batches.clear()  # the caller's list would keep them in memory
     lane, time = ints(points["lane"]), ints(points["start_ns"])
     category = combine_chunks(points["category"].unify_dictionaries())
     kind = ints(category.indices)
@@ -100,56 +123,67 @@ def add_flows(
 
 
 def _links(key: Ints, time: Ints, is_start: Mask, is_end: Mask) -> tuple[Ints, Ints]:
-    """Pairs of points. Where an id is used again, its n-th end belongs to its n-th start, or else to its last."""
-    is_stepped = np.isin(key, key[~is_start & ~is_end])
-    starts, ends = np.flatnonzero(is_start & ~is_stepped), np.flatnonzero(is_end & ~is_stepped)
+    """The point at each arrow's start, and the one at its end."""
+    source = np.full(len(key), NO_ROW, np.int64)
+    has_steps = np.isin(key, key[~is_start & ~is_end])
+
+    # Where an id is used again, its n-th end belongs to its n-th start, or else to its last.
+    starts, ends = np.flatnonzero(is_start & ~has_steps), np.flatnonzero(is_end & ~has_steps)
     starts = starts[np.argsort(key[starts], kind="stable")]
-    by_key = ends[np.argsort(key[ends], kind="stable")]
-    start_keys, end_keys = key[starts], key[by_key]
+    ends = ends[np.argsort(key[ends], kind="stable")]
+    start_keys, end_keys = key[starts], key[ends]
     first, last = np.searchsorted(start_keys, end_keys), np.searchsorted(start_keys, end_keys, "right") - 1
     nth = np.arange(len(ends)) - np.searchsorted(end_keys, end_keys)
-    source = np.full(len(key), -1, np.int64)
-    source[by_key] = gather(starts, np.where(last >= first, np.minimum(first + nth, last), -1))
+    source[ends] = gather(starts, np.where(last >= first, np.minimum(first + nth, last), NO_ROW))
 
-    chain = np.flatnonzero(is_stepped)
+    # A flow with steps is a chain from its start, in which each point is linked to the next in time.
+    chain = np.flatnonzero(has_steps)
     chain = chain[np.lexsort((is_end[chain], time[chain], ~is_start[chain], key[chain]))]
     follows = (key[chain[:-1]] == key[chain[1:]]) & ~is_start[chain[1:]]
     source[chain[1:][follows]] = chain[:-1][follows]
-    target = np.flatnonzero(source >= 0)
+
+    target = np.flatnonzero(source != NO_ROW)
     return source[target], target
 
 
 def _targets(slices: Slices, lane: Ints, time: Ints, kind: Ints) -> tuple[Ints, Ints]:
-    """The id and connection number of the slice at each end. Slices with one start take that moment's ends in turn."""
+    """The id and connection id of the slice at each end: one that starts at that time, or else the innermost.
+
+    If several start at once, that moment's n-th end takes the n-th of them, longest first.
+    """
     ids, connections = np.full((2, len(lane)), -1, np.int64)
-    for points, (start, duration, slice_id, connection) in slices.on_lanes(lane):
-        order = np.lexsort((-duration, start))
-        first, last = (np.searchsorted(start[order], time[points], side) for side in ("left", "right"))
-        if (is_tied := last - first > 1).any():
-            turn = occurrence(row_hash(kind[points[is_tied]], time[points[is_tied]]))
-            first[is_tied] = np.minimum(first[is_tied] + turn, last[is_tied] - 1)
-        found = _or_around(gather(order, np.where(first < last, first, -1)), time[points], start, duration)
-        ids[points], connections[points] = gather(slice_id, found), gather(connection, found)
+    for points, on_lane in slices.on_lanes(lane):
+        when = time[points]
+        order = np.lexsort((-on_lane.duration, on_lane.start))
+        first, end = (np.searchsorted(on_lane.start[order], when, side) for side in ("left", "right"))
+        if (is_tied := end - first > 1).any():
+            nth = occurrence(row_hash(kind[points[is_tied]], when[is_tied]))
+            first[is_tied] = np.minimum(first[is_tied] + nth, end[is_tied] - 1)
+        starts_then = gather(order, np.where(first < end, first, NO_ROW))
+        found = _or_innermost(starts_then, when, on_lane)
+        ids[points], connections[points] = gather(on_lane.id, found), gather(on_lane.connection, found)
     return ids, connections
 
 
-def _sources(slices: Slices, lane: Ints, time: Ints, wanted: Ints) -> Ints:
-    """The id of the slice at each start. Calls nest, and the connection number tells which one launched the task."""
+def _sources(slices: Slices, lane: Ints, time: Ints, connection: Ints) -> Ints:
+    """The id of the slice at each start. Calls nest, so several may lie there.
+
+    The best is the one with the target's connection id, then the shortest that starts at that time, then the innermost.
+    """
     ids = np.full(len(lane), -1, np.int64)
-    for points, (start, duration, slice_id, connection) in slices.on_lanes(lane):
-        when, found = time[points], np.full(len(points), -1, np.int64)
-        if (connection >= 0).any():
-            named = lookup(wanted[points], connection)
-            spans = (wanted[points] >= 0) & (start[named] <= when) & (when <= start[named] + duration[named])
-            found = np.where(spans, named, -1)
-        order = np.lexsort((duration, start))
-        at = order[np.minimum(np.searchsorted(start[order], when), len(order) - 1)]
-        found = np.where((found < 0) & (start[at] == when), at, found)
-        ids[points] = gather(slice_id, _or_around(found, when, start, duration))
+    for points, on_lane in slices.on_lanes(lane):
+        when, wanted, start = time[points], connection[points], on_lane.start
+        connected = KeyIndex(on_lane.connection).first(wanted)
+        is_connected = (connected != NO_ROW) & (start[connected] <= when)
+        is_connected &= when <= start[connected] + on_lane.duration[connected]
+        order = np.lexsort((on_lane.duration, start))
+        next_to_start = order[np.minimum(np.searchsorted(start[order], when), len(order) - 1)]
+        found = np.select([is_connected, start[next_to_start] == when], [connected, next_to_start], default=NO_ROW)
+        ids[points] = gather(on_lane.id, _or_innermost(found, when, on_lane))
     return ids
 
 
-def _or_around(found: Ints, time: Ints, start: Ints, duration: Ints) -> Ints:
-    if (missing := found < 0).any():
-        found[missing] = innermost(time[missing], start, start + duration)
+def _or_innermost(found: Ints, time: Ints, slices: _LaneSlices) -> Ints:
+    if (missing := found == NO_ROW).any():
+        found[missing] = innermost(time[missing], slices.start, slices.start + slices.duration)
     return found

@@ -1,4 +1,7 @@
-"""The layers and lanes of a process's traces, and the device that each belongs to."""
+"""The layers and lanes of a process's traces, and the device that each belongs to.
+
+A layer is what the trace format calls a process, such as `Ascend Hardware`. A lane is a thread, such as `Stream 2`.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -15,20 +18,20 @@ _HOST_LAYERS = (*traces.FRAMEWORK_LAYERS, traces.CANN, "CPU OP")
 @dataclass
 class Layer:
     pid: str
-    folder_device: int
-    facts: dict[str, str] = field(default_factory=dict)  # by the name of the metadata event
+    folder_device: int  # the device that the file's name or folder gives, or -1
+    metadata: dict[str, str] = field(default_factory=dict)  # by the name of the metadata event
     is_on_device: bool = False  # it holds tasks or their like
     is_on_host: bool = False
 
     @property
     def name(self) -> str:
-        if self.facts.get("process_labels", "").startswith("DPU"):
+        if self.metadata.get("process_labels", "").startswith("DPU"):
             return "DPU"  # the vendor names this layer CANN too
-        return self.facts.get("process_name") or f"Process {self.pid}"
+        return self.metadata.get("process_name") or f"Process {self.pid}"
 
     @property
     def is_host(self) -> bool:
-        label = self.facts.get("process_labels", "")
+        label = self.metadata.get("process_labels", "")
         if self.is_on_device or label.startswith("NPU"):
             return False
         return self.is_on_host or label.startswith("CPU") or self.name in _HOST_LAYERS
@@ -38,16 +41,17 @@ class Layer:
         parts = LayerPid.unpack(number(self.pid))
         if is_monotonic or parts.process <= 0:
             return None
-        sort_index = self.facts.get("process_sort_index")
+        sort_index = self.metadata.get("process_sort_index")
         return parts if sort_index is None or number(sort_index) == parts.sort_index else None
 
     def device(self, is_monotonic: bool) -> int:
-        if found := re.fullmatch(r"NPU (\d{1,4})", self.facts.get("process_labels", "")):
+        """By its label, else by its file, else by its pid; or -1."""
+        if found := re.fullmatch(r"NPU (\d{1,4})", self.metadata.get("process_labels", "")):
             return int(found[1])
         if self.folder_device >= 0:
             return self.folder_device
         # The pid of a layer that nothing marks as a device's may be any number.
-        is_devices = self.is_on_device or self.facts.get("process_labels") == "NPU"
+        is_devices = self.is_on_device or self.metadata.get("process_labels") == "NPU"
         packed = self.packed(is_monotonic) if is_devices else None
         return packed.device if packed and packed.device != HOST_DEVICE else -1
 
@@ -81,7 +85,7 @@ class Lanes:
         if name == "thread_name":
             self.all[lane].given_name = value
         else:
-            self.all[lane].layer.facts.setdefault(name, value)
+            self.all[lane].layer.metadata.setdefault(name, value)
 
     def found(self, pattern: str) -> Ints:
         """The number that the pattern finds in each lane's name, or -1."""
@@ -90,4 +94,5 @@ class Lanes:
 
 
 def number(text: str) -> int:
+    """A pid or tid as a number, or -1."""
     return int(found[1]) if (found := re.fullmatch(r"([0-9]{1,18})(\.0)?", text)) else -1

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from profetl.ascend.ids import LayerPid
 from profetl.columns.arrays import Ints, ints, mask, nullable
 from profetl.columns.joins import gather
 from profetl.columns.spill import coalesce_batches
@@ -14,12 +15,14 @@ from profetl.readers.text.export import TextExport, columns_of
 from profetl.readers.text.trace.begin_end import Durations
 from profetl.readers.text.trace.collect import CollectedEvents
 from profetl.readers.text.trace.flows import Slices
-from profetl.readers.text.trace.lanes import number
+from profetl.readers.text.trace.lanes import Layer, number
 
 _HOST_TABLES = ("framework_ops", "api_calls")
 
 
 class SliceRouter:
+    """Hands out the collected events, and adds the rows made of them to the card that their lane belongs to."""
+
     def __init__(self, export: TextExport, collected: CollectedEvents) -> None:
         self.export, self.lanes, self.buffers, self.file = export, collected.lanes, collected.buffers, collected.file
         self.slices = Slices(self.buffers["flows"])
@@ -32,13 +35,12 @@ class SliceRouter:
         self._is_host = np.array([lane.layer.is_host for lane in lanes], np.bool_)
         self._device = np.array([lane.layer.device(is_monotonic) for lane in lanes], np.int64)
         self._tid = np.array([number(lane.tid) for lane in lanes], np.int64)
-        # A framework's layer has the plain pid, but for that of its garbage collections.
-        self._pid = np.array(
-            [number(lane.layer.pid) >> 10 * (lane.layer.name == "Python GC") for lane in lanes], np.int64
-        )
-        self._packed_pid = np.array([(lane.layer.packed(is_monotonic) or (-1,))[0] for lane in lanes], np.int64)
+        self._framework_pid = np.array([_framework_pid(lane.layer) for lane in lanes], np.int64)
+        packed = (lane.layer.packed(is_monotonic) for lane in lanes)
+        self._packed_pid = np.array([parts.process if parts else -1 for parts in packed], np.int64)
 
     def batches(self, kind: str) -> Iterator[pa.RecordBatch]:
+        """The events of a kind, for the last time, with their durations and on wall time."""
         return map(self._timed, coalesce_batches(self.buffers[kind].drain()))
 
     def narrow(self, kind: str, columns: list[str]) -> pa.Table:
@@ -75,11 +77,18 @@ class SliceRouter:
         return self.export.clock.on_wall("steps", batch)  # which has every instant that a slice may have
 
     def _thread(self, table: str, lane: Ints) -> dict[str, pa.Array]:
+        """`pid` and `tid`, for the tables that have them. A marker on a stream has neither."""
         if table not in (*_HOST_TABLES, "markers") or not len(lane):
             return {}
         on_host = lane if table in _HOST_TABLES else np.where(self._is_host[lane], lane, -1)
-        pid = nullable(gather(self._pid if table == "framework_ops" else self._packed_pid, on_host))
+        pid = nullable(gather(self._framework_pid if table == "framework_ops" else self._packed_pid, on_host))
         # MindSpore numbers its layers 1, 2 and 3.
         if table in _HOST_TABLES and mask(pid[:1].is_valid()).all() and pid[0].as_py() > 3:
             self.export.cards.info.pid = self.export.cards.info.pid or pid[0].as_py()
         return {"pid": pid, "tid": nullable(gather(self._tid, on_host))}
+
+
+def _framework_pid(layer: Layer) -> int:
+    """A framework's layer has the plain pid. Only that of its garbage collections has a packed one."""
+    pid = number(layer.pid)
+    return LayerPid.unpack(pid).process if layer.name == "Python GC" else pid
