@@ -4,10 +4,26 @@ from importlib import import_module
 
 __version__ = "0.2.0"
 __all__ = ["Dataset", "ProfetlError", "UsageError", "convert", "export", "inspect", "open", "run", "verify"]
+__all__ += ["Code", "InputError", "Layout", "Reader", "Writer"]  # for plug-ins, and provisional
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from profetl.api import Dataset, ProfetlError, UsageError, convert, export, inspect, open, run, verify
+    from profetl.api import (
+        Code,
+        Dataset,
+        InputError,
+        Layout,
+        ProfetlError,
+        Reader,
+        UsageError,
+        Writer,
+        convert,
+        export,
+        inspect,
+        open,
+        run,
+        verify,
+    )
 
 
 def __getattr__(name: str) -> object:

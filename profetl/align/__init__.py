@@ -65,15 +65,19 @@ def align(
     offsets_ns: Mapping[str, int],
     diagnostics: Diagnostics,
     *,
+    subjects: Mapping[str, str] | None = None,
     spare_offsets: bool = False,
 ) -> dict[str, pa.Table]:
     """From every card's `read_result.SUMMARISED` tables, the `ACROSS_CARDS` tables other than `diagnostics`.
 
     Instants are in recorded time, in and out: publishing subtracts `cards.offset_ns`. Only `captures` is aligned.
+    `subjects` says what the cards of each form are profiles of, as `Manifest.subjects` does; by default, of a job.
     With `spare_offsets`, an offset that matches no card is a warning rather than a usage error.
     """
     table = tables["cards"].sort_by([(name, "ascending") for name in ("rank", "host", "device", "name")])
     cards: list[CardRow] = table.drop_columns(list(_BULKY)).to_pylist()
+    for card in cards:
+        card["subject"] = (subjects or {}).get(card["form"], "job")
     ids = table["card"].combine_chunks()
     ops = read_ops(tables["collectives"], ids)
     captures = _named_captures(cards, ops, diagnostics)

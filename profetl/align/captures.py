@@ -24,7 +24,7 @@ from profetl.align.ops import SYMMETRIC, Ops
 from profetl.columns.arrays import Ints
 from profetl.columns.graphs import components
 
-CardRow = dict[str, Any]
+CardRow = dict[str, Any]  # a row of `cards`, and its `subject`
 
 _SECOND = 10**9
 # How far apart the clocks of one job may be, when no rhythm proves that they are one.
@@ -96,9 +96,9 @@ def find_captures(cards: list[CardRow], ops: Ops) -> list[list[int]]:
         row = process.row
         if row["capture"]:
             fixed["given", row["capture"]] += process.cards
-        elif row["form"] == "horizon":
-            fixed["horizon"] += process.cards
-        elif row["form"] == "operator" or row["clock"] == "simulated":
+        elif row["subject"] == "benchmark":
+            fixed["benchmark", row["form"]] += process.cards
+        elif row["subject"] == "single_operator" or row["clock"] == "simulated":
             fixed[row["card"]] += process.cards
         else:
             windows[row["profile_window"]].append(process)

@@ -39,8 +39,8 @@ def _wish(cards: list[CardRow]) -> str:
     first = cards[0]
     if named := first["capture"] or first["profile_window"]:
         return str(named)
-    if first["form"] == "horizon":
-        return "horizon"
+    if first["subject"] == "benchmark":  # it has no time to be named after
+        return str(first["form"])
     # The lowest rank's own start, so that no offset and no further card renames the capture.
     for card in cards:
         if card["clock"] in ("unix", None) and (span := span_of(card)):

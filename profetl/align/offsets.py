@@ -112,7 +112,7 @@ class Offsets:
                 card["align_method"] = "reference"
             elif method == "start":
                 card |= {"offset_ns": card["start_ns"] - self._cards[reference]["start_ns"], "align_method": "start"}
-            elif card["form"] != "operator":
+            elif card["subject"] != "single_operator":
                 self._estimated(at, reference)
         return reference
 

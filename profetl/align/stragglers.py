@@ -17,7 +17,7 @@ def stragglers_table(cards: list[CardRow], waiting: Waiting, expected: dict[str,
     """A verdict on every card of a capture that has several, or should have."""
     captures = defaultdict(list)
     for at, card in enumerate(cards):
-        if card["form"] not in ("operator", "horizon"):
+        if card["subject"] == "job":
             captures[card["capture"]].append(at)
     rows = []
     for capture, members in captures.items():

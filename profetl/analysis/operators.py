@@ -12,7 +12,7 @@ _WORK = f"NOT regexp_matches(coalesce(name, ''), '{SYNCHRONISING}') AND pipe NOT
 _LAUNCHES = f"""
     SELECT {_LAUNCH}, max(dur_ns) AS dur_ns, bool_or(is_simulated) AS is_simulated FROM (
         SELECT card, name AS operator, (extra->>'launch')::BIGINT AS launch, dur_ns, false AS is_simulated
-        FROM kernels WHERE card IN (SELECT card FROM cards WHERE form = 'operator')
+        FROM kernels WHERE card IN (SELECT unnest(?))
         UNION ALL SELECT {_LAUNCH}, max(start_ns + dur_ns) - min(start_ns), true FROM instructions GROUP BY ALL
         UNION ALL SELECT DISTINCT {_LAUNCH}, NULL, true FROM source_lines
     ) GROUP BY ALL ORDER BY dur_ns DESC NULLS LAST, operator, launch, card"""
@@ -81,10 +81,11 @@ _TRACED_LINES = """
 
 def launches(scope: Scope) -> list[Facts]:
     """Each launch with its pipes and its balance, the longest first."""
-    if all(card["form"] != "operator" for card in scope.cards):
+    cards = [card["card"] for card in scope.cards if scope.session.store.subject(card) == "single_operator"]
+    if not cards:
         return []
     found: dict[object, Facts] = {
-        key_of(row): row | {"pipe_basis": None, "pipes": [], "balance": []} for row in scope.rows(_LAUNCHES)
+        key_of(row): row | {"pipe_basis": None, "pipes": [], "balance": []} for row in scope.rows(_LAUNCHES, cards)
     }
     can_sweep = scope.size("instructions") <= limits.SUMMARY_SWEEP_ROWS
     queries = {"counters": _COUNTERS, "compute_chart": _COMPUTE_CHART} | ({"timeline": _TIMELINE} if can_sweep else {})

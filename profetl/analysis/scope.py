@@ -40,9 +40,9 @@ class Scope:
 
     @property
     def is_timeline(self) -> bool:
-        """False for operator profiles and Horizon runs, which have no steps, kernels or host."""
-        forms = {card["form"] for card in self.cards if card["status"] != "failed"}
-        return not forms or not forms <= {"operator", "horizon"}
+        """False for operator profiles and benchmarks, which have no steps, kernels or host."""
+        subjects = {self.session.store.subject(card) for card in self.cards if card["status"] != "failed"}
+        return not subjects or "job" in subjects
 
     @property
     def narrows_time(self) -> bool:

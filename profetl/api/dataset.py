@@ -130,14 +130,16 @@ def _condition(item: tuple[str, str, Any], table: str, known: Sequence[str]) -> 
         if isinstance(value, str) or not hasattr(value, "__iter__"):
             raise UsageError(f"the filter {item!r}: expected a list of values.")
         values = list(value)
-        return f"{column} {operator} ({', '.join('?' * len(values))})" if values else str(operator != "in"), values
+        if not values:  # SQL has no empty list
+            return "false" if operator == "in" else "true", []
+        return f"{column} {operator} ({', '.join('?' for _ in values)})", values
     if value is None and operator in ("=", "==", "!="):
-        return f"{column} IS {'NOT ' * (operator == '!=')}NULL", []
+        return f"{column} IS NOT NULL" if operator == "!=" else f"{column} IS NULL", []
     return f"{column} {operator} ?", [value]
 
 
 def _exact(rows: pa.Table) -> pa.Table:
-    """Make sums plain int64 where they fit, and tell pandas that a null makes no float of an integer."""
+    """Make sums plain int64 where they fit, and tell pandas to keep integers with nulls as integers."""
     for at, field in enumerate(rows.schema):
         if field.type == pa.decimal128(38, 0):
             with suppress(pa.ArrowInvalid):

@@ -38,7 +38,7 @@ def convert(
     Damaged cards do not raise, unless `strict` is set or no card is left: see `Dataset.is_complete`.
     """
     job = Job(
-        inputs=_sources(inputs, storage_options),
+        inputs=_input_specs(inputs, storage_options),
         output=_location(output, storage_options),
         to=names(to),
         form=form,
@@ -72,7 +72,7 @@ def inspect(
     from profetl.pipeline import inspect as inspecting
 
     with explained():
-        return inspecting.inspect(_sources(inputs, storage_options))
+        return inspecting.inspect(_input_specs(inputs, storage_options))
 
 
 def verify(
@@ -88,7 +88,7 @@ def verify(
     if workers is not None and workers < 1:
         raise UsageError(f"--workers {workers}: expected 1 or more.")
     with explained():
-        comparisons = verification.verify(_sources(inputs, storage_options), workers, _text(scratch))
+        comparisons = verification.verify(_input_specs(inputs, storage_options), workers, _text(scratch))
     return [comparison.as_dict() for comparison in comparisons]
 
 
@@ -140,7 +140,7 @@ def _text(path: Where | None) -> str | None:
     return None if path is None else os.fspath(path)
 
 
-def _sources(inputs: Where | Iterable[Where], options: Mapping[str, Any] | None) -> tuple[InputSpec, ...]:
+def _input_specs(inputs: Where | Iterable[Where], options: Mapping[str, Any] | None) -> tuple[InputSpec, ...]:
     listed = [inputs] if isinstance(inputs, (str, os.PathLike)) else inputs
     return tuple(InputSpec(_location(where, options)) for where in listed)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import profetl
-from profetl.cli.options import OUTPUT_NAMES, log_options, pairs, scratch_option, workers_option
+from profetl.cli.options import FormChoice, OutputsOption, log_options, pairs, scratch_option, workers_option
 from profetl.cli.terminal import print_table, printable
 from profetl.errors import UsageError
 
@@ -20,12 +20,8 @@ _CARDS_SHOWN = 16
 @click.command()
 @click.argument("inputs", nargs=-1, required=True)
 @click.option("-o", "--output", required=True, metavar="OUT", help="The dataset's folder or URL.")
-@click.option(
-    "--to", metavar="LIST", default="parquet,sqlite,perfetto", show_default=True, help=f"Any of {OUTPUT_NAMES}."
-)
-@click.option(
-    "--from", "form", type=click.Choice(["auto", "raw", "db", "text"]), default="auto", help="Read only this form."
-)
+@click.option("--to", metavar="LIST", default="parquet,sqlite,perfetto", show_default=True, cls=OutputsOption)
+@click.option("--from", "form", type=FormChoice(), default="auto", help="Read only this form.")
 @click.option(
     "--align",
     type=click.Choice(["auto", "start", "none"]),
@@ -91,7 +87,9 @@ def _print_cards(store: "Store") -> None:
     rows = [
         (
             *([card["capture"]] if has_captures else []),
-            *(card[key] for key in ("rank", "form", "status")),
+            card["rank"],
+            card["form"],
+            card["status"],
             f"{store.card_rows(card['card']):,}",
             f"{card['offset_ns'] or 0:,}" + (f" ±{card['align_error_ns']:,}" if card["align_error_ns"] else ""),
             sum(owner == card["card"] and severity != "info" for owner, severity in findings),
@@ -99,7 +97,9 @@ def _print_cards(store: "Store") -> None:
         )
         for card in cards
     ]
-    header = ["capture"] * has_captures + ["rank", "form", "status", "rows", "offset_ns", "warnings", "card"]
+    header = ["rank", "form", "status", "rows", "offset_ns", "warnings", "card"]
+    if has_captures:
+        header.insert(0, "capture")
     print_table(header, rows, right=("rank", "rows", "offset_ns", "warnings"))
     if hidden := len(store.cards) - len(cards):
         click.echo(f"and {hidden:,} more")
@@ -128,4 +128,4 @@ def print_insight_hint(paths: list[str]) -> None:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

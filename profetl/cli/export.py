@@ -6,13 +6,13 @@ import click
 
 import profetl
 from profetl.cli.convert import print_insight_hint
-from profetl.cli.options import OUTPUT_NAMES, log_options, scratch_option, selection_options, workers_option
+from profetl.cli.options import OutputsOption, log_options, scratch_option, selection_options, workers_option
 from profetl.cli.terminal import printable
 
 
 @click.command()
 @click.argument("dataset", metavar="OUT")
-@click.option("--to", required=True, metavar="LIST", help=f"Any of {OUTPUT_NAMES}.")
+@click.option("--to", required=True, metavar="LIST", cls=OutputsOption)
 @click.option(
     "-o", "--output", "destination", required=True, metavar="DEST", help="A folder, or a name for a lone file."
 )

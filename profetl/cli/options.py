@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import click
@@ -10,7 +10,29 @@ from profetl.errors import UsageError
 
 Command: TypeAlias = Callable[..., Any]
 
-OUTPUT_NAMES = "parquet, sqlite, perfetto, chrome, insight, insight-db, report"
+
+class OutputsOption(click.Option):
+    """`--to`. Its help lists the writers, which are looked for only when that help is shown."""
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        from profetl import writers
+
+        self.help = f"Any of {', '.join(writers.names())}."
+        return super().get_help_record(ctx)
+
+
+class FormChoice(click.Choice[str]):
+    """`--from`. The readers are looked for only when the choices are needed, so `profetl --help` stays quick."""
+
+    def __init__(self) -> None:
+        self.case_sensitive = True
+
+    @functools.cached_property
+    def choices(self) -> Sequence[str]:  # type: ignore[override]
+        from profetl import readers
+
+        return readers.choices()
+
 
 workers_option = click.option(
     "--workers", type=int, metavar="N", help="Cores to use.  [default: what the CPU and memory limits allow]"

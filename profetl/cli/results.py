@@ -13,15 +13,15 @@ import pyarrow.csv
 from profetl.cli.terminal import printable, text_width
 from profetl.formats.csv.formulas import guard_formulas
 
-_PIECE_ROWS = 2048  # the first piece sets a table's widths
+_PAGE_ROWS = 2048  # the first page sets a table's widths
 _WIDEST_PADDING = 80
 _JSON = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 
 
 def _table(result: pa.RecordBatchReader) -> None:
     right = [_is_number(field.type) for field in result.schema]
-    pieces = ([[_cell(value) for value in row] for row in _rows(piece)] for piece in _pieces(result))
-    header, first = [printable(name) for name in result.schema.names], next(pieces, [])
+    pages = ([[_cell(value) for value in row] for row in _rows(page)] for page in _pages(result))
+    header, first = [printable(name) for name in result.schema.names], next(pages, [])
     widths = [min(max(map(text_width, column)), _WIDEST_PADDING) for column in zip(header, *first, strict=True)]
 
     def line(row: list[str]) -> str:
@@ -31,7 +31,7 @@ def _table(result: pa.RecordBatchReader) -> None:
         ).rstrip()
 
     click.secho(line(header), bold=True)
-    for rows in filter(None, itertools.chain([first], pieces)):
+    for rows in filter(None, itertools.chain([first], pages)):
         click.echo("\n".join(map(line, rows)))
 
 
@@ -49,16 +49,16 @@ def _json(result: pa.RecordBatchReader) -> None:
     for name in result.schema.names:
         names.append(next(key for n in itertools.count() if (key := f"{name}_{n}" if n else name) not in names))
     opening = b"[\n"
-    for piece in _pieces(result):
-        lines = _JSON.encode_lines([dict(zip(names, row, strict=True)) for row in _rows(piece)])
+    for page in _pages(result):
+        lines = _JSON.encode_lines([dict(zip(names, row, strict=True)) for row in _rows(page)])
         _write(opening + lines[:-1].replace(b"\n", b",\n"))
         opening = b",\n"
     _write(b"[]\n" if opening == b"[\n" else b"\n]\n")
 
 
 def _csv(result: pa.RecordBatchReader) -> None:
-    names = _inert(pa.array(result.schema.names)).to_pylist()
-    batches = ([_inert(_flat(column)) for column in batch.columns] for batch in result)
+    names = _guarded(pa.array(result.schema.names)).to_pylist()
+    batches = ([_guarded(_flat(column)) for column in batch.columns] for batch in result)
     for number, columns in enumerate(itertools.chain(batches, [[pa.array([], pa.string())] * len(names)])):
         sink = pa.BufferOutputStream()
         pyarrow.csv.write_csv(
@@ -67,7 +67,7 @@ def _csv(result: pa.RecordBatchReader) -> None:
         _write(sink.getvalue().to_pybytes())
 
 
-def _inert(column: pa.Array) -> pa.Array:
+def _guarded(column: pa.Array) -> pa.Array:
     return guard_formulas(column) if pa.types.is_string(column.type) else column
 
 
@@ -89,12 +89,12 @@ def _write(data: bytes) -> None:
         click.echo(data, nl=False)
 
 
-def _pieces(result: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
-    return (batch.slice(at, _PIECE_ROWS) for batch in result for at in range(0, len(batch), _PIECE_ROWS))
+def _pages(result: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    return (batch.slice(at, _PAGE_ROWS) for batch in result for at in range(0, len(batch), _PAGE_ROWS))
 
 
-def _rows(piece: pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
-    columns = (column if pa.types.is_nested(column.type) else _flat(column) for column in piece.columns)
+def _rows(page: pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
+    columns = (column if pa.types.is_nested(column.type) else _flat(column) for column in page.columns)
     return zip(*(column.to_pylist() for column in columns), strict=True)
 
 

@@ -29,5 +29,7 @@ def summary(dataset: str, as_json: bool, **arguments: Any) -> None:
         return
     for number, capture in enumerate(facts["captures"]):
         if len(facts["captures"]) > 1:
-            click.secho("\n" * bool(number) + printable(f"=== Capture {capture['capture']} ==="), bold=True)
+            if number:
+                click.echo()
+            click.secho(printable(f"=== Capture {capture['capture']} ==="), bold=True)
         print_sections(brief(capture))

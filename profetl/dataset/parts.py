@@ -1,4 +1,4 @@
-"""Write the cards of one process as parts, in recorded time, with their summary."""
+"""Write the cards of one process as parts: one Parquet file for each card and table, in recorded time."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -24,10 +24,11 @@ from profetl.inputs.process import Process
 def write_parts(
     process: Process, cards: ProcessTables, fingerprint: str, folder: Path, listed_under: str
 ) -> ReadResult:
+    """The files go into the local `folder`, and the result names them as if they lay in `listed_under`."""
     rows = _card_rows(process, cards)
     _resolve_flows({row["card"]: card for card, row in rows.items()})
 
-    def stamped(card: CardTables, table: str, coded: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
+    def with_card_and_rank(card: CardTables, table: str, coded: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
         for batch in card.spools[table].batches(coded=coded):
             for at, name in enumerate(("card", "rank")):
                 batch = batch.set_column(at, name, pa.repeat(pa.scalar(rows[card].get(name), pa.int64()), len(batch)))
@@ -37,17 +38,23 @@ def write_parts(
         number = rows[card]["card"]
         name = f"{table}-{number}.part"
         coded = card.spools[table].coded_columns()
-        batches = [(number, stamped(card, table, coded))]
+        batches = [(number, with_card_and_rank(card, table, coded))]
         return table, write_file(folder / name, f"{listed_under}/{name}", table, batches, coded, card.rows(table))
 
+    def cells(part: tuple[CardTables, str]) -> int:
+        card, table = part
+        return card.rows(table) * len(schema.table(table).columns)
+
     filled = [(card, table) for card in rows for table in schema.TABLES if card.rows(table)]
-    largest_first = sorted(filled, key=lambda part: -part[0].rows(part[1]) * len(schema.table(part[1]).columns))
+    to_write = [(card, table) for card, table in filled if table not in read_result.ACROSS_CARDS]
+    to_write.sort(key=cells, reverse=True)  # the largest first, so that the threads finish together
     with thread_pool(resources.current().threads) as pool:
-        parts = list(pool.map(lambda p: write(*p), [p for p in largest_first if p[1] not in read_result.ACROSS_CARDS]))
+        parts = list(pool.map(lambda part: write(*part), to_write))
     tables = {"cards": read_result.pack(pa.Table.from_pylist(list(rows.values()), schema.table("cards").arrow))}
     for card, table in filled:
         if table in read_result.SUMMARISED:
-            tables[table] = tables.get(table, b"") + read_result.pack(pa.Table.from_batches(stamped(card, table)))
+            packed = read_result.pack(pa.Table.from_batches(with_card_and_rank(card, table)))
+            tables[table] = tables.get(table, b"") + packed
     host = rows[cards.host]["card"]
     findings = [msgspec.structs.replace(finding, card=host) for finding in cards.diagnostics]
     return ReadResult(fingerprint, [row["card"] for row in rows.values()], tables, findings, parts)

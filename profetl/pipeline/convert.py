@@ -9,7 +9,7 @@ from dataclasses import replace
 import msgspec
 import pyarrow as pa
 
-from profetl import progress, schema, writers
+from profetl import progress, readers, schema, writers
 from profetl.align import align
 from profetl.dataset import read_result
 from profetl.dataset.packing import WORK
@@ -51,7 +51,8 @@ def _convert(job: Job, processes: Sequence[Process], findings: Diagnostics, work
         job = msgspec.structs.replace(job, scratch=str(workspace.scratch))
     tasks = [ReadTask(process, job.output, job.form, job.step_marker, job.scratch) for process in processes]
     inputs = ([task.fingerprint for task in tasks], list(workspace.index.sound()), list(findings))
-    fingerprint = hashlib.sha256(ascii((job.settings(), job.strict, inputs)).encode()).hexdigest()[:24]
+    plugins = writers.plugin_versions(job.to)
+    fingerprint = hashlib.sha256(ascii((job.settings(), job.strict, plugins, inputs)).encode()).hexdigest()[:24]
     with using(resources_for(job.workers)) as granted, closing(_runner(job, granted, len(tasks))) as runner:
         summaries = _read(tasks, job, workspace, runner)
         if workspace.is_up_to_date(fingerprint) and all(summary.is_published for summary in summaries):
@@ -115,12 +116,15 @@ def _publish(
 ) -> Store:
     tables = {table: read_result.gather(summaries, table) for table in read_result.SUMMARISED}
     _check_usable(job, tables["cards"], summaries)
-    tables = align(tables, job.align, job.offsets_ns, findings, spare_offsets=job.is_window)
+    forms = tables["cards"]["form"].drop_null().unique().to_pylist()
+    subjects = {form: readers.named(form).subject for form in sorted(forms)}
+    tables = align(tables, job.align, job.offsets_ns, findings, subjects=subjects, spare_offsets=job.is_window)
     rows = [msgspec.structs.asdict(f) for f in (*findings, *(f for s in summaries for f in s.diagnostics))]
     tables["diagnostics"] = _with_ranks(pa.Table.from_pylist(rows, schema.table("diagnostics").arrow), tables["cards"])
     listing = publish(
         job.output, summaries, tables, workspace.previous, runner, settings=job.settings(), scratch=job.scratch
     )
+    listing.subjects = subjects
     workspace.commit(listing, summaries)
     return Store(job.output, listing)
 

@@ -15,7 +15,7 @@ from profetl.storage.location import Location
 
 OUTPUTS = writers.names()
 DEFAULT_OUTPUTS = ("parquet", "sqlite", "perfetto")
-FROM = ("auto", *readers.names())
+FROM = readers.choices()
 ALIGN = ("auto", "start", "none")
 
 
@@ -65,7 +65,7 @@ class Job(Settings, frozen=True):
     def __post_init__(self) -> None:
         check_choices("--to", self.to, OUTPUTS)
         check_choices("--from", [self.form], FROM)
-        if self.form != "auto":
+        if self.form != readers.AUTO:
             readers.named(self.form)  # a broken plug-in says why
         check_choices("--align", [self.align], ALIGN)
         if not self.inputs:

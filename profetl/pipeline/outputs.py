@@ -20,15 +20,17 @@ def stage_outputs(
 ) -> list[Diagnostic]:
     """Write the outputs into `staging`, and return the writers' findings."""
     staging.remove()
-    pieces = [(name, piece) for name in dict.fromkeys(to) for piece in writers.plan(name, store, options)]
-    tasks = [partial(_write_piece, piece, store, staging, scratch) for _, piece in pieces]
+    planned = [(name, task) for name in dict.fromkeys(to) for task in writers.plan(name, store, options)]
+    tasks = [partial(_run_task, task, store, staging, scratch) for _, task in planned]
     results = runner.run(tasks, sum(map(store.rows, store.manifest.tables)) * _BYTES_PER_ROW)
-    findings = {name: Diagnostics() for name, _ in pieces}
+    findings = {name: Diagnostics() for name, _ in planned}
     for at, result in sorted(progress.counted("writing", results, len(tasks)), key=lambda result: result[0]):
         if isinstance(result, Died):
             raise ProfetlError(f"an output could not be written: {result.cause}. Run again with fewer --workers.")
-        findings[pieces[at][0]].extend(result)
-    return list(dict.fromkeys(finding for found in findings.values() for finding in found))  # several may find the same
+        name, _ = planned[at]
+        findings[name].extend(result)
+    # Counts add up over one writer's tasks, but what several writers found alike is told once.
+    return list(dict.fromkeys(finding for found in findings.values() for finding in found))
 
 
 def put_in_place(new: Location, old: Location) -> None:
@@ -40,12 +42,12 @@ def put_in_place(new: Location, old: Location) -> None:
         at_once(lambda path: (new / path).move_to(old / path), files)
 
 
-def _write_piece(piece: writers.WriteTask, store: Store, staging: Location, scratch: str | None) -> list[Diagnostic]:
+def _run_task(task: writers.WriteTask, store: Store, staging: Location, scratch: str | None) -> list[Diagnostic]:
     with tempfile.TemporaryDirectory(prefix="profetl-", dir=scratch) as temporary:
         folder, spare = staging.local or Path(temporary, "outputs"), Path(temporary, "scratch")
         folder.mkdir(parents=True, exist_ok=True)
         spare.mkdir()
-        findings = piece(store, folder, spare)
+        findings = task(store, folder, spare)
         if not staging.local:
             send_folder(folder, staging)
     return findings

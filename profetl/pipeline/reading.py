@@ -61,7 +61,7 @@ class ReadTask:
         with tempfile.TemporaryDirectory(prefix="profetl-", dir=self.scratch) as scratch:
             inputs = Inputs(self.process, Path(scratch))
             try:
-                cards = read_process(inputs, Path(scratch), None if self.form == "auto" else self.form)
+                cards = read_process(inputs, Path(scratch), None if self.form == readers.AUTO else self.form)
                 identify(inputs, cards)
                 derive(cards, self.step_marker)
                 return self._save(cards)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from profetl.inputs.staging import Inputs
 
 ENTRY_POINTS = "profetl.readers"
+AUTO = "auto"  # for `--from`: read every form that a process has
 
 Read: TypeAlias = Callable[["Inputs", "ProcessTables"], None]
 
@@ -54,9 +55,10 @@ class Reader(Form):
     caveats: Collection[str] = ()
 
 
-def names() -> tuple[str, ...]:
-    """The choices of `--from`. No plug-in is loaded for this."""
-    return tuple(dict.fromkeys([*_built_in(), *(plugin.name for plugin in plugins.installed(ENTRY_POINTS))]))
+def choices() -> tuple[str, ...]:
+    """The values that `--from` takes. No plug-in is loaded for this."""
+    added = [plugin.name for plugin in plugins.installed(ENTRY_POINTS)]
+    return tuple(dict.fromkeys([AUTO, *_built_in(), *added]))
 
 
 def named(name: str) -> Reader:
@@ -114,7 +116,7 @@ def _check(plugin: Plugin, reader: Reader, others: Sequence[Reader]) -> None:
         raise plugin.broken(f"its patterns or its layout cannot be used ({error})") from error
     if reader.subject not in ("job", "single_operator", "benchmark"):
         raise plugin.broken(f"its subject is {reader.subject!r}, not 'job', 'single_operator' or 'benchmark'")
-    if reader.name == "auto" or any(other.name == reader.name for other in others):
+    if reader.name == AUTO or any(other.name == reader.name for other in others):
         raise plugin.broken("its name is taken")
     for other in others:
         taken = {*other.patterns} if other.layout is layout else {*other.patterns, *other.layout.side_files}

@@ -65,6 +65,7 @@ class Writer:
 
     name: str
     plan: Callable[["Store", Options], Iterable[WriteTask]]
+    order: int = 100  # where a built-in output stands in the list of choices
 
 
 def names() -> tuple[str, ...]:
@@ -90,7 +91,7 @@ def plugin_versions(chosen: Iterable[str]) -> list[str]:
 
 @cache
 def _built_in() -> dict[str, Writer]:
-    return {writer.name: writer for writer in plugins.built_in(__name__, Writer)}
+    return {writer.name: writer for writer in sorted(plugins.built_in(__name__, Writer), key=lambda it: it.order)}
 
 
 def _plugins() -> dict[str, Plugin]:

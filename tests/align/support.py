@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from profetl import schema
+from profetl import readers, schema
 from profetl.align import align
 from profetl.dataset.process_tables import card_id
 from profetl.dataset.read_result import SUMMARISED
@@ -10,13 +10,14 @@ from profetl.diagnostics import Diagnostics
 
 T0 = 1_760_000_000_000_000_001
 SECOND = 10**9
+SUBJECTS = {reader.name: reader.subject for reader in readers.installed()}
 
 
 class Aligned:
     def __init__(self, *parts, method="auto", offsets=None):
         diagnostics = Diagnostics()
         tables = {name: pa.concat_tables(part[name] for part in parts) for name in SUMMARISED}
-        self.tables = align(tables, method, offsets or {}, diagnostics)
+        self.tables = align(tables, method, offsets or {}, diagnostics, subjects=SUBJECTS)
         self.findings = list(diagnostics)
         self.cards = self.rows("cards")
 

@@ -25,7 +25,7 @@ class Contents(msgspec.Struct, array_like=True):
 
 @dataclass
 class ArchiveCache:
-    """By `Archive.key`. A search takes over from `earlier` the archives that it meets."""
+    """`earlier` is what former searches knew. `met` is what this one needed, and so what is worth keeping."""
 
     earlier: dict[str, Contents] = field(default_factory=dict)
     met: dict[str, Contents] = field(default_factory=dict)
@@ -35,5 +35,5 @@ class ArchiveCache:
         return self.met[key]
 
     def sound(self) -> dict[str, Contents]:
-        """Those worth keeping for the next run. A damaged archive may be mended with no change of size or time."""
+        """Those to keep for the next run. A damaged archive may be mended with no change of size or time."""
         return {key: it for key, it in sorted(self.met.items()) if not any(member.damage for member in it.members)}

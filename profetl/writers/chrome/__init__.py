@@ -3,4 +3,4 @@
 from profetl.plugins import Deferred
 from profetl.writers import Writer
 
-WRITER = Writer(name="chrome", plan=Deferred("profetl.writers.chrome.writing:plan"))
+WRITER = Writer(name="chrome", plan=Deferred("profetl.writers.chrome.writing:plan"), order=40)

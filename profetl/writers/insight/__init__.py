@@ -3,5 +3,5 @@
 from profetl.plugins import Deferred
 from profetl.writers import Writer
 
-TEXT_WRITER = Writer(name="insight", plan=Deferred("profetl.writers.insight.text:plan"))
-DB_WRITER = Writer(name="insight-db", plan=Deferred("profetl.writers.insight.db:plan"))
+TEXT_WRITER = Writer(name="insight", plan=Deferred("profetl.writers.insight.text:plan"), order=50)
+DB_WRITER = Writer(name="insight-db", plan=Deferred("profetl.writers.insight.db:plan"), order=60)

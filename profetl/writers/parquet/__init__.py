@@ -3,4 +3,4 @@
 from profetl.plugins import Deferred
 from profetl.writers import Writer
 
-WRITER = Writer(name="parquet", plan=Deferred("profetl.writers.parquet.writing:plan"))
+WRITER = Writer(name="parquet", plan=Deferred("profetl.writers.parquet.writing:plan"), order=10)

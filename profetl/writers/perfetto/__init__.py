@@ -3,4 +3,4 @@
 from profetl.plugins import Deferred
 from profetl.writers import Writer
 
-WRITER = Writer(name="perfetto", plan=Deferred("profetl.writers.perfetto.writing:plan"))
+WRITER = Writer(name="perfetto", plan=Deferred("profetl.writers.perfetto.writing:plan"), order=30)
