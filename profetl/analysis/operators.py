@@ -58,6 +58,10 @@ _BLOCK_TIMES = f"""
     GROUP BY {_LAUNCH}, block, sub_block
     UNION ALL SELECT {_LAUNCH}, {_CORE.format("core")}, core, ns, TRY_CAST(regexp_extract(core, '\\d+') AS BIGINT)
     FROM ({_SPANS})"""
+_BALANCE = f"""
+    SELECT {_LAUNCH}, core, count(*) AS blocks, min(ns) AS min_ns, avg(ns) AS mean_ns, max(ns) AS max_ns,
+           first(place ORDER BY ns DESC, place) AS slowest, max(ns) / nullif(avg(ns), 0) - 1 AS excess
+    FROM ({_BLOCK_TIMES}) GROUP BY {_LAUNCH}, core ORDER BY max_ns DESC, core"""
 
 # Totals where a launch has them, as only they have cycles; else its executions.
 _INSTRUCTIONS = """
@@ -87,25 +91,36 @@ def launches(scope: Scope) -> list[Facts]:
     found: dict[object, Facts] = {
         key_of(row): row | {"pipe_basis": None, "pipes": [], "balance": []} for row in scope.rows(_LAUNCHES, cards)
     }
-    can_sweep = scope.size("instructions") <= limits.SUMMARY_SWEEP_ROWS
-    queries = {"counters": _COUNTERS, "compute_chart": _COMPUTE_CHART} | ({"timeline": _TIMELINE} if can_sweep else {})
-    for basis, query in (queries | {"cycles": _SUMS.format("cycles"), "durations": _SUMS.format("dur_ns")}).items():
-        if all(launch["pipes"] for launch in found.values()):
-            break
-        for row in scope.rows(f"FROM ({query}) WHERE share NOTNULL ORDER BY share DESC, core, pipe"):
-            if (launch := found.get(key_of(row))) and launch["pipe_basis"] in (None, basis):
-                launch["pipe_basis"] = basis
-                launch["pipes"].append(row)
-    for row in scope.rows(f"""
-        SELECT {_LAUNCH}, core, count(*) AS blocks, min(ns) AS min_ns, avg(ns) AS mean_ns, max(ns) AS max_ns,
-               first(place ORDER BY ns DESC, place) AS slowest, max(ns) / nullif(avg(ns), 0) - 1 AS excess
-        FROM ({_BLOCK_TIMES}) GROUP BY {_LAUNCH}, core ORDER BY max_ns DESC, core"""):
-        if launch := found.get(key_of(row)):
-            launch["balance"].append(row)
-    for row in (row for launch in found.values() for row in (*launch["pipes"], *launch["balance"])):
-        del row["card"], row["operator"], row["launch"]
+    _add_pipes(scope, found)
+    _add_balance(scope, found)
     several = len({launch["card"] for launch in found.values()}) > 1
     return [launch | {"called": _called(scope, launch, several)} for launch in found.values()]
+
+
+def _add_pipes(scope: Scope, launches: dict[object, Facts]) -> None:
+    """Each launch takes its pipes' shares from the first of these bases that has any."""
+    queries = {"counters": _COUNTERS, "compute_chart": _COMPUTE_CHART}
+    if scope.size("instructions") <= limits.SUMMARY_SWEEP_ROWS:
+        queries["timeline"] = _TIMELINE
+    queries |= {"cycles": _SUMS.format("cycles"), "durations": _SUMS.format("dur_ns")}
+    for basis, query in queries.items():
+        if all(launch["pipes"] for launch in launches.values()):
+            break
+        for row in scope.rows(f"FROM ({query}) WHERE share NOTNULL ORDER BY share DESC, core, pipe"):
+            launch = launches.get(key_of(row))
+            if launch and launch["pipe_basis"] in (None, basis):
+                launch["pipe_basis"] = basis
+                launch["pipes"].append(_without_key(row))
+
+
+def _add_balance(scope: Scope, launches: dict[object, Facts]) -> None:
+    for row in scope.rows(_BALANCE):
+        if launch := launches.get(key_of(row)):
+            launch["balance"].append(_without_key(row))
+
+
+def _without_key(row: Facts) -> Facts:
+    return {name: value for name, value in row.items() if name not in ("card", "operator", "launch")}
 
 
 def key_of(row: Facts) -> tuple[int, str | None, int | None]:

@@ -107,7 +107,9 @@ class Scope:
         captures = {card["capture"] for card in self.cards}
         cards = [card for card in self._by_id.values() if card["capture"] in captures]
         names = {card["card"]: card["name"] for card in cards}
-        for key in ("device", "rank") if len({card["rank"] for card in cards}) == 1 else ("rank",):
+        share_one_rank = len({card["rank"] for card in cards}) == 1
+        keys = ("device", "rank") if share_one_rank else ("rank",)  # the later wins
+        for key in keys:
             uses = Counter(card[key] for card in cards)
             names |= {c["card"]: f"{key} {c[key]}" for c in cards if c[key] is not None and uses[c[key]] == 1}
         return names

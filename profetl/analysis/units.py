@@ -27,12 +27,16 @@ def written(value: Any, unit: Unit, *, signed: bool = False) -> str:
     if unit in ("text", "id"):
         return str(value)
     divisor, symbol = scale(value, unit)
-    size, sign = value / divisor, "+" if signed and value else ""
+    size = value / divisor
+    sign = "+" if signed and value else ""
     if unit == "fraction":
         return f"{size:{sign},.1f}%"
-    is_whole = divisor == 1 and (size == int(size) or bool(symbol)) and unit != "number"
-    digits = 0 if is_whole else 1 if abs(size) >= 100 else 2
-    return f"{size:{sign},.{digits}f} {symbol}".rstrip() if value or not symbol else "0"
+    if symbol and not value:
+        return "0"
+    digits = 1 if abs(size) >= 100 else 2
+    if divisor == 1 and unit != "number" and (size == int(size) or symbol):  # a whole count, or the smallest unit
+        digits = 0
+    return f"{size:{sign},.{digits}f} {symbol}".rstrip()
 
 
 def duration(ns: float | None) -> str:
@@ -44,7 +48,7 @@ def percent(share: float | None) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def ratio(part: float | None, whole: float | None) -> float | None:

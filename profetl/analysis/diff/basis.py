@@ -20,7 +20,8 @@ def work(scope: Scope, table: str, *, stepwise: bool) -> tuple[str, int]:
         rows = "(SELECT card, op_type, op_type AS name, total_ns AS dur_ns, count AS runs FROM op_type_statistics)"
         steps = scope.periods  # its totals cover them all
     elif scope.has(table):
-        rows = f"(SELECT *, 1 AS runs FROM {table} {f'SEMI JOIN {steps} USING (card, step)' * stepwise})"
+        in_steps = f"SEMI JOIN {steps} USING (card, step)" if stepwise else ""
+        rows = f"(SELECT *, 1 AS runs FROM {table} {in_steps})"
     else:
         return table, 0
     # A card whose export has only step figures must not lower the mean.
@@ -34,7 +35,8 @@ def caveats(old: Scope, new: Scope) -> list[str]:
         if other.has_steps and not scope.has_steps:
             texts.append(f"There are no steps {side}, so whole windows are compared, whatever their lengths.")
         if (other.has("kernels") or is_reported(other)) and not work(scope, "kernels", stepwise=stepwise)[1]:
-            texts.append(f"There are no kernels{' in the steps' * stepwise} {side}, so ops are not compared.")
+            where = f"in the steps {side}" if stepwise else side
+            texts.append(f"There are no kernels {where}, so ops are not compared.")
         if damaged := sum(card["status"] != "ok" for card in scope.cards):
             texts.append(f"Data is lost on {counted(damaged, 'card')} {side}, which may pass for a change.")
         if (captures := len({card["capture"] for card in scope.cards})) > 1:

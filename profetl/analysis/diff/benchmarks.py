@@ -1,7 +1,7 @@
 """The change between two sets of Horizon runs: of one model before and after, or of two models."""
 
 from profetl.analysis.blocks import Block, Column, Facts, Table, Text
-from profetl.analysis.diff.section import Gate, Section, change, change_columns
+from profetl.analysis.diff.section import Gate, Section, change, change_columns, status_of
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary.benchmarks import SPLIT, settings
 from profetl.analysis.units import counted, listed, written
@@ -23,7 +23,8 @@ def compare(old: Scope, new: Scope) -> Facts | None:
             for key in _FIGURES
             if None not in (before[key], after[key]) and before[key] != after[key]
         }
-        runs += [{"before": _setting(before), "after": _setting(after), "figures": figures}] * bool(figures)
+        if figures:
+            runs.append({"before": _setting(before), "after": _setting(after), "figures": figures})
     fewest = {
         before["model"]: (before, after) for before, after in sorted(pairs, key=lambda p: -(p[0]["threads"] or 0))
     }
@@ -42,7 +43,8 @@ def gates(old: Scope, new: Scope) -> list[Gate]:
         "time between frames": [(round(1e9 / a["fps"]), round(1e9 / b["fps"])) for a, b in pairs if _has_rates(a, b)],
     }
     worst = {name: max(filter(all, both), key=lambda p: p[1] / p[0], default=None) for name, both in times.items()}
-    return [Gate(name + " at worst" * (len(pairs) > 1), *pair) for name, pair in worst.items() if pair]
+    suffix = " at worst" if len(pairs) > 1 else ""
+    return [Gate(name + suffix, *pair) for name, pair in worst.items() if pair]
 
 
 def _has_rates(*runs: Facts) -> bool:
@@ -72,10 +74,11 @@ def _nodes(old: Scope, new: Scope, before: Facts, after: Facts) -> list[Facts]:
         {row["name"]: row["ns"] for row in scope.rows(_NODES, *_setting(run).values())}
         for scope, run in ((old, before), (new, after))
     )
+    if not was or not now:
+        return []
     return [
-        {"name": name, "status": "appeared" if name not in was else "vanished" if name not in now else "changed"}
-        | change(was.get(name, 0), now.get(name, 0))
-        for name in (was | now if was and now else ())
+        {"name": name, "status": status_of(name, was, now)} | change(was.get(name, 0), now.get(name, 0))
+        for name in was | now
         if was.get(name) != now.get(name)
     ]
 

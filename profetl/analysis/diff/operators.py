@@ -17,7 +17,7 @@ _CYCLES = """
 def compare(old: Scope, new: Scope) -> Facts | None:
     before, after = _figures(old, new)
     facts = {
-        topic: _changes(before[topic], after[topic], suffix, is_whole=topic == "instructions")[: old.top]
+        topic: _changes(before[topic], after[topic], suffix, is_complete=topic == "instructions")[: old.top]
         for topic, suffix in (("times", "_ns"), ("pipes", "_share"), ("instructions", "_cycles"))
     }
     return facts if any(facts.values()) else None
@@ -45,18 +45,20 @@ def _figures(old: Scope, new: Scope) -> list[dict[str, _Means]]:
                 values["times"][name, "simulated time" if launch["is_simulated"] else "time"].append(launch["dur_ns"])
             for row in launch["balance"]:
                 values["times"][name, f"slowest {row['core'] or ''} block"].append(row["max_ns"])
-            for pipe in launch["pipes"] if bases[0] == bases[1] else ():
-                values["pipes"][name, pipe_name(pipe)].append(pipe["share"])
-        for row in scope.rows(_CYCLES) if found else ():
-            values["instructions"][row["operator"] if by_name else None, row["name"]].append(row["cycles"])
+            if bases[0] == bases[1]:
+                for pipe in launch["pipes"]:
+                    values["pipes"][name, pipe_name(pipe)].append(pipe["share"])
+        if found:
+            for row in scope.rows(_CYCLES):
+                values["instructions"][row["operator"] if by_name else None, row["name"]].append(row["cycles"])
         topics = ("times", "pipes", "instructions")
         figures.append({topic: {key: fmean(each) for key, each in values[topic].items()} for topic in topics})
     return figures
 
 
-def _changes(before: _Means, after: _Means, suffix: str, *, is_whole: bool) -> list[Facts]:
-    """Where each side `is_whole`, what one lacks is 0 rather than unknown."""
-    keys = before | after if is_whole and before and after else [key for key in before if key in after]
+def _changes(before: _Means, after: _Means, suffix: str, *, is_complete: bool) -> list[Facts]:
+    """Where each side `is_complete`, what one lacks is 0 rather than unknown."""
+    keys = before | after if is_complete and before and after else [key for key in before if key in after]
     rows: list[Facts] = [
         {"operator": key[0], "name": key[1]} | change(before.get(key, 0), after.get(key, 0), suffix) for key in keys
     ]

@@ -5,7 +5,7 @@ from typing import Any
 
 from profetl.analysis.blocks import Block, Column, Facts, Table, Text
 from profetl.analysis.diff.basis import is_reported, per_step, work
-from profetl.analysis.diff.section import Section, change, change_columns
+from profetl.analysis.diff.section import Section, change, change_columns, status_of
 from profetl.analysis.scope import Scope
 from profetl.analysis.units import listed, written
 
@@ -27,7 +27,7 @@ def compare(table: str, by_shape: bool, old: Scope, new: Scope) -> Facts | None:
     for key in sorted(before.keys() | after.keys(), key=str):
         (old_count, old_ns), (new_count, new_ns) = before.get(key, (0, 0)), after.get(key, (0, 0))
         if (old_count, old_ns) != (new_count, new_ns):
-            status = "appeared" if key not in before else "vanished" if key not in after else "changed"
+            status = status_of(key, before, after)
             counts = {"status": status, "before_count": old_count, "after_count": new_count}
             rows.append(dict(zip(keys, key, strict=True)) | counts | change(old_ns, new_ns))
     if not rows:

@@ -1,6 +1,6 @@
 """One topic of a comparison."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -37,3 +37,9 @@ def change_columns(unit: Unit = "ns", suffix: str = "_ns") -> list[Column]:
         *(Column(word + suffix, word, unit, signed=word == "change") for word in ("before", "after", "change")),
         Column("change_ratio", "", "fraction", signed=True),
     ]
+
+
+def status_of(key: object, before: Container[object], after: Container[object]) -> str:
+    if key not in before:
+        return "appeared"
+    return "changed" if key in after else "vanished"

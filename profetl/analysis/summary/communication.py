@@ -38,10 +38,12 @@ def measure(scope: Scope) -> Facts | None:
 
 def show(facts: Facts) -> list[Block]:
     blocks: list[Block] = []
-    extent = " (over the whole capture)" * facts["is_selection"]
+    extent = " (over the whole capture)" if facts["is_selection"] else ""
     stragglers = facts["stragglers"]
-    for verdict in [row["verdict"] for row in stragglers[:_STRAGGLERS_ON_SCREEN]] or filter(None, [facts["verdict"]]):
-        blocks.append(Text(f"{_sentence(verdict)}{extent}.", "warning" if stragglers else "plain"))
+    for row in stragglers[:_STRAGGLERS_ON_SCREEN]:
+        blocks.append(Text(f"{_sentence(row['verdict'])}{extent}.", "warning"))
+    if facts["verdict"] and not stragglers:
+        blocks.append(Text(f"{_sentence(facts['verdict'])}{extent}."))
     if more := stragglers[_STRAGGLERS_ON_SCREEN:]:
         blocks.append(Text(f"Also slow: {listed([row['called'] for row in more], 8)}.", "warning"))
     if facts["count"] and facts["total_ns"]:
@@ -75,7 +77,9 @@ def _who_waits(scope: Scope, stragglers: list[Facts]) -> list[Block]:
     if not awaited:
         return []
     cards = scope.per_card([{"card": card["card"]} for card in scope.cards])
-    wanted = [*stragglers, *awaited, *(cards if len(cards) <= _MAP_COLUMNS else ())]
+    wanted = [*stragglers, *awaited]
+    if len(cards) <= _MAP_COLUMNS:
+        wanted += cards
     shown = list(dict.fromkeys(row["card"] for row in wanted))[:_MAP_COLUMNS]
     last = scope.per_card([{"card": card} for card in shown])
     noun, labels = axis(cards)
@@ -85,8 +89,10 @@ def _who_waits(scope: Scope, stragglers: list[Facts]) -> list[Block]:
     for wait in scope.rows(f"SELECT * FROM {waits} WHERE last_card IN ({', '.join(map(str, shown))})"):
         line, at = values[row_of[wait["card"]] // width], column_of[wait["last_card"]]
         line[at] = max(line[at] or 0, wait["ns"])
-    title = "Who waits for whom" + f": the longest total wait among each {width} cards" * (width > 1)
-    most = f", of the {len(last)} most waited for" * (len(last) < len(awaited))
+    title = "Who waits for whom"
+    if width > 1:
+        title += f": the longest total wait among each {width} cards"
+    most = f", of the {len(last)} most waited for" if len(last) < len(awaited) else ""
     return [HeatMap(title, rows, axis(last)[1], values, "ns", f"waiting {noun}", f"{noun} that came last{most}")]
 
 
@@ -104,7 +110,9 @@ def _link_matrix(scope: Scope) -> list[Block]:
     for pair in pairs:
         line, at = values[band[pair["src_rank"]]], band[pair["dst_rank"]]
         line[at] = min(line[at] or pair["bytes_per_s"], pair["bytes_per_s"])
-    title = "Link bandwidth" + f": the slowest link among each {width} by {width} ranks" * (width > 1)
+    title = "Link bandwidth"
+    if width > 1:
+        title += f": the slowest link among each {width} by {width} ranks"
     return [HeatMap(title, labels, labels, values, "bytes/s", "from rank", "to rank")]
 
 

@@ -32,8 +32,10 @@ _FINDINGS = """
 
 def measure(scope: Scope) -> Facts:
     missing = [json.loads(row["missing_ranks"] or "[]") for row in scope.rows("SELECT missing_ranks FROM captures")]
-    whole = [card["card"] for card in scope.cards if card["status"] != "failed" and card["device"] is not None]
-    with_kernels = {card for card in whole if scope.session.store.rows("kernels", card)} if scope.has("kernels") else ()
+    devices = [card["card"] for card in scope.cards if card["status"] != "failed" and card["device"] is not None]
+    with_kernels = (
+        {card for card in devices if scope.session.store.rows("kernels", card)} if scope.has("kernels") else ()
+    )
     return {
         "incomplete_cards": [
             scope.identity(card["card"]) | {key: card[key] for key in ("name", "status", "failure")}
@@ -41,7 +43,9 @@ def measure(scope: Scope) -> Facts:
             if card["status"] != "ok"
         ],
         "missing_ranks": sorted({rank for ranks in missing for rank in ranks}),
-        "cards_without_kernels": [scope.identity(card) for card in whole if with_kernels and card not in with_kernels],
+        "cards_without_kernels": [
+            scope.identity(card) for card in devices if with_kernels and card not in with_kernels
+        ],
         "not_collected": [{"what": what, "collect_with": _REMEDIES[what]} for what in _not_collected(scope)],
         "diagnostics": scope.rows(_FINDINGS),
     }
@@ -75,12 +79,7 @@ def _not_collected(scope: Scope) -> Iterator[str]:
 def show(facts: Facts) -> list[Block]:
     findings = [row for row in facts["diagnostics"] if row["severity"] != "info"]
     blocks = _gaps(facts)
-    for row in findings[:_FINDINGS_ON_SCREEN]:
-        counts = [f"count: {row['count']:,}"] * (row["count"] > max(row["cards"], 1))
-        counts += [counted(row["cards"], "card")] * (row["cards"] > 1)
-        extent = f" ({' on '.join(counts)})" * bool(counts)
-        example = ", for example" * (row["cards"] > 1)  # the message is one card's
-        blocks.append(Text(f"{row['severity']} {row['code']}{example}: {row['message']}{extent}", "warning"))
+    blocks += [Text(_finding(row), "warning") for row in findings[:_FINDINGS_ON_SCREEN]]
     if more := [row["code"] for row in findings[_FINDINGS_ON_SCREEN:]]:
         blocks.append(Text(f"The diagnostics table also has {listed(more)}.", "warning"))
     return [*blocks, *_remedies(facts)] or [Text("Nothing.")]
@@ -95,6 +94,17 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
         Table([*incomplete, Column("failure", "cause")], facts["incomplete_cards"], "Incomplete cards"),
         Table(columns, facts["diagnostics"], "Diagnostics"),
     ]
+
+
+def _finding(row: Facts) -> str:
+    counts, example = [], ""
+    if row["count"] > max(row["cards"], 1):
+        counts.append(f"count: {row['count']:,}")
+    if row["cards"] > 1:
+        counts.append(counted(row["cards"], "card"))
+        example = ", for example"  # the message is one card's
+    extent = f" ({' on '.join(counts)})" if counts else ""
+    return f"{row['severity']} {row['code']}{example}: {row['message']}{extent}"
 
 
 def _gaps(facts: Facts) -> list[Block]:

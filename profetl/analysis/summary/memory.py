@@ -42,7 +42,9 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
     ordered = sorted(cards, key=_height, reverse=True)
     drawn = cards if len(cards) <= _CURVES else [*ordered[: _CURVES - 1], ordered[-1]]
     series = {name: points for card in drawn for name, points in _curves(scope, card, len(cards) > 1).items()}
-    title = "Memory over time" + ": the cards with the highest peaks, and the lowest" * (len(drawn) < len(cards))
+    title = "Memory over time"
+    if len(drawn) < len(cards):
+        title += ": the cards with the highest peaks, and the lowest"
     blocks = show(facts)
     if series:
         blocks.append(Lines(title, series, "bytes", "time from the capture's start", "ns", stepped=True))

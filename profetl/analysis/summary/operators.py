@@ -42,7 +42,7 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
     blocks = [*_verdict(facts), *_overview(facts)]
     times = block_times(scope)
     for launch in facts["launches"][:_CHARTED_LAUNCHES]:
-        of = f": {launch['called']}" * (facts["launch_count"] > 1)
+        of = f": {launch['called']}" if facts["launch_count"] > 1 else ""
         if pipes := launch["pipes"]:
             shares = {"share": [pipe["share"] for pipe in pipes]}
             blocks.append(Bars(f"Pipes{of}", list(map(pipe_name, pipes)), shares, "fraction", horizontal=True))
@@ -62,12 +62,12 @@ def _verdict(facts: Facts) -> list[Block]:
     launch = facts["launches"][0]
     where = "in the simulator" if launch["is_simulated"] else "on a board"
     ran = f"takes {duration(launch['dur_ns'])} {where}" if launch["dur_ns"] is not None else f"ran {where}"
-    among = f", the longest of {facts['launch_count']:,} launches," * (facts["launch_count"] > 1)
+    among = f", the longest of {facts['launch_count']:,} launches," if facts["launch_count"] > 1 else ""
     text = f"{launch['called']}{among} {ran}."
-    for pipe in launch["pipes"][:1]:
-        text += (
-            f" Its busiest pipe is {pipe_name(pipe)}, {_SHARE_OF[launch['pipe_basis']].format(percent(pipe['share']))}."
-        )
+    if launch["pipes"]:
+        busiest = launch["pipes"][0]
+        share = _SHARE_OF[launch["pipe_basis"]].format(percent(busiest["share"]))
+        text += f" Its busiest pipe is {pipe_name(busiest)}, {share}."
     blocks: list[Block] = [Text(text, "verdict")]
     if uneven := [row for row in launch["balance"] if row["blocks"] > 1 and row["excess"] is not None]:
         worst = max(uneven, key=lambda row: row["excess"])
@@ -83,12 +83,12 @@ def _verdict(facts: Facts) -> list[Block]:
 def _overview(facts: Facts) -> list[Block]:
     if facts["launch_count"] == 1:
         return []
-    rows = [
-        launch
-        | next(({"pipe": pipe_name(pipe), "share": pipe["share"]} for pipe in launch["pipes"]), {})
-        | {"excess": max((row["excess"] or 0 for row in launch["balance"]), default=None)}
-        for launch in facts["launches"]
-    ]
+    rows = []
+    for launch in facts["launches"]:
+        row = launch | {"excess": max((cores["excess"] or 0 for cores in launch["balance"]), default=None)}
+        if pipes := launch["pipes"]:
+            row |= {"pipe": pipe_name(pipes[0]), "share": pipes[0]["share"]}
+        rows.append(row)
     columns = [Column("called", "launch"), Column("dur_ns", "time", "ns"), Column("pipe", "busiest pipe")]
     columns += [Column("share", "share", "fraction"), Column("excess", "slowest block", "fraction", signed=True)]
     return [Table(columns, rows, "Launches")]
@@ -108,7 +108,7 @@ def _balance(launch: Facts) -> Table:
 
 def _costs(facts: Facts) -> list[Block]:
     several = len({row["operator"] for row in (*facts["instructions"], *facts["lines"])}) > 1
-    named = [Column("operator", "operator")] * several
+    named = [Column("operator", "operator")] if several else []
     instructions = [row | {"address": _hexadecimal(row["address"])} for row in facts["instructions"]]
     columns = [Column("name", "instruction"), Column("address", "address"), Column("pipe", "pipe"), *_COSTS]
     columns += [Column("share", "share", "fraction"), Column("source_line", "line")]

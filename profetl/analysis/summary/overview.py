@@ -68,7 +68,9 @@ def show(facts: Facts) -> list[Block]:
     parts = [counted(facts["cards"], "card") + (f" ({kinds})" if kinds else "")]
     parts += [counted(facts[key], key[:-1]) for key in ("steps", "kernels", "collectives") if facts[key]]
     extent = f" in a window of {duration(facts['dur_ns'])}" if facts["dur_ns"] else ""
-    described = "Selected: " * facts["is_selection"] + f"{', '.join(parts)}{extent}."
+    described = f"{', '.join(parts)}{extent}."
+    if facts["is_selection"]:
+        described = f"Selected: {described}"
     blocks: list[Block] = [Text(verdict, "verdict"), Text(described)]
     if lost := facts["lost_launches"]:
         blocks.append(Text(f"The free time is too high: no device task was recorded for {lost:,} launches.", "warning"))

@@ -23,12 +23,18 @@ def measure(scope: Scope) -> Facts | None:
     steps = f"SELECT step, count(*) AS cards, {_MEANS} FROM {periods} AND step NOTNULL GROUP BY 1 ORDER BY 1"
     left_out = scope.rows(f"SELECT DISTINCT step FROM {scope.periods} WHERE NOT is_counted ORDER BY step")
     return {
-        "per": "step" if scope.has_steps else "selection" if scope.selection.time_ns else "window",
+        "per": _period(scope),
         "mean": scope.row(f"SELECT {_MEANS} FROM {periods}"),
         "steps": scope.rows(steps),
         "cards": cards,
         "steps_left_out": [row["step"] for row in left_out],
     }
+
+
+def _period(scope: Scope) -> str:
+    if scope.has_steps:
+        return "step"
+    return "selection" if scope.selection.time_ns else "window"
 
 
 def show(facts: Facts) -> list[Block]:
@@ -53,11 +59,8 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
         subject = f"The {_EXTREMES} cards that compute longest, and the {_EXTREMES} that compute least"
         blocks.append(Bars(subject, axis(ends)[1], _series(ends), "ns", title))
     if len(steps) > 1:
-        blocks.append(
-            Bars(
-                "Each step, as a mean over the cards", [str(row["step"]) for row in steps], _series(steps), "ns", "step"
-            )
-        )
+        numbers = [str(row["step"]) for row in steps]
+        blocks.append(Bars("Each step, as a mean over the cards", numbers, _series(steps), "ns", "step"))
     return [*blocks, Table([Column("called", "card"), *_FIGURES], cards, per), *_notes(facts)]
 
 

@@ -26,8 +26,10 @@ _OPTION = re.compile(r"--(model_file|model_name|core_id|thread_num)(?:=| (?!-))(
 
 
 def parse(text: str, file: str, report: Report) -> list[BenchmarkRun]:
-    text = re.sub(r"[ \t]+", " ", re.sub(r"\x1b\[[0-9;]*m", "", text))
-    text = re.sub(r"\\\n", " ", re.sub(r"\r\n?", "\n", text))
+    text = re.sub(r"\x1b\[[0-9;]*m", "", text)  # the terminal's colours
+    text = re.sub(r"[ \t]+", " ", text)
+    text = re.sub(r"\r\n?", "\n", text)
+    text = text.replace("\\\n", " ")  # a command that goes on in the next line
     runs = [BenchmarkRun()]
     is_finished = [False]
     for line in re.findall(r"[^\n]*\n|[^\n]+", text):

@@ -45,9 +45,11 @@ def _scaled(value: object, digits: int = 0) -> int | None:
 
 
 def _text(value: object) -> str | None:
-    return (
-        ",".join(map(str, value)) if isinstance(value, list) else None if value is None else str(value).strip() or None
-    )
+    if value is None:
+        return None
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return str(value).strip() or None
 
 
 _FIELDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
@@ -66,23 +68,24 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
 @dataclass
 class BenchmarkRun:
     figures: dict[str, Any] = field(default_factory=dict)  # columns of `benchmarks` that have a value
-    extra: dict[str, Any] = field(default_factory=dict)
-    nodes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    extra: dict[str, Any] = field(default_factory=dict)  # what has no column, under the vendor's keys
+    nodes: dict[str, dict[str, Any]] = field(default_factory=dict)  # rows of `benchmark_nodes`, by name
 
     @property
     def has_results(self) -> bool:
         return bool(self.nodes) or any(key in self.figures for key in (*RESULTS, "bpu_ns", "running_ns"))
 
     def is_same(self, other: "BenchmarkRun") -> bool | None:
-        """None if the two have no figure to tell by."""
-        pairs = [
-            (self.figures[key], other.figures[key]) for key in RESULTS if key in self.figures and key in other.figures
-        ]
-        if any(
-            abs(mine - theirs) > max(abs(mine) * _SAME_RUN, 1000 if mine > 1e4 else 0.001) for mine, theirs in pairs
-        ):
+        """None if the two share too few results to tell by."""
+        shared = [key for key in RESULTS if key in self.figures and key in other.figures]
+        if any(_differ(self.figures[key], other.figures[key]) for key in shared):
             return False
-        return len(pairs) > 1 or None
+        return True if len(shared) > 1 else None
+
+    def fill_from(self, other: "BenchmarkRun") -> None:
+        self.figures = other.figures | self.figures
+        self.extra = other.extra | self.extra
+        self.nodes = other.nodes | self.nodes
 
     def set(self, key: str, value: object) -> None:
         if key.lower() not in _FIELDS:
@@ -97,12 +100,18 @@ class BenchmarkRun:
     def add_latency(self, name: str, value: Mapping[str, Any], *, is_node: bool) -> None:
         if name in _TOTALS:
             total = _statistics(value)
-            self.figures |= {f"{_TOTALS[name]}_ns": total.pop("avg_ns")} if "avg_ns" in total else {}
+            if "avg_ns" in total:
+                self.figures[f"{_TOTALS[name]}_ns"] = total.pop("avg_ns")
             self.extra |= {f"{_TOTALS[name]}_{key}": figure for key, figure in total.items()}
         elif not is_node:
             self.extra[name] = value
-        elif name not in _STAGES and name != "Total":  # which damage has parted from their node
+        elif name not in _STAGES and name != "Total":  # those are parts of a node whose name was lost
             self.nodes[name] = _node(name, value)
+
+
+def _differ(mine: float, theirs: float) -> bool:
+    last_digit = 1000 if mine > 1e4 else 0.001  # three decimals, of milliseconds or of a rate
+    return abs(mine - theirs) > max(abs(mine) * _SAME_RUN, last_digit)
 
 
 def _statistics(value: Mapping[str, Any]) -> dict[str, Any]:
@@ -119,7 +128,7 @@ def _node(name: str, value: Mapping[str, Any]) -> dict[str, Any]:
     position = re.match(r"Node-([0-9]{1,9})-", name)
     return node | {
         "name": name,
-        "position": position and int(position[1]),
+        "position": int(position[1]) if position else None,
         "processor": "BPU" if re.match(r"BPU_|Node-\d+-BPU-", name) else "CPU",
         "extra": json.dumps(stages, ensure_ascii=False) if stages else None,
     }

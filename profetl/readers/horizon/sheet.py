@@ -31,7 +31,7 @@ def parse(text: str, file: str, report: Report) -> list[BenchmarkRun]:
     for row in rows:
         if not (cells := [cell for cell in row if cell]):
             continue
-        if delimiter != ",":
+        if delimiter != ",":  # a spreadsheet may then have written decimal commas
             row = [re.sub(r"^(\d+),(\d+)$", r"\1.\2", cell) for cell in row]
         key = cells[0].lower()
         if key in (*CONDITIONS, *LATENCIES):
@@ -44,15 +44,9 @@ def parse(text: str, file: str, report: Report) -> list[BenchmarkRun]:
             run.set(key, ",".join(cells[1:]))
         elif section in CONDITIONS and len(cells) == 2:
             run.set(cells[0], next(cell for cell in reversed(row) if cell))
-        elif (
-            section in LATENCIES
-            and len(row) >= len(header) > 0
-            and len(cells) > len(STATISTICS)
-            and not _STAGE.match(cells[0])
-        ):
-            figures: dict[str, object] = {
-                name: cell for name, cell in zip(header, row, strict=False) if name in STATISTICS
-            }
+        elif section in LATENCIES and _is_latency_row(row, cells, header):
+            named = zip(header, row, strict=False)
+            figures: dict[str, object] = {name: cell for name, cell in named if name in STATISTICS}
             stage = next(filter(_STAGE.match, cells[1:]), None)
             latencies.setdefault((section, cells[0]), {}).update({stage: figures} if stage else figures)
         elif section:
@@ -65,3 +59,9 @@ def parse(text: str, file: str, report: Report) -> list[BenchmarkRun]:
     if not text.endswith(("\n", "\r")):
         report(IRREGULAR("the last row has no line end, so its last value may be cut", file=file))
     return [run]
+
+
+def _is_latency_row(row: list[str], cells: list[str], header: list[str]) -> bool:
+    """A name, perhaps a stage, and all the statistics. `cells` is the row without its empty cells."""
+    fits_header = len(row) >= len(header) > 0
+    return fits_header and len(cells) > len(STATISTICS) and not _STAGE.match(cells[0])

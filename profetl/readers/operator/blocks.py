@@ -38,7 +38,9 @@ def find_blocks(path: Path, file: str, report: Report) -> Iterator[Block]:
                 continue
             length, kind, padding, version, _ = BLOCK_HEADER.unpack(header)
             view, start = VIEWS.get(kind, f"type_{kind}"), at + BLOCK_HEADER.size
-            at = start + length + PATH_BYTES * (view == "source")
+            at = start + length
+            if view == "source":  # its length leaves out the path that comes before the text
+                at += PATH_BYTES
             if at <= size:
                 yield Block(view, version, start, max(at - padding, start))
                 continue

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -20,44 +21,63 @@ from profetl.readers.operator import view_metrics
 from profetl.readers.operator.launches import Launch, Report, has_loss, surviving
 from profetl.readers.operator.views import Views, integer
 
-Kernel = dict[str, Any]
 _KERNEL_COLUMNS = ("name", "dur_ns", "core_type", "block_num", "mix_block_num", "extra")
 _REPORT_NAME = re.compile(r"(?:_\d+)?\.\w+$")
 
 
-def basic_facts(launch: Launch, views: Views) -> list[Kernel]:
+@dataclass
+class Kernel:
+    """What `OpBasicInfo.csv` or the `basic_info` block says of a launch. None is unknown."""
+
+    name: str | None = None
+    core_type: str | None = None
+    dur_ns: int | None = None
+    block_num: int | None = None
+    mix_block_num: int | None = None
+    extra: str | None = None  # the CSV's other columns, as JSON
+    # Of the card that ran it.
+    device: int | None = None
+    chip: str | None = None
+    pid: int | None = None
+    core_mhz: float | None = None
+
+    def filled_from(self, other: "Kernel") -> "Kernel":
+        return replace(other, **{name: value for name, value in asdict(self).items() if value is not None})
+
+
+def read_basic_info(launch: Launch, views: Views) -> list[Kernel]:
     """Names the launch and its device. Returns its kernel, which a simulated launch lacks."""
     findings: list[Diagnostic] = []
     kernels = [
-        {key: None if value == "NA" else value for key, value in kernel.items()}
-        for file in launch.of_kind("operator_info")
-        for kernel in _from_csv(launch, file, findings.append)
+        kernel for file in launch.of_kind("operator_info") for kernel in _from_csv(launch, file, findings.append)
     ]
     if in_view := _from_view(views):
-        kernels = [in_view | {k: v for k, v in kernel.items() if v is not None} for kernel in kernels] or [in_view]
+        kernels = [kernel.filled_from(in_view) for kernel in kernels] or [in_view]
     if in_view and has_loss(findings):
         launch.pass_over(findings)
     else:
         launch.cards.diagnostics.extend(findings)
-    if not kernels and (launch.of_kind("operator_csv") or views.of("compute_table") or views.of("memory_table")):
-        kernels = [{}]
-    for kernel in kernels[:1]:
-        launch.operator = kernel["name"] = kernel.get("name") or launch.operator
-        launch.device = kernel.get("device") if launch.device is None else launch.device
-        launch.card.info.update(
-            CardInfo(chip=kernel.get("chip"), pid=kernel.get("pid"), core_mhz=kernel.get("core_mhz"))
-        )
+    has_counters = launch.of_kind("operator_csv") or views.of("compute_table") or views.of("memory_table")
+    if has_counters and not kernels:
+        kernels = [Kernel()]
+    if kernels:
+        first = kernels[0]
+        launch.operator = first.name = first.name or launch.operator
+        if launch.device is None:
+            launch.device = first.device
+        launch.card.info.update(CardInfo(chip=first.chip, pid=first.pid, core_mhz=first.core_mhz))
     return kernels
 
 
 def add_metrics(launch: Launch, kernels: list[Kernel], views: Views) -> None:
     if not kernels:
         return
-    ids = launch.card.append_rows("tasks", [{key: k.get(key) for key in ("name", "dur_ns")} for k in kernels])
+    ids = launch.card.append_rows("tasks", [{"name": kernel.name, "dur_ns": kernel.dur_ns} for kernel in kernels])
     for kernel in kernels:
-        kernel["extra"] = json.dumps({"launch": launch.number} | json.loads(kernel.get("extra") or "{}"))
-        kernel["core_type"] = CORE_TYPES.get(str(kernel.get("core_type")).lower(), kernel.get("core_type"))
-    launch.card.append("kernels", {"id": ids} | {key: [k.get(key) for k in kernels] for key in _KERNEL_COLUMNS})
+        kernel.extra = json.dumps({"launch": launch.number} | json.loads(kernel.extra or "{}"))
+        kernel.core_type = CORE_TYPES.get(str(kernel.core_type).lower(), kernel.core_type)
+    columns = {name: [getattr(kernel, name) for kernel in kernels] for name in _KERNEL_COLUMNS}
+    launch.card.append("kernels", {"id": ids} | columns)
     key = launch.key | {"kernel_id": int(ids[0])}
     for file in launch.of_kind("operator_csv"):
         with surviving(launch.cards.report):
@@ -87,18 +107,32 @@ def _from_csv(launch: Launch, file: InputFile, report: Report) -> Iterator[Kerne
                 "pid": rows.integers("Pid"),
                 "core_mhz": rows.floats("Rated Freq"),
             }
-            yield from pa.table(columns | {"extra": rows.rest()}).to_pylist()
+            for row in pa.table(columns | {"extra": rows.rest()}).to_pylist():
+                yield Kernel(**{name: value for name, value in row.items() if value != "NA"})
 
 
 def _from_view(views: Views) -> Kernel | None:
     if not (info := views.parsed("basic_info", dict)):
         return None
-    texts = {"name": "name", "core_type": "op_type", "chip": "soc"}
-    numbers = {"block_num": "block_dim", "mix_block_num": "mix_block_dim", "device": "device_id", "pid": "pid"}
-    kernel: Kernel = {ours: str(info[theirs]) for ours, theirs in texts.items() if info.get(theirs)}
-    kernel |= {ours: n for ours, theirs in numbers.items() if (n := integer(info.get(theirs))) is not None and n >= 0}
+
+    def text(key: str) -> str | None:
+        return str(info[key]) if info.get(key) else None
+
+    def natural(key: str) -> int | None:
+        value = integer(info.get(key))
+        return value if value is not None and value >= 0 else None
+
     duration = decimals.scaled(pa.array([str(info.get("duration"))]), 3)[0].as_py()
-    return kernel | {"dur_ns": duration or None}  # 0 where the launch was not timed
+    return Kernel(
+        name=text("name"),
+        core_type=text("op_type"),
+        dur_ns=duration or None,  # 0 where the launch was not timed
+        block_num=natural("block_dim"),
+        mix_block_num=natural("mix_block_dim"),
+        device=natural("device_id"),
+        chip=text("soc"),
+        pid=natural("pid"),
+    )
 
 
 def _counters(rows: CsvRows) -> Iterator[dict[str, Any]]:
@@ -106,7 +140,8 @@ def _counters(rows: CsvRows) -> Iterator[dict[str, Any]]:
     block, sub_block = rows.integers("block_id"), rows.text("sub_block_id")
     for header in sorted(rows.unused(), key=header_key):
         name, unit, factor = view_metrics.in_our_unit(header)
-        has_value = (values := rows.floats(header)).is_valid()
+        values = rows.floats(header)
+        has_value = values.is_valid()
         value = pc.round(pc.multiply(values.filter(has_value), factor), view_metrics.DIGITS)
         place = {"block": block.filter(has_value), "sub_block": sub_block.filter(has_value)}
         yield place | {"name": name.lower().replace(" ", "_"), "unit": unit, "value": value}

@@ -1,4 +1,17 @@
-"""Flows from a `SET_FLAG` to the `WAIT_FLAG` that it releases. Times here are picoseconds, as a cycle is under 1 ns."""
+"""Flows from a `SET_FLAG` to the `WAIT_FLAG` that it releases. Times here are picoseconds, as a cycle is under 1 ns.
+
+A trace draws such a flow as two points with one id, and each point has to be tied to its instruction's slice. In the
+trace of all cores the slices carry that id too. In a core's own trace they do not, and the time has to tell.
+
+    pipe    slice      time    point of flow 7
+    MTE2    SET_FLAG   10-11   its start, at 10
+    VECTOR  WAIT_FLAG   2-12   its end, at 12
+    VECTOR  WAIT_FLAG  12-30                     holds 12 too, but a wait is released at its end
+
+An id may be used again, so its n-th start goes with its n-th end.
+"""
+
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -8,52 +21,77 @@ from profetl.columns.arrays import Ints, Mask, combine_chunks, dictionary_array,
 from profetl.columns.joins import combined_key, gather, lookup, occurrence
 
 _NUMBERED = r"(?s)^(?P<stem>.*?)(?P<number>[0-9]{0,9})$"
-_SLACK_PS = 1500  # the vendor rounds both times, and passes them through 32-bit floats
+_SLACK_PS = 1500  # the vendor rounds both times
+_FLOAT_BITS = 22  # and passes them through 32-bit floats, which keep only so many
+
+
+class _Points(NamedTuple):
+    """The starts and ends of flows."""
+
+    side: Ints  # see `_side`
+    key: Ints  # the flow's id, or -1
+    time: Ints
+    kind: Ints
+
+
+class _Slices(NamedTuple):
+    """The instructions that set or wait."""
+
+    side: Ints
+    key: Ints
+    start: Ints
+    end: Ints
+    id: Ints  # of its row in the card's tables
+
+
+_Rows = TypeVar("_Rows", _Points, _Slices)
 
 
 class Flags:
     """Holds only integers, and only of the instructions that set or wait."""
 
     def __init__(self) -> None:
+        none = np.empty(0, np.int64)
         self._stems: dict[str, int] = {}
         self._kinds: dict[str, int] = {}
-        self._points = [np.empty((4, 0), np.int64)]  # side, key, time, kind
-        self._slices = [np.empty((5, 0), np.int64)]  # side, key, start, end, id
-        self._flows: list[Ints] = []  # kind, source, target
+        self._points = [_Points(none, none, none, none)]  # those that are in no flow yet
+        self._slices = [_Slices(none, none, none, none, none)]
+        self._flows: list[Ints] = []  # three rows each: kind, source, target
 
     def keys(self, ids: pa.Array) -> Ints:
         """Ids such as `core0.veccore0_12` as integers, or -1."""
         keys, has_id = np.full(len(ids), -1, np.int64), mask(ids.is_valid())
         parts = pc.extract_regex(ids.filter(has_id), _NUMBERED)
         digits = pc.binary_join_element_wise("1", parts.field("number"), "")  # so that 01 is not 1
-        keys[has_id] = _numbered(parts.field("stem"), self._stems) << 32 | ints(digits)
+        keys[has_id] = (_numbered(parts.field("stem"), self._stems) << 32) | ints(digits)
         return keys
 
-    def add(self, points: pa.Table, is_target: Mask, slices: pa.Table, ids: Ints) -> None:
+    def add(self, point_events: pa.Table, is_target: Mask, slice_events: pa.Table, ids: Ints) -> None:
         """One batch. The flows that its ids settle need not be held until the end."""
-        kinds = _numbered(combine_chunks(points["category"]).fill_null("flow"), self._kinds)
-        ends = np.stack([_side(points, is_target), ints(points["key"]), ints(points["ts"]), kinds])
-        names = pc.dictionary_encode(combine_chunks(slices["name"]))
+        kinds = _numbered(combine_chunks(point_events["category"]).fill_null("flow"), self._kinds)
+        points = _Points(_side(point_events, is_target), ints(point_events["key"]), ints(point_events["ts"]), kinds)
+        names = pc.dictionary_encode(combine_chunks(slice_events["name"]))
         sets, waits = (
             mask(pc.match_substring(names.dictionary, word, ignore_case=True).take(names.indices))
             for word in ("set", "wait")
         )
-        start = ints(slices["ts"])
-        flags = np.stack([_side(slices, waits), ints(slices["key"]), start, start + ints(slices["dur"], 0), ids])
-        flags = flags[:, sets | waits]
-        rows = _by_id(ends, flags)
-        used = self._link(ends, rows, flags)
-        self._points.append(np.delete(ends, used, axis=1))
-        self._slices.append(np.delete(flags, rows[used], axis=1))
+        start = ints(slice_events["ts"])
+        end = start + ints(slice_events["dur"], 0)
+        slices = _where(_Slices(_side(slice_events, waits), ints(slice_events["key"]), start, end, ids), sets | waits)
+        slice_of = _by_id(points, slices)
+        used = self._link(points, slice_of, slices)
+        self._points.append(_without(points, used))
+        self._slices.append(_without(slices, slice_of[used]))
 
     def flows(self) -> tuple[pa.Table, int]:
         """Rows of `flows`, and how many points are in none."""
-        points, slices = np.concatenate(self._points, axis=1), np.concatenate(self._slices, axis=1)
+        points, slices = _joined(self._points), _joined(self._slices)
         self._points.clear()
         self._slices.clear()
-        rows = _by_id(points, slices)
-        rows[rows < 0] = _by_time(points[:, rows < 0], slices)
-        unused = len(rows) - len(self._link(points, rows, slices))
+        slice_of = _by_id(points, slices)
+        is_unbound = slice_of < 0
+        slice_of[is_unbound] = _by_time(_where(points, is_unbound), slices)
+        unused = len(slice_of) - len(self._link(points, slice_of, slices))
         kind, source, target = np.concatenate(self._flows, axis=1)
         self._flows.clear()
         order = np.lexsort((target, source))
@@ -64,18 +102,31 @@ class Flags:
         }
         return pa.table(flows), unused
 
-    def _link(self, points: Ints, rows: Ints, slices: Ints) -> Ints:
+    def _link(self, points: _Points, slice_of: Ints, slices: _Slices) -> Ints:
         """Keep the flows that have a slice at both ends. Returns their points."""
-        side, key, _, kind = points
-        source, target = np.flatnonzero(side % 2 == 0), np.flatnonzero(side % 2)
-        target = gather(target, _in_turn(key[source], key[target]))
-        is_whole = (key[source] >= 0) & (rows[source] >= 0) & (gather(rows, target) >= 0)
-        source, target = source[is_whole], target[is_whole]
-        self._flows.append(np.stack([kind[source], slices[-1, rows[source]], slices[-1, rows[target]]]))
+        is_waiting = points.side % 2 == 1
+        source, target = np.flatnonzero(~is_waiting), np.flatnonzero(is_waiting)
+        target = gather(target, _in_turn(points.key[source], points.key[target]))
+        is_complete = (points.key[source] >= 0) & (slice_of[source] >= 0) & (gather(slice_of, target) >= 0)
+        source, target = source[is_complete], target[is_complete]
+        self._flows.append(np.stack([points.kind[source], slices.id[slice_of[source]], slices.id[slice_of[target]]]))
         return np.concatenate([source, target])
 
 
+def _where(rows: _Rows, chosen: Mask) -> _Rows:
+    return rows._make(column[chosen] for column in rows)
+
+
+def _without(rows: _Rows, positions: Ints) -> _Rows:
+    return rows._make(np.delete(column, positions) for column in rows)
+
+
+def _joined(parts: list[_Rows]) -> _Rows:
+    return parts[0]._make(np.concatenate(column) for column in zip(*parts, strict=True))
+
+
 def _numbered(texts: pa.Array, numbers: dict[str, int]) -> Ints:
+    """Each text's number. New texts are added to `numbers`."""
     coded = pc.dictionary_encode(texts)
     known = [numbers.setdefault(text, len(numbers)) for text in coded.dictionary.to_pylist()]
     return np.array(known, np.int64)[ints(coded.indices)]
@@ -92,27 +143,32 @@ def _in_turn(keys: Ints, among: Ints) -> Ints:
     return lookup(both[: len(keys)], both[len(keys) :])
 
 
-def _by_id(points: Ints, slices: Ints) -> Ints:
-    """In the trace of all cores, a flow and its two slices share their id."""
-    named = np.flatnonzero(slices[1] >= 0)
+def _by_id(points: _Points, slices: _Slices) -> Ints:
+    """For each point, the slice of its side that has its id, or -1."""
+    count, named = len(points.key), np.flatnonzero(slices.key >= 0)
     if not len(named):
-        return np.full(points.shape[1], -1, np.int64)
-    keys = combined_key(*np.concatenate([points[:2], slices[:2, named]], axis=1))
-    return gather(named, _in_turn(keys[: points.shape[1]], keys[points.shape[1] :]))
+        return np.full(count, -1, np.int64)
+    keys = combined_key(np.append(points.side, slices.side[named]), np.append(points.key, slices.key[named]))
+    return gather(named, _in_turn(keys[:count], keys[count:]))
 
 
-def _by_time(points: Ints, slices: Ints) -> Ints:
-    """The slice without an id that each point lies on, or next to."""
-    (sides, keys, start, end, _), found = slices, np.full(points.shape[1], -1, np.int64)
-    for side in np.unique(points[0]):
-        if len(unnamed := np.flatnonzero((sides == side) & (keys < 0))):
-            here, by_end = np.flatnonzero(points[0] == side), unnamed[np.argsort(end[unnamed], kind="stable")]
-            when = points[2, here]
-            after = np.searchsorted(end[by_end], when)
-            near = by_end[np.clip([after - 1, after], 0, len(by_end) - 1)]
-            away = np.maximum(np.maximum(start[near] - when, when - end[near]), 0)
-            if side % 2:  # a wait is released at its very end, where the next may start
-                away = np.where(np.abs(end[near] - when).min(axis=0) <= _SLACK_PS, np.abs(end[near] - when), away)
-            best = near[away.argmin(axis=0), np.arange(len(here))]
-            found[here] = np.where(away.min(axis=0) <= _SLACK_PS + (when >> 22), best, -1)
+def _by_time(points: _Points, slices: _Slices) -> Ints:
+    """For each point, the slice of its side and without an id that it lies on or next to, or -1."""
+    found = np.full(len(points.side), -1, np.int64)
+    for side in np.unique(points.side):
+        unnamed = np.flatnonzero((slices.side == side) & (slices.key < 0))
+        if not len(unnamed):
+            continue
+        here = np.flatnonzero(points.side == side)
+        time = points.time[here]
+        by_end = unnamed[np.argsort(slices.end[unnamed], kind="stable")]
+        after = np.searchsorted(slices.end[by_end], time)
+        # Two rows of candidates: the last slice to end before each point, and the next.
+        near = by_end[np.clip([after - 1, after], 0, len(by_end) - 1)]
+        distance = np.maximum(np.maximum(slices.start[near] - time, time - slices.end[near]), 0)
+        if side % 2:  # a wait is released at its very end, where the next may start
+            from_end = np.abs(slices.end[near] - time)
+            distance = np.where(from_end.min(axis=0) <= _SLACK_PS, from_end, distance)
+        best = near[distance.argmin(axis=0), np.arange(len(here))]
+        found[here] = np.where(distance.min(axis=0) <= _SLACK_PS + (time >> _FLOAT_BITS), best, -1)
     return found

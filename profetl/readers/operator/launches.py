@@ -36,6 +36,8 @@ _STAMP = re.compile(r"_\d{8,}(?=\.\w+$)")
 
 @dataclass
 class Launch:
+    """One run of one operator, with its files. `number` counts the operator's runs on the device."""
+
     inputs: Inputs
     cards: ProcessTables
     files: list[InputFile]
@@ -71,15 +73,22 @@ def find_launches(inputs: Inputs, cards: ProcessTables) -> Iterator[Launch]:
     folders: dict[str, dict[str, InputFile]] = defaultdict(dict)
     for file in inputs.process.files:  # in natural order, so a later stamp comes later
         if file.form == "operator":
-            files, name = folders[_INSIDE.sub("", file.folder)], f"{file.folder}/{_STAMP.sub('', file.name)}"
+            files = folders[_INSIDE.sub("", file.folder)]
+            name = f"{file.folder}/{_STAMP.sub('', file.name)}"
             if name in files:
                 cards.report(PASSED_OVER(f"{file.name} was read instead", file=files[name].path))
             files[name] = file
     for folder, files in folders.items():
         device, operator, number = _PLACE.findall(valid_text(folder))[0]
         inputs.prefetch(file for file in files.values() if file.kind != "simulator_trace")
-        place = int(device) if device else None, operator or None, int(number or 0)
-        yield Launch(inputs, cards, list(files.values()), *place)
+        yield Launch(
+            inputs,
+            cards,
+            list(files.values()),
+            device=int(device) if device else None,
+            operator=operator or None,
+            number=int(number or 0),
+        )
 
 
 @contextmanager

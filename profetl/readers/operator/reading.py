@@ -13,7 +13,7 @@ def read(inputs: Inputs, cards: ProcessTables) -> None:
     taken: set[tuple[int | None, str | None, int]] = set()
     for launch in find_launches(inputs, cards):
         blocks = views.load(launch)
-        kernels = board.basic_facts(launch, blocks)
+        kernels = board.read_basic_info(launch, blocks)
         while (launch.device, launch.operator, launch.number) in taken:
             launch.number += 1
         taken.add((launch.device, launch.operator, launch.number))

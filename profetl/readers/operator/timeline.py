@@ -11,20 +11,21 @@ from profetl.readers.operator.views import Views
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _TraceFile:
     file: InputFile
     core: str | None = None
-    span: tuple[int, int] | None = None
+    span: tuple[int, int] | None = None  # the bytes of a block, if it is not the whole file
 
 
 def add_timeline(launch: Launch, views: Views, *, is_simulated: bool) -> None:
     tried: list[ProcessTables] = []
-    for pieces in filter(None, _copies(launch, views)):
-        tried.append(found := ProcessTables(launch.cards.scratch))
-        for piece in pieces:
-            trace = Trace(launch, piece.file, piece.core, found.report, is_simulated=is_simulated)
+    for parts in filter(None, _copies(launch, views)):
+        found = ProcessTables(launch.cards.scratch)  # apart from the card, until it is known which copy is best
+        tried.append(found)
+        for part in parts:
+            trace = Trace(launch, part.file, part.core, found.report, is_simulated=is_simulated)
             with surviving(found.report):
-                trace.read(piece.span)
+                trace.read(part.span)
             found.host.absorb(trace.finish())
             found.bound_memory()
         if _size(found) and not _is_damaged(found):
@@ -44,12 +45,12 @@ def add_timeline(launch: Launch, views: Views, *, is_simulated: bool) -> None:
         launch.card.info.clock = "simulated" if best.rows("instructions") else "monotonic"
 
 
-def _copies(launch: Launch, views: Views) -> Iterator[list[_Piece]]:
+def _copies(launch: Launch, views: Views) -> Iterator[list[_TraceFile]]:
     """The trace of all cores, the same as a block, and a trace for each core."""
-    traces = [_Piece(file, launch.core_of(file)) for file in launch.of_kind("simulator_trace")]
-    yield [piece for piece in traces if piece.core is None]
-    yield [_Piece(file, span=(block.start, block.end)) for file, block in views.of("trace")]
-    yield [piece for piece in traces if piece.core]
+    traces = [_TraceFile(file, launch.core_of(file)) for file in launch.of_kind("simulator_trace")]
+    yield [part for part in traces if part.core is None]
+    yield [_TraceFile(file, span=(block.start, block.end)) for file, block in views.of("trace")]
+    yield [part for part in traces if part.core]
 
 
 def _size(found: ProcessTables) -> int:

@@ -19,6 +19,7 @@ from profetl import limits, resources
 from profetl.ascend.operators import layer
 from profetl.columns import decimals
 from profetl.columns.arrays import Ints, Mask, combine_chunks, dictionary_array, ints, mask
+from profetl.columns.keys import pair
 from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.diagnostics import Code
 from profetl.formats.json.events import read_events
@@ -38,6 +39,7 @@ SKIPPED = Code(
 _PIPES = {"10": "SCALAR", "20": "SCALARLDST", "30": "VECTOR", "60": "MTE2", "70": "MTE3", "90": "FLOWCTRL"}
 _PIPES |= {"100": "ALL", "110": "CACHEMISS"}
 _PHASES = pa.array(["X", "i", "I", "B", "E", "s", "t", "f", "C", "M"])
+# Positions in `_PHASES`. Whole slices and instants come before `_BEGIN`, and a flow's start before its other points.
 _BEGIN, _END, _FLOW, _COUNTER, _METADATA = 3, 4, 5, 8, 9
 _STAGES = pa.array(["cache_time", "ccu_time"])  # an instruction's wait before it starts, drawn with its address
 # By its usual roots, and by its own folders, as it may be installed anywhere.
@@ -52,9 +54,9 @@ class Trace:
         self._launch, self._file, self._core, self._report = launch, file, core, report
         self._is_simulated = is_simulated
         self._card = ProcessTables(launch.cards.scratch).host
-        self._lanes: dict[tuple[str, str], int] = {}
+        self._lanes: dict[tuple[str, str], int] = {}  # numbers each pid and tid
         self._names: dict[tuple[str, str | None], str] = {}  # of processes and threads, which may come last
-        self._lanes_of: dict[str, list[np.ndarray]] = defaultdict(list)
+        self._lanes_of: dict[str, list[np.ndarray]] = defaultdict(list)  # by table, each row's lane
         self._open: pa.Table | None = None  # slices that have begun
         self._flags = Flags()
         self._skipped = 0
@@ -64,15 +66,14 @@ class Trace:
         for events, samples, names in read_events(path, self._file.path, self._report, _columns, span):
             self._names |= names
             lane = self._lane_numbers(events)
-            events = events.append_column("lane", [lane]).append_column(
-                "key", [self._flags.keys(combine_chunks(events["id"]))]
-            )
-            events = events.drop_columns(["pid", "tid", "id"])
+            key = self._flags.keys(combine_chunks(events["id"]))
+            events = events.drop_columns(["pid", "tid", "id"]).append_column("lane", [lane]).append_column("key", [key])
             phase, has_time = ints(events["phase"]), mask(events["ts"].is_valid())
             self._skipped += int(((phase < 0) | (~has_time & (phase != _METADATA))).sum())
             slices = self._paired(events.filter(has_time & (phase >= 0) & (phase < _FLOW)))
             is_point = has_time & (phase >= _FLOW) & (phase < _COUNTER)
-            self._flags.add(events.filter(is_point), phase[is_point] != _FLOW, slices, self._add_slices(slices))
+            ids = self._add_slices(slices)
+            self._flags.add(events.filter(is_point), phase[is_point] != _FLOW, slices, ids)
             if len(samples):
                 self._lanes_of["counters"].append(lane[ints(samples["row"])])
                 self._card.append("counters", samples.drop_columns("row"))
@@ -102,6 +103,7 @@ class Trace:
         return self._card
 
     def _place(self, pid: str, tid: str) -> tuple[str | None, str | None]:
+        """A lane's core and pipe."""
         process, thread = self._names.get((pid, None)), self._names.get((pid, tid), tid)
         if pid.isdigit() and self._is_simulated and (self._core or not re.match(r"core\d", process or "")):
             return self._core, process or _PIPES.get(pid, pid)
@@ -109,29 +111,32 @@ class Trace:
 
     def _lane_numbers(self, events: pa.Table) -> np.ndarray:
         pid, tid = (pc.dictionary_encode(combine_chunks(events[key]).fill_null("")) for key in ("pid", "tid"))
-        pairs = pc.dictionary_encode(pa.array(ints(pid.indices) << 32 | ints(tid.indices)))
+        pairs = pc.dictionary_encode(pa.array(pair(ints(pid.indices), ints(tid.indices))))
         pids, tids = pid.dictionary.to_pylist(), tid.dictionary.to_pylist()
-        lanes = ((pids[pair >> 32], tids[pair & 0xFFFFFFFF]) for pair in pairs.dictionary.to_pylist())
-        return np.array([self._lanes.setdefault(lane, len(self._lanes)) for lane in lanes], np.int32)[
-            ints(pairs.indices)
-        ]
+        lanes = ((pids[both >> 32], tids[both & 0xFFFFFFFF]) for both in pairs.dictionary.to_pylist())
+        numbers = np.array([self._lanes.setdefault(lane, len(self._lanes)) for lane in lanes], np.int32)
+        return numbers[ints(pairs.indices)]
 
     def _paired(self, slices: pa.Table) -> pa.Table:
-        """Whole slices, in the order in which they end in the file."""
+        """Whole slices, in the order in which they end in the file.
+
+        Within a lane and an id, each pass pairs every begin with an end that directly follows it, and takes both out:
+        `B1 B2 E E B3` leaves `B1 E B3`, and then `B3`, which stays open until the next batch.
+        """
         if self._open:
             slices = pa.concat_tables([self._open, slices])
         phase, ts = ints(slices["phase"]), ints(slices["ts"])
         halves = np.flatnonzero(phase >= _BEGIN)
         if not len(halves):
             return slices
-        opener, dur = np.where(phase < _BEGIN, np.arange(len(phase)), -1), ints(slices["dur"], 0).copy()
+        opener = np.where(phase < _BEGIN, np.arange(len(phase)), -1)  # for each row that ends a slice, its first row
+        dur = ints(slices["dur"], 0).copy()
         lane, key = ints(slices["lane"]), ints(slices["key"])
         halves = halves[np.lexsort((key[halves], lane[halves]))]
         for _ in range(limits.MAX_NESTING):  # from the innermost pairs outwards
             first, second = halves[:-1], halves[1:]
-            at = np.flatnonzero(
-                (phase[first] < phase[second]) & (lane[first] == lane[second]) & (key[first] == key[second])
-            )
+            is_begin_then_end = phase[first] < phase[second]
+            at = np.flatnonzero(is_begin_then_end & (lane[first] == lane[second]) & (key[first] == key[second]))
             if not len(at):
                 break
             opener[second[at]] = first[at]
@@ -206,9 +211,8 @@ def _ns(ps: Ints) -> Ints:
 
 def _compact(rows: pa.Table) -> pa.Table:
     """So that rows which are carried from batch to batch do not gather every batch's dictionary."""
-    return rows.set_column(
-        rows.column_names.index("code"), "code", pc.dictionary_encode(combine_chunks(rows["code"].cast(pa.string())))
-    )
+    code = pc.dictionary_encode(combine_chunks(rows["code"].cast(pa.string())))
+    return rows.set_column(rows.column_names.index("code"), "code", code)
 
 
 def _without_empty(texts: pa.Array) -> pa.Array:
@@ -235,6 +239,7 @@ _address = lru_cache(1 << 16)(address)
 
 @lru_cache(1 << 14)
 def _source_line(stack: str) -> str | None:
+    """The first frame that is the user's own code, and not the toolkit's."""
     frames = stack.strip().split("\n")
     return next((frame for frame in frames if not _TOOLKIT.search(frame)), frames[0]).strip() or None
 

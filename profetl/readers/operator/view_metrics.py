@@ -103,20 +103,21 @@ def _durations(views: Views) -> Iterator[_Metric]:
         for head in (head for head in cells if "duration" in head.lower()):
             kind = re.search(r"(cube|vector)(\d?)", f"{head} {cells.get('Core Type')} {info.op_type}".lower())
             name = "aiv_time(us)" if kind and kind[1] == "vector" else "aic_time(us)"
-            yield row.value[0], kind and f"{kind[1]}{kind[2] or 0}", name, cells[head]
+            sub_block = f"{kind[1]}{kind[2] or 0}" if kind else None
+            yield row.value[0], sub_block, name, cells[head]
 
 
 def _loads(views: Views, view: str) -> Iterator[_Metric]:
-    compute = views.parsed(view, _Compute)
-    for load in (compute and compute.subblock_detail) or ():
+    compute = views.parsed(view, _Compute) or _Compute()
+    for load in compute.subblock_detail or ():
         unit = f"({LOAD_UNITS[load.unit]})" if 0 <= load.unit < len(LOAD_UNITS) else ""
         yield load.block_id, load.block_type, load.name + unit, load.value
         yield load.block_id, load.block_type, f"{load.name} cycles", load.origin_value
 
 
 def _memory(views: Views) -> Iterator[_Metric]:
-    memory = views.parsed("memory_table", _Memory)
-    for block in (memory and memory.table_per_block) or ():
+    memory = views.parsed("memory_table", _Memory) or _Memory()
+    for block in memory.table_per_block or ():
         for table in block.table_detail or ():
             for row in table.row:
                 for head, value in zip(table.header_name[1:], row.value, strict=False):
@@ -125,8 +126,8 @@ def _memory(views: Views) -> Iterator[_Metric]:
 
 def _cores(views: Views) -> Iterator[_Metric]:
     units = {"L2cache_hit_rate": "(%)", "throughput": "(bytes)"}
-    load = views.parsed("core_load", _CoreLoad)
-    for core in (load and load.op_detail) or ():
+    load = views.parsed("core_load", _CoreLoad) or _CoreLoad()
+    for core in load.op_detail or ():
         for detail in core.core_detail or ():
             sub_block = f"{detail.pop('subcore_type', '')}{detail.pop('subcore_id', '')}"
             yield from ((core.core_id, sub_block, name + units.get(name, ""), value) for name, value in detail.items())

@@ -52,14 +52,15 @@ class Views:
 
     def parsed(self, view: str, shape: type[T]) -> T | None:
         """The view's first block, which is the one that Insight shows."""
-        for file, block in self.of(view)[:1]:
-            try:
-                found: T = document.parse(self.text(file, block)[1], file.path, shape)
-            except InputError as error:
-                self.launch.cards.report(NOT_READ(f"in its {view} block, {error.cause}", file=file.path))
-            else:
-                return found
-        return None
+        if not (blocks := self.of(view)):
+            return None
+        file, block = blocks[0]
+        try:
+            found: T = document.parse(self.text(file, block)[1], file.path, shape)
+        except InputError as error:
+            self.launch.cards.report(NOT_READ(f"in its {view} block, {error.cause}", file=file.path))
+            return None
+        return found
 
 
 def load(launch: Launch) -> Views:
@@ -91,6 +92,7 @@ def _check(views: Views, file: InputFile, block: Block) -> None:
 
 
 def keep(launch: Launch, views: Views) -> None:
+    """Add the blocks to `operator_views`, and the vendor's advice in them to `advice`."""
     for file, block in views.blocks:
         if block.view == "trace":
             continue
@@ -110,12 +112,14 @@ def _advice(value: Any, depth: int) -> Iterator[str]:
     """A view gives its advice once or for each block, as a list or as numbered lines."""
     if isinstance(value, dict):
         given = value.get("advice")
-        for text in given if isinstance(given, list) else [given]:
+        texts = given if isinstance(given, list) else [given]
+        for text in texts:
             lines = text.splitlines() if isinstance(text, str) else []
             yield from filter(None, (re.sub(r"^\d+\) ", "", line.strip()) for line in lines))
         value = list(value.values())
-    for inner in value if depth and isinstance(value, list) else ():
-        yield from _advice(inner, depth - 1)
+    if depth and isinstance(value, list):
+        for inner in value:
+            yield from _advice(inner, depth - 1)
 
 
 def number(value: object) -> float | None:
