@@ -117,6 +117,24 @@ def test_communication_is_compared(tmp_path):
     assert differences(profetl.verify(root))["db", "comm_tasks"][0].startswith("bytes differs in 1 row")
 
 
+@pytest.mark.parametrize(("wait_ms", "differs"), [(0.003, False), (0.004, True)])
+def test_a_communication_summary_is_compared_with_what_the_tasks_give(tmp_path, wait_ms, differs):
+    prof = Prof(dur_ns=2_000_000)
+    tasks = [CommTask("Notify_Wait", 20_000, 3_000, peer=1), CommTask("Memcpy", 24_000, 2_000, 1, 4096, "SDMA", "HCCS")]
+    collective(prof.device(0), "hcom_allReduce_", 1_000, tasks, group="tp", rank=0, size=2)
+    root = prof.write(tmp_path)
+    vendor.export("verify-collective", root, "msprof.db", "msprof.json").restore(root)
+    name = re.search(r'"(hcom_allReduce__\w+)"', next(root.rglob("msprof_*.json")).read_text())[1]
+    times = {"Elapse": 0.006, "Transit": 0.002, "Wait": wait_ms, "Synchronization": 0.003, "Idle": 0.001}
+    entry = {"Communication Time Info": {f"{part} Time(ms)": ms for part, ms in times.items()}}
+    (root / "analyze").mkdir()
+    (root / "analyze/communication.json").write_text(json.dumps({name: entry}))
+
+    found = differences(profetl.verify(root))
+    assert list(found) == ([("text", "collectives")] if differs else [])
+    assert all(line.startswith("wait_ns differs") for lines in found.values() for line in lines)
+
+
 def test_lost_raw_data_fails_and_names_the_damage(copy_of):
     root = copy_of("raw/910b-div-level1")
     file = next(root.rglob("stars_soc.data.0.slice_0"))

@@ -5,8 +5,8 @@ Each is a package here whose `__init__.py` declares a `Reader`; other packages a
 """
 
 import re
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -35,6 +35,19 @@ class Supplement:
     read: Read
 
 
+@dataclass(frozen=True)
+class ExportOfRaw:
+    """Declares that a form is exported from the raw data, so that `verify` compares the two."""
+
+    # Kinds of file that list the same tasks. The reader prefers one, so each is also compared alone.
+    rivals: Collection[str] = ()
+    # Kinds of file that the reader joins with a rival, which therefore reads differently alone.
+    joined: Collection[str] = ()
+    # What the reader guesses, and is not compared: columns by table, and the tables of a rival that is read alone.
+    guessed_columns: Mapping[str, Collection[str]] = field(default_factory=dict)
+    guessed_tables: Mapping[str, Collection[str]] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reader(Form):
     """One input form, as `--from` names it. Provisional: a later release may change this interface.
@@ -51,6 +64,7 @@ class Reader(Form):
     # Where a process has several forms, they are read from the lowest number up, and a tie for the base goes to it.
     order: int = 100
     supplement: Supplement | None = None
+    export_of_raw: ExportOfRaw | None = None
     # The codes of its diagnostics that still apply when it only adds to another form's rows.
     caveats: Collection[str] = ()
 

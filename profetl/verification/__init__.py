@@ -1,14 +1,18 @@
-"""Decode the raw data, and compare it table by table with the vendor's export beside it."""
+"""Decode the raw data, and compare it table by table with the vendor's export beside it.
+
+A form takes part by declaring `export_of_raw` in its `Reader`.
+"""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from profetl import progress
+from profetl import progress, readers
 from profetl.dataset.process_tables import CardTables, ProcessTables
+from profetl.derive.communication import derive_communication
 from profetl.diagnostics import Diagnostics
 from profetl.errors import InputError
 from profetl.inputs.discover import InputSpec
@@ -25,8 +29,7 @@ from profetl.verification.comparison import Comparison
 from profetl.verification.counters import compare_counters
 from profetl.verification.tables import compare_tables
 
-# Files that say the same of the kernels. A reader prefers one of them, so each is also compared alone.
-RIVALS: dict[str, tuple[str, ...]] = {"db": ("profile_db",), "text": ("op_summary", "kernel_details", "task_time")}
+RAW = "raw"
 
 
 def verify(sources: Sequence[InputSpec], workers: int | None = None, scratch: str | None = None) -> list[Comparison]:
@@ -43,13 +46,24 @@ def verify(sources: Sequence[InputSpec], workers: int | None = None, scratch: st
         tasks = [VerifyTask(process, folder) for process in processes]
         size = sum(file.size for process in processes for file in process.files)
         results = dict(progress.counted("comparing", runner.run(tasks, size), len(tasks)))
-    return [
-        comparison
-        for position, result in sorted(results.items())
-        for comparison in (
-            [Comparison(processes[position].name, differences=[result.cause])] if isinstance(result, Died) else result
-        )
-    ]
+    comparisons = []
+    for position, result in sorted(results.items()):
+        if isinstance(result, Died):
+            comparisons.append(Comparison(processes[position].name, differences=[result.cause]))
+        else:
+            comparisons += result
+    return comparisons
+
+
+@dataclass(frozen=True)
+class _Export:
+    """A form of a process, or one file of it."""
+
+    label: str
+    form: str
+    process: Process  # as it would be if it had only this export
+    guessed_columns: Mapping[str, Collection[str]]
+    guessed_tables: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -59,32 +73,42 @@ class VerifyTask:
 
     def __call__(self) -> list[Comparison]:
         name, exports = self.process.name, list(_exports(self.process))
-        if "raw" not in self.process.forms or not exports:
-            lacking = "no export beside its raw data" if "raw" in self.process.forms else "no raw data"
-            return [Comparison(name, notes=[f"it has {lacking}"])]
+        if RAW not in self.process.forms:
+            return [Comparison(name, notes=["it has no raw data"])]
+        if not exports:
+            return [Comparison(name, notes=["it has no export beside its raw data"])]
         with TemporaryDirectory(dir=self.scratch) as folder:
-            raw, results = _read(self.process, "raw", None, Path(folder))
-            for label, form, process in exports if raw else ():
-                export, problems = _read(process, form, label, Path(folder))
+            raw, results = _read(self.process, RAW, None, Path(folder))
+            if raw is None:
+                return results
+            for card in raw.devices:
+                derive_communication(card)  # an export's summaries state each collective's transit and wait
+            for export in exports:
+                exported, problems = _read(export.process, export.form, export.label, Path(folder))
                 results += problems
-                if raw and export:
-                    for card in export.devices if label.startswith("task_time") else ():
-                        card.clear("kernels")  # that file lists tasks, and its kernels are only the reader's guess
-                    results += (replace(found, export=label) for found in _compare(raw, export, name, form))
+                if exported:
+                    results += _compare(raw, exported, export)
         return results or [Comparison(name, notes=["its export has no rows that its raw data could have"])]
 
 
-def _exports(process: Process) -> Iterator[tuple[str, str, Process]]:
-    """Each export's label and form, with the process as it would be if it had only that export."""
-    for form, kinds in RIVALS.items():
-        if form not in process.forms:
+def _exports(process: Process) -> Iterator[_Export]:
+    for reader in readers.installed():
+        declared = reader.export_of_raw
+        if declared is None or reader.name not in process.forms:
             continue
-        yield form, form, process
-        rivals = {(file.kind, file.folder): file for file in process.of_kind(*kinds)}
-        if len(rivals) + (form == "text" and bool(process.of_kind("trace"))) > 1:
-            for place, file in rivals.items():
-                files = tuple(kept for kept in process.files if not kept.form or (kept.kind, kept.folder) == place)
-                yield re.sub(r"_\d{14,}", "", file.name), form, replace(process, files=files)
+        yield _Export(reader.name, reader.name, process, declared.guessed_columns)
+        rivals = {(file.kind, file.folder): file for file in process.of_kind(*declared.rivals)}
+        if len(rivals) <= 1 and not process.of_kind(*declared.joined):
+            continue  # the form as a whole was that one file
+        for place, file in rivals.items():
+            files = tuple(kept for kept in process.files if not kept.form or (kept.kind, kept.folder) == place)
+            yield _Export(
+                label=re.sub(r"_\d{14,}", "", file.name),  # without the time of the export
+                form=reader.name,
+                process=replace(process, files=files),
+                guessed_columns=declared.guessed_columns,
+                guessed_tables=declared.guessed_tables.get(file.kind, ()),
+            )
 
 
 def _read(
@@ -99,10 +123,18 @@ def _read(
     return cards, [Comparison(process.name, label, notes=damage)] if damage else []
 
 
-def _compare(raw: ProcessTables, export: ProcessTables, process: str, form: str) -> list[Comparison]:
-    pairs = list(_pairs(raw, export))
-    results = [*compare_tables(pairs, form), *((ours, compare_counters(ours, theirs)) for ours, theirs in pairs)]
-    named = [replace(result, card=raw.name_of(ours, process)) for ours, result in results if result.export_rows]
+def _compare(raw: ProcessTables, exported: ProcessTables, export: _Export) -> list[Comparison]:
+    for card in exported.devices:
+        for table in export.guessed_tables:
+            card.clear(table)
+    pairs = list(_pairs(raw, exported))
+    results = list(compare_tables(pairs, export.guessed_columns))
+    results += ((ours, compare_counters(ours, theirs)) for ours, theirs in pairs)
+    named = [
+        replace(result, card=raw.name_of(ours, export.process.name), export=export.label)
+        for ours, result in results
+        if result.export_rows
+    ]
     return sorted(named, key=lambda result: result.card)
 
 

@@ -1,6 +1,9 @@
-"""Compare the tables whose rows can be told apart, a column at a time."""
+"""Compare the tables whose rows can be told apart, a column at a time.
 
-from collections.abc import Iterator, Sequence
+"Ours" is the raw data as profetl decodes it, and "theirs" is the export.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,17 +28,16 @@ class Rule:
     tolerance_ns: int = 2  # the vendor's two parsers round differently
     series: tuple[str, ...] = ()  # an export may hold whole series that come from other files than the raw ones
     is_whole: bool = False  # whether an export has every row of its time span
-    guessed_in_text: tuple[str, ...] = ()  # columns that a text export does not state
 
 
 RULES = (
-    Rule("tasks", ("stream", "task_number", "context"), guessed_in_text=("task_type", "kernel_name")),
+    Rule("tasks", ("stream", "task_number", "context")),
     Rule("kernels", ("stream", "task_number"), is_whole=True),
-    Rule("api_calls", ("tid", "name"), guessed_in_text=("pid", "item")),
+    Rule("api_calls", ("tid", "name")),
     Rule("collectives", ("name",), is_whole=True),
     Rule("comm_tasks", ("name", "plane")),
-    Rule("framework_ops", ("tid", "name"), series=("category",), guessed_in_text=("pid",)),
-    Rule("markers", ("name", "tid", "stream"), guessed_in_text=("pid",)),
+    Rule("framework_ops", ("tid", "name"), series=("category",)),
+    Rule("markers", ("name", "tid", "stream")),
     Rule("events", ("layer", "name"), tolerance_ns=1000, series=("layer",)),
     Rule("memory_samples", ("kind", "component"), "ts_ns", 1000, ("kind", "component")),
     Rule("allocations", ("name",), "allocated_ns", 1000, ("component",)),
@@ -52,13 +54,18 @@ METRIC_TIME_NS = 11  # one of the vendor's parsers keeps core times to 10 ns
 
 
 def compare_tables(
-    pairs: Sequence[tuple[CardTables, CardTables]], form: str
+    pairs: Sequence[tuple[CardTables, CardTables]], guessed: Mapping[str, Collection[str]]
 ) -> Iterator[tuple[CardTables, Comparison]]:
-    """Each pair is a card of the raw data and of the export. Yields the raw card with each result."""
+    """Each pair is a card of the raw data and of the export. Yields the raw card with each result.
+
+    `guessed` has, by table, the columns that the export does not state.
+    """
     their_ids, our_ids = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     for ours, theirs in pairs:
-        for rule in (rule for rule in RULES if theirs.rows(rule.table)):
-            rows = _Rows(rule, ours, theirs, rule.guessed_in_text if form == "text" else ())
+        for rule in RULES:
+            if not theirs.rows(rule.table):
+                continue
+            rows = _Rows(rule, ours, theirs, guessed.get(rule.table, ()))
             yield ours, rows.compare()
             if theirs.has(rule.table, "id"):
                 their_ids.append(_ids(theirs, rule.table))
@@ -72,8 +79,8 @@ def compare_tables(
 class _Rows:
     """One table of both sides, matched."""
 
-    def __init__(self, rule: Rule, ours: CardTables, theirs: CardTables, guessed: tuple[str, ...]) -> None:
-        self._rule, self._ours, self._theirs, self._uncompared = rule, ours, theirs, UNCOMPARED + guessed
+    def __init__(self, rule: Rule, ours: CardTables, theirs: CardTables, guessed: Collection[str]) -> None:
+        self._rule, self._ours, self._theirs, self._uncompared = rule, ours, theirs, {*UNCOMPARED, *guessed}
         keys = [key for key in rule.keys if theirs.has(rule.table, key)]
         columns = list(dict.fromkeys([*keys, *rule.series, rule.time]))
         self._our_rows, self._their_rows = (card.read(rule.table, columns) for card in (ours, theirs))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from profetl import limits
 from profetl.inputs.candidate import Candidate
 from profetl.plugins import Deferred
-from profetl.readers import Reader
+from profetl.readers import ExportOfRaw, Reader
 from profetl.readers.ascend_layout import LAYOUT
 
 if TYPE_CHECKING:
@@ -63,4 +63,5 @@ READER = Reader(
     read=Deferred("profetl.readers.db.reading:read"),
     describe=_describe,
     order=10,
+    export_of_raw=ExportOfRaw(rivals=("profile_db",)),
 )

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from profetl.inputs.candidate import Candidate
 from profetl.plugins import Deferred
-from profetl.readers import Reader
+from profetl.readers import ExportOfRaw, Reader
 from profetl.readers.ascend_layout import LAYOUT
 
 if TYPE_CHECKING:
@@ -80,4 +80,15 @@ READER = Reader(
     read=Deferred("profetl.readers.text.reading:read"),
     describe=_describe,
     order=20,
+    export_of_raw=ExportOfRaw(
+        rivals=("op_summary", "kernel_details", "task_time"),
+        joined=("trace",),
+        guessed_columns={
+            "tasks": ("task_type", "kernel_name"),
+            "api_calls": ("pid", "item"),
+            "framework_ops": ("pid",),
+            "markers": ("pid",),
+        },
+        guessed_tables={"task_time": ("kernels",)},  # it lists tasks, and does not say which are kernels
+    ),
 )
