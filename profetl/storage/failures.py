@@ -1,48 +1,43 @@
-"""What to do when storage fails: try again if that may help, else say why, with no secret."""
+"""Saying why storage failed, with no secret. Retrying is left to each store's own client."""
 
 import errno
 import re
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from profetl.errors import ProfetlError, StorageError
 
-Result = TypeVar("Result")
-
-RETRY_PAUSES_S = (0.2, 1.0)  # on top of the retries that the S3, GCS and Azure clients make themselves
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SECRET_KEY = re.compile(r"secret|token|pass|key|credential|connection_string|authorization", re.IGNORECASE)
+# The `user:password@` of a URL. The second form is for a password with a slash in it.
+_LOGIN = re.compile(r"(?<=://)[^\s/]*@|(?<=://)[^\s/:]+:[^\s@]*[^\s@\d/][^\s@]*@")
+_URL_WITH_QUERY = re.compile(r"(://[^\s?]*)\?[^\s\"'=]+=[^\s\"']*")
 
 
-def attempt(call: Callable[[], Result], where: str, options: Mapping[str, Any]) -> Result:
-    """Call a remote store. That a file is missing, or exists, is an answer and passes through."""
-    pauses = list(RETRY_PAUSES_S)
-    while True:
-        try:
-            return call()
-        except ProfetlError:
+@contextmanager
+def explained_remotely(where: str, options: Mapping[str, Any]) -> Iterator[None]:
+    """Turn a remote store's failure into a `StorageError`. That a file is missing, or exists, passes through."""
+    try:
+        yield
+    except ProfetlError:
+        raise
+    except Exception as error:
+        facts = " ".join(f"{type(cause).__name__} {cause}" for cause in _chain(error))
+        if "PreconditionFailed" in facts:  # how a store refuses to create a file twice
+            raise FileExistsError(where) from None
+        if re.search("NoSuchBucket|bucket does not exist", facts):
+            remedy = "Check its name, or create it."
+        elif isinstance(error, (FileNotFoundError, FileExistsError, NotADirectoryError)) or is_disk_full(error):
             raise
-        except Exception as error:
-            facts = " ".join(f"{type(cause).__name__} {cause}" for cause in _chain(error))
-            if "PreconditionFailed" in facts:
-                raise FileExistsError(where) from None
-            if re.search("NoSuchBucket|bucket does not exist", facts):
-                remedy = "Check its name, or create it."
-            elif isinstance(error, (FileNotFoundError, FileExistsError, NotADirectoryError)) or is_disk_full(error):
-                raise
-            elif isinstance(error, PermissionError) or "Credentials" in facts:
-                remedy = "Check the credentials in the environment, and storage_options."
-            elif isinstance(error, (TypeError, ValueError)):
-                remedy = "Check the URL and its storage_options."
-            elif pauses:
-                time.sleep(pauses.pop(0))
-                continue
-            else:
-                remedy = "Check that the server is up and run again: finished cards are not read twice."
-            cause = redacted(str(error) or type(error).__name__, options).rstrip(".")
-            raise StorageError(f"{where}: {cause}. {remedy}") from None
+        elif isinstance(error, PermissionError) or "Credentials" in facts:
+            remedy = "Check the credentials in the environment, and storage_options."
+        elif isinstance(error, (TypeError, ValueError)):
+            remedy = "Check the URL and its storage_options."
+        else:
+            remedy = "Check that the server is up and run again: finished cards are not read twice."
+        cause = redacted(str(error) or type(error).__name__, options).rstrip(".")
+        raise StorageError(f"{where}: {cause}. {remedy}") from None
 
 
 @contextmanager
@@ -81,8 +76,7 @@ def redacted(text: str, options: Mapping[str, Any] | None = None) -> str:
     """Without the passwords and signatures of URLs, and without the secrets among `options`."""
     for secret in _secrets(options or {}):
         text = text.replace(secret, "***")
-    text = re.sub(r"(?<=://)[^\s/]*@|(?<=://)[^\s/:]+:[^\s@]*[^\s@\d/][^\s@]*@", "", text)
-    return re.sub(r"(://[^\s?]*)\?[^\s\"'=]+=[^\s\"']*", r"\1", text)
+    return _URL_WITH_QUERY.sub(r"\1", _LOGIN.sub("", text))
 
 
 def _secrets(options: Mapping[str, Any]) -> Iterator[str]:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from profetl.columns.threads import thread_pool
 from profetl.errors import UsageError
-from profetl.storage.failures import attempt, redacted
+from profetl.storage.failures import explained_remotely, redacted
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -37,8 +37,8 @@ class Location:
     def of(where: "str | os.PathLike[str]", options: dict[str, Any] | None = None) -> "Location":
         url = os.fspath(where).removeprefix("file://")
         if "://" not in url:
-            path = Path(os.path.expanduser(url)).absolute()  # noqa: PTH111  `~typo` stays as it is
-            if ".." in path.parts:  # after a link, it leads above the link's target
+            path = Path(os.path.expanduser(url)).absolute()  # noqa: PTH111  Path's raises on `~typo`
+            if ".." in path.parts:  # `link/..` is the parent of the link's target, so resolve up to the last `..`
                 last = len(path.parts) - path.parts[::-1].index("..")
                 path = Path(os.path.realpath(Path(*path.parts[:last])), *path.parts[last:])
             url = path.as_posix()
@@ -87,7 +87,7 @@ class Location:
         return inner[len(outer) :].rstrip("/") if inner.startswith(outer) else None
 
     def call(self, operation: Callable[[Any, str], Result]) -> Result:
-        """`operation(file system, path)`, with retries and explained errors."""
+        """`operation(file system, path)`, with a remote store's errors explained."""
         import fsspec
 
         if self.local:
@@ -102,7 +102,8 @@ class Location:
         except (TypeError, ValueError) as error:
             cause = redacted(str(error), self.options)
             raise UsageError(f"{self}: {cause}. Check the URL and its storage_options.") from None
-        return attempt(lambda: operation(fs, path), str(self), self.options)
+        with explained_remotely(str(self), self.options):
+            return operation(fs, path)
 
     def exists(self) -> bool:
         if path := self.local:

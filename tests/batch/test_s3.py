@@ -2,7 +2,9 @@ import json
 import shutil
 import sqlite3
 import sys
+import threading
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -11,7 +13,6 @@ from profetl.dataset.reader import Store
 from profetl.errors import StorageError
 from profetl.inputs.discover import InputSpec
 from profetl.pipeline.reading import ReadTask
-from profetl.storage import failures
 from profetl.storage.location import Location
 from tests.support.converting import DEMO, ROOT, contents, convert, leftovers, profetl, rows
 from tests.support.servers import SECRET, s3_server
@@ -112,7 +113,6 @@ def test_a_missing_bucket_is_named(s3, tmp_path):
 
 @pytest.mark.extended
 def test_a_server_that_drops_out_is_named_and_the_next_run_completes(demo_rows, tmp_path, monkeypatch, reads):
-    monkeypatch.setattr(failures, "RETRY_PAUSES_S", ())
     with s3_server(tmp_path) as server:
         bucket, read = server.bucket(job=DEMO), ReadTask.__call__
         with monkeypatch.context() as patch:
@@ -127,20 +127,32 @@ def test_a_server_that_drops_out_is_named_and_the_next_run_completes(demo_rows, 
         assert not leftovers(store)
 
 
-def test_a_passing_error_is_retried(monkeypatch):
-    monkeypatch.setattr(failures, "RETRY_PAUSES_S", (0, 0))
-    (file := Location("memory://retry/file")).write(b"data")
-    outcomes = [ConnectionResetError(), TimeoutError()]
+def test_the_client_retries_a_passing_error():
+    statuses = [200, 503]
 
-    def flaky(fs, path):
-        if outcomes:
-            raise outcomes.pop()
-        return fs.cat_file(path)
+    class Flaky(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(statuses.pop())
+            self.send_header("Content-Length", "4")
+            self.end_headers()
+            self.wfile.write(b"data")
 
-    assert file.call(flaky) == b"data"
-    outcomes += [TimeoutError()] * 3
-    with pytest.raises(StorageError, match="memory://retry/file: TimeoutError"):
-        file.call(flaky)
+    with HTTPServer(("127.0.0.1", 0), Flaky) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        options = {"endpoint_url": f"http://127.0.0.1:{server.server_port}", "key": "dummy", "secret": "dummy"}
+        try:
+            assert Location("s3://bucket/file", options).read(4) == b"data"
+        finally:
+            server.shutdown()
+    assert not statuses
+
+
+def test_an_error_that_the_client_gives_up_on_names_the_file():
+    def timed_out(fs, path):
+        raise TimeoutError
+
+    with pytest.raises(StorageError, match=r"memory://store/file: TimeoutError\. Check that the server is up"):
+        Location("memory://store/file").call(timed_out)
 
 
 def test_a_missing_extra_gives_its_install_command(tmp_path, monkeypatch):
