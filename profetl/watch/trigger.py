@@ -4,8 +4,12 @@ import json
 import logging
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from types import GenericAlias
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import Meta
 
 from profetl import progress
 from profetl.errors import UsageError, did_you_mean
@@ -17,95 +21,85 @@ NAME = "profiler_config.json"
 _NESTED = "experimental_config"
 
 
-@dataclass(frozen=True)
-class Option:
-    """A list option's `kind` and `choices` are those of its items."""
-
+class Option(NamedTuple):
     default: Any
-    kind: type
-    choices: tuple[Any, ...] = ()
-    codes: range = range(0)  # integers that MindSpore takes in place of the names
-
-    def parse(self, text: str) -> Any:
-        if isinstance(self.default, list):
-            items = re.sub(r"[\[\]\"']", "", text).split(",")
-            return self._code(text) if self._code(text) is not None else [self._item(i) for i in items if i.strip()]
-        return self._code(text) if self._code(text) is not None else self._item(text)
+    type: Any  # as msgspec understands it
+    expected: str  # the type, in the words of an error
 
     def accepts(self, value: Any) -> bool:
-        if (type(value) is int and value in self.codes) or (value is None and self.default is None):
-            return True
-        items = value if isinstance(value, list) else [value]
-        kinds = (float, int) if self.kind is float else (self.kind,)
-        fits = all(type(i) in kinds and (not self.choices or i in self.choices) for i in items)
-        is_negative = self.kind in (int, float) and not self.choices and fits and not all(i >= 0 for i in items)
-        return fits and not is_negative and isinstance(value, list) == isinstance(self.default, list)
-
-    @property
-    def expected(self) -> str:
-        words = {
-            bool: "true or false",
-            int: "a whole number from 0",
-            float: "a number from 0",
-            str: "text",
-            dict: "a JSON object",
-        }
-        item = f"one of {', '.join(map(str, self.choices))}" if self.choices else words[self.kind]
-        return f"a list with commas, each {item}" if isinstance(self.default, list) else item
-
-    def _code(self, text: str) -> int | None:
-        return next((code for code in self.codes if str(code) == text.strip()), None)
-
-    def _item(self, text: str) -> Any:
-        if self.kind is str:
-            return text.strip()
         try:
-            return json.loads(text.lower() if self.kind is not dict else text)
-        except (ValueError, RecursionError):
-            return text
+            msgspec.convert(value, self.type)
+        except msgspec.ValidationError:
+            return False
+        return True
 
 
-def _flags(names: str) -> dict[str, Option]:
-    return dict.fromkeys(names.split(), Option(False, bool))
+def _text(default: str) -> Option:
+    return Option(default, str, "text")
 
 
+def _flags(names: str, *, default: bool = False) -> dict[str, Option]:
+    return dict.fromkeys(names.split(), Option(default, bool, "true or false"))
+
+
+def _one_of(default: Any, choices: tuple[Any, ...]) -> Option:
+    return Option(default, Literal[choices], f"one of {', '.join(map(str, choices))}")
+
+
+def _list_of(default: list[Any], item: Option) -> Option:
+    return Option(default, GenericAlias(list, item.type), f"a list with commas, each {item.expected}")
+
+
+def _some_of(default: list[str], choices: tuple[str, ...]) -> Option:
+    return _list_of(default, _one_of(None, choices))
+
+
+def _or_code(option: Option, codes: range) -> Option:
+    """MindSpore also takes these integers in place of the names."""
+    return option._replace(type=option.type | Literal[tuple(codes)])
+
+
+_COUNT = Option(0, Annotated[int, Meta(ge=0)], "a whole number from 0")
+_ACTIVITIES = _some_of(["CPU", "NPU"], ("CPU", "NPU"))
+_EXPORT_TYPE = _some_of(["text"], ("text", "db"))
 _METRICS = (
     *("AiCoreNone", "PipeUtilization", "ArithmeticUtilization", "Memory", "MemoryL0", "MemoryUB"),
     *("ResourceConflictRatio", "L2Cache", "MemoryAccess"),
 )
 _HOST = ("cpu", "mem", "disk", "network", "osrt")
 _SHARED = {
-    "data_simplification": Option(True, bool),
-    "mstx_domain_include": Option([], str),
-    "mstx_domain_exclude": Option([], str),
-} | _flags("l2_cache mstx sys_io sys_interconnection")
+    **_flags("data_simplification", default=True),
+    "mstx_domain_include": _list_of([], _text("")),
+    "mstx_domain_exclude": _list_of([], _text("")),
+    **_flags("l2_cache mstx sys_io sys_interconnection"),
+}
 _TORCH_NESTED = {
-    "profiler_level": Option("Level0", str, ("Level_none", "Level0", "Level1", "Level2")),
-    "aic_metrics": Option("AiCoreNone", str, _METRICS),
-    "export_type": Option(["text"], str, ("text", "db")),
-    "gc_detect_threshold": Option(None, float),
-    "host_sys": Option([], str, (*_HOST, "numa")),
+    "profiler_level": _one_of("Level0", ("Level_none", "Level0", "Level1", "Level2")),
+    "aic_metrics": _one_of("AiCoreNone", _METRICS),
+    "export_type": _EXPORT_TYPE,
+    "gc_detect_threshold": Option(None, Annotated[float, Meta(ge=0)] | None, "a number from 0"),
+    "host_sys": _some_of([], (*_HOST, "numa")),
     **_flags("op_attr record_op_args msprof_tx"),
     **_SHARED,
 }
 OPTIONS = {
     "torch": {
-        "activities": Option(["CPU", "NPU"], str, ("CPU", "NPU")),
-        "prof_dir": Option("./", str),
-        "warmup": Option(0, int),
-        "rank_list": Option([], int),
-        "metadata": Option({}, dict),
+        "activities": _ACTIVITIES,
+        "prof_dir": _text("./"),
+        "warmup": _COUNT,
+        "rank_list": _list_of([], _COUNT),
+        "metadata": Option({}, dict, "a JSON object"),
         **_flags("analyse async_mode record_shapes profile_memory with_stack with_flops with_modules is_rank"),
         **_TORCH_NESTED,
     },
     "mindspore": {
-        "prof_path": Option("./", str),
-        "aic_metrics": Option("AiCoreNone", str, _METRICS, range(-1, 8)),
-        "profiler_level": Option("Level0", str, ("LevelNone", "Level0", "Level1", "Level2"), range(-1, 3)),
-        "activities": Option(["CPU", "NPU"], str, ("CPU", "NPU"), range(3)),
-        "export_type": Option(["text"], str, ("text", "db"), range(3)),
-        "analyse_mode": Option(-1, int, (-1, 0, 1)),
-        "host_sys": Option([], str, _HOST),
+        "prof_path": _text("./"),
+        "aic_metrics": _or_code(_one_of("AiCoreNone", _METRICS), range(-1, 8)),
+        "profiler_level": _or_code(_one_of("Level0", ("LevelNone", "Level0", "Level1", "Level2")), range(-1, 3)),
+        "activities": _or_code(_ACTIVITIES, range(3)),
+        "export_type": _or_code(_EXPORT_TYPE, range(3)),
+        "analyse_mode": _one_of(-1, (-1, 0, 1)),
+        "host_sys": _some_of([], _HOST),
         **_flags("analyse profile_memory parallel_strategy with_stack record_shapes"),
         **_SHARED,
     },
@@ -117,15 +111,14 @@ def trigger(folder: Location, steps: str, framework: str | None, settings: Mappi
     """Returns the file and its framework, which an existing file decides if none is given."""
     file = folder if folder.name == NAME else folder / NAME
     config = _existing(file)
-    found = (
-        "torch" if {"prof_dir", "active", _NESTED} & config.keys() else "mindspore" if "stop_step" in config else None
-    )
+    found = _framework_of(config)
     if framework and found and framework != found:
         raise UsageError(f"{file}: this is a {found} configuration. Use --framework {found}, or remove the file.")
     framework = framework or found or "mindspore"
     check_choices("--framework", [framework], tuple(OPTIONS))
     options = OPTIONS[framework]
-    if not isinstance(nested := config.setdefault(_NESTED, {}) if framework == "torch" else config, dict):
+    nested = config.setdefault(_NESTED, {}) if framework == "torch" else config  # MindSpore's options are flat
+    if not isinstance(nested, dict):
         raise UsageError(f"{file}: {_NESTED} is no JSON object. Mend or remove the file.")
 
     def home(key: str) -> dict[str, Any]:
@@ -135,9 +128,7 @@ def trigger(folder: Location, steps: str, framework: str | None, settings: Mappi
         key = key.removeprefix(f"{_NESTED}.")
         if key not in options:
             raise UsageError(f"--set {key}: {framework} has no such option. {_hint(key, options)}")
-        home(key)[key] = options[key].parse(text)
-        if not options[key].accepts(home(key)[key]):
-            raise UsageError(f"--set {key}={text}: expected {options[key].expected}.")
+        home(key)[key] = _value(key, text, options[key])
     for key, option in options.items():
         if not option.accepts(value := home(key).setdefault(key, option.default)):
             raise UsageError(
@@ -152,6 +143,28 @@ def trigger(folder: Location, steps: str, framework: str | None, settings: Mappi
         )
     file.write(json.dumps(config, indent=4).encode() + b"\n")
     return file, framework
+
+
+def _framework_of(config: dict[str, Any]) -> str | None:
+    if {"prof_dir", "active", _NESTED} & config.keys():
+        return "torch"
+    return "mindspore" if "stop_step" in config else None
+
+
+def _value(key: str, text: str, option: Option) -> Any:
+    """The first reading of the text that the option accepts: as text or as JSON, whole or as a list with commas."""
+    items = [item.strip() for item in re.sub(r"[\[\]\"']", "", text).split(",") if item.strip()]
+    for value in (text.strip(), items, _as_json(text), [_as_json(item) for item in items]):
+        if option.accepts(value):
+            return value
+    raise UsageError(f"--set {key}={text}: expected {option.expected}.")
+
+
+def _as_json(text: str) -> Any:
+    """The text itself if it is no JSON. Python's `True` is taken for `true`."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text if "{" in text else text.lower())
+    return text
 
 
 def _existing(file: Location) -> dict[str, Any]:
