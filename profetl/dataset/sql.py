@@ -41,16 +41,17 @@ class Session:
         self._conditions = sql_selection.Conditions(store, self.selection)
         self._defined: set[str] = set()
         self._spill = tempfile.TemporaryDirectory(prefix="profetl-sql-", dir=scratch)
-        self._connection = duckdb.connect(
-            config={
-                "autoinstall_known_extensions": False,
-                "autoload_known_extensions": False,
-                "python_enable_replacements": False,
-                "temp_directory": self._spill.name,
-                "threads": resources.current().threads,
-            }
-            | ({"memory_limit": f"{memory_bytes * max(1, resources.current().threads // 2)}B"} if memory_bytes else {})
-        )
+        threads = resources.current().threads
+        config: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": self._spill.name,
+            "threads": threads,
+        }
+        if memory_bytes:
+            config["memory_limit"] = f"{memory_bytes * max(1, threads // 2)}B"
+        self._connection = duckdb.connect(config=config)
         self._paths = self._mount()
         allowed = ", ".join(literal(path) for paths in self._paths.values() for path in paths)
         self._connection.execute(
