@@ -6,7 +6,7 @@ import pytest
 from profetl import limits
 from profetl.diagnostics import Diagnostics
 from profetl.errors import InputError
-from profetl.formats import encoding
+from profetl.formats.csv import reader
 from profetl.formats.csv.reader import read_rows
 
 HEADER = ["Name", "Input Shapes", "Start Time(us)", "Duration(us)", "Size(KB)", "Count"]
@@ -51,7 +51,7 @@ def chunk_bytes(request, monkeypatch, set_sizes):
 
 VARIANTS = {
     "clean": written(),
-    **{name: written().encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gbk")},
+    **{name: written().encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gbk")},
     "crlf": written(lineterminator="\r\n"),
     "tabs": written(delimiter="\t"),
     "quoted": written(quoting=csv.QUOTE_ALL),
@@ -68,6 +68,8 @@ VARIANTS = {
         numbers("1.053741", "512", "1234567", "0.00654", "19268096", "2"),
     ),
     "reordered, with more": written([*HEADER[::-1], "Note", ""], [[*row[::-1], "x", ""] for row in ROWS]),
+    "a column appended to CRLF lines": written(lineterminator="\r,Note\n"),
+    "a delimiter after each row": written(rows=[[*row, ""] for row in ROWS]),
     "title": "sep=,\nProfile of job 7,,,\nExported,2026-01-02\n\n" + written(),
     "empty rows": written(rows=[[], ROWS[0], [""] * 6, ROWS[1], [], ROWS[2], [""] * 3]),
     "row of units": written(rows=[["", "", "(us)", "us", "KB", "-"], *ROWS]),
@@ -84,6 +86,29 @@ def test_a_note_or_a_missing_line_end_is_named(tmp_path):
     assert read(tmp_path, written() + "3 rows\n") == (VALUES, {"csv.irregular"})
     assert read(tmp_path, written() + "Total,,,1060.281,,\n") == (VALUES, {"csv.irregular"})
     assert read(tmp_path, written().rstrip("\n")) == (VALUES, {"csv.irregular"})
+
+
+def test_short_rows_keep_their_place_and_long_ones_are_named(tmp_path):
+    short = (*VALUES[1][:4], None, None)
+    assert read(tmp_path, written(rows=[ROWS[0], [], ROWS[1][:4], ROWS[2], ROWS[1][:4], ROWS[0]])) == (
+        [VALUES[0], short, VALUES[2], short, VALUES[0]],
+        {"csv.irregular"},
+    )
+    assert read(tmp_path, written(rows=[ROWS[0], [*ROWS[1], "more"], ROWS[2]])) == (VALUES[::2], {"csv.damaged"})
+
+
+def test_a_quote_that_never_closes_costs_one_row(tmp_path):
+    content = written(rows=ROWS[2:]) + '"lost,1,2,3,4,5\n' + written(rows=ROWS[2:] * 2).partition("\n")[2]
+    assert read(tmp_path, content) == (VALUES[2:] * 3, {"csv.damaged"})
+
+
+def test_gbk_may_start_late_and_a_damaged_byte_changes_only_itself(tmp_path):
+    count = 1 + reader._HEAD_BYTES // 40
+    late = written(rows=ROWS[1:2] * count + ROWS)
+    assert read(tmp_path, late.encode("gbk")) == (VALUES[1:2] * count + VALUES, set())
+    for name in ("utf-8", "gbk"):
+        values, _ = read(tmp_path, written().encode(name).replace(b"add", b"\xe9dd"))
+        assert [row[0] for row in values] == ["矩阵乘", "\ufffddd; b", "=cmd"]
 
 
 def test_a_cut_keeps_whole_rows_and_is_named(tmp_path):
@@ -128,8 +153,3 @@ def test_what_cannot_be_read_is_refused_with_its_cause(tmp_path, monkeypatch, co
     set_sizes(chunk_bytes=1000)
     with pytest.raises(InputError, match=cause):
         read(tmp_path, content)
-
-
-def test_stray_bytes_are_not_taken_for_gbk():
-    assert encoding.decode("算子 add".encode("gbk")) == "算子 add"
-    assert encoding.decode(b"caf\xe9s \xff") == "caf\ufffds \ufffd"

@@ -35,6 +35,7 @@ _BETWEEN = re.compile(rb"\}(?=\s*,\s*\{)")
 _FILLER = re.compile(r"[ \t\r\n,\[\]]*(?:\xef\xbb\xbf[ \t\r\n\[]*)?")
 _NEXT_EVENT = re.compile(r"(?<=[}\0])[ \t\r\n,]*\{")
 _WRAPPER_END = re.compile(r'[ \t\r\n,]*\][ \t\r\n]*(\}|,[ \t\r\n]*")')
+_FOREIGN_STRING = re.compile(rb'[\x80-\xff][^"\\]*')  # from a byte above ASCII to the end of its string
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str)
 
 
@@ -52,7 +53,7 @@ def read_events(
 
     def work(array: bytes) -> T:
         try:
-            return with_objects(_repaired(array), checked)
+            return with_objects(encoding.repaired(array, _FOREIGN_STRING), checked)
         except RecursionError:
             raise _too_deep(file) from None
 
@@ -202,17 +203,6 @@ class _Splitter:
 
 def _joined(arrays: list[bytes]) -> bytes:
     return arrays[0] if len(arrays) == 1 else b"[" + b",".join(array[1:-1] for array in arrays) + b"]"
-
-
-def _repaired(array: bytes) -> bytes:
-    """Each string is mended by itself, so that the result does not depend on its neighbours."""
-    if array.isascii():
-        return array
-    try:
-        array.decode()
-    except UnicodeDecodeError:
-        return re.sub(rb'[\x80-\xff][^"\\]*', lambda found: encoding.repaired(found[0]), array)
-    return array
 
 
 def _too_deep(file: str) -> InputError:

@@ -5,7 +5,7 @@ import re
 
 from profetl.diagnostics import Code
 from profetl.errors import InputError
-from profetl.formats.csv.reader import IRREGULAR
+from profetl.formats.csv.parser import IRREGULAR
 from profetl.readers.horizon.run import CONDITIONS, DAMAGED, LATENCIES, RESULTS, STATISTICS, BenchmarkRun, Report
 
 NOT_READ = Code(
