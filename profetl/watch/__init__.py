@@ -1,4 +1,9 @@
-"""Convert each profiling window of a running job once, when all its ranks have finished writing."""
+"""Convert each profiling window of a running job once, when all its ranks have finished writing.
+
+Each poll takes a snapshot of every process, and groups the snapshots into windows. A window is pending if it is new or
+has grown since it was converted. It is due once no file changed between two polls, and it is either complete or has not
+changed for `wait_s`.
+"""
 
 import logging
 import time
@@ -34,16 +39,21 @@ _STATE = ".watch.json"
 class _Done(msgspec.Struct):
     """A window as it was converted."""
 
-    amounts: dict[str, dict[str, int]]  # `Look.amounts`, by source
+    amounts: dict[str, dict[str, int]]  # `ProcessSnapshot.amounts`, by source
     ranks: list[int]
     signature: str
     was_complete: bool
 
-    def is_being_cleared(self, looks: Mapping[str, ProcessSnapshot]) -> bool:
-        return not self.amounts.keys() <= looks.keys()
+    def is_being_cleared(self, snapshots: Mapping[str, ProcessSnapshot]) -> bool:
+        """Whether one of its processes has been deleted from the inputs."""
+        return not self.amounts.keys() <= snapshots.keys()
 
     def is_outgrown_by(self, window: Window) -> bool:
-        """Less data is no news, and neither is what the vendor's parser exports from complete data."""
+        """Whether the window has data that its dataset lacks.
+
+        Files that shrink or vanish are being cleaned up, and exports that the vendor's parser adds to complete raw data
+        repeat what was read. Neither is a reason to convert again.
+        """
         now = _amounts(window)
         if now.keys() != self.amounts.keys():
             return True
@@ -57,11 +67,11 @@ class Watcher:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._done: dict[str, _Done] = {}
-        self._looks: dict[str, ProcessSnapshot] = {}
-        self._index = ArchiveCache()
+        self._snapshots: dict[str, ProcessSnapshot] = {}
+        self._archives = ArchiveCache()
         self._seen: dict[str, tuple[str, float]] = {}  # a window's signature, and since when it has had it
-        self._retry_at: dict[tuple[str, str], float] = {}
-        self._told: set[Diagnostic] = set()
+        self._retry_at: dict[tuple[str, str], float] = {}  # by a window's name and signature
+        self._logged: set[Diagnostic] = set()
         self._last_error = ""
 
     def run(self, *, once: bool = False) -> Iterator[Store]:
@@ -80,35 +90,39 @@ class Watcher:
                 if once and len(due) == len(pending):
                     break
                 time.sleep(self._job.watch.poll_s)
-        if not self._looks and not self._done and not self._last_error:
+        if not self._snapshots and not self._done and not self._last_error:
             raise nothing_found(self._job.inputs)
         if self._last_error:
             raise ProfetlError(self._last_error)
 
     def _pending(self, scratch: Path) -> list[Window]:
         try:
-            self._look(scratch)
+            self._poll(scratch)
         except Exception as error:  # the store may be down
             self._report(explanation(error))
             return []
         named = {source: name for name, done in self._done.items() for source in done.amounts}
-        # A dataset outlives its inputs, so what is left of those is no part of any window.
-        cleared = {name for name, done in self._done.items() if done.is_being_cleared(self._looks)}
-        looks = [look for source, look in self._looks.items() if named.get(source) not in cleared]
-        return list(filter(self._has_news, group_windows(looks, named)))
+        # Once the deletion of a converted window has begun, its remaining processes must not form a window again.
+        cleared = {name for name, done in self._done.items() if done.is_being_cleared(self._snapshots)}
+        snapshots = [snapshot for source, snapshot in self._snapshots.items() if named.get(source) not in cleared]
+        return list(filter(self._needs_converting, group_windows(snapshots, named)))
 
-    def _look(self, scratch: Path) -> None:
-        findings, self._index = Diagnostics(), ArchiveCache(self._index.earlier | self._index.met)
+    def _poll(self, scratch: Path) -> None:
+        """List the inputs, and take a snapshot of each process."""
+        findings = Diagnostics()
+        self._archives = ArchiveCache(self._archives.earlier | self._archives.met)
         inputs = [replace(source, may_be_absent=True) for source in self._job.inputs]
-        processes = discover(inputs, findings, scratch, self._job.output, self._index)
-        self._index.earlier.clear()
+        processes = discover(inputs, findings, scratch, self._job.output, self._archives)
+        self._archives.earlier.clear()
         warnings = [finding for finding in findings if finding.severity != "info"]
-        progress.log_diagnostics(finding for finding in warnings if finding not in self._told)
-        self._told = set(warnings)
+        progress.log_diagnostics(finding for finding in warnings if finding not in self._logged)
+        self._logged = set(warnings)
         by_source = {valid_text(process.source): process for process in processes}
-        self._looks = {source: take_snapshot(it, self._looks.get(source), scratch) for source, it in by_source.items()}
+        self._snapshots = {
+            source: take_snapshot(it, self._snapshots.get(source), scratch) for source, it in by_source.items()
+        }
 
-    def _has_news(self, window: Window) -> bool:
+    def _needs_converting(self, window: Window) -> bool:
         if time.monotonic() < self._retry_at.get((window.name, window.signature), 0):
             return False
         return window.name not in self._done or self._done[window.name].is_outgrown_by(window)
@@ -118,29 +132,34 @@ class Watcher:
         if signature != window.signature:
             self._seen[window.name] = window.signature, time.monotonic()
             return False
-        return self._is_whole(window) or time.monotonic() - since >= self._job.watch.wait_s
+        return self._is_complete(window) or time.monotonic() - since >= self._job.watch.wait_s
 
-    def _is_whole(self, window: Window) -> bool:
+    def _is_complete(self, window: Window) -> bool:
         """With no world size, only an earlier window can say how many processes to expect."""
         sizes = [len(done.amounts) for done in self._done.values()]
-        has_all = window.world_size or (sizes and (window.ranks or len(window.looks) >= max(sizes)))
-        return bool(has_all) and window.is_finished and not self._missing(window)
+        if not window.world_size:
+            if not sizes:
+                return False
+            if not window.ranks and len(window.snapshots) < max(sizes):
+                return False
+        return window.is_finished and not self._missing(window)
 
     def _missing(self, window: Window) -> list[int]:
+        """The expected ranks are those of the world size, else of earlier windows, else those below the highest."""
         earlier = {rank for done in self._done.values() for rank in done.ranks}
         expected = set(range(window.world_size)) or earlier or set(range(max(window.ranks, default=0)))
         return sorted(expected - window.ranks)
 
     def _convert(self, window: Window) -> Store | None:
         findings, missing = Diagnostics(), self._missing(window)
-        unfinished = [look.process.name for look in window.looks if not look.is_finished]
+        unfinished = [snapshot.process.name for snapshot in window.snapshots if not snapshot.is_finished]
         waited = f"after {self._job.watch.wait_s:g} s with no change"
         if missing:
             findings.add(GAVE_UP(f"{waited}, these ranks are missing: {', '.join(map(str, missing))}"))
         if unfinished:
             findings.add(GAVE_UP(f"{waited}, these are unfinished: {', '.join(unfinished)}"))
         job = msgspec.structs.replace(self._job, output=self._job.output / window.name)
-        processes = [replace(it.process, given=it.process.given | {"capture": window.name}) for it in window.looks]
+        processes = [replace(it.process, given=it.process.given | {"capture": window.name}) for it in window.snapshots]
         try:
             store = convert_window(job, processes, findings)
             is_complete = not unfinished and all(card.status == "ok" for card in store.manifest.cards)
@@ -172,4 +191,4 @@ class Watcher:
 
 
 def _amounts(window: Window) -> dict[str, dict[str, int]]:
-    return {look.source: look.amounts for look in window.looks}
+    return {snapshot.source: snapshot.amounts for snapshot in window.snapshots}

@@ -1,4 +1,11 @@
-"""Which processes of a running job make up one profiling window."""
+"""Which processes of a running job make up one profiling window.
+
+MindSpore's folders name their window. torch_npu's do not, so there a window ends where a worker appears again:
+
+    process   rank 0   rank 1   rank 1   rank 2   rank 0
+    starts    10:00    10:00    10:20    10:20    10:21
+    window    first    first    second   second   second
+"""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -17,39 +24,39 @@ _APART_S = 3600  # processes that start further apart than this are of one windo
 @dataclass(frozen=True)
 class Window:
     name: str
-    looks: Sequence[ProcessSnapshot]
+    snapshots: Sequence[ProcessSnapshot]
 
     @property
     def is_finished(self) -> bool:
-        return all(look.is_finished for look in self.looks)
+        return all(snapshot.is_finished for snapshot in self.snapshots)
 
     @property
     def ranks(self) -> set[int]:
-        return {rank for look in self.looks for rank in look.ranks}
+        return {rank for snapshot in self.snapshots for rank in snapshot.ranks}
 
     @property
     def world_size(self) -> int:
-        return max(look.world_size or 0 for look in self.looks)
+        return max(snapshot.world_size or 0 for snapshot in self.snapshots)
 
     @cached_property
     def signature(self) -> str:
         """Changes when any file does."""
-        files = sorted(ascii((it.process.source, it.process.files, it.process.findings)) for it in self.looks)
+        files = sorted(ascii((it.process.source, it.process.files, it.process.findings)) for it in self.snapshots)
         return hashlib.sha256("".join(files).encode()).hexdigest()[:24]
 
 
-def group_windows(looks: Sequence[ProcessSnapshot], named: Mapping[str, str]) -> list[Window]:
+def group_windows(snapshots: Sequence[ProcessSnapshot], named: Mapping[str, str]) -> list[Window]:
     """`named` gives the window of each source that was converted before; a window keeps its name as it grows."""
     series: dict[tuple[str | None, str | None], list[ProcessSnapshot]] = defaultdict(list)
-    for look in sorted(looks, key=lambda look: look.start_s):
-        series[look.window, None if "capture" in look.process.given else look.label].append(look)
+    for snapshot in sorted(snapshots, key=lambda snapshot: snapshot.start_s):
+        label = None if "capture" in snapshot.process.given else snapshot.label  # a given capture spans labels
+        series[snapshot.window, label].append(snapshot)
     windows: dict[str, Window] = {}
     taken = set(named.values())
     for run in (run for members in series.values() for run in _split_in_time(members)):
-        earlier = Counter(named[look.source] for look in run if look.source in named)
-        name = next((name for name, _ in earlier.most_common() if name not in windows), None) or _new_name(
-            run[0], taken
-        )
+        earlier = Counter(named[snapshot.source] for snapshot in run if snapshot.source in named)
+        free = [name for name, _ in earlier.most_common() if name not in windows]
+        name = free[0] if free else _new_name(run[0], taken)
         windows[name] = Window(name, run)
         taken.add(name)
     return list(windows.values())
@@ -62,19 +69,21 @@ def _new_name(first: ProcessSnapshot, taken: set[str]) -> str:
     return next(name for name in numbered if name not in taken)
 
 
-def _split_in_time(looks: Sequence[ProcessSnapshot]) -> list[list[ProcessSnapshot]]:
+def _split_in_time(snapshots: Sequence[ProcessSnapshot]) -> list[list[ProcessSnapshot]]:
     """When a worker appears again a new window has begun: at the longest pause since its last appearance."""
-    is_named = looks[0].window is not None
-    runs = [[looks[0]]]
-    for look in looks[1:]:
-        run = [*runs.pop(), look]
+    is_named = snapshots[0].window is not None
+    runs = [[snapshots[0]]]
+    for snapshot in snapshots[1:]:
+        run = [*runs.pop(), snapshot]
         pauses = [later.start_s - sooner.start_s for sooner, later in pairwise(run)]
-        again = [at for at, other in enumerate(run[:-1]) if _is_same_worker(other, look, is_named=is_named)]
+        again = [at for at, other in enumerate(run[:-1]) if _is_same_worker(other, snapshot, is_named=is_named)]
         if again:
             cut = max(reversed(range(again[-1], len(pauses))), key=pauses.__getitem__) + 1
+            runs += [run[:cut], run[cut:]]
+        elif pauses[-1] > _APART_S and not is_named:
+            runs += [run[:-1], [snapshot]]
         else:
-            cut = len(pauses) if pauses[-1] > _APART_S and not is_named else 0
-        runs += filter(None, (run[:cut], run[cut:]))
+            runs.append(run)
     return runs
 
 

@@ -170,7 +170,7 @@ def test_real_captures_are_finished_and_fall_into_their_windows(captures, tmp_pa
     )
     looks = [take_snapshot(process, None, tmp_path) for process in processes]
     assert [look.process.name.partition("/")[0] for look in looks if not look.is_finished] == ["310b-aborted"]
-    assert sorted(len(window.looks) for window in group_windows(looks, {})) == [1] * 7 + [2, 2, 2, 2, 4]
+    assert sorted(len(window.snapshots) for window in group_windows(looks, {})) == [1] * 7 + [2, 2, 2, 2, 4]
 
 
 def test_processes_with_no_rank_on_different_devices_are_one_window(tmp_path):
@@ -180,7 +180,7 @@ def test_processes_with_no_rank_on_different_devices_are_one_window(tmp_path):
         )
     processes = discover([InputSpec(Location.of(tmp_path))], Diagnostics(), tmp_path)
     windows = group_windows([take_snapshot(process, None, tmp_path) for process in processes], {})
-    assert [(window.name, len(window.looks)) for window in windows] == [(name, 2) for name in NAMES["torch"]]
+    assert [(window.name, len(window.snapshots)) for window in windows] == [(name, 2) for name in NAMES["torch"]]
 
 
 def test_a_window_that_fails_does_not_stop_the_next(tmp_path, monkeypatch):
