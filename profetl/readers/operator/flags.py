@@ -114,15 +114,15 @@ class Flags:
 
 
 def _where(rows: _Rows, chosen: Mask) -> _Rows:
-    return rows._make(column[chosen] for column in rows)
+    return type(rows)(*(column[chosen] for column in rows))
 
 
 def _without(rows: _Rows, positions: Ints) -> _Rows:
-    return rows._make(np.delete(column, positions) for column in rows)
+    return type(rows)(*(np.delete(column, positions) for column in rows))
 
 
 def _joined(parts: list[_Rows]) -> _Rows:
-    return parts[0]._make(np.concatenate(column) for column in zip(*parts, strict=True))
+    return type(parts[0])(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
 
 def _numbered(texts: pa.Array, numbers: dict[str, int]) -> Ints:
