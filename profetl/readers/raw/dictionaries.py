@@ -66,6 +66,6 @@ class Texts:
         return self._array
 
 
-def _entries(series: RecordFile, pattern: str) -> list[tuple[str, ...]]:
+def _entries(file: RecordFile, pattern: str) -> list[tuple[str, ...]]:
     entry = re.compile(pattern, re.DOTALL)
-    return [found.groups() for line in series.lines() if (found := entry.fullmatch(line))]
+    return [found.groups() for line in file.lines() if (found := entry.fullmatch(line))]

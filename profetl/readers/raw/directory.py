@@ -62,14 +62,14 @@ class ProfDirectory:
 
     @cached_property
     def texts(self) -> Texts:
-        return Texts(self.host.series("hash_dic"), self.host.series("type_info_dic"))
+        return Texts(self.host.file("hash_dic"), self.host.file("type_info_dic"))
 
     @cached_property
     def has_wide_streams(self) -> bool:
         """The host says so. Where its word is lost, a flag that only wide ids use gives them away."""
-        if len(stated := self.host.series("expand_stream_spec").gather(STREAM_SPEC)["is_wide"]):
+        if len(stated := self.host.file("expand_stream_spec").gather(STREAM_SPEC)["is_wide"]):
             return bool(np.any(stated == 1))
-        logs = [folder.series("stars_soc") for folder in self.devices if self.chip.number == 5]
+        logs = [folder.file("stars_soc") for folder in self.devices if self.chip.number == 5]
         return any(np.any(chunk.records["first"] & 0xB000 == 0x8000) for log in logs for chunk in log.chunks(IDS))
 
     def unpack(self, first: NDArray[Any], second: NDArray[Any]) -> tuple[Ints, Ints]:

@@ -31,7 +31,7 @@ class Folder:
             by_kind[piece.kind].append(piece)
         self.kinds = {kind: RecordFile(inputs, pieces, report) for kind, pieces in by_kind.items()}
 
-    def series(self, kind: str) -> RecordFile:
+    def file(self, kind: str) -> RecordFile:
         """The slices of a kind, such as `task_track` or `hbm`; false and empty if there are none."""
         return self.kinds.get(kind, self._empty)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from profetl.readers.raw.device.iterations import read_iterations
-from profetl.readers.raw.device.mc2_phases import read_turns
+from profetl.readers.raw.device.mc2_phases import read_phases
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.samples import (
@@ -82,7 +82,7 @@ _CORE = (
     Kind("hwts.aiv_data", "device", vendor=(4,)),
     Kind("aicore", "device", vendor=(1, 4)),
     Kind("aiVectorCore", "device"),
-    Kind("aicpu", "device", read_turns, vendor=(5,)),
+    Kind("aicpu", "device", read_phases, vendor=(5,)),
 )
 
 _SAMPLED = (

@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 Records: TypeAlias = NDArray[np.void]
 Field: TypeAlias = tuple[int, Any]  # offset, and anything that `np.dtype` takes
 
-NONE32 = 0xFFFFFFFF  # no context, no model, no rank
-
 
 @dataclass(frozen=True)
 class Magic:

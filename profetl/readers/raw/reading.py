@@ -4,12 +4,12 @@ from profetl import schema
 from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.diagnostics import Code, Diagnostic
 from profetl.inputs.staging import Inputs
+from profetl.readers.raw.completeness import add_card_info
 from profetl.readers.raw.directory import ProfDirectory
-from profetl.readers.raw.facts import add_facts
 from profetl.readers.raw.folders import Folder, prof_directories
 from profetl.readers.raw.kinds import KINDS, Kind
 from profetl.readers.raw.support import report_unconfirmed
-from profetl.readers.raw.task_join import read_work
+from profetl.readers.raw.task_join import join_tasks
 
 UNKNOWN_KIND = Code(
     "raw.unknown_kind",
@@ -26,8 +26,8 @@ def read(inputs: Inputs, cards: ProcessTables) -> None:
     findings: list[Diagnostic] = []
     for folders in prof_directories(inputs, findings.append):
         prof = ProfDirectory(inputs, cards, folders, findings.append)
-        add_facts(prof)
-        read_work(prof)
+        add_card_info(prof)
+        join_tasks(prof)
         report_unconfirmed(prof, [kind for folder in folders for kind in _read_other_kinds(prof, folder)])
         for folder in folders:
             if not prof.clocks(folder).is_anchored:
@@ -38,9 +38,9 @@ def read(inputs: Inputs, cards: ProcessTables) -> None:
 
 def _read_other_kinds(prof: ProfDirectory, folder: Folder) -> list[Kind]:
     """Returns the kinds that the folder's data went through."""
-    for name, series in folder.kinds.items():
+    for name, file in folder.kinds.items():
         if not any(kind.is_named(name, folder) for kind in KINDS):
-            prof.report(UNKNOWN_KIND(f"{name} records are not read", file=series.file, count=len(series.slices)))
+            prof.report(UNKNOWN_KIND(f"{name} records are not read", file=file.path, count=len(file.slices)))
     used = []
     for kind in (kind for kind in KINDS if any(kind.is_named(name, folder) for name in folder.kinds)):
         rows_before = sum(map(prof.cards.rows, schema.TABLES))

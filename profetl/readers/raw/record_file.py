@@ -99,8 +99,8 @@ class RecordFile:
         return bool(self.slices)
 
     @property
-    def file(self) -> str | None:
-        """The file to name in a diagnostic about the whole series."""
+    def path(self) -> str | None:
+        """The file to name in a diagnostic about all the slices."""
         return self.slices[0].file.path if self.slices else None
 
     def chunks(self, layout: Layout) -> Iterator[RecordChunk]:
@@ -122,7 +122,7 @@ class RecordFile:
         self.losses = losses
 
     def gather(self, layout: Layout, decode: Callable[[RecordChunk], Fields] | None = None) -> Fields:
-        """The layout's fields, or the columns that `decode` makes of each chunk, for the whole series."""
+        """The layout's fields, or the columns that `decode` makes of each chunk, for all the slices."""
         decode = decode or (lambda chunk: {name: chunk.records[name].copy() for name in layout.dtype.names or ()})
         parts = [decode(chunk) for chunk in self.chunks(layout)]
         return joined(parts or [decode(RecordChunk(np.empty(0, layout.dtype), False, 0))])
@@ -144,7 +144,7 @@ class RecordFile:
 
     def report_damage(self, count: int, what: str) -> None:
         if count:
-            self._note(DAMAGED(what, file=self.file, count=count))
+            self._note(DAMAGED(what, file=self.path, count=count))
 
     def _stretches(self, layout: Layout | None) -> Iterator[tuple[list[Slice], Stretch]]:
         """Group the slices that continue one another. A record can straddle two of those."""

@@ -4,6 +4,7 @@ from concurrent.futures import wait
 
 from profetl import resources
 from profetl.columns.threads import thread_pool
+from profetl.readers.raw.completeness import report_missing
 from profetl.readers.raw.device.aicpu_collectives import with_expanded
 from profetl.readers.raw.device.collectives import add_collectives, launched_by_host, name_tasks
 from profetl.readers.raw.device.frequency import Frequency
@@ -11,7 +12,6 @@ from profetl.readers.raw.device.metrics import KernelMetrics
 from profetl.readers.raw.device.spans import Spans
 from profetl.readers.raw.device.tasks import Tasks
 from profetl.readers.raw.directory import ProfDirectory
-from profetl.readers.raw.facts import report_missing
 from profetl.readers.raw.host.communication import Communication
 from profetl.readers.raw.host.fusions import add_fusions
 from profetl.readers.raw.host.launches import Launches
@@ -19,7 +19,7 @@ from profetl.readers.raw.host.launches import Launches
 _TABLES = ("api_calls", "tasks", "kernels", "kernel_metrics", "collectives", "comm_tasks", "comm_groups", "fusions")
 
 
-def read_work(prof: ProfDirectory) -> None:
+def join_tasks(prof: ProfDirectory) -> None:
     devices = prof.devices if prof.chip.scheduler else []
     frequencies = [Frequency(prof, folder) for folder in devices]
     for frequency in frequencies if prof.cards.wants("counters") else ():
@@ -34,7 +34,7 @@ def read_work(prof: ProfDirectory) -> None:
         launches = Launches(prof)
         communication = Communication(prof, launches.calls)
         add_fusions(prof, launches.calls)
-        if not prof.host.series("mc2_comm_info"):
+        if not prof.host.file("mc2_comm_info"):
             launches.calls.nodes.close()
         report_missing(prof, launches["device"][:-1], has_nodes=launches.calls.nodes.size > 0)
         for at, folder in enumerate(devices):

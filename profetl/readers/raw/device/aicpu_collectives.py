@@ -37,13 +37,13 @@ _C_CORE = 20  # the hardware's type of a task that only an MC2 operator's main s
 
 
 def of_type(folder: Folder, form: Layout, number: int) -> Records:
-    parts = [chunk.records[chunk.records["type"] == number] for chunk in folder.series("aicpu").chunks(form)]
+    parts = [chunk.records[chunk.records["type"] == number] for chunk in folder.file("aicpu").chunks(form)]
     return np.concatenate(parts, dtype=form.dtype) if parts else np.empty(0, form.dtype)
 
 
 def with_expanded(tasks: Tasks, launched: Collectives) -> Collectives:
     """Add the AI CPU's tasks to the collective whose call launched its kernel; any other kernel is one itself."""
-    if not tasks.prof.host.series("mc2_comm_info"):
+    if not tasks.prof.host.file("mc2_comm_info"):
         return launched
     expansion, launches = _Expansion(tasks), tasks.launches
     runs, members = expansion.runs, expansion.members()
@@ -156,11 +156,11 @@ class _Expansion:
 
 def _streams(prof: ProfDirectory) -> tuple[Fields, Fields]:
     """The group of each stream that AI CPU kernels run on, and of each that their tasks run on."""
-    groups = prof.host.series("mc2_comm_info").gather(STREAMS)
+    groups = prof.host.file("mc2_comm_info").gather(STREAMS)
     counts = np.minimum(groups.pop("count"), 8)
     streams = groups.pop("workers")[np.arange(8) < counts[:, None]]
     workers = taken(groups, np.repeat(np.arange(len(counts)), counts)) | {"stream": streams}
-    captures = prof.host.series("capture_stream_info").gather(CAPTURE)  # a graph runs on streams of its own
+    captures = prof.host.file("capture_stream_info").gather(CAPTURE)  # a graph runs on streams of its own
     origin = KeyIndex(groups["stream"]).first(captures["origin"])
     captured = taken(groups, origin[origin >= 0]) | {"stream": captures["stream"][origin >= 0]}
     return padded(joined([groups, captured])), padded(workers)

@@ -16,11 +16,11 @@ RECORDS_DROPPED = Code(
 )
 
 
-class Counter:
+class RecordCounter:
     """Follows the counter through the chunks of one series."""
 
-    def __init__(self, series: RecordFile) -> None:
-        self._series, self._last, self._losses = series, -1, -1
+    def __init__(self, file: RecordFile) -> None:
+        self._file, self._last, self._losses = file, -1, -1
         self.gaps, self._dropped = 0, 0
 
     def losses(self, chunk: RecordChunk, counts: Column) -> Column:
@@ -38,4 +38,4 @@ class Counter:
         return before + np.cumsum(skipped != 0, dtype=np.int32)
 
     def report(self, prof: ProfDirectory) -> None:
-        prof.report(RECORDS_DROPPED("the record counter skips", file=self._series.file, count=self._dropped))
+        prof.report(RECORDS_DROPPED("the record counter skips", file=self._file.path, count=self._dropped))

@@ -14,9 +14,9 @@ _VOLTAGES = {1: "core_voltage", 2: "bus_voltage"}
 
 
 def _changes(prof: ProfDirectory, folder: Folder, kind: str, quantity: int | None) -> tuple[Ints, Column]:
-    series, clock = folder.series(kind), prof.clocks(folder).device
-    records = series.gather(CHANGES)
-    series.report_damage(int((records["count"] > 55).sum()), "records hold an impossible count")
+    file, clock = folder.file(kind), prof.clocks(folder).device
+    records = file.gather(CHANGES)
+    file.report_damage(int((records["count"] > 55).sum()), "records hold an impossible count")
     chosen = (records["count"] <= 55) & ((records["quantity"] == quantity) | (quantity is None))
     entries = records["entries"][np.arange(55) < (records["count"] * chosen)[:, None]]
     entries = entries[clock.is_plausible(entries["ticks"])]
@@ -31,7 +31,7 @@ class Frequency:
     def __init__(self, prof: ProfDirectory, folder: Folder) -> None:
         self._prof, self._folder = prof, folder
         self.nominal_mhz = folder.hardware("DeviceInfo", "aic_frequency") or 0
-        source = ("lpmFreqConv", None) if folder.series("lpmFreqConv") else ("lpmInfoConv", _FREQUENCY)
+        source = ("lpmFreqConv", None) if folder.file("lpmFreqConv") else ("lpmInfoConv", _FREQUENCY)
         self._times, self._mhz = _changes(prof, folder, *source)
 
     def at(self, time_ns: Ints) -> Column:

@@ -3,13 +3,13 @@
 import numpy as np
 import pyarrow as pa
 
+from profetl.ascend.ids import NO_ID
 from profetl.columns.arrays import Column, Ints, nullable
 from profetl.columns.asof import AsOfIndex
 from profetl.columns.keys import firsts, order_by, repeats
 from profetl.readers.raw.device.ts_track import tagged, with_tag
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.layouts import NONE32
 from profetl.readers.raw.record_file import Fields, taken
 
 POINT = tagged(index=(16, "<i8"), model=(24, "<i8"), stream=(32, "<u2"), point=(36, "<u2"))
@@ -85,4 +85,4 @@ def _ranges(points: Fields, first: int, last: int, lane: Column) -> Fields:
 
 
 def _model(rows: Fields) -> pa.Array:
-    return pa.array(rows["model"], mask=(rows["model"] < 0) | (rows["model"] >= NONE32))
+    return pa.array(rows["model"], mask=(rows["model"] < 0) | (rows["model"] >= NO_ID))

@@ -86,7 +86,7 @@ class _Matching:
     def _trusted_streams(self) -> Mask:
         """The streams on which host and device report the same flips."""
         host, device = self._flips, self._spans.flips
-        lost_flips = self._folder.series("ts_track").is_incomplete and len(host.stream) > 0
+        lost_flips = self._folder.file("ts_track").is_incomplete and len(host.stream) > 0
         if self._launches.is_incomplete or lost_flips:
             return np.zeros(1 << 16, np.bool_)
         trusted = np.bincount(host.stream, minlength=1 << 16) == np.bincount(device.stream, minlength=1 << 16)

@@ -22,9 +22,9 @@ _PHASES = (
 )
 
 
-def read_turns(prof: ProfDirectory, folder: Folder) -> None:
+def read_phases(prof: ProfDirectory, folder: Folder) -> None:
     points = len(of_type(folder, COMPUTING, _MODEL_POINT))
-    prof.report(OTHER_RECORDS("model points are not read", file=folder.series("aicpu").file, count=points))
+    prof.report(OTHER_RECORDS("model points are not read", file=folder.file("aicpu").path, count=points))
     clock = prof.clocks(folder).device
     for number, form, phases in _PHASES if prof.cards.wants("events") else ():
         records = of_type(folder, form, number)

@@ -93,7 +93,7 @@ class KernelMetrics:
                 is_shown = ~is_main & ((mix_blocks > 0) | is_v6)
                 shown = _only(other | {"blocks": mix_blocks}, is_shown)
                 counted = {name: values + shown[name] for name, values in counted.items()}
-                if self._folder.series("ffts_profile").is_incomplete or tasks.is_lossy:
+                if self._folder.file("ffts_profile").is_incomplete or tasks.is_lossy:
                     expected = np.minimum(mix_blocks, 1) if is_v6 else mix_blocks
                     is_unsure = ~is_main & (place >= 0) & ((other["blocks"] < expected) | ~is_shown)
                 elif (is_hidden := ~is_main & ~is_shown & (other["blocks"] > 0)).any():
@@ -142,12 +142,12 @@ class KernelMetrics:
 
     def _l2_rates(self) -> dict[str, Floats]:
         """For each task; NaN where there is none."""
-        prof, series = self._prof, self._folder.series("l2_cache")
-        if not series:
+        prof, file = self._prof, self._folder.file("l2_cache")
+        if not file:
             return {}
-        records = series.gather(L2_CACHE)
-        task = in_order(self._tasks, task_key(*prof.unpack(records["stream"], records["task"]), prof.chip), series)
-        prof.report(UNMATCHED_COUNTERS("readings have no task", file=series.file, count=int((task < 0).sum())))
+        records = file.gather(L2_CACHE)
+        task = in_order(self._tasks, task_key(*prof.unpack(records["stream"], records["task"]), prof.chip), file)
+        prof.report(UNMATCHED_COUNTERS("readings have no task", file=file.path, count=int((task < 0).sum())))
         events = np.array([*events_in(self._folder.sample.get("l2CacheTaskProfilingEvents")), *[0] * 8][:8])
         requests, hits, victims = (
             records["counters"][:, np.isin(events, of)].sum(axis=1) for of in prof.chip.l2_events

@@ -9,7 +9,7 @@ from profetl.columns.asof import AsOfIndex
 from profetl.columns.index import KeyIndex
 from profetl.columns.keys import pair, repeats
 from profetl.diagnostics import Code
-from profetl.readers.raw.device.dropped_records import Counter
+from profetl.readers.raw.device.dropped_records import RecordCounter
 from profetl.readers.raw.device.tasks import Tasks
 from profetl.readers.raw.device.ts_track import tagged, with_tag
 from profetl.readers.raw.layouts import DEVICE_MAGIC, Records, layout
@@ -49,9 +49,9 @@ class Readings:
     def __init__(self, tasks: Tasks) -> None:
         self._tasks, self._prof, self._folder = tasks, tasks.prof, tasks.folder
         self.width = 10 if tasks.prof.chip.is_v6 else 8
-        self._series = self._folder.series("ffts_profile")
+        self._file = self._folder.file("ffts_profile")
         self._is_on = self._folder.sample.get("ai_core_profiling_mode") != "sample-based"
-        if self._series and self._is_on:
+        if self._file and self._is_on:
             self._history = AsOfIndex(pair(tasks["context"], tasks["key"]), tasks["start"])
 
     def of_kernels(self) -> Iterator[Fields]:
@@ -59,16 +59,16 @@ class Readings:
         if self._prof.chip.scheduler in ("ts", "hwts"):
             yield from self._in_order()
         elif self._is_on:
-            counter = Counter(self._series)
-            for chunk in self._series.chunks(FFTS_V6 if self._prof.chip.is_v6 else FFTS):
+            counter = RecordCounter(self._file)
+            for chunk in self._file.chunks(FFTS_V6 if self._prof.chip.is_v6 else FFTS):
                 counter.losses(chunk, chunk.records["header"] >> 6 & 15)
                 readings = self._by_time(chunk.records, is_main=True)
-                yield self._matched(readings, self._series)
+                yield self._matched(readings, self._file)
             counter.report(self._prof)
 
     def of_blocks(self) -> Iterator[Fields]:
         """Readings that add up to a mix kernel's other kind of core."""
-        for chunk in self._series.chunks(FFTS_V6 if self._prof.chip.is_v6 else FFTS) if self._is_on else ():
+        for chunk in self._file.chunks(FFTS_V6 if self._prof.chip.is_v6 else FFTS) if self._is_on else ():
             readings = self._by_time(chunk.records, is_main=False)
             yield taken(readings, readings["task"] >= 0)
 
@@ -92,7 +92,7 @@ class Readings:
         clock = prof.clocks(self._folder).device
         end = clock.task_ns(records["end"])
         overflows = np.count_nonzero(records["role"] & 4) if is_main else 0
-        prof.report(OVERFLOWED("kernels overflowed a counter", file=self._series.file, count=int(overflows)))
+        prof.report(OVERFLOWED("kernels overflowed a counter", file=self._file.path, count=int(overflows)))
         task, _ = self._history.around(pair(context, key), end)
         task[(self._tasks["end"][task] < end) if len(self._tasks) else ...] = -1
         readings = {"task": task, "is_vector": is_vector, "cycles": records["cycles"], "counters": records["counters"]}
@@ -104,26 +104,26 @@ class Readings:
             if folder.sample.get(mode) == "sample-based":
                 continue
             if prof.chip.scheduler == "ts" and kind == "aicore":
-                series, records = folder.series("ts_track"), with_tag(prof, folder, 4, EVENT_COUNTS)
+                file, records = folder.file("ts_track"), with_tag(prof, folder, 4, EVENT_COUNTS)
             else:
-                series, records = folder.series(kind), folder.series(kind).gather(AI_CORE)
-            task = in_order(self._tasks, task_key(records["stream"] & 0x7FF, records["task"], prof.chip), series)
+                file, records = folder.file(kind), folder.file(kind).gather(AI_CORE)
+            task = in_order(self._tasks, task_key(records["stream"] & 0x7FF, records["task"], prof.chip), file)
             readings = {"task": task, "is_vector": np.full(len(task), kind != "aicore")}
             readings |= {"cycles": records["cycles"], "counters": records["counters"]}
-            yield from (self._matched(taken(readings, part), series) for part in batches(len(task)))
+            yield from (self._matched(taken(readings, part), file) for part in batches(len(task)))
 
-    def _matched(self, readings: Fields, series: RecordFile) -> Fields:
+    def _matched(self, readings: Fields, file: RecordFile) -> Fields:
         is_matched = readings["task"] >= 0
-        self._prof.report(UNMATCHED_COUNTERS("readings have no task", file=series.file, count=int((~is_matched).sum())))
+        self._prof.report(UNMATCHED_COUNTERS("readings have no task", file=file.path, count=int((~is_matched).sum())))
         return readings if is_matched.all() else taken(readings, is_matched)
 
 
-def in_order(tasks: Tasks, keys: Column, series: RecordFile) -> Positions:
+def in_order(tasks: Tasks, keys: Column, file: RecordFile) -> Positions:
     """Match records that have no time: an id's nth record belongs to its nth kernel, if they are as many."""
     is_counted = tasks["is_kernel"] | (~tasks["is_kept"] & ~tasks["is_wrapper"])
     rows = np.flatnonzero(is_counted).astype(np.int32)
     index, (nth, total) = KeyIndex(tasks["key"][rows]), repeats(keys)
     is_sure = index.count(keys) == total
-    if series.is_incomplete and tasks.spans.gaps:  # each side may have lost a different run
+    if file.is_incomplete and tasks.spans.gaps:  # each side may have lost a different run
         is_sure &= False
     return np.append(rows, np.int32(-1))[np.where(is_sure, index.nth(keys, nth), -1)]

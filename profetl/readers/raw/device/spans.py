@@ -7,7 +7,7 @@ import numpy as np
 from profetl.columns.arrays import Column
 from profetl.columns.keys import firsts, order_by
 from profetl.diagnostics import Code
-from profetl.readers.raw.device.dropped_records import Counter
+from profetl.readers.raw.device.dropped_records import RecordCounter
 from profetl.readers.raw.device.ts_track import tagged, with_tag
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.flips import Flips
@@ -50,20 +50,20 @@ class Spans:
     def __init__(self, prof: ProfDirectory, folder: Folder) -> None:
         self._prof, self._folder, self._losses = prof, folder, 0
         clocks = prof.clocks(folder)
-        self.series = folder.series(prof.chip.log_kind)
+        self.file = folder.file(prof.chip.log_kind)
         flips = with_tag(prof, folder, 14, FLIP)
         stream = flips["stream"] & (0x7FFF if prof.has_wide_streams else _PLAIN_STREAM)
         self.flips = Flips(stream, clocks.device.ns(flips["ticks"]), flips["task"], flips["number"])
 
         copies = len(with_tag(prof, folder, 11, tagged())["tag"])
-        prof.report(OTHER_RECORDS("states of copies are not read", file=folder.series("ts_track").file, count=copies))
+        prof.report(OTHER_RECORDS("states of copies are not read", file=folder.file("ts_track").path, count=copies))
 
         edges = self._edges()
         is_edge = edges["edge"] != _OTHER
-        prof.report(OTHER_RECORDS("records are not read", file=self.series.file, count=int((~is_edge).sum())))
+        prof.report(OTHER_RECORDS("records are not read", file=self.file.path, count=int((~is_edge).sum())))
         if clocks.is_anchored:
             is_wild = is_edge & ~clocks.device.is_plausible(edges["ticks"]) & (edges["ticks"] != 0)
-            self.series.report_damage(int(is_wild.sum()), "records have an impossible time")
+            self.file.report_damage(int(is_wild.sum()), "records have an impossible time")
             is_edge &= ~is_wild
         if not is_edge.all():
             edges = taken(edges, is_edge)
@@ -92,16 +92,16 @@ class Spans:
         return joined(parts)
 
     def _counted(self, kind: str, form: Layout, shift: int, decode: Callable[[Records], Fields]) -> Fields:
-        series = self._folder.series(kind)
-        counter = Counter(series)
+        file = self._folder.file(kind)
+        counter = RecordCounter(file)
 
         def fields(chunk: RecordChunk) -> Fields:
             losses = counter.losses(chunk, chunk.records["header"] >> shift & 15)
             return decode(chunk.records) | {"ticks": chunk.records["ticks"].copy(), "losses": losses + self._losses}
 
-        edges = series.gather(form, fields)
+        edges = file.gather(form, fields)
         counter.report(self._prof)
-        self._losses += series.losses + counter.gaps
+        self._losses += file.losses + counter.gaps
         return edges
 
     def _stars(self, records: Records) -> Fields:
@@ -128,7 +128,7 @@ class Spans:
         states = taken(states, np.isin(states["state"], (start, end)))
         edges = self._plain(states["stream"], states["task"], states["type"], states["state"] == end)
         # Where in this log a loss lies is not kept, so every task may straddle it.
-        is_lossy = self._folder.series("ts_track").is_incomplete
+        is_lossy = self._folder.file("ts_track").is_incomplete
         losses = self._losses + np.arange(len(states["task"]), dtype=np.int32) * is_lossy
         self._losses += len(losses) * is_lossy
         return edges | {"ticks": states["ticks"], "losses": losses}
@@ -153,7 +153,7 @@ class Spans:
             is_whole = self._is_one_task(edges, start, end, has_repeats=bool((~begins[1:] & ~begins[:-1]).any()))
             start, end = start[is_whole], end[is_whole]
         self._prof.report(
-            UNPAIRED("tasks lack a start or an end", file=self.series.file, count=len(order) - 2 * len(end))
+            UNPAIRED("tasks lack a start or an end", file=self.file.path, count=len(order) - 2 * len(end))
         )
         del order, begins, edge, places
         by_start = order_by(edges["ticks"][start], start)

@@ -51,7 +51,7 @@ class Tasks:
         clocks = self.prof.clocks(folder)
         table["is_kept"] = (table["end"] >= (clocks.start_ns or 0)) | spans.is_unstamped | (not clocks.is_anchored)
         kept = int(table["is_kept"].sum())
-        self.prof.report(BEFORE_COLLECTION("tasks are left out", file=spans.series.file, count=len(spans) - kept))
+        self.prof.report(BEFORE_COLLECTION("tasks are left out", file=spans.file.path, count=len(spans) - kept))
         table["id"][table["is_kept"]] = self.prof.cards.new_ids("tasks", kept)
         for name in ("name", "blocks", "mix_blocks"):
             table[name] = np.full(len(spans), -1, np.int32)
@@ -70,7 +70,7 @@ class Tasks:
         """Whether any record that describes tasks may be lost."""
         kinds = (
             *self.prof.host.kinds.values(),
-            *map(self.folder.series, ("aicpu", "ts_track", self.prof.chip.log_kind)),
+            *map(self.folder.file, ("aicpu", "ts_track", self.prof.chip.log_kind)),
         )
         return (
             self.launches.is_incomplete or not self.prof.texts.type_names or any(kind.is_incomplete for kind in kinds)
@@ -130,16 +130,16 @@ class Tasks:
         if len(unknown := np.flatnonzero(~is_known & ~tasks["is_wrapper"] & ~tasks["communicates"])):
             core[unknown] = texts.translated(task_type[unknown], _CORE_OF_HARDWARE)
             count = int((task_type[unknown] != texts.code("PLACE_HOLDER_SQE")).sum())
-            prof.report(UNDESCRIBED("tasks have no host record", file=self.spans.series.file, count=count))
+            prof.report(UNDESCRIBED("tasks have no host record", file=self.spans.file.path, count=count))
         prof.report(
-            UNNAMED("kernels have no name", file=self.spans.series.file, count=int((computes & (name < 0)).sum()))
+            UNNAMED("kernels have no name", file=self.spans.file.path, count=int((computes & (name < 0)).sum()))
         )
         computes |= core >= 0
 
         self["name"][rows] = np.where(computes, name, tasks["name"])
         # A type is no stand-in for a name that was lost.
         is_plain = ~computes & ~tasks["communicates"] & ((launches["type"][launch] >= 0) | (not self.is_lossy))
-        if launches.calls.is_incomplete and prof.host.series("hccl_info"):
+        if launches.calls.is_incomplete and prof.host.file("hccl_info"):
             is_plain[:] = False
         task_number = tasks["key"] if prof.chip.is_v6 else tasks["key"] & 0xFFFF
         shared = {

@@ -19,17 +19,17 @@ def tagged(size: int = _SIZE, /, **fields: Field) -> Layout:
 
 def with_tag(prof: ProfDirectory, folder: Folder, tag: int, form: Layout, kind: str = "ts_track") -> Fields:
     """The fields of the records that bear a tag, in file order."""
-    series, names = folder.series(kind), form.dtype.names or ()
+    file, names = folder.file(kind), form.dtype.names or ()
     if prof.chip.scheduler != "ts":
-        return series.gather(form, lambda c: {name: c.records[name][c.records["tag"] == tag] for name in names})
+        return file.gather(form, lambda c: {name: c.records[name][c.records["tag"] == tag] for name in names})
 
     parts = []  # on the 310 the records vary in size
-    for content in (*series.contents(), b""):
+    for content in (*file.contents(), b""):
         data = np.frombuffer(content, np.uint8)
         starts = np.flatnonzero((data[:-3] <= 1) & np.isin(data[1:-2], _TAGS) & (data[2:-1] % 4 == 0) & (data[3:] < 8))
         sizes = data[starts + 2] | data[starts + 3].astype(np.int64) << 8
         starts, sizes, lost = chained(starts[sizes >= 8], sizes[sizes >= 8], len(data))
-        series.report_damage(lost, "records are cut short or overwritten")
+        file.report_damage(lost, "records are cut short or overwritten")
         starts = starts[(data[starts + 1] == tag) & (sizes >= form.size)]
         records = data[starts[:, None] + np.arange(form.size)].view(form.dtype)[:, 0]
         parts.append({name: records[name].copy() for name in names})

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from profetl.ascend.ids import NO_ID
 from profetl.columns.arrays import Column, Ints, Positions, dictionary_array
 from profetl.columns.keys import order_by, pair, repeats
 from profetl.columns.nesting import IntervalIndex
 from profetl.diagnostics import Code
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.enums import ACL, ACL_FAMILIES, COMMUNICATION, LEVELS, MODEL, NODE
-from profetl.readers.raw.layouts import HOST_MAGIC, NONE32, layout
+from profetl.readers.raw.layouts import HOST_MAGIC, layout
 from profetl.readers.raw.record_file import Fields, joined, padded, taken
 
 BEFORE_COLLECTION = Code(
@@ -72,11 +73,11 @@ class Calls:
 
     def __init__(self, prof: ProfDirectory) -> None:
         self._prof = prof
-        self._series = prof.host.series("api_event")
+        self._file = prof.host.file("api_event")
         clocks = prof.clocks(prof.host)
         self._clock = clocks.host
         self._first_tick = 1
-        if clocks.start_ns and clocks.is_anchored and self._series:
+        if clocks.start_ns and clocks.is_anchored and self._file:
             self._first_tick = bisect_left(range(2**62), clocks.start_ns, 1, key=self._ns)
         self._first_id, self._rows = 0, 0
         frames: dict[int, list[Fields]] = {MODEL: [], NODE: [], COMMUNICATION: []}
@@ -89,7 +90,7 @@ class Calls:
 
     @property
     def is_incomplete(self) -> bool:
-        return self._series.is_incomplete or not self._rows
+        return self._file.is_incomplete or not self._rows
 
     def ids(self, rows: Column) -> Ints:
         return rows.astype(np.int64) + self._first_id
@@ -130,7 +131,7 @@ class Calls:
     def _ordinary(self, unusual: list[Fields]) -> Iterator[Fields]:
         """Whole calls of the collection window. The others are put aside, as their fate depends on later records."""
         rows = 0
-        for chunk in self._series.chunks(API):
+        for chunk in self._file.chunks(API):
             calls = _fields(chunk.records)
             is_ordinary = (calls["end"] >= self._first_tick) & (calls["end"] >= calls["begin"]) & (calls["begin"] > 0)
             if not is_ordinary.all():
@@ -144,13 +145,13 @@ class Calls:
         is_event = calls["end"] == _EVENT
         calls = joined([taken(calls, ~is_event), self._paired(taken(calls, is_event & (calls["begin"] > 0)))])
         is_reversed = calls["end"] < calls["begin"]
-        self._series.report_damage(int(is_reversed.sum()), "calls end before they begin")
+        self._file.report_damage(int(is_reversed.sum()), "calls end before they begin")
         is_timed = (calls["begin"] > 0) & ~is_reversed
         loads = taken(calls, (calls["level"] == MODEL) & np.isin(calls["type"], self._types(MODEL, "ModelLoad")))
         in_load = _index_of(loads).innermost(calls["thread"], calls["end"]) >= 0
         is_kept = is_timed & ((calls["end"] >= self._first_tick) | in_load)
         early = int((~is_kept & ~is_reversed).sum())
-        self._prof.report(BEFORE_COLLECTION("calls are left out", file=self._series.file, count=early))
+        self._prof.report(BEFORE_COLLECTION("calls are left out", file=self._file.path, count=early))
         calls["row"] = np.where(is_kept, self._rows + np.cumsum(is_kept) - 1, -1).astype(np.int32)
         return taken(calls, is_timed)
 
@@ -159,11 +160,11 @@ class Calls:
         order = order_by(*keys, events["begin"])
         nth, total = repeats(*(key[order] for key in keys))
         is_start = (nth % 2 == 0) & (nth + 1 < total)
-        if self._series.is_incomplete:  # one lost edge would pair each later end with the next call's start
+        if self._file.is_incomplete:  # one lost edge would pair each later end with the next call's start
             is_start &= total == 2
         starts = np.flatnonzero(is_start)
         halves = len(order) - 2 * len(starts)
-        self._prof.report(HALF_A_CALL("calls lack their start or end", file=self._series.file, count=halves))
+        self._prof.report(HALF_A_CALL("calls lack their start or end", file=self._file.path, count=halves))
         calls = taken(events, order[starts]) | {"end": events["begin"][order[starts + 1]]}
         return taken(calls, order_by(calls["end"]))
 
@@ -177,7 +178,7 @@ class Calls:
             rows = np.flatnonzero(calls["level"] == level)
             frame = {column: calls[column][rows] for column in ("thread", "begin", "end", "row")}
             if level == MODEL:
-                frame["model"] = np.where(calls["item"][rows] < NONE32, calls["item"][rows].astype(np.int64), -1)
+                frame["model"] = np.where(calls["item"][rows] < NO_ID, calls["item"][rows].astype(np.int64), -1)
                 item[rows] = texts.of_numbers(calls["item"][rows], {})
             else:
                 frame["name"], frame["type"] = texts.of_hashes(calls["item"][rows]), type_name[rows]
@@ -198,7 +199,7 @@ class Calls:
             "pid": self._prof.pid and np.full(len(start), self._prof.pid, np.int32),
             "tid": calls["thread"][rows],
         }
-        self._prof.report(UNNAMED("calls have no name", file=self._series.file, count=columns["name"].null_count))
+        self._prof.report(UNNAMED("calls have no name", file=self._file.path, count=columns["name"].null_count))
         if len(start) and self._prof.cards.wants("api_calls"):
             self._first_id = int(self._prof.cards.host.append("api_calls", columns)[0]) - self._rows
         self._rows += len(start)

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from profetl.ascend.ids import NO_ID
 from profetl.columns.arrays import Column, Ints, Positions
 from profetl.columns.index import KeyIndex
 from profetl.columns.keys import pair
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.host.calls import Calls
-from profetl.readers.raw.layouts import NONE32, Field, Records, host_layout
+from profetl.readers.raw.layouts import Field, Records, host_layout
 from profetl.readers.raw.record_file import Fields, RecordChunk, padded
 
 OPERATOR_FIELDS: dict[str, Field] = {
@@ -49,9 +50,9 @@ class Communication:
             node = calls.nodes.find(chunk.records["thread"], chunk.records["time"], outer=True)
             return operator_details(prof, chunk.records) | {"node": node}
 
-        self._series = prof.host.series("hccl_info")
-        self.tasks = self._series.gather(TASK, task)
-        self.operators = prof.host.series("hccl_op_info").gather(OPERATOR, operator)
+        self._file = prof.host.file("hccl_info")
+        self.tasks = self._file.gather(TASK, task)
+        self.operators = prof.host.file("hccl_op_info").gather(OPERATOR, operator)
         self._by_call, self.operator_of = (
             KeyIndex(self.tasks.pop("key")),
             KeyIndex(self.operators.pop("node")).first,
@@ -61,7 +62,7 @@ class Communication:
 
     def task_of(self, call: Positions, context: Column, nth: Positions, launched: Positions) -> Ints:
         """The record of a task that is the `nth` of `launched` under one communication call."""
-        keys = pair(call, context.astype(np.int64) & NONE32)
+        keys = pair(call, context.astype(np.int64) & NO_ID)
         count = self._by_call.count(keys)
-        is_shared = (count == 1) & ((context >= 0) | (not self._series.is_incomplete))
+        is_shared = (count == 1) & ((context >= 0) | (not self._file.is_incomplete))
         return np.where(is_shared | (count == launched), self._by_call.nth(keys, np.where(is_shared, 0, nth)), -1)

@@ -17,8 +17,8 @@ _SIZES = ("input_bytes", "output_bytes", "weight_bytes", "workspace_bytes", "tot
 
 def add_fusions(prof: ProfDirectory, calls: Calls) -> None:
     fusions, names = (
-        prof.host.series("fusion_op_info").gather(FUSION),
-        prof.host.series("graph_id_map").gather(MODEL_NAME),
+        prof.host.file("fusion_op_info").gather(FUSION),
+        prof.host.file("graph_id_map").gather(MODEL_NAME),
     )
     if not len(fusions["name"]):
         return

@@ -41,9 +41,9 @@ class Launches:
         self.prof, self._clock = prof, prof.clocks(prof.host).host
         self.calls = Calls(prof)
         self.operators = Operators(prof, self.calls)
-        self._series = prof.host.series("task_track")
-        tracks = self._series.gather(TRACK, self._decode)
-        self.gaps = Gaps(tracks.pop("losses"), tracks["time"], self._series.losses, self._clock)
+        self._file = prof.host.file("task_track")
+        tracks = self._file.gather(TRACK, self._decode)
+        self.gaps = Gaps(tracks.pop("losses"), tracks["time"], self._file.losses, self._clock)
         self._flips = taken(tracks, tracks["type"] == prof.texts.code("FLIP_TASK"))
         del tracks["flip"]
         runs = ~prof.texts.matches(tracks["type"], "^(FLIP_TASK|MAINTENANCE)$")
@@ -58,7 +58,7 @@ class Launches:
 
     @property
     def is_incomplete(self) -> bool:
-        return self._series.is_incomplete or not self._series
+        return self._file.is_incomplete or not self._file
 
     def flips(self, device: int) -> Flips:
         flips = taken(self._flips, self._flips["device"] == device)
@@ -67,8 +67,8 @@ class Launches:
     def may_miss_launches_before(self, rows: Column) -> Mask:
         """Whether damage may have taken an earlier launch. Slices that aged away are no damage."""
         time = self["time"][rows]
-        missed = self.gaps.touch(np.zeros_like(time), time) & self._series.is_damaged
-        if self.prof.host.series("api_event").is_damaged:  # a lost call leaves its communication tasks with none
+        missed = self.gaps.touch(np.zeros_like(time), time) & self._file.is_damaged
+        if self.prof.host.file("api_event").is_damaged:  # a lost call leaves its communication tasks with none
             orphans = self["time"][:-1][self._is_orphan]
             missed |= time > orphans.min(initial=2**62)
         return missed
@@ -117,8 +117,8 @@ class Launches:
         table["op"][bare] = operators.of_captured(*(table[name][bare] for name in ("device", "key", "time", "model")))
         # Its node or its description may be among the lost records, and would have given it another name.
         may_have_node = self._outlives_calls(bare) | calls.is_incomplete
-        graphs = (self.prof.host.series(kind) for kind in ("capture_op_info", "capture_stream_info"))
-        is_unsure = may_have_node | any(series.is_incomplete for series in graphs)
+        graphs = (self.prof.host.file(kind) for kind in ("capture_op_info", "capture_stream_info"))
+        is_unsure = may_have_node | any(file.is_incomplete for file in graphs)
         table["name"][bare] = np.where(is_unsure, -1, table["binary"][bare])
         bare = bare[table.pop("has_binary")[bare] | (table["op"][bare] >= 0) | may_have_node]
         table["is_bare"] = np.zeros(len(node), np.bool_)
@@ -141,8 +141,8 @@ class Launches:
         """The model whose call holds the launch, or else the graph that its stream was capturing."""
         table, models = self.table, self.calls.models
         model = models["model"][models.find(table["thread"], table["time"])]
-        if series := self.prof.host.series("capture_stream_info"):
-            marks = series.gather(CAPTURE)
+        if file := self.prof.host.file("capture_stream_info"):
+            marks = file.gather(CAPTURE)
             history = AsOfIndex(pair(marks["device"], marks["stream"]), marks["time"])
             latest, _ = history.around(pair(table["device"], table["stream"]), table["time"])
             captured = np.append(np.where(marks["has_ended"], -1, marks["model"].astype(np.int64)), -1)
@@ -152,8 +152,8 @@ class Launches:
     def _add_logical_streams(self) -> None:
         """A graph's logical stream can be split over several real ones."""
         self.logical_streams: list[int] = []
-        if series := self.prof.host.series("logic_stream_info"):
-            splits = series.gather(LOGICAL)
+        if file := self.prof.host.file("logic_stream_info"):
+            splits = file.gather(LOGICAL)
             counts = np.minimum(splits["count"], 56)
             self.logical_streams = np.repeat(splits["logical"], counts).tolist()
             history = AsOfIndex(splits["real"][np.arange(56) < counts[:, None]], np.repeat(splits["time"], counts))
@@ -162,7 +162,7 @@ class Launches:
 
     def _add_copies(self, rows: Ints) -> None:
         """A copy's record has the time of its tasks. A large copy is split among several."""
-        table, copies = self.table, self.prof.host.series("memcpy_info").gather(COPY)
+        table, copies = self.table, self.prof.host.file("memcpy_info").gather(COPY)
         if not len(copies["time"]):
             return
         found, _ = AsOfIndex(copies["thread"], copies["time"]).around(table["thread"][rows], table["time"][rows])

@@ -68,9 +68,7 @@ class Operators:
     def of_captured(self, device: Column, key: Column, time: Column, model: Column) -> Positions:
         """A captured graph describes its tasks by id. Ids are reused, so the description nearest in time holds."""
         found = self._capture_history.nearest(pair(device, key), time)
-        fits = (self._captured_models[found] == model) | (model < 0) & (
-            not self._prof.host.series("capture_stream_info")
-        )
+        fits = (self._captured_models[found] == model) | (model < 0) & (not self._prof.host.file("capture_stream_info"))
         return np.where((found >= 0) & fits, found + self._first_captured, -1)
 
     def _described(self, records: Records, is_static: Column | bool) -> Fields:
@@ -93,7 +91,7 @@ class Operators:
 
     def _on_nodes(self) -> Fields:
         host, texts = self._prof.host, self._prof.texts
-        basics = host.series("node_basic_info")
+        basics = host.file("node_basic_info")
         table = basics.gather(
             BASICS, lambda c: self._described(c.records, c.is_static) | {"node": self._node(c.records)}
         )
@@ -104,7 +102,7 @@ class Operators:
             self._only[table["node"][alone]] = alone
 
         keys = pair(table["node"], table["name"] + 1)
-        attributes = host.series("node_attr_info").gather(
+        attributes = host.file("node_attr_info").gather(
             ATTRIBUTES, lambda c: {"key": self._key(c.records), "text": texts.of_hashes(c.records["text"])}
         )
         table["attributes"] = padded(attributes)["text"][KeyIndex(attributes["key"][:-1]).first(keys)]
@@ -121,10 +119,10 @@ class Operators:
             losses = np.full(len(counts), chunk.losses, np.int32)
             return {"key": self._key(chunk.records), "number": numbers, "losses": losses}
 
-        series = self._prof.host.series("tensor_info")
-        parts = series.gather(TENSORS, decode)
+        file = self._prof.host.file("tensor_info")
+        parts = file.gather(TENSORS, decode)
         # The operator on either side of a loss may have lost some of its tensors.
-        steps = np.diff(parts["losses"], prepend=0, append=series.losses) > 0
+        steps = np.diff(parts["losses"], prepend=0, append=file.losses) > 0
         parts = taken(parts, ~np.isin(parts["key"], parts["key"][steps[:-1] | steps[1:]]))
         parts = taken(parts, order_by(parts["key"]))
         starts = np.flatnonzero(firsts(parts["key"]))
@@ -132,18 +130,18 @@ class Operators:
         return {"key": parts["key"][starts], "number": numbers}
 
     def _captured(self) -> Fields:
-        series, size = self._prof.host.series("capture_op_info"), CAPTURED.size
+        file, size = self._prof.host.file("capture_op_info"), CAPTURED.size
         heads, numbers = [np.empty((0, size), np.uint8)], [np.empty(0, np.int32)]
-        for content in series.contents():
+        for content in file.contents():
             data = np.frombuffer(content, np.uint8)
             starts = np.flatnonzero((data[: -size + 1] == 0x5A) & (data[1 : -size + 2] == 0x5A)[: len(data) - size + 1])
             sizes = 24 + data[starts[:, None] + np.arange(12, 16)].view("<u4")[:, 0].astype(np.int64)
-            if all(".additional." in piece.stem for piece in series.slices):
+            if all(".additional." in piece.stem for piece in file.slices):
                 sizes[:] = 256
             levels = data[starts + 2] | data[starts + 3].astype(np.int32) << 8
             fits = (sizes >= size) & (levels % 500 == 0) & (levels > 0)
             starts, sizes, lost = chained(starts[fits], sizes[fits], len(data))
-            series.report_damage(lost, "records are cut short or overwritten")
+            file.report_damage(lost, "records are cut short or overwritten")
             heads.append(data[starts[:, None] + np.arange(size)])
             counts = np.minimum(heads[-1].view(CAPTURED.dtype)["count"][:, 0], (sizes - size) // (4 * WORDS))
             nth = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
@@ -154,7 +152,7 @@ class Operators:
         self._capture_history = AsOfIndex(keys, records["time"])
         self._captured_models = np.append(records["model"].astype(np.int64), -1)
         attributes = self._prof.texts.of_hashes(records["attributes"])
-        is_static = all(piece.is_static for piece in series.slices)
+        is_static = all(piece.is_static for piece in file.slices)
         return self._described(records, is_static) | {"attributes": attributes, "tensors": np.concatenate(numbers)}
 
     def _read_contexts(self) -> None:
@@ -171,7 +169,7 @@ class Operators:
             ids = records["ids"][:, :most][np.arange(most) < counts[:, None]]
             return {"node": np.repeat(self._node(records), counts), "name": np.repeat(names, counts), "id": ids}
 
-        listed = self._prof.host.series("context_id_info").gather(CONTEXTS, decode)
+        listed = self._prof.host.file("context_id_info").gather(CONTEXTS, decode)
         listed = taken(listed, listed["node"] >= 0)
         self.communication_has_subtasks[-1] = False
         self.node_has_subtasks = np.bincount(listed["node"], minlength=calls.nodes.size + 1) > 0

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from profetl.ascend.ids import NO_ID
 from profetl.columns.arrays import Column, Positions, dictionary_array, ints
 from profetl.readers.raw.enums import TENSOR_FORMATS, TENSOR_TYPES
-from profetl.readers.raw.layouts import NONE32
 
 WORDS = 11  # 32-bit words of a tensor: input or output, format, data type, and eight dimensions
 COLUMNS = tuple(f"{side}_{what}" for side in ("input", "output") for what in ("shapes", "dtypes", "formats"))
@@ -79,5 +79,5 @@ def _type_name(number: int) -> str:
 
 
 def _format_name(number: int) -> str:
-    variant, main = (0, number) if number == NONE32 else divmod(number & 0xFFFFFF, 256)
+    variant, main = (0, number) if number == NO_ID else divmod(number & 0xFFFFFF, 256)
     return TENSOR_FORMATS.get(main, str(main)) + (f":{variant}" if variant else "")

@@ -49,23 +49,23 @@ def read_details(prof: ProfDirectory, folder: Folder) -> None:
 
 def read_old_operators(prof: ProfDirectory, folder: Folder) -> None:
     sampler = Sampler(prof, folder, "DATA_PREPROCESS.AICPU")
-    operators = sampler.series.gather(OLD_OPERATOR, fields_of)
+    operators = sampler.file.gather(OLD_OPERATOR, fields_of)
     _add_operators(prof, sampler, operators | {"stream": operators["stream"] & 0x7FF})
 
 
 def read_old_dequeues(prof: ProfDirectory, folder: Folder) -> None:
     sampler = Sampler(prof, folder, "DATA_PREPROCESS.DP")
-    if next(sampler.series.contents(), b"").startswith(b"["):
-        return sampler.skip(len(sampler.series.slices), "the text form of this file is not read")
-    return _add_dequeues(sampler, sampler.series.gather(OLD_DEQUEUE, fields_of))
+    if next(sampler.file.contents(), b"").startswith(b"["):
+        return sampler.skip(len(sampler.file.slices), "the text form of this file is not read")
+    return _add_dequeues(sampler, sampler.file.gather(OLD_DEQUEUE, fields_of))
 
 
 def read_old_waits(prof: ProfDirectory, folder: Folder) -> None:
     """Lines of text, each followed by a NUL."""
-    series = folder.series("DATA_PREPROCESS.AICPUMI")
-    lines = Lines(series, end="\n\0")
+    file = folder.file("DATA_PREPROCESS.AICPUMI")
+    lines = Lines(file, end="\n\0")
     rows = lines.matching(OLD_WAIT)
-    series.report_damage(len(lines.text) - lines.text.null_count - rows.num_rows, "lines lack some of their columns")
+    file.report_damage(len(lines.text) - lines.text.null_count - rows.num_rows, "lines lack some of their columns")
     _add_waits(prof.card(folder), {name: ints(rows[name]) for name in ("size", "start", "end")}, rows["name"])
 
 
@@ -76,7 +76,7 @@ def _add_waits(card: CardTables, waits: Fields, name: str | pa.ChunkedArray) -> 
 
 
 def _of_type(sampler: Sampler, form: Layout, number: int) -> Fields:
-    return sampler.series.gather(
+    return sampler.file.gather(
         form, lambda chunk: fields_of(chunk._replace(records=chunk.records[chunk.records["type"] == number]))
     )
 

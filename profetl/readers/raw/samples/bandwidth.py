@@ -3,11 +3,12 @@
 import numpy as np
 import pyarrow.compute as pc
 
+from profetl.ascend.ids import NO_ID
 from profetl.columns.arrays import Ints, ints
 from profetl.columns.joins import combined_key, lookup
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.layouts import NONE32, layout
+from profetl.readers.raw.layouts import layout
 from profetl.readers.raw.record_file import Fields, taken
 from profetl.readers.raw.samples.lines import DECIMAL, Lines, floats, scaled
 from profetl.readers.raw.samples.sampler import Floats, Sampler, ratio, seconds_counted
@@ -44,7 +45,7 @@ def read_ddr(prof: ProfDirectory, folder: Folder) -> None:
     seconds = _seconds_from_start(sampler, samples)
     count_bytes = 32.0 if prof.chip.scheduler == "hwts" else 16.0
     values = {}
-    for prefix, of_master in (("", records["master"] == NONE32), ("master_", records["master"] != NONE32)):
+    for prefix, of_master in (("", records["master"] == NO_ID), ("master_", records["master"] != NO_ID)):
         for way, of_way in (("read", records["is_write"] == 0), ("write", records["is_write"] != 0)):
             counted = _total(records, sample, of_master & of_way)
             values[f"{prefix}{way}_bandwidth"] = ratio(counted * count_bytes, seconds)
@@ -70,7 +71,7 @@ def read_llc(prof: ProfDirectory, folder: Folder) -> None:
 
 def _read_perf_stat(sampler: Sampler) -> None:
     """The 310 keeps the output of `perf stat`: either traffic, or the lines that each CPU holds."""
-    rows = Lines(sampler.series).matching(PERF_LINE)
+    rows = Lines(sampler.file).matching(PERF_LINE)
     events = pc.unique(rows["event"])
     fields = {"time": scaled(rows["time"], 9), "count": np.nan_to_num(floats(rows["count"]))}
     fields |= {"event": ints(pc.index_in(rows["event"], events)), "losses": ints(rows["losses"])}

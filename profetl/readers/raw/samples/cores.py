@@ -37,7 +37,7 @@ def _read(prof: ProfDirectory, folder: Folder, kind: str, last_cube_core: int) -
     sampler = Sampler(prof, folder, kind)
     form, clock = (SAMPLE_V6, sampler.device_ticks) if prof.chip.is_v6 else (SAMPLE, sampler.monotonic)
     latest: Fields = {}
-    for chunk in sampler.series.chunks(form):
+    for chunk in sampler.file.chunks(form):
         held = len(latest.get("time", ()))
         fresh = sampler.stamped(fields_of(chunk), clock)
         samples = joined([latest, fresh]) if held else fresh

@@ -19,11 +19,11 @@ DECIMAL = r"\d{1,10}\.\d{1,9}"
 class Lines:
     """The lines of a series. A null stands wherever lines were lost."""
 
-    def __init__(self, series: RecordFile, end: str = "\n") -> None:
-        self._series = series
+    def __init__(self, file: RecordFile, end: str = "\n") -> None:
+        self._file = file
         parts = [pa.array([], pa.large_string())]
         lost = 0
-        for index, content in enumerate(series.contents()):
+        for index, content in enumerate(file.contents()):
             lines = pc.split_pattern(pa.array([content.decode(errors="replace")], pa.large_string()), end).flatten()
             is_lost = mask(pc.match_substring(lines, "\0")).copy()
             if content.endswith(end.encode()) or not content:
@@ -31,9 +31,9 @@ class Lines:
             else:
                 is_lost[-1] = True
             lost += int(is_lost.sum())
-            is_lost[:1] |= bool(index or series.slices[0].number)  # its front may be in the slice that is absent
+            is_lost[:1] |= bool(index or file.slices[0].number)  # its front may be in the slice that is absent
             parts.append(pc.if_else(is_lost, None, pc.utf8_trim_whitespace(lines)))
-        series.report_damage(lost, "lines are cut short or zeroed")
+        file.report_damage(lost, "lines are cut short or zeroed")
         self.text = pa.concat_arrays(parts)
         self._is_lost = mask(self.text.is_null())
 
@@ -49,7 +49,7 @@ class Lines:
         cells = r"\s+".join(f"(?P<{name}>{pattern})" for name, pattern in {"time": time, **columns}.items())
         rows = self.matching(cells + r"(?:\s|$)")
         samples = mask(pc.match_substring_regex(self.text, r"^\d"))
-        self._series.report_damage(int(samples.sum()) - rows.num_rows, "lines lack some of their columns")
+        self._file.report_damage(int(samples.sum()) - rows.num_rows, "lines lack some of their columns")
         return rows
 
     def blocks(self, header: str) -> tuple[Fields, Ints]:

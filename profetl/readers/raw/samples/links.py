@@ -42,7 +42,7 @@ def read_pcie(prof: ProfDirectory, folder: Folder) -> None:
 
 def read_hccs(prof: ProfDirectory, folder: Folder) -> None:
     sampler = Sampler(prof, folder, "hccs")
-    rows = Lines(sampler.series).table(STAMP, tx=NUMBER, rx=NUMBER)
+    rows = Lines(sampler.file).table(STAMP, tx=NUMBER, rx=NUMBER)
     samples = sampler.stamped(numeric(rows, _nanoseconds(rows)), sampler.monotonic)
     before = np.arange(len(samples["time"])) - 1
     seconds = growth(samples["time"], before) / 1e9
@@ -59,7 +59,7 @@ def read_roce(prof: ProfDirectory, folder: Folder) -> None:
 
 
 def _read_ports(sampler: Sampler, layer: str) -> None:
-    lines = Lines(sampler.series)
+    lines = Lines(sampler.file)
     has_port = pc.any(pc.match_substring_regex(lines.text, r"^\d\S*(\s+\S+){14}")).as_py()
     columns = {"speed": NUMBER} | dict.fromkeys(PORT_COLUMNS, NUMBER) | ({"port": r"\d{1,9}"} if has_port else {})
     rows = lines.table(STAMP, **columns)
@@ -74,7 +74,7 @@ def _read_ports(sampler: Sampler, layer: str) -> None:
 
 def read_netdev(prof: ProfDirectory, folder: Folder) -> None:
     sampler = Sampler(prof, folder, "netdev_stats")
-    rows = Lines(sampler.series).table(INTEGER, **dict.fromkeys(NETDEV_COUNTS, NUMBER))
+    rows = Lines(sampler.file).table(INTEGER, **dict.fromkeys(NETDEV_COUNTS, NUMBER))
     samples = sampler.stamped(numeric(rows, ints(rows["time"])), sampler.host_monotonic)
     before = previous(samples["losses"])
     seconds = growth(samples["time"], before) / 1e9

@@ -43,7 +43,7 @@ def read_marks(prof: ProfDirectory, folder: Folder) -> None:
     if not prof.cards.wants("markers"):
         return
     sampler = Sampler(prof, folder, "msproftx")
-    records = sampler.series.gather(MARK)
+    records = sampler.file.gather(MARK)
     messages = records.pop("message")  # too wide to be copied with every choice of rows
     records = sampler.stamped(records | {"row": np.arange(len(messages))}, sampler.host_ticks)
     records["dur"] = np.maximum(sampler.host_ticks(records["end"]) - records["time"], 0) * (records["end"] > 0)
@@ -52,7 +52,7 @@ def read_marks(prof: ProfDirectory, folder: Folder) -> None:
     extra = objects(category=plain["category"], payload_type=plain["payload_type"], payload=plain["payload"])
     prof.cards.host.append("markers", _columns(plain) | {"name": strings(messages[plain["row"]]), "extra": extra})
 
-    marks, names = _joined_segments(taken(records, records["is_mstx"] != 0), messages, sampler.series.is_incomplete)
+    marks, names = _joined_segments(taken(records, records["is_mstx"] != 0), messages, sampler.file.is_incomplete)
     described = pa.table(_columns(marks) | {"name": names, "domain": prof.texts.named(marks["domain"])})
     ids = prof.cards.host.append("markers", described)
     for device in prof.devices:
@@ -60,7 +60,7 @@ def read_marks(prof: ProfDirectory, folder: Folder) -> None:
 
 
 def read_unnamed_stamps(prof: ProfDirectory, folder: Folder) -> None:
-    if not prof.host.series("msproftx"):
+    if not prof.host.file("msproftx"):
         nothing = pa.table(dict.fromkeys(("name", "domain", "kind"), pa.array([], pa.string())))
         _add_stamps(prof, folder, nothing, np.empty(0, np.int64), np.empty(0, np.int64))
 
@@ -95,14 +95,14 @@ def _add_stamps(prof: ProfDirectory, folder: Folder, described: pa.Table, mark_i
     kinds = described["kind"].cast(pa.string()).take(pa.array(host, mask=host < 0))
     if _tells_ranges_apart(str(prof.stated("cannVersion"))):
         is_range = stamps["point"] == RANGE_END
-        starts, ends = _alternate(stamps["mark"], is_range, sampler.series.is_incomplete)
+        starts, ends = _alternate(stamps["mark"], is_range, sampler.file.is_incomplete)
         lone = int(is_range.sum()) - 2 * int((starts != ends).sum())
     else:
         starts = np.flatnonzero(np.diff(stamps["mark"], prepend=stamps["mark"][:1] - 1))
         ends = np.flatnonzero(np.diff(stamps["mark"], append=stamps["mark"][-1:] + 1))
         is_whole = (starts != ends) | ~np.asarray(pc.is_in(kinds, pa.array(KINDS[1:3])))[starts]
         starts, ends, lone = starts[is_whole], ends[is_whole], int((~is_whole).sum())
-    prof.report(RANGE_CUT("ranges have one end only", file=sampler.series.file, count=lone))
+    prof.report(RANGE_CUT("ranges have one end only", file=sampler.file.path, count=lone))
 
     host = host[starts]
     columns = dict(zip(described.column_names, described.take(pa.array(host, mask=host < 0)).columns, strict=True))

@@ -96,7 +96,7 @@ def _add_allocations(prof: ProfDirectory, card: CardTables, changes: Fields) -> 
 
 def read_static(prof: ProfDirectory, folder: Folder) -> None:
     """The memory that a static graph's compiler planned. Its life is counted in nodes, not in time."""
-    planned = folder.series("static_op_mem").gather(PLANNED)
+    planned = folder.file("static_op_mem").gather(PLANNED)
     totals, blocks = taken(planned, planned["op"] == 0), taken(planned, planned["op"] != 0)
     extra = objects(
         graph_id=blocks["graph"],

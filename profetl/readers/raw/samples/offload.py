@@ -38,14 +38,14 @@ def read_second_ccu(prof: ProfDirectory, folder: Folder) -> None:
 
 def _read_missions(prof: ProfDirectory, sampler: Sampler) -> None:
     """A record is a loop that moves data, or a wait that ends with the last of up to 16 ranks' signals."""
-    records = sampler.series.gather(MISSION)
+    records = sampler.file.gather(MISSION)
     records["time"] = np.where(records["wait_start"] != 0, records["wait_start"], records["loop_start"])
     records = sampler.stamped(taken(records, records["time"] != 0), sampler.device_ticks)
     is_wait = records["wait_start"] != 0
     longest = records["delays"].max(axis=1).astype(np.int64) * DELAY_TICKS
     end = sampler.device_ticks(np.where(is_wait, records["wait_start"] + longest, records["loop_end"]))
     instruction = np.where(is_wait, records["wait_instruction"], records["loop_instruction"])
-    groups = prof.host.series("ccu_group_info").gather(LOOP_GROUP)
+    groups = prof.host.file("ccu_group_info").gather(LOOP_GROUP)
     size = gather(groups["bytes"], _first_with(groups, task=records["task"], instruction=instruction))
     extra = objects(
         task_number=records["task"],
@@ -61,7 +61,7 @@ def _read_missions(prof: ProfDirectory, sampler: Sampler) -> None:
 def read_dpu_tasks(prof: ProfDirectory, folder: Folder) -> None:
     sampler = Sampler(prof, folder, "dpu_track")
     tasks = sampler.records(DPU_TASK, sampler.host_ticks)
-    launches = folder.series("task_track").gather(LAUNCH)
+    launches = folder.file("task_track").gather(LAUNCH)
     launch = _first_with(launches, device=tasks["device"] & DPU_NUMBER | IS_DPU, task=tasks["task"])
     _add_dpu_events(sampler, tasks, prof.texts.named(gather(launches["name"], launch, 0)))
 

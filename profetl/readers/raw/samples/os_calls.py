@@ -36,13 +36,13 @@ def read_pthread_calls(prof: ProfDirectory, folder: Folder) -> None:
 
 
 def _read(prof: ProfDirectory, folder: Folder, kind: str, pattern: str, digits_to_ns: int) -> None:
-    series = folder.series(kind)
-    calls = Lines(series).matching(pattern)
+    file = folder.file(kind)
+    calls = Lines(file).matching(pattern)
     if not calls.num_rows:
         return
     start, began = scaled(calls["start"], digits_to_ns), prof.clocks(folder).start_ns
     is_placed = began is not None and not ints(calls["losses"])[0]
-    prof.report(CALLS_PLACED("calls are placed from the start of the collection", file=series.file, count=is_placed))
+    prof.report(CALLS_PLACED("calls are placed from the start of the collection", file=file.path, count=is_placed))
     thread = pc.if_else(pc.equal(calls["tid"], ""), str(prof.pid), calls["tid"])
     columns = {
         "start_ns": pa.array(start - start[0] + (began or 0), mask=np.full(len(start), not is_placed)),

@@ -35,7 +35,7 @@ class Sampler:
     """One kind's file in one folder. Its methods named after a clock turn that clock's stamps into Unix time."""
 
     def __init__(self, prof: ProfDirectory, folder: Folder, kind: str) -> None:
-        self.series = folder.series(kind)
+        self.file = folder.file(kind)
         self.card = prof.card(folder)
         self.is_format_2 = folder.info.get("version") == "2.0"
         self._prof = prof
@@ -72,7 +72,7 @@ class Sampler:
 
     def records(self, layout: Layout, clock: ToUnix) -> Fields:
         """The layout's fields, as `stamped` leaves them."""
-        return self.stamped(self.series.gather(layout, fields_of), clock)
+        return self.stamped(self.file.gather(layout, fields_of), clock)
 
     def stamped(self, fields: Fields, clock: ToUnix) -> Fields:
         """Put `time` on the Unix clock, and count as damage the rows whose time is far outside the collection."""
@@ -82,11 +82,11 @@ class Sampler:
         start = self._clocks.host.anchor_ns if self._clocks.start_ns is None else self._clocks.start_ns
         end = self._clocks.end_ns or start + _LONGEST_COLLECTION_NS
         is_wild = (fields["time"] < start - _HOUR_NS) | (fields["time"] > end + _HOUR_NS)
-        self.series.report_damage(int(is_wild.sum()), "samples are stamped far outside the collection")
+        self.file.report_damage(int(is_wild.sum()), "samples are stamped far outside the collection")
         return taken(fields | {"losses": fields.get("losses", 0) + is_wild.cumsum()}, ~is_wild)
 
     def skip(self, count: int, what: str) -> None:
-        self._prof.report(UNKNOWN_SAMPLE(what, file=self.series.file, count=count))
+        self._prof.report(UNKNOWN_SAMPLE(what, file=self.file.path, count=count))
 
     def add(
         self,

@@ -120,7 +120,7 @@ def read_dvpp(prof: ProfDirectory, folder: Folder) -> None:
     columns = ({} if prof.chip.scheduler == "ts" else {"unit": small}) | {"type": small, "engine": small}
     columns |= {"total_time": NUMBER, "total_frames": NUMBER, "total_utilization": percent}
     columns |= {"busy_time": NUMBER, "frames": NUMBER, "utilization": percent}
-    rows = Lines(sampler.series).table(r"\d{1,10}:\d{1,9}", **columns)
+    rows = Lines(sampler.file).table(r"\d{1,10}:\d{1,9}", **columns)
     fields = {"time": scaled(pc.replace_substring(rows["time"], ":", "."), 9), "losses": ints(rows["losses"])}
     samples = sampler.stamped(fields | {"row": np.arange(rows.num_rows)}, sampler.monotonic)
     rows = rows.take(samples["row"])

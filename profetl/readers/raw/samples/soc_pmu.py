@@ -22,7 +22,7 @@ L2, TLB, PAGE_FAULTS = 1, 2, 4
 
 def read_soc_pmu(prof: ProfDirectory, folder: Folder) -> None:
     sampler = Sampler(prof, folder, "socpmu")
-    readings = sampler.series.gather(READING_V6 if prof.chip.is_v6 else READING)
+    readings = sampler.file.gather(READING_V6 if prof.chip.is_v6 else READING)
     for unit in np.unique(readings["unit"]).tolist():
         of_unit = taken(readings, readings["unit"] == unit)
         if not (values := _values(unit, of_unit["counters"], folder, prof)):
@@ -30,9 +30,7 @@ def read_soc_pmu(prof: ProfDirectory, folder: Folder) -> None:
             continue
         kernels = sampler.card.read("kernels", ["stream", "start_ns"])
         kernel = _kernel_of(sampler.card, of_unit, by_stream=not prof.chip.is_v6)
-        prof.report(
-            UNMATCHED_COUNTERS("readings have no task", file=sampler.series.file, count=int((kernel < 0).sum()))
-        )
+        prof.report(UNMATCHED_COUNTERS("readings have no task", file=sampler.file.path, count=int((kernel < 0).sum())))
         start, stream = (ints(kernels[name])[kernel[kernel >= 0]] for name in ("start_ns", "stream"))
         units = {name: "fraction" if name.endswith("_rate") else "count" for name in values}
         sampler.add("SoC PMU", start, stream, taken(values, kernel >= 0), units)

@@ -30,7 +30,7 @@ class Snapshots:
     def __init__(self, prof: ProfDirectory, folder: Folder, kind: str) -> None:
         self.sampler = Sampler(prof, folder, kind)
         self.side = "Host" if folder.device is None else "Device"
-        self._lines = Lines(self.sampler.series)
+        self._lines = Lines(self.sampler.file)
         samples, self._sample_of = timed_blocks(self.sampler, self._lines, HEADER, self.sampler.monotonic)
         self.time = samples["time"]
 

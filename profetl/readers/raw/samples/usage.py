@@ -31,7 +31,7 @@ IOTOP = (
 
 def read_cpu(prof: ProfDirectory, folder: Folder) -> None:
     sampler = Sampler(prof, folder, "host_cpu")
-    lines = Lines(sampler.series)
+    lines = Lines(sampler.file)
     samples, sample_of = timed_blocks(sampler, lines, HEADER, sampler.host_monotonic)
     tick_hz, cpus = integer(folder.info.get("sysClockFreq")), integer(folder.info.get("cpuNums"))
     if not tick_hz or not cpus:
@@ -58,7 +58,7 @@ def read_cpu(prof: ProfDirectory, folder: Folder) -> None:
 
 def read_memory(prof: ProfDirectory, folder: Folder) -> None:
     sampler = Sampler(prof, folder, "host_mem")
-    rows = Lines(sampler.series).table(INTEGER, size=NUMBER, resident=NUMBER)
+    rows = Lines(sampler.file).table(INTEGER, size=NUMBER, resident=NUMBER)
     samples = sampler.stamped(numeric(rows, ints(rows["time"])), sampler.host_monotonic)
     resident = samples["resident"] * PAGE_BYTES
     usage = ratio(resident[1:], (integer(folder.info.get("memoryTotal")) or 0) * 1024)
@@ -70,13 +70,13 @@ def read_memory(prof: ProfDirectory, folder: Folder) -> None:
 def read_disk(prof: ProfDirectory, folder: Folder) -> None:
     """The output of iotop. Its lines are counted to tell the time, so none after a lost one can be placed."""
     sampler = Sampler(prof, folder, "host_disk")
-    lines = Lines(sampler.series)
+    lines = Lines(sampler.file)
     rows, start = lines.matching(IOTOP), lines.matching(rf"start_time\s+(?P<time>{INTEGER})$")
     hertz = integer(folder.sample.get("host_disk_freq")) or 0
     if hertz <= 0:
         return sampler.skip(rows.num_rows, "sample.json does not say how often the disk was sampled")
     placed = rows.filter(pc.equal(rows["losses"], 0)) if start.num_rows else rows[:0]
-    sampler.series.report_damage(rows.num_rows - placed.num_rows, "samples cannot be given a time")
+    sampler.file.report_damage(rows.num_rows - placed.num_rows, "samples cannot be given a time")
     if not placed.num_rows:
         return None
     time = sampler.host_monotonic(ints(start["time"])[-1] + np.arange(placed.num_rows) * 10**9 // hertz)
@@ -90,7 +90,7 @@ def read_disk(prof: ProfDirectory, folder: Folder) -> None:
 def read_network(prof: ProfDirectory, folder: Folder) -> None:
     """The lines of /proc/net/dev. Only interfaces with a known speed count."""
     sampler = Sampler(prof, folder, "host_network")
-    lines = Lines(sampler.series)
+    lines = Lines(sampler.file)
     samples, sample_of = timed_blocks(sampler, lines, HEADER, sampler.host_monotonic)
     speeds = _speeds(folder.info.get("netCard"))
     if not speeds:

@@ -45,7 +45,7 @@ UNKNOWN_CHIP = Code(
 _DPU = 1 << 12  # added to the number of a device that is no NPU
 
 
-def add_facts(prof: ProfDirectory) -> None:
+def add_card_info(prof: ProfDirectory) -> None:
     if prof.devices and not prof.chip.scheduler:
         stated = f"platform_version {prof.chip.number} is not a known chip"
         prof.report(UNKNOWN_CHIP(stated if prof.chip.number >= 0 else "no info.json says which chip this is"))
@@ -56,7 +56,7 @@ def add_facts(prof: ProfDirectory) -> None:
         if prof.clocks(folder).end_ns is None:
             prof.report(UNFINISHED("end_info is absent or damaged: the collection was cut short", file=folder.path))
     for folder in prof.devices:
-        if not folder.sample and any(folder.series(kind) for kind in ("ffts_profile", "aicore", "l2_cache")):
+        if not folder.sample and any(folder.file(kind) for kind in ("ffts_profile", "aicore", "l2_cache")):
             prof.report(SETTINGS_MISSING("sample.json is absent or damaged", file=folder.path))
         prof.card(folder).info.update(_hardware(folder))
 
@@ -64,11 +64,11 @@ def add_facts(prof: ProfDirectory) -> None:
 def report_missing(prof: ProfDirectory, launched_on: NDArray[Any], *, has_nodes: bool) -> None:
     """Name the files that the rest of the capture shows to be absent. `launched_on` is each launch's device."""
     host = prof.host
-    if host.series("api_event") or host.series("task_track"):
+    if host.file("api_event") or host.file("task_track"):
         wanted = ["type_info_dic", "api_event", *("hash_dic", "task_track") * has_nodes]
-        if absent := [kind for kind in wanted if not host.series(kind)]:
+        if absent := [kind for kind in wanted if not host.file(kind)]:
             prof.report(HOST_DATA_MISSING(f"absent: {', '.join(absent)}", file=host.path))
-    logged = {folder.device for folder in prof.devices if folder.series(prof.chip.log_kind)}
+    logged = {folder.device for folder in prof.devices if folder.file(prof.chip.log_kind)}
     counts = np.bincount(launched_on[(launched_on >= 0) & (launched_on < _DPU)])
     for device in set(np.flatnonzero(counts).tolist()) - logged if prof.chip.scheduler else ():
         message = f"the device data is missing: device {device} has no task log for the host's launches"
