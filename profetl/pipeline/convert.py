@@ -35,7 +35,7 @@ from profetl.storage.location import send_folder
 def convert(job: Job) -> Store:
     with claim(job.output, job.scratch) as workspace:
         findings = Diagnostics()
-        if not (processes := discover(job.inputs, findings, workspace.scratch, job.output, workspace.index)):
+        if not (processes := discover(job.inputs, findings, workspace.scratch, job.output, workspace.archives)):
             raise nothing_found(job.inputs)
         return _convert(job, processes, findings, workspace)
 
@@ -50,7 +50,7 @@ def _convert(job: Job, processes: Sequence[Process], findings: Diagnostics, work
     if not job.beam:  # Beam's workers are elsewhere, and use their own disks
         job = msgspec.structs.replace(job, scratch=str(workspace.scratch))
     tasks = [ReadTask(process, job.output, job.form, job.step_marker, job.scratch) for process in processes]
-    inputs = ([task.fingerprint for task in tasks], list(workspace.index.sound()), list(findings))
+    inputs = ([task.fingerprint for task in tasks], list(workspace.archives.sound()), list(findings))
     plugins = writers.plugin_versions(job.to)
     fingerprint = hashlib.sha256(ascii((job.settings(), job.strict, plugins, inputs)).encode()).hexdigest()[:24]
     with using(resources_for(job.workers)) as granted, closing(_runner(job, granted, len(tasks))) as runner:

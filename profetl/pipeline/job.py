@@ -70,9 +70,9 @@ class Job(Settings, frozen=True):
         check_choices("--align", [self.align], ALIGN)
         if not self.inputs:
             raise UsageError("there are no inputs. Name at least one file or folder.")
-        for source in self.inputs:
-            if self.output.relative(source.location) is not None:
-                raise UsageError(f"{source.location}: this input lies in the output folder. Choose another output.")
+        for spec in self.inputs:
+            if self.output.relative(spec.location) is not None:
+                raise UsageError(f"{spec.location}: this input lies in the output folder. Choose another output.")
         if self.scratch and "://" in self.scratch:
             raise UsageError("--scratch: expected a local folder, not a URL.")
         if self.workers is not None and self.workers < 1:
@@ -88,7 +88,7 @@ class Job(Settings, frozen=True):
     def settings(self) -> dict[str, Any]:
         """For the manifest, so with no secrets."""
         return {
-            "inputs": [valid_text(str(source.location)) for source in self.inputs],
+            "inputs": [valid_text(str(spec.location)) for spec in self.inputs],
             "to": list(self.to),
             "from": self.form,
             "align": self.align,

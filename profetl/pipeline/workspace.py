@@ -50,7 +50,7 @@ class Workspace:
             self._stale = set(msgspec.json.decode((output / _STALE).read(), type=list[str]))
         notes = self._notes()
         self._published = {it.fingerprint: msgspec.structs.replace(it, is_published=True) for it in notes.summaries}
-        self.index = ArchiveCache(notes.archives)
+        self.archives = ArchiveCache(notes.archives)
         (output / _STARTED).write(b"")  # marks the folder as ours until it has a manifest
 
     def is_up_to_date(self, fingerprint: str) -> bool:
@@ -69,7 +69,7 @@ class Workspace:
     def commit(self, listing: Manifest, summaries: Sequence[ReadResult]) -> None:
         """Bring a new dataset into force, then delete what belonged to the old one."""
         final = [msgspec.structs.replace(summary, parts=[]) for summary in summaries if summary.is_final]
-        notes = msgspec.msgpack.encode(_Notes(build.source_digest(), final, self.index.sound()))
+        notes = msgspec.msgpack.encode(_Notes(build.source_digest(), final, self.archives.sound()))
         listing.summaries = f"{SUMMARIES}/{hashlib.sha256(notes).hexdigest()[:12]}.msgpack.zst"
         (self.output / listing.summaries).write(pa.compress(notes, "zstd", asbytes=True))
         self.mark_stale(self.previous.outputs if self.previous else [])
