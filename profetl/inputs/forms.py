@@ -1,10 +1,14 @@
 """What a reader tells discovery: how its files are recognised, and which of them make up one process."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from profetl.inputs.candidate import Candidate
-from profetl.inputs.process import InputFile, Process
+if TYPE_CHECKING:
+    from profetl.inputs.candidate import Candidate
+    from profetl.inputs.process import InputFile, Process
 
 
 class Layout:

@@ -9,13 +9,18 @@ worker_ascend_pt/                   the root, if a framework profiled; else `PRO
         mindstudio_profiler_output/ text
 """
 
+from __future__ import annotations
+
 import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from profetl.inputs.forms import Layout
-from profetl.inputs.process import InputFile, Process
+
+if TYPE_CHECKING:
+    from profetl.inputs.process import InputFile, Process
 
 # The collector's side files, which sit in `host/` or `device_N/`.
 SIDE_KINDS = ("info", "sample", "start_info", "end_info", "host_start", "dev_start")

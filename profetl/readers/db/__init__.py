@@ -1,17 +1,19 @@
 """The vendor's SQLite form: `msprof_*.db`, `ascend_{pytorch,mindspore}_profiler*.db` and `analysis.db`."""
 
+from __future__ import annotations
+
 import re
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from profetl import limits
-from profetl.inputs.candidate import Candidate
 from profetl.plugins import Deferred
 from profetl.readers import ExportOfRaw, Reader
 from profetl.readers.ascend_layout import LAYOUT
 
 if TYPE_CHECKING:
     from profetl.dataset.process_tables import ProcessTables
+    from profetl.inputs.candidate import Candidate
     from profetl.inputs.staging import Inputs
 
 _ANALYSIS_TABLES = rb"CREATE TABLE \W?(StepTraceTime|CommAnalyzer)"
@@ -41,7 +43,7 @@ def _start_of_schema(file: Candidate) -> bytes:
     return b""
 
 
-def _describe(inputs: "Inputs", cards: "ProcessTables") -> set[str] | None:
+def _describe(inputs: Inputs, cards: ProcessTables) -> set[str] | None:
     if not (profiles := inputs.of_kind("profile_db")):
         return set()
     if not inputs.process.root.local and sum(file.size for file in profiles) >= limits.MAX_SMALL_FILE_BYTES:

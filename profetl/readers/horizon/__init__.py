@@ -1,14 +1,19 @@
 """Horizon / D-Robotics `hrt_model_exec perf`. Its files hold averages and no timestamps, so they give no timeline."""
 
+from __future__ import annotations
+
 import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from profetl.inputs.candidate import Candidate
 from profetl.inputs.forms import Layout
 from profetl.plugins import Deferred
 from profetl.readers import Reader
+
+if TYPE_CHECKING:
+    from profetl.inputs.candidate import Candidate
 
 
 class _HorizonLayout(Layout):

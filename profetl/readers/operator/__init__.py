@@ -4,15 +4,20 @@ A folder holds much of its data twice: as files, and as blocks of `visualize_dat
 files, and from a block only where they are absent or damaged.
 """
 
+from __future__ import annotations
+
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from profetl.inputs.candidate import Candidate
 from profetl.inputs.forms import Layout
-from profetl.inputs.process import Process
 from profetl.plugins import Deferred
 from profetl.readers import Reader, ascend_layout
+
+if TYPE_CHECKING:
+    from profetl.inputs.candidate import Candidate
+    from profetl.inputs.process import Process
 
 _METRIC_REPORTS = "PipeUtilization|ArithmeticUtilization|L2Cache|Memory(L0|UB)?|ResourceConflictRatio"
 _HEADERS = {

@@ -1,5 +1,7 @@
 """The raw form: the binary records in `PROF_*`, decoded with no CANN."""
 
+from __future__ import annotations
+
 import re
 from typing import TYPE_CHECKING
 
@@ -20,7 +22,7 @@ _SOURCES = {
 }
 
 
-def _describe(inputs: "Inputs", cards: "ProcessTables") -> set[str]:
+def _describe(inputs: Inputs, cards: ProcessTables) -> set[str]:
     names = [file.name for file in inputs.of_kind("raw_slice") if file.size]
     tables = {table for table, pattern in _SOURCES.items() if any(re.search(pattern, name) for name in names)}
     if any(file.size for file in inputs.of_kind("framework")):

@@ -1,15 +1,17 @@
 """The vendor's text form: trace JSON, CSV reports and communication summaries, in any subset."""
 
+from __future__ import annotations
+
 import re
 from typing import TYPE_CHECKING
 
-from profetl.inputs.candidate import Candidate
 from profetl.plugins import Deferred
 from profetl.readers import ExportOfRaw, Reader
 from profetl.readers.ascend_layout import LAYOUT
 
 if TYPE_CHECKING:
     from profetl.dataset.process_tables import ProcessTables
+    from profetl.inputs.candidate import Candidate
     from profetl.inputs.staging import Inputs
 
 # A report's kind, which is also the start of its name, and words that its header holds in every known release.
@@ -47,7 +49,7 @@ def _guess(file: Candidate) -> str | None:
     return "other_report" if _EXPORT_FOLDER.search(file.path) else None
 
 
-def _describe(inputs: "Inputs", cards: "ProcessTables") -> set[str]:
+def _describe(inputs: Inputs, cards: ProcessTables) -> set[str]:
     def has(*kinds: str, named: str = "") -> bool:
         return any(file.size and file.name.startswith(named) for file in inputs.of_kind(*kinds))
 
