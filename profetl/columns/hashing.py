@@ -11,5 +11,7 @@ def row_hash(*columns: Ints) -> Ints:
     """A 64-bit hash of each row. It may be negative."""
     key = np.zeros(len(columns[0]), np.int64)
     for column in columns:
-        key = (key ^ (key >> 29)) * _MULTIPLIER + column
+        # The shift is unsigned. A signed one would give -1, which stands for null, the same hash as 0.
+        high_bits = (key.view(np.uint64) >> 29).view(np.int64)
+        key = (key ^ high_bits) * _MULTIPLIER + column
     return key
