@@ -1,6 +1,7 @@
 """Find the declarations of readers and writers: profetl's own, and those that other packages add by entry point."""
 
 import hashlib
+import os
 import pkgutil
 import sys
 from dataclasses import dataclass
@@ -49,6 +50,9 @@ class Plugin:
 
     entry: "EntryPoint"
 
+    def __str__(self) -> str:
+        return f"the plug-in {self.name!r} of {self._package} ({self.entry.group})"
+
     @property
     def name(self) -> str:
         return self.entry.name
@@ -65,8 +69,7 @@ class Plugin:
         return declared
 
     def broken(self, cause: str) -> ProfetlError:
-        where = f"the plug-in {self.name!r} of {self._package} ({self.entry.group})"
-        return ProfetlError(f"{where}: {cause}. Upgrade or uninstall that package.")
+        return ProfetlError(f"{self}: {cause}. Upgrade or uninstall that package.")
 
     def version(self) -> str:
         """Of a loaded plug-in. Its source counts too, as a package in development keeps its version number."""
@@ -79,6 +82,11 @@ class Plugin:
     @property
     def _package(self) -> str:
         return f"{self.entry.dist.name} {self.entry.dist.version}" if self.entry.dist else self.entry.module
+
+
+def is_to_blame(error: Exception) -> bool:
+    """Whether to name the plug-in that raised this. Some errors have their own message, and debugging shows all."""
+    return not isinstance(error, (ProfetlError, OSError, MemoryError)) and not os.environ.get("PROFETL_DEBUG")
 
 
 @cache

@@ -23,16 +23,23 @@ def diff(before: str, after: str, as_json: bool, **arguments: Any) -> None:
 
     OUT_A is the baseline. Both are folders or URLs that `convert` or `run` wrote.
     """
-    from profetl.analysis.diff import brief
-    from profetl.cli.sections import print_sections
-
     facts = profetl.open(before).diff(profetl.open(after), **arguments)
     if as_json:
         print_json(facts)
-    for number, comparison in enumerate(() if as_json else facts["comparisons"]):
-        if len(facts["comparisons"]) > 1:
-            old, new = (comparison[side]["captures"][0] for side in ("before", "after"))
-            click.secho("\n" * bool(number) + printable(f"=== Capture {old} -> {new} ==="), bold=True)
-        print_sections(brief(comparison, facts["fail_above"]))
+    else:
+        _print(facts["comparisons"], facts["fail_above"])
     if facts["failed"]:
         sys.exit(1)
+
+
+def _print(comparisons: list[dict[str, Any]], fail_above: float | None) -> None:
+    from profetl.analysis.diff import brief
+    from profetl.cli.sections import print_sections
+
+    for number, comparison in enumerate(comparisons):
+        if number:
+            click.echo()
+        if len(comparisons) > 1:
+            old, new = (comparison[side]["captures"][0] for side in ("before", "after"))
+            click.secho(printable(f"=== Capture {old} -> {new} ==="), bold=True)
+        print_sections(brief(comparison, fail_above))

@@ -38,8 +38,10 @@ def _table(result: pa.RecordBatchReader) -> None:
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.1f}" if 1e5 <= abs(value) < 1e16 else f"{value:.6g}"
-    if value is None or isinstance(value, (bool, list, dict)):
-        return "NULL" if value is None else printable(_JSON.encode(value).decode())
+    if value is None:
+        return "NULL"
+    if isinstance(value, (bool, list, dict)):
+        return printable(_JSON.encode(value).decode())
     return printable(value)
 
 
@@ -47,7 +49,11 @@ def _json(result: pa.RecordBatchReader) -> None:
     """An array with one object a line."""
     names: list[str] = []
     for name in result.schema.names:
-        names.append(next(key for n in itertools.count() if (key := f"{name}_{n}" if n else name) not in names))
+        key, repeats = name, 0
+        while key in names:  # a query may give two columns one name
+            repeats += 1
+            key = f"{name}_{repeats}"
+        names.append(key)
     opening = b"[\n"
     for page in _pages(result):
         lines = _JSON.encode_lines([dict(zip(names, row, strict=True)) for row in _rows(page)])
@@ -59,7 +65,8 @@ def _json(result: pa.RecordBatchReader) -> None:
 def _csv(result: pa.RecordBatchReader) -> None:
     names = _guarded(pa.array(result.schema.names)).to_pylist()
     batches = ([_guarded(_flat(column)) for column in batch.columns] for batch in result)
-    for number, columns in enumerate(itertools.chain(batches, [[pa.array([], pa.string())] * len(names)])):
+    no_rows = [pa.array([], pa.string()) for _ in names]  # so that an empty result still gets its header
+    for number, columns in enumerate(itertools.chain(batches, [no_rows])):
         sink = pa.BufferOutputStream()
         pyarrow.csv.write_csv(
             pa.record_batch(columns, names), sink, pyarrow.csv.WriteOptions(include_header=not number)

@@ -2,7 +2,6 @@
 
 import hashlib
 import posixpath
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,12 +30,6 @@ class InputFile:
     @property
     def folder(self) -> str:
         return posixpath.dirname(self.path)
-
-    @property
-    def device(self) -> int:
-        """The N of a `device_N` folder that it lies in, or -1."""
-        found = re.search(r"(?:^|/)device_(\d{1,4})/", self.path)
-        return int(found[1]) if found else -1
 
 
 @dataclass(frozen=True)

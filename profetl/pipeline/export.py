@@ -17,8 +17,6 @@ from profetl.runners.local import LocalRunner
 from profetl.runners.machine import resources_for
 from profetl.storage.location import Location
 
-_FILE_SUFFIXES = (".pftrace", ".json", ".gz", ".html", ".sqlite")
-
 
 def export(
     store: Store,
@@ -36,7 +34,7 @@ def export(
     if store.location.relative(destination) == "" or (destination / manifest.NAME).exists():
         raise UsageError(f"{destination}: the outputs here belong to a dataset. Export into another folder.")
     is_folder = destination.local.is_dir() if destination.local else bool(destination.children())
-    names_a_file = destination.name.endswith(_FILE_SUFFIXES) and not is_folder
+    names_a_file = destination.name.endswith(writers.file_suffixes(to)) and not is_folder
     if not names_a_file and not is_folder and destination.exists():
         raise UsageError(f"{destination}: this is a file. Give a folder, or a name that ends like the output's.")
     staging = (destination.parent if names_a_file else destination) / f".profetl-{uuid.uuid4().hex[:8]}"

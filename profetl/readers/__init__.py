@@ -7,11 +7,11 @@ Each is a package here whose `__init__.py` declares a `Reader`; other packages a
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
-from typing import TYPE_CHECKING, TypeAlias
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from profetl import plugins
-from profetl.errors import ProfetlError
+from profetl.errors import InputError, ProfetlError
 from profetl.inputs.forms import Form
 from profetl.plugins import Plugin
 
@@ -108,10 +108,26 @@ def _plugins() -> tuple[dict[str, Reader], dict[str, ProfetlError]]:
         try:
             reader = plugin.load(Reader)
             _check(plugin, reader, [*_built_in().values(), *loaded.values()])
-            loaded[reader.name] = replace(reader, version=plugin.version())
+            loaded[reader.name] = replace(
+                reader,
+                version=plugin.version(),
+                read=partial(_blaming_plugin, plugin, reader.read),
+                describe=partial(_blaming_plugin, plugin, reader.describe) if reader.describe else None,
+            )
         except ProfetlError as error:
             errors[plugin.name] = error
     return loaded, errors
+
+
+def _blaming_plugin(plugin: Plugin, work: Callable[..., Any], inputs: "Inputs", cards: "ProcessTables") -> Any:
+    """A plug-in's bug costs only its own form of this process."""
+    try:
+        return work(inputs, cards)
+    except Exception as error:
+        if not plugins.is_to_blame(error):
+            raise
+        cause = f"{plugin} failed on it ({type(error).__name__}: {error})"
+        raise InputError(inputs.process.source, cause, "Tell its authors. PROFETL_DEBUG=1 shows where.") from error
 
 
 def _check(plugin: Plugin, reader: Reader, others: Sequence[Reader]) -> None:

@@ -115,6 +115,12 @@ def root_of(path: str, kind: str) -> str:
     return posixpath.dirname(folder) if kind in ("raw_slice", "raw_done") and folder.endswith("data") else folder
 
 
+def device_of(file: InputFile) -> int:
+    """The N of the collector's `device_N` folder that it lies in, or -1."""
+    found = re.search(r"(?:^|/)device_(\d{1,4})/", file.path)
+    return int(found[1]) if found else -1
+
+
 def devices_in_paths(process: Process) -> set[int]:
     """The N of each `device_N` or `deviceN` folder."""
     matches = (re.search(r"(?:^|/)device_?(\d{1,4})/", file.path) for file in process.files)

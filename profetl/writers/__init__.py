@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from profetl import plugins
-from profetl.errors import ProfetlError
 from profetl.plugins import Plugin
 
 if TYPE_CHECKING:
@@ -65,6 +64,7 @@ class Writer:
 
     name: str
     plan: Callable[["Store", Options], Iterable[WriteTask]]
+    suffixes: tuple[str, ...] = ()  # how its files end: `export -o NAME` with such an ending names a lone file
     order: int = 100  # where a built-in output stands in the list of choices
 
 
@@ -79,6 +79,12 @@ def plan(name: str, store: "Store", options: Options) -> list[WriteTask]:
     writer = _plugins()[name].load(Writer)
     tasks = _blaming_plugin(name, lambda: list(writer.plan(store, options)))
     return [partial(_blaming_plugin, name, task) for task in tasks]
+
+
+def file_suffixes(chosen: Iterable[str]) -> tuple[str, ...]:
+    """Those of the built-in outputs, and of the plug-ins among these."""
+    added = [_plugins()[name].load(Writer) for name in chosen if name not in _built_in()]
+    return tuple(suffix for writer in (*_built_in().values(), *added) for suffix in writer.suffixes)
 
 
 def plugin_versions(chosen: Iterable[str]) -> list[str]:
@@ -102,7 +108,7 @@ def _plugins() -> dict[str, Plugin]:
 def _blaming_plugin(name: str, work: Callable[..., Result], *arguments: object) -> Result:
     try:
         return work(*arguments)
-    except (ProfetlError, OSError, MemoryError):
-        raise  # these have messages of their own
     except Exception as error:
+        if not plugins.is_to_blame(error):
+            raise
         raise _plugins()[name].broken(f"it failed ({type(error).__name__}: {error})") from error

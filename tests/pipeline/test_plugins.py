@@ -104,6 +104,32 @@ def test_a_broken_reader_is_named_and_stops_no_other(source, name, code, message
     assert [message in text for found, text in rows(store, "diagnostics", "code", "message") if found == code] == [True]
 
 
+def test_a_bug_in_reading_or_describing_costs_only_that_card(install, tmp_path, monkeypatch):
+    monkeypatch.delenv("PROFETL_DEBUG", raising=False)
+    install(READER.replace("cards.device(0)", "1 / 0").replace("read=read", "read=read, describe=read"))
+    run = write_files(tmp_path / "run", {"a.ticks": ticks(0), "b/b.json": f"{{{TRACE}}}"})
+    cards = {name: rest for name, *rest in rows(convert(run, tmp_path / "out"), "cards", "name", "status", "failure")}
+    blame = "the plug-in 'ticks' of toy 1.0 (profetl.readers) failed on it (ZeroDivisionError"
+    assert (cards["b"], cards["a.ticks"][0]) == (["ok", None], "failed")
+    assert blame in cards["a.ticks"][1]
+    assert [blame in "".join(card["problems"]) for card in api.inspect(run)] == [True, False]
+
+
+def test_a_layout_makes_a_process_of_a_folder(install, tmp_path):
+    layout = """
+class Folders(profetl.Layout):
+    def group(self, kinds, folder_name):
+        roots = {}
+        for path in kinds:
+            roots.setdefault(path.partition("/")[0], []).append(path)
+        return roots
+
+READER ="""
+    install(READER.replace("READER =", layout).replace("read=read", "read=read, layout=Folders()"))
+    run = write_files(tmp_path / "run", dict.fromkeys(["a/1.ticks", "a/more/2.ticks", "a/notes.md", "b/1.ticks"], ""))
+    assert [(card["name"], card["files"]) for card in api.inspect(run)] == [("a", 3), ("b", 1)]
+
+
 def test_a_broken_reader_is_named_when_nothing_is_found(install, tmp_path):
     install("import no_such_module")
     with pytest.raises(api.ProfetlError, match=r"(?s)no profiler data was found.*no_such_module"):

@@ -68,6 +68,10 @@ class Recogniser:
     def is_litter(self, folder: str) -> bool:
         return bool(self._litter_folder.search(folder))
 
+    def companions(self, name: str) -> set[str]:
+        """The files beside a lone file that any layout wants read with it."""
+        return {other for form in self.forms for other in self._ask(form, name, form.layout.companions, name) or ()}
+
     def classify(self, file: Candidate) -> Claim | None:
         """None for litter. The file is opened only if its name says nothing, or its form may `split` it."""
         tail = "/".join(file.path.rsplit("/", _NAMES_MATCHED)[-_NAMES_MATCHED:])
@@ -78,7 +82,7 @@ class Recogniser:
         kind = self._by_name(tail) or self._by_content(file) or UNKNOWN
         if not (form := self._form_of.get(kind)):
             return Claim(kind, None)
-        parts = self._ask(form, form.split, file) if form.split else None
+        parts = self._ask(form, file.path, form.split, file) if form.split else None
         return Claim(kind, form.name, tuple(parts or ()))
 
     def group(self, kinds: Mapping[str, str], folder_name: str = "") -> tuple[dict[str, list[str]], list[str]]:
@@ -88,12 +92,10 @@ class Recogniser:
             known = {*layout.side_files, *(kind for kind, form in self._form_of.items() if form.layout is layout)}
             if not (own := {path: kind for path, kind in kinds.items() if kind in known}):
                 continue
-            try:
-                for root, paths in layout.group(own, folder_name).items():
-                    found[root] += paths
-            except Exception as error:
-                form = next(form for form in self.forms if form.layout is layout)
-                self._note_failure(form, error, next(iter(own)))
+            form = next(form for form in self.forms if form.layout is layout)
+            groups = self._ask(form, next(iter(own)), layout.group, own, folder_name) or {}
+            for root, paths in groups.items():
+                found[root] += paths
         claimed = {path for paths in found.values() for path in paths}
         strays: list[str] = []
         for path in kinds:
@@ -110,20 +112,20 @@ class Recogniser:
         name = file.path.lower().removesuffix(".gz")
         forms = [form for form in self.forms if name.endswith(tuple(form.suffixes))]
         for form, question in [(form, form.sniff) for form in forms] + [(form, form.guess) for form in forms]:
-            if question and (kind := self._ask(form, question, file)):
+            if question and (kind := self._ask(form, file.path, question, file)):
                 if isinstance(kind, str) and kind in form.patterns:
                     return kind
                 self._note_failure(form, ValueError(f"{kind!r} is no kind in its `patterns`"), file.path)
         return None
 
-    def _ask(self, form: Form, question: Callable[[Candidate], Answer], file: Candidate) -> Answer | None:
+    def _ask(self, form: Form, path: str, question: Callable[..., Answer], *arguments: object) -> Answer | None:
         """One reader's fault must not stop the others."""
         try:
-            return question(file)
+            return question(*arguments)
         except StorageError:
             raise
         except Exception as error:
-            self._note_failure(form, error, file.path)
+            self._note_failure(form, error, path)
             return None
 
     def _note_failure(self, form: Form, error: Exception, path: str) -> None:

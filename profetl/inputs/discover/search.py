@@ -60,7 +60,7 @@ class Search:
         if archives.SUFFIX.search(file.path):
             return self._in_archives([(location, str(location), file)], 1)[0]
         entries = [file]
-        for name in {name for layout in self._recogniser.layouts for name in layout.companions(file.path)}:
+        for name in sorted(self._recogniser.companions(file.path)):
             if (companion := location.parent / name).exists():
                 entries += [entry._replace(path=name) for entry in list_files(companion, self._diagnostics, bool)]
         found = self.among(entries, location.parent, str(location.parent), 0)

@@ -14,6 +14,7 @@ from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError
 from profetl.inputs.process import InputFile, Process
 from profetl.inputs.staging import Inputs
+from profetl.readers.ascend_layout import device_of
 from profetl.readers.identity import side_files
 from profetl.readers.identity.folder_names import from_folder_names
 from profetl.readers.identity.side_files import rank_number
@@ -61,7 +62,7 @@ def identify(inputs: Inputs, cards: ProcessTables) -> None:
     for card in cards.devices:
         found = cards.info_of(card)
         device = -1 if card.device is None else card.device
-        own = {file: info for file, info in infos.items() if file.device == device}
+        own = {file: info for file, info in infos.items() if device_of(file) == device}
         by_collector = {info.rank for info in (own or infos).values()} - {None}
         claims = [
             *((file.name, info.rank) for file, info in profiler.items()),
@@ -84,7 +85,7 @@ def identify(inputs: Inputs, cards: ProcessTables) -> None:
         info.session_start_ns, info.session_end_ns = None, None
     cards.info = info
 
-    devices = {file.device for file in process.files} - {-1} if stated.device is None else {stated.device}
+    devices = {device_of(file) for file in process.files} - {-1} if stated.device is None else {stated.device}
     for card in cards.devices:
         has_device_rows = any(map(card.rows, ("tasks", "kernels", "collectives")))
         if card.device is None and card.info.device is None and len(devices) == 1 and has_device_rows:

@@ -20,6 +20,7 @@ from profetl.errors import InputError
 from profetl.formats.csv.columns import CsvRows, header_key
 from profetl.formats.csv.reader import read_rows
 from profetl.inputs.staging import Inputs
+from profetl.readers.ascend_layout import device_of
 from profetl.readers.text import files
 from profetl.readers.text.clock import BootClock
 from profetl.readers.text.files import ExportedFile
@@ -142,7 +143,7 @@ class TextExport:
         for file in (part for exported in candidate for part in exported.parts):
             with self.guarded(note):
                 for rows in read_rows(self.inputs.path(file), file.path, note, known):
-                    device = _devices(rows, file.device)
+                    device = _devices(rows, device_of(file))
                     report.buffer.add(pa.record_batch({"device": device, **convert(rows)}))
                     report.rounded = report.rounded or rows.layout.rounded_instant
         return report

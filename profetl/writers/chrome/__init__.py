@@ -3,4 +3,6 @@
 from profetl.plugins import Deferred
 from profetl.writers import Writer
 
-WRITER = Writer(name="chrome", plan=Deferred("profetl.writers.chrome.writing:plan"), order=40)
+WRITER = Writer(
+    name="chrome", plan=Deferred("profetl.writers.chrome.writing:plan"), suffixes=(".json", ".gz"), order=40
+)

@@ -3,4 +3,6 @@
 from profetl.plugins import Deferred
 from profetl.writers import Writer
 
-WRITER = Writer(name="perfetto", plan=Deferred("profetl.writers.perfetto.writing:plan"), order=30)
+WRITER = Writer(
+    name="perfetto", plan=Deferred("profetl.writers.perfetto.writing:plan"), suffixes=(".pftrace", ".gz"), order=30
+)

@@ -3,4 +3,4 @@
 from profetl.plugins import Deferred
 from profetl.writers import Writer
 
-WRITER = Writer(name="report", plan=Deferred("profetl.writers.report.writing:plan"), order=70)
+WRITER = Writer(name="report", plan=Deferred("profetl.writers.report.writing:plan"), suffixes=(".html",), order=70)

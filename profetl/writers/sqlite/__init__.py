@@ -3,4 +3,4 @@
 from profetl.plugins import Deferred
 from profetl.writers import Writer
 
-WRITER = Writer(name="sqlite", plan=Deferred("profetl.writers.sqlite.writing:plan"), order=20)
+WRITER = Writer(name="sqlite", plan=Deferred("profetl.writers.sqlite.writing:plan"), suffixes=(".sqlite",), order=20)

@@ -9,6 +9,7 @@ import msgspec
 from profetl import limits
 from profetl.formats.json import document
 from profetl.inputs.process import InputFile
+from profetl.readers.ascend_layout import device_of
 from profetl.readers.text.export import TextExport
 
 
@@ -83,7 +84,7 @@ def _add_rules(export: TextExport, file: InputFile) -> None:
     digits = file.name.split("_")[2:3]  # `prof_rule_<device>_<time>.json`
     named = int(digits[0]) if digits and digits[0].isdecimal() and len(digits[0]) < 5 else -1
     if rows:
-        export.cards.card_for(named if named in export.named_devices else file.device).append_rows("advice", rows)
+        export.cards.card_for(named if named in export.named_devices else device_of(file)).append_rows("advice", rows)
 
 
 def _add_pipeline(export: TextExport, summary: dict[str, Any]) -> None:

@@ -14,6 +14,7 @@ from profetl.errors import InputError
 from profetl.formats.json import document
 from profetl.inputs.process import InputFile
 from profetl.readers import comm_summary
+from profetl.readers.ascend_layout import device_of
 from profetl.readers.text.export import TextExport
 
 Place = tuple[str, str | None, str | None, str | None]  # name, group, step and kind
@@ -30,7 +31,7 @@ def read_summaries(export: TextExport) -> None:
             times, bandwidths = _Rows(comm_summary.TIMES), _Rows(comm_summary.BANDWIDTHS)
             for place, entry in _entries(export, file):
                 _add_collective(place, entry, times, bandwidths)
-            card = export.cards.card_for(file.device)
+            card = export.cards.card_for(device_of(file))
             comm_summary.add_summary(
                 export.cards, card, times=times.table(), bandwidths=bandwidths.table(), file=file.path
             )
@@ -42,7 +43,7 @@ def read_summaries(export: TextExport) -> None:
                     source, _, target = pair.partition("-")
                     words = (source, target, link.get("Transport Type"), link.get("Op Name") or None)
                     matrix.add(*place, *words, link.get("Transit Size(MB)"), link.get("Transit Time(ms)"))
-            card = export.cards.card_for(file.device)
+            card = export.cards.card_for(device_of(file))
             comm_summary.add_summary(export.cards, card, matrix=matrix.table(), file=file.path)
 
 

@@ -20,6 +20,7 @@ from profetl.columns.hashing import row_hash
 from profetl.columns.spill import SpillBuffer
 from profetl.diagnostics import Code, Diagnostics
 from profetl.formats.json.events import read_events
+from profetl.readers.ascend_layout import device_of
 from profetl.readers.text.export import TextExport
 from profetl.readers.text.files import ExportedFile
 from profetl.readers.text.trace.events import ClassifiedEvents, classify_events
@@ -71,7 +72,7 @@ class CollectedEvents:
             with export.guarded(findings.add):
                 convert = partial(classify_events, wanted=wanted)
                 for batch in read_events(export.inputs.path(file), file.path, findings.add, convert):
-                    self._add(batch, file.device)
+                    self._add(batch, device_of(file))
                     findings.add(UNKNOWN_EVENTS("events have an unknown phase", file=file.path, count=batch.unknown))
                     findings.add(UNKNOWN_EVENTS("events have no time", file=file.path, count=batch.untimed))
         export.cards.diagnostics.extend(sorted(findings, key=str))
