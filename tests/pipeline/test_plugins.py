@@ -173,14 +173,14 @@ READER = profetl.Reader(
 
 
 def forms_found(folder, scratch):
-    """With a further reader, of the traces that have a `schemaVersion`."""
+    """With the text reader, and one of the traces that have a `schemaVersion`."""
     torch = api.Reader(
         name="torch",
         patterns={"torch_trace": None},
         sniff=lambda file: "torch_trace" if '"schemaversion":' in file.words else None,
         read=None,
     )
-    found = find_processes([InputSpec(Location.of(folder))], [*readers.installed(), torch], Diagnostics(), scratch)
+    found = find_processes([InputSpec(Location.of(folder))], [readers.named("text"), torch], Diagnostics(), scratch)
     return {process.name: process.forms for process in found}
 
 
