@@ -22,11 +22,11 @@ import pyarrow as pa
 
 from profetl import schema
 from profetl.align.arrivals import arrivals_table, find_arrivals
-from profetl.align.captures import CardRow, find_captures, span_of
+from profetl.align.captures import Card, find_captures, span_of
 from profetl.align.clocks import estimate
 from profetl.align.groups import Groups, as_ranges
 from profetl.align.names import name_captures
-from profetl.align.offsets import Offsets, given_offsets
+from profetl.align.offsets import Alignment, Offsets, given_offsets, reference_of
 from profetl.align.ops import Ops, read_ops
 from profetl.align.pairing import Pairing
 from profetl.align.peers import find_peers
@@ -56,7 +56,6 @@ NO_RANK = Code(
 )
 
 _BULKY = ("settings", "metadata", "extra")
-_CHOSEN = ("capture", "offset_ns", "align_method", "align_anchors", "align_error_ns", "drift_ppm")
 
 
 def align(
@@ -75,9 +74,9 @@ def align(
     With `spare_offsets`, an offset that matches no card is a warning rather than a usage error.
     """
     table = tables["cards"].sort_by([(name, "ascending") for name in ("rank", "host", "device", "name")])
-    cards: list[CardRow] = table.drop_columns(list(_BULKY)).to_pylist()
+    cards: list[Card] = table.drop_columns(list(_BULKY)).to_pylist()
     for card in cards:
-        card["subject"] = (subjects or {}).get(card["form"], "job")
+        card["subject"] = (subjects or {}).get(card["form"] or "", "job")
     ids = table["card"].combine_chunks()
     ops = read_ops(tables["collectives"], ids)
     captures = _named_captures(cards, ops, diagnostics)
@@ -93,17 +92,20 @@ def align(
     offsets = Offsets(cards, ops, pairing, clocks, diagnostics)
     offsets.report_shifts()
     rows = []
+    alignments: dict[int, Alignment] = {}  # by the card's position
     for members in captures:
-        reference = offsets.choose(members, method, given)
-        rows.append(_capture_row([cards[at] for at in members], groups, diagnostics))
-        rows[-1]["reference_card"] = None if reference is None else cards[reference]["card"]
+        reference = reference_of(cards, members)
+        alignments |= {at: offsets.choose(at, reference, method, given) for at in members}
+        row = _capture_row([cards[at] for at in members], [alignments[at] for at in members], groups, diagnostics)
+        rows.append(row | {"reference_card": None if reference is None else cards[reference]["card"]})
 
     arrivals = find_arrivals(ops, match_group, clocks)
     peers = find_peers(cards, ops, match_group, groups)
     waiting = Waiting(ops, arrivals, clocks, peers, collectives=tables["collectives"], steps=tables["steps"], ids=ids)
 
-    for name in _CHOSEN:
-        column = pa.array([card[name] for card in cards], table.schema.field(name).type)
+    chosen = {name: [getattr(alignments[at], name) for at in range(len(cards))] for name in Alignment._fields}
+    for name, values in (chosen | {"capture": [card["capture"] for card in cards]}).items():
+        column = pa.array(values, table.schema.field(name).type)
         table = table.set_column(table.schema.get_field_index(name), name, column)
     return {
         "captures": pa.Table.from_pylist(rows, schema.table("captures").arrow),
@@ -116,7 +118,7 @@ def align(
     }
 
 
-def _named_captures(cards: list[CardRow], ops: Ops, diagnostics: Diagnostics) -> list[list[int]]:
+def _named_captures(cards: list[Card], ops: Ops, diagnostics: Diagnostics) -> list[list[int]]:
     """In order of time. Sets each card's `capture`."""
 
     def start(members: list[int]) -> tuple[bool, int, str]:
@@ -145,25 +147,28 @@ def _match_groups(ops: Ops, capture: Ints, groups: Groups) -> Ints:
     return np.where(is_alone, -1, combined_key(capture[card], group, ops.style[ops.lane_first]))
 
 
-def _capture_row(cards: list[CardRow], groups: Groups, diagnostics: Diagnostics) -> dict[str, Any]:
+def _capture_row(
+    cards: list[Card], alignments: list[Alignment], groups: Groups, diagnostics: Diagnostics
+) -> dict[str, Any]:
     name = cards[0]["capture"]
     expected = groups.expected[name]
     missing = _check_ranks(cards, expected, diagnostics)
-    start = dur = None
-    if timed := [card for card in cards if card["start_ns"] is not None]:
-        start = min(card["start_ns"] - card["offset_ns"] for card in timed)
-        dur = max((card["end_ns"] or card["start_ns"]) - card["offset_ns"] for card in timed) - start
+    starts, ends = [], []
+    for card, alignment in zip(cards, alignments, strict=True):
+        if card["start_ns"] is not None:
+            starts.append(card["start_ns"] - alignment.offset_ns)
+            ends.append((card["end_ns"] or card["start_ns"]) - alignment.offset_ns)
     return {
         "capture": name,
         "cards_present": len(cards),
         "cards_expected": expected,
         "missing_ranks": json.dumps(missing, separators=(",", ":")),
-        "start_ns": start,
-        "dur_ns": dur,
+        "start_ns": min(starts, default=None),
+        "dur_ns": max(ends) - min(starts) if starts else None,
     }
 
 
-def _check_ranks(cards: list[CardRow], expected: int | None, diagnostics: Diagnostics) -> list[int]:
+def _check_ranks(cards: list[Card], expected: int | None, diagnostics: Diagnostics) -> list[int]:
     """Report a capture's unknown, repeated and missing ranks. Returns the ranks that are known to be missing."""
     by_rank = defaultdict(list)
     for card in cards:

@@ -16,15 +16,14 @@ from bisect import bisect, insort
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from profetl.align.ops import SYMMETRIC, Ops
 from profetl.columns.arrays import Ints
 from profetl.columns.graphs import components
-
-CardRow = dict[str, Any]  # a row of `cards`, and its `subject`
+from profetl.dataset.card_row import CardRow
 
 _SECOND = 10**9
 # How far apart the clocks of one job may be, when no rhythm proves that they are one.
@@ -40,10 +39,16 @@ _MAX_DRIFT = 50e-6
 _NEIGHBOURS = 8  # captures tried on either side of a process's time
 
 
+class Card(CardRow):
+    """A row of `cards` while it is aligned. Its instants are as recorded, and its JSON columns are left out."""
+
+    subject: str  # what it is a profile of; see `Manifest.subjects`
+
+
 @dataclass
 class _Process:
     cards: list[int]  # positions in the list of cards
-    row: CardRow  # of its first card
+    row: Card  # of its first card
     span: tuple[int, int] | None
     slots: list[Hashable]  # what a capture holds only once: a rank, else a host's device
     family: int | None = None  # equal for processes that groups connect
@@ -88,7 +93,7 @@ class _Cost(NamedTuple):
     time_distance: int
 
 
-def find_captures(cards: list[CardRow], ops: Ops) -> list[list[int]]:
+def find_captures(cards: list[Card], ops: Ops) -> list[list[int]]:
     """The positions of each capture's cards, in rising order. `cards` is in rank order."""
     fixed: dict[Hashable, list[int]] = defaultdict(list)
     windows: dict[str | None, list[_Process]] = defaultdict(list)
@@ -106,12 +111,12 @@ def find_captures(cards: list[CardRow], ops: Ops) -> list[list[int]]:
     return [sorted(members) for members in (*fixed.values(), *found)]
 
 
-def span_of(card: CardRow) -> tuple[int, int] | None:
+def span_of(card: Card) -> tuple[int, int] | None:
     start = card["session_start_ns"] if card["start_ns"] is None else card["start_ns"]
     return None if start is None else (start, card["end_ns"] or card["session_end_ns"] or start)
 
 
-def _processes(cards: list[CardRow], ops: Ops) -> list[_Process]:
+def _processes(cards: list[Card], ops: Ops) -> list[_Process]:
     by_host: dict[int, _Process] = {}
     of_card = []
     for at, card in enumerate(cards):
@@ -132,7 +137,7 @@ def _processes(cards: list[CardRow], ops: Ops) -> list[_Process]:
     return list(by_host.values())
 
 
-def _slot(card: CardRow) -> Hashable:
+def _slot(card: Card) -> Hashable:
     if (rank := card["rank"]) is not None:
         return int(rank)
     if card["device"] is not None:

@@ -6,7 +6,6 @@ That misses the middle edge by 3. Least squares spreads the miss over all three 
 
 import heapq
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +14,9 @@ from profetl.columns.arrays import Ints, Mask
 
 _CONTRADICTION = 6  # deviations
 _MAX_ITERATIONS = 200
+
+# Its bias, its variance, the card where it ends, and its value. So the least bias sorts first, then the least variance.
+_Path = tuple[float, float, int, int]
 
 
 @dataclass(frozen=True)
@@ -26,15 +28,6 @@ class Solution:
     deviation: Floats  # along the best path, which the other paths can only improve on
     bias: Floats  # summed along that path
     contradicted: Mask  # per edge: left out, because the better edges say otherwise
-
-
-class _Path(NamedTuple):
-    """From a root to the card `end`. Paths compare by their fields, so the least bias wins, then the least variance."""
-
-    bias: float
-    variance: float
-    end: int
-    value: int
 
 
 def solve(cards: int, card: Ints, partner: Ints, value: Ints, deviation: Floats, bias: Floats) -> Solution:
@@ -59,23 +52,21 @@ def _best_paths(
     steps_from: list[list[_Path]] = [[] for _ in range(cards)]
     rows = zip(card.tolist(), partner.tolist(), value.tolist(), deviation.tolist(), bias.tolist(), strict=True)
     for one, other, difference, edge_deviation, edge_bias in rows:
-        steps_from[other].append(_Path(edge_bias, edge_deviation**2, one, difference))
-        steps_from[one].append(_Path(edge_bias, edge_deviation**2, other, -difference))
+        steps_from[other].append((edge_bias, edge_deviation**2, one, difference))
+        steps_from[one].append((edge_bias, edge_deviation**2, other, -difference))
     roots = np.zeros(cards, np.int64)
     best: dict[int, _Path] = {}
     for root in range(cards):
-        queue = [_Path(0.0, 0.0, root, 0)]
+        queue: list[_Path] = [(0.0, 0.0, root, 0)]
         while queue:
             path = heapq.heappop(queue)
-            if path.end in best:
+            path_bias, variance, end, total = path
+            if end in best:
                 continue
-            best[path.end], roots[path.end] = path, root
-            for step in steps_from[path.end]:
-                if step.end not in best:
-                    longer = _Path(
-                        path.bias + step.bias, path.variance + step.variance, step.end, path.value + step.value
-                    )
-                    heapq.heappush(queue, longer)
+            best[end], roots[end] = path, root
+            for step_bias, step_variance, to, step in steps_from[end]:
+                if to not in best:
+                    heapq.heappush(queue, (path_bias + step_bias, variance + step_variance, to, total + step))
     biases, variances, _, values = zip(*(best[at] for at in range(cards)), strict=True)
     return roots, np.array(values, np.int64), np.array(variances), np.array(biases)
 

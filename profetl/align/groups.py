@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import limits, schema
-from profetl.align.captures import CardRow
+from profetl.align.captures import Card
 from profetl.align.ops import Ops
 from profetl.columns.arrays import ints, nullable
 from profetl.columns.joins import gather, lookup
@@ -28,7 +28,7 @@ class Group:
         self.size = 0  # at least; 0 if nothing but the cards present says so
         self.places: dict[int, int | None] = {}  # each present card's rank within the group, by the card's position
 
-    def ranks(self, cards: list[CardRow]) -> dict[int, int]:
+    def ranks(self, cards: list[Card]) -> dict[int, int]:
         """The global rank at each place in the group where it is known."""
         if self.members:
             return dict(enumerate(self.members))
@@ -39,11 +39,11 @@ class Group:
 class Groups:
     """Pieced together from what the cards state, the groups of their collectives, and the ends of their links."""
 
-    def __init__(self, cards: list[CardRow], ops: Ops, memberships: pa.Table, links: pa.Table) -> None:
+    def __init__(self, cards: list[Card], ops: Ops, memberships: pa.Table, links: pa.Table) -> None:
         """Each card has its `capture` by now."""
         self._cards = cards
         self._position = {card["card"]: at for at, card in enumerate(cards)}
-        self.by_capture: dict[str, dict[str, Group]] = defaultdict(lambda: defaultdict(Group))
+        self.by_capture: dict[str | None, dict[str, Group]] = defaultdict(lambda: defaultdict(Group))
         self._add_stated(memberships)
         for card, code in zip(ops.card[ops.lane_first].tolist(), ops.group[ops.lane_first].tolist(), strict=True):
             if len(ops.group_names[code]) > 3:  # else it is no hash
@@ -129,7 +129,7 @@ class Groups:
                 group = self._join(self._position[row["card"]], row["comm_group"], place)
                 group.size = max(group.size, row["top_max"] + 1)
 
-    def _expected(self, capture: str, cards: list[CardRow]) -> int | None:
+    def _expected(self, capture: str | None, cards: list[Card]) -> int | None:
         """Ranks count from 0, so a group of eight, or one with rank 7 in it, implies eight."""
         sizes = [card["world_size"] or 0 for card in cards]
         for group in self.by_capture[capture].values():
@@ -139,14 +139,14 @@ class Groups:
         highest = max(card["rank"] or 0 for card in cards)
         return int(min(max(*sizes, highest + 1), limits.MAX_RANKS))
 
-    def _complete(self, capture: str, cards: list[CardRow]) -> None:
+    def _complete(self, capture: str | None, cards: list[Card]) -> None:
         """Name the members of a group whose every place is known, or whose job is present in full."""
         ranks = {card["rank"] for card in cards if card["status"] == "ok"}
         world_size = cards[0]["world_size"]
         has_all_ranks = bool(world_size) and len(ranks) == world_size and None not in ranks
         for group in self.by_capture[capture].values():
             known = group.ranks(self._cards)
-            present = sorted({self._cards[card]["rank"] for card in group.places} - {None})
+            present = sorted({rank for card in group.places if (rank := self._cards[card]["rank"]) is not None})
             is_known = len(present) <= len(known) == group.size and max(known, default=0) == group.size - 1
             if not group.members and is_known:
                 group.members = tuple(known[place] for place in range(group.size))
@@ -154,7 +154,7 @@ class Groups:
                 group.members = tuple(present)
             if group.members:
                 group.size = len(group.members)
-                places = {rank: place for place, rank in enumerate(group.members)}
+                places: dict[int | None, int] = {rank: place for place, rank in enumerate(group.members)}
                 for card, place in group.places.items():
                     group.places[card] = places.get(self._cards[card]["rank"]) if place is None else place
             elif group.size:

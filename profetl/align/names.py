@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
-from profetl.align.captures import CardRow, span_of
+from profetl.align.captures import Card, span_of
 from profetl.diagnostics import Code, Diagnostics
 from profetl.formats.file_names import safe_name
 
@@ -16,7 +16,7 @@ RENAMED = Code(
 )
 
 
-def name_captures(captures: list[list[CardRow]], diagnostics: Diagnostics) -> list[str]:
+def name_captures(captures: list[list[Card]], diagnostics: Diagnostics) -> list[str]:
     """One name each, different even where case is ignored. Given names come first, and a label settles a clash."""
     wishes = [safe_name(_wish(cards)) for cards in captures]
     repeats = Counter(wish.casefold() for wish in wishes)
@@ -35,7 +35,7 @@ def name_captures(captures: list[list[CardRow]], diagnostics: Diagnostics) -> li
     return names
 
 
-def _wish(cards: list[CardRow]) -> str:
+def _wish(cards: list[Card]) -> str:
     first = cards[0]
     if named := first["capture"] or first["profile_window"]:
         return str(named)

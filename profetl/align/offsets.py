@@ -4,8 +4,9 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from profetl.align.captures import CardRow
+from profetl.align.captures import Card
 from profetl.align.clocks import Clocks
 from profetl.align.ops import Ops
 from profetl.align.pairing import Pairing
@@ -44,7 +45,7 @@ UNUSED = Code(
 )
 
 
-def given_offsets(cards: list[CardRow], offsets_ns: Mapping[str, int], spare: Diagnostics | None) -> dict[int, int]:
+def given_offsets(cards: list[Card], offsets_ns: Mapping[str, int], spare: Diagnostics | None) -> dict[int, int]:
     """By the card's position. A key is `RANK`, `CAPTURE:RANK` or a card's name.
 
     One that matches no card is reported to `spare`, or else refused.
@@ -77,67 +78,84 @@ def given_offsets(cards: list[CardRow], offsets_ns: Mapping[str, int], spare: Di
     return {at: offsets_ns[key] for at, key in keys.items()}
 
 
-def _listed(cards: list[CardRow], most: int = 4) -> str:
-    def described(card: CardRow) -> str:
+def _listed(cards: list[Card], most: int = 4) -> str:
+    def described(card: Card) -> str:
         return str(card["name"]) + ("" if card["rank"] is None else f" ({card['capture']}:{card['rank']})")
 
     return ", ".join(map(described, cards[:most])) + (f" and {len(cards) - most} more" if len(cards) > most else "")
 
 
-def called(card: CardRow) -> str:
+def called(card: Card) -> str:
     return str(card["name"]) if card["rank"] is None else f"rank {card['rank']}"
 
 
-class Offsets:
-    """Fills the alignment columns of `cards`, one capture at a time."""
+class Alignment(NamedTuple):
+    """The columns of `cards` that say how a card was aligned."""
 
-    def __init__(
-        self, cards: list[CardRow], ops: Ops, pairing: Pairing, clocks: Clocks, diagnostics: Diagnostics
-    ) -> None:
+    align_method: str
+    offset_ns: int = 0
+    align_anchors: int | None = None
+    align_error_ns: int | None = None
+    drift_ppm: float | None = None
+
+
+def reference_of(cards: list[Card], members: list[int]) -> int | None:
+    """The position of a capture's first card that has times."""
+    return next((at for at in members if cards[at]["start_ns"] is not None), None)
+
+
+class Offsets:
+    """Chooses how each card is aligned, and reports what is doubtful about it."""
+
+    def __init__(self, cards: list[Card], ops: Ops, pairing: Pairing, clocks: Clocks, diagnostics: Diagnostics) -> None:
         self._cards, self._ops, self._pairing, self._clocks = cards, ops, pairing, clocks
         self._report = diagnostics.add
 
-    def choose(self, members: list[int], method: str, given: Mapping[int, int]) -> int | None:
-        """Returns the reference's position."""
-        timed = [at for at in members if self._cards[at]["start_ns"] is not None]
-        reference = timed[0] if timed else None
-        for at in members:
-            card = self._cards[at]
-            card |= {"offset_ns": 0, "align_method": "none"}
-            if at in given:
-                card |= {"offset_ns": given[at], "align_method": "given"}
-            elif reference is None or method == "none" or card["start_ns"] is None:
-                pass
-            elif at == reference:
-                card["align_method"] = "reference"
-            elif method == "start":
-                card |= {"offset_ns": card["start_ns"] - self._cards[reference]["start_ns"], "align_method": "start"}
-            elif card["subject"] != "single_operator":
-                self._estimated(at, reference)
-        return reference
+    def choose(self, at: int, reference: int | None, method: str, given: Mapping[int, int]) -> Alignment:
+        """`at`, `reference` and the keys of `given` are positions of cards."""
+        if at in given:
+            return Alignment("given", given[at])
+        if reference is None or method == "none":
+            return Alignment("none")
+        start, reference_start = self._cards[at]["start_ns"], self._cards[reference]["start_ns"]
+        if start is None or reference_start is None:
+            return Alignment("none")
+        if at == reference:
+            return Alignment("reference")
+        if method == "start":
+            return Alignment("start", start - reference_start)
+        if self._cards[at]["subject"] == "single_operator":
+            return Alignment("none")
+        estimated = self._linked(at) if self._clocks.root[at] == reference else self._unlinked(at, reference)
+        count, card = int(self._clocks.contradictions[at]), self._cards[at]["card"]
+        self._report(CONTRADICTED("a group disagrees with the others about its clock", count=count, card=card))
+        return estimated
 
-    def _estimated(self, at: int, reference: int) -> None:
-        card, clocks = self._cards[at], self._clocks
-        root, number = int(clocks.root[at]), card["card"]
-        card |= {"offset_ns": int(clocks.offset[at]), "align_anchors": int(clocks.anchors[at])}
-        if root == reference:
-            drift = float(clocks.drift[at])
-            card["align_method"] = "weak_collectives" if clocks.is_weak[at] else "collectives"
-            card["align_error_ns"] = int(clocks.error[at])
-            card["drift_ppm"] = None if math.isnan(drift) else round(drift * 1e6, 3) + 0.0  # never -0.0
-            if clocks.is_weak[at]:
-                self._report(WEAK("it is aligned through collectives that do not end together", card=number))
-        else:
-            card["align_method"] = "unlinked" if root == at else "island"
-            outcome = "it keeps offset 0" if root == at else f"it is aligned to {called(self._cards[root])} only"
-            cause = f"no matched collective connects it to {called(self._cards[reference])}"
-            if refusal := self._pairing.refused.get(at) or self._pairing.refused.get(reference):
-                cause += f" (in group {self._ops.group_names[refusal.group] or 'without a name'}, {refusal.reason})"
-            self._report(UNLINKED(f"{cause}, so {outcome}", card=number))
-        contradictions = int(clocks.contradictions[at])
-        self._report(
-            CONTRADICTED("a group disagrees with the others about its clock", count=contradictions, card=number)
+    def _linked(self, at: int) -> Alignment:
+        clocks, drift = self._clocks, float(self._clocks.drift[at])
+        if clocks.is_weak[at]:
+            card = self._cards[at]["card"]
+            self._report(WEAK("it is aligned through collectives that do not end together", card=card))
+        return Alignment(
+            "weak_collectives" if clocks.is_weak[at] else "collectives",
+            offset_ns=int(clocks.offset[at]),
+            align_anchors=int(clocks.anchors[at]),
+            align_error_ns=int(clocks.error[at]),
+            drift_ppm=None if math.isnan(drift) else round(drift * 1e6, 3) + 0.0,  # never -0.0
         )
+
+    def _unlinked(self, at: int, reference: int) -> Alignment:
+        """Collectives connect the card to another root than the reference, or to no card at all."""
+        root = int(self._clocks.root[at])
+        if root == at:
+            method, outcome = "unlinked", "it keeps offset 0"
+        else:
+            method, outcome = "island", f"it is aligned to {called(self._cards[root])} only"
+        cause = f"no matched collective connects it to {called(self._cards[reference])}"
+        if refusal := self._pairing.refused.get(at) or self._pairing.refused.get(reference):
+            cause += f" (in group {self._ops.group_names[refusal.group] or 'without a name'}, {refusal.reason})"
+        self._report(UNLINKED(f"{cause}, so {outcome}", card=self._cards[at]["card"]))
+        return Alignment(method, int(self._clocks.offset[at]), int(self._clocks.anchors[at]))
 
     def report_shifts(self) -> None:
         for at, groups in self._pairing.shifted.items():

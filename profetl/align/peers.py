@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from profetl.align.captures import CardRow
+from profetl.align.captures import Card
 from profetl.align.groups import Groups
 from profetl.align.ops import P2P, Ops
 from profetl.columns.arrays import Ints
@@ -11,7 +11,7 @@ from profetl.columns.joins import combined_key
 from profetl.columns.segments import edges
 
 
-def find_peers(cards: list[CardRow], ops: Ops, match_group: Ints, groups: Groups) -> Ints:
+def find_peers(cards: list[Card], ops: Ops, match_group: Ints, groups: Groups) -> Ints:
     """Equal for cards that share groups within one pipeline stage. Stages wait for each other by design."""
     lanes = ops.lane_first[match_group >= 0]
     card, count = ops.card[lanes], len(cards)

@@ -6,14 +6,14 @@ from typing import Any
 import pyarrow as pa
 
 from profetl import schema
-from profetl.align.captures import CardRow
+from profetl.align.captures import Card
 from profetl.align.offsets import called
 from profetl.align.waiting import Waiting
 
 _CAUSES = {"compute": "it computes for longer", "host": "its host leaves it idle", "link": "its transfers are slower"}
 
 
-def stragglers_table(cards: list[CardRow], waiting: Waiting, expected: dict[str, int | None]) -> pa.Table:
+def stragglers_table(cards: list[Card], waiting: Waiting, expected: dict[str | None, int | None]) -> pa.Table:
     """A verdict on every card of a capture that has several, or should have."""
     captures = defaultdict(list)
     for at, card in enumerate(cards):
