@@ -1,6 +1,7 @@
 """What holds for every table, whichever reader filled it."""
 
 import re
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pytest
 
 from profetl import schema
 from profetl.columns.arrays import ints
+from tests.support.captures import PYTORCH, SYNTHETIC_PROFS, sweep
 from tests.support.converting import rows
 
 IN_THREE_FORMS = ("raw/910b-add-pmu", "raw/910b-mix-contexts", "raw/910b-qwen", "raw/910b-spmm-l2")
@@ -17,8 +19,11 @@ OTHERS = (
     *(f"pytorch/{form}-level{level}" for form in ("text", "db") for level in (0, 1)),
     *(f"exports/{name}" for name in ("cann91_ascend_pt", "unprefixed-pmu", "arithmetic-pmu", "spreadsheet-damaged")),
 )
-READINGS = [(capture, form) for capture in IN_THREE_FORMS for form in ("raw", "db", "text")]
-READINGS += [(capture, "auto") for capture in (*IN_THREE_FORMS, *OTHERS)]
+FORMS = ("raw", "db", "text", "auto")
+SYNTHETIC = (PYTORCH, *SYNTHETIC_PROFS)
+REAL_READINGS = [*product(IN_THREE_FORMS, FORMS), *product(OTHERS, ["auto"])]
+# A fixture's parameter is one value, so each pair is wrapped.
+READINGS = [*product(SYNTHETIC, FORMS), *sweep(*((reading,) for reading in REAL_READINGS))]
 
 NONE = r"N/A|NA|-1|4294967295"
 UNIX_TIME = r"(^|[^.\d])1[5-9](\d{14}|\d{17})\b"  # microseconds or nanoseconds
@@ -91,7 +96,7 @@ def test_ids_are_unique_and_every_reference_resolves(tables):
     assert flows["from_id"].is_valid() == flows["from_ns"].is_null()
 
 
-@pytest.mark.parametrize("capture", IN_THREE_FORMS)
+@pytest.mark.parametrize("capture", [*SYNTHETIC, *sweep(*IN_THREE_FORMS)])
 @pytest.mark.parametrize("form", ["db", "text"])
 def test_an_export_spells_nothing_unlike_the_raw_data(converted, capture, form):
     words = {

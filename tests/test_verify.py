@@ -9,10 +9,22 @@ import profetl
 from fixtures.generator.raw import CommTask, Prof, collective, kernel
 from tests.readers.raw_samples.conftest import sampled_export
 from tests.support import vendor
+from tests.support.captures import MSPROF, folder_of, sweep
 from tests.support.converting import profetl as run
 
 WITH_EXPORTS = ("310b-addcmul", "910b-add-pmu", "910b-div-level1", "910b-mix-contexts", "910b-qwen", "910b-spmm-l2")
-LAUNCH = "(SELECT connectionId FROM TASK WHERE rowid = 201)"
+# The rows of TASK of two kernels in the middle of a capture.
+KERNEL, OTHER = (
+    f"(SELECT TASK.rowid FROM TASK JOIN COMPUTE_TASK_INFO USING (globalTaskId) ORDER BY startNs LIMIT 1 OFFSET {at})"
+    for at in (6, 7)
+)
+LAUNCH = f"(SELECT connectionId FROM TASK WHERE rowid = {OTHER})"
+
+
+@pytest.fixture(params=[MSPROF, *sweep("raw/910b-div-level1")])
+def root(request, copy_of):
+    """A copy of a capture with a db export."""
+    return copy_of(request.param)
 
 
 def differences(results):
@@ -24,9 +36,11 @@ def change_db(root, sql):
         assert db.execute(sql).rowcount
 
 
-@pytest.mark.parametrize("capture", WITH_EXPORTS)
-def test_every_real_capture_passes(captures, capture):
-    results = profetl.verify(captures / "raw" / capture)
+@pytest.mark.parametrize(
+    "capture", [MSPROF, "synthetic/msprof-310b", *sweep(*(f"raw/{name}" for name in WITH_EXPORTS))]
+)
+def test_every_capture_passes(capture):
+    results = profetl.verify(folder_of(capture))
     assert differences(results) == {}
     for result in (result for result in results if result["table"] in ("tasks", "kernels", "api_calls")):
         assert result["compared_rows"] == result["export_rows"] > 0
@@ -39,9 +53,8 @@ def test_a_constant_shift_is_reported(captures):
     assert "note: text kernels: the export's times have a constant shift of -2,454 ns" in done.stdout
 
 
-def test_one_changed_duration_in_the_database_fails(copy_of):
-    root = copy_of("raw/910b-div-level1")
-    change_db(root, "UPDATE TASK SET endNs = endNs + 20 WHERE rowid = 200")
+def test_one_changed_duration_in_the_database_fails(root):
+    change_db(root, f"UPDATE TASK SET endNs = endNs + 20 WHERE rowid = {KERNEL}")
     done = run("verify", root, "--json")
     assert done.returncode == 1
     found = differences(json.loads(done.stdout))
@@ -52,9 +65,10 @@ def test_one_changed_duration_in_the_database_fails(copy_of):
     assert int(theirs) - int(ours) == 20
 
 
-@pytest.mark.parametrize("pattern", ["op_summary_*.csv", "msprof_*.json"])
-def test_one_changed_duration_in_a_text_export_fails(copy_of, pattern):
-    root = copy_of("raw/910b-spmm-l2", "*.db")
+@pytest.mark.parametrize("pattern", ["op_summary_*.csv", "msprof_2*.json"])
+@pytest.mark.parametrize("capture", [MSPROF, *sweep("raw/910b-spmm-l2")])
+def test_one_changed_duration_in_a_text_export_fails(capture, copy_of, pattern):
+    root = copy_of(capture, "*.db")
     file = next(root.rglob(pattern))
     if file.suffix == ".csv":
         header, first, *rest = file.read_text().splitlines()
@@ -74,16 +88,19 @@ def test_one_changed_duration_in_a_text_export_fails(copy_of, pattern):
     [
         ("UPDATE TASK SET startNs = startNs + 50000, endNs = endNs + 50000", "tasks", "constant shift of +50,000 ns"),
         (f"UPDATE CANN_API SET startNs = startNs - 9 WHERE connectionId = {LAUNCH}", "api_calls", "start_ns differs"),
-        ("UPDATE TASK SET taskId = 9999 WHERE rowid = 200", "tasks", "the raw data lacks what the export has in 1 row"),
-        ("DELETE FROM TASK WHERE rowid = 200", "kernels", "the export lacks what the raw data has in 1 row"),
+        (
+            f"UPDATE TASK SET taskId = 9999 WHERE rowid = {KERNEL}",
+            "tasks",
+            "the raw data lacks what the export has in 1 row",
+        ),
+        (f"DELETE FROM TASK WHERE rowid = {KERNEL}", "kernels", "the export lacks what the raw data has in 1 row"),
         ("UPDATE COMPUTE_TASK_INFO SET name = name + 1 WHERE rowid % 2", "kernels", "name differs"),
         ("UPDATE TASK_PMU_INFO SET value = value * 2 + 99 WHERE rowid = 1", "kernel_metrics", "differs in 1 row"),
-        (f"UPDATE TASK SET connectionId = {LAUNCH} WHERE rowid = 200", "flows", "lacks the export's link"),
+        (f"UPDATE TASK SET connectionId = {LAUNCH} WHERE rowid = {KERNEL}", "flows", "lacks the export's link"),
         ("UPDATE AICORE_FREQ SET freq = 5", "counters", "value differs"),
     ],
 )
-def test_other_changes_fail(copy_of, sql, table, says):
-    root = copy_of("raw/910b-div-level1")
+def test_other_changes_fail(root, sql, table, says):
     change_db(root, sql)
     assert any(says in line for line in differences(profetl.verify(root))["db", table])
 
@@ -135,8 +152,7 @@ def test_a_communication_summary_is_compared_with_what_the_tasks_give(tmp_path, 
     assert all(line.startswith("wait_ns differs") for lines in found.values() for line in lines)
 
 
-def test_lost_raw_data_fails_and_names_the_damage(copy_of):
-    root = copy_of("raw/910b-div-level1")
+def test_lost_raw_data_fails_and_names_the_damage(root):
     file = next(root.rglob("stars_soc.data.0.slice_0"))
     file.write_bytes(file.read_bytes()[:-1000])
     results = profetl.verify(root)
@@ -144,8 +160,7 @@ def test_lost_raw_data_fails_and_names_the_damage(copy_of):
     assert any("the raw form is damaged" in note for result in results for note in result["notes"])
 
 
-def test_an_unreadable_export_fails(copy_of):
-    root = copy_of("raw/910b-div-level1")
+def test_an_unreadable_export_fails(root):
     next(root.rglob("msprof_*.db")).write_bytes(b"not a database, though it has the name of one" * 9)
     done = run("verify", root)
     assert done.returncode == 1

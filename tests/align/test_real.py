@@ -42,6 +42,7 @@ def test_one_root_holds_five_captures(root):
     assert findings(root)["capture.ranks_missing"] == 2
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("run", "expected_us", "within_us"),
     [("text-level1", [-8], 0.5), ("db-level1", [14.5], 0.5), ("db-level0", [18], 0.5), ("qwen3", [-2, -25, 1], 1.5)],
@@ -110,6 +111,7 @@ def shift_text(card, by_ns):
         path.write_text(re.sub(r"\b(17364088\d{8})(?:\.(\d+))?\b", moved, path.read_text()))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("run", "shift", "by_ns"),
     [
@@ -191,6 +193,7 @@ def analysed_text(folder):
     return {int(row[2]): list(map(float, row[3:])) for row in steps}, times, links
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("run", ["text-level1", "db-level1", "qwen3-4ranks"])
 def test_figures_equal_msprof_analyze(captures, root, converted, run):
     folder = captures / "expected/msprof-analyze-26.2" / run

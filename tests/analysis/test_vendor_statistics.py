@@ -7,6 +7,7 @@ from functools import cache
 import pytest
 
 import profetl
+from tests.support.captures import RANK0, RANK1, folder_of, sweep
 from tests.support.converting import convert
 from tests.support.vendor_files import ns
 
@@ -18,13 +19,13 @@ MSPROF = ["raw/910b-add-pmu", "raw/910b-mix-contexts", "raw/910b-spmm-l2", "raw/
 
 
 @pytest.fixture(scope="module")
-def stripped(captures, tmp_path_factory):
+def stripped(tmp_path_factory):
     @cache
     def dataset(capture):
         root = tmp_path_factory.mktemp("stripped")
-        for path in (captures / capture).rglob("*"):
+        for path in folder_of(capture).rglob("*"):
             if path.is_file() and not any(map(path.match, STATISTICS)):
-                copy = root / "in" / path.relative_to(captures)
+                copy = root / "in" / capture / path.relative_to(folder_of(capture))
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 copy.write_bytes(path.read_bytes())
         assert not convert(root / "in", root / "out", align="none").rows("reported_statistics")
@@ -33,8 +34,8 @@ def stripped(captures, tmp_path_factory):
     return dataset
 
 
-def vendor(captures, capture, name):
-    with min((captures / capture).rglob(f"{name}*.csv")).open(newline="") as file:
+def vendor(capture, name):
+    with min(folder_of(capture).rglob(f"{name}*.csv")).open(newline="") as file:
         return list(csv.DictReader(file))
 
 
@@ -51,10 +52,12 @@ def assert_equal(ours, theirs, fractions=0):
         assert ours[key][1:] == pytest.approx(times, abs=1, rel=fractions), key
 
 
-@pytest.mark.parametrize("capture", [CANN91, *LEVEL1, *QWEN3, "raw/910b-spmm-l2", "raw/310b-addcmul"])
-def test_op_statistic(capture, captures, stripped):
+@pytest.mark.parametrize(
+    "capture", [RANK0, RANK1, *sweep(CANN91, *LEVEL1, *QWEN3, "raw/910b-spmm-l2", "raw/310b-addcmul")]
+)
+def test_op_statistic(capture, stripped):
     figures = ("Total Time(us)", "Min Time(us)", "Avg Time(us)", "Max Time(us)")
-    theirs = vendor(captures, capture, "op_statistic")
+    theirs = vendor(capture, "op_statistic")
     ours = {
         (row["op_type"], row["core_type"]): row for row in stripped(capture).table("op_type_statistics").to_pylist()
     }
@@ -67,23 +70,23 @@ def test_op_statistic(capture, captures, stripped):
         assert ours[row["OP Type"], row["Core Type"]]["share"] * 100 == pytest.approx(float(row["Ratio(%)"]), abs=0.001)
 
 
-@pytest.mark.parametrize("capture", [CANN91, *LEVEL1, *MSPROF])
-def test_api_statistic(capture, captures, stripped):
+@pytest.mark.parametrize("capture", [RANK0, RANK1, *sweep(CANN91, *LEVEL1, *MSPROF)])
+def test_api_statistic(capture, stripped):
     ours = stripped(capture).table("api_statistics").to_pylist()
     levels, figures = {"hccl": "communication"}, ("Time(us)", "Min(us)", "Avg(us)", "Max(us)")
     assert_equal(
         {(r["level"], r["name"]): [r[k] for k in ("count", "total_ns", "min_ns", "mean_ns", "max_ns")] for r in ours},
         {
             (levels.get(r["Level"], r["Level"]), r["API Name"]): [int(r["Count"]), *(ns(r[k]) for k in figures)]
-            for r in vendor(captures, capture, "api_statistic")
+            for r in vendor(capture, "api_statistic")
             if ns(r["Time(us)"]) < 10**14  # one call of 310b-addcmul began before the clock did, and "lasts" 51 hours
         },
         fractions_of(capture),
     )
 
 
-@pytest.mark.parametrize("capture", [CANN91, *LEVEL1, *LEVEL0])
-def test_operator_details(capture, captures, stripped):
+@pytest.mark.parametrize("capture", [RANK0, RANK1, *sweep(CANN91, *LEVEL1, *LEVEL0)])
+def test_operator_details(capture, stripped):
     columns = {
         "host_total_ns": "Host Total Duration(us)",
         "host_self_ns": "Host Self Duration(us)",
@@ -96,7 +99,7 @@ def test_operator_details(capture, captures, stripped):
     for row in stripped(capture).table("framework_op_times").to_pylist():
         if not row["name"].startswith("ProfilerStep#"):
             ours[row["name"]].append([row[key] for key in columns])
-    for row in vendor(captures, capture, "operator_details"):
+    for row in vendor(capture, "operator_details"):
         theirs[row["Name"]].append([ns(row[heading]) for heading in columns.values()])
     assert ours.keys() == theirs.keys()
     for name, runs in theirs.items():
@@ -104,8 +107,8 @@ def test_operator_details(capture, captures, stripped):
             assert found == pytest.approx(expected, abs=1, rel=fractions_of(capture)), name
 
 
-@pytest.mark.parametrize("capture", [CANN91, *LEVEL1, *LEVEL0, *QWEN3, "raw/910b-qwen"])
-def test_step_trace_time(capture, captures, stripped):
+@pytest.mark.parametrize("capture", [RANK0, RANK1, *sweep(CANN91, *LEVEL1, *LEVEL0, *QWEN3, "raw/910b-qwen")])
+def test_step_trace_time(capture, stripped):
     """The vendor adds instants in float64 microseconds, which are exact to a quarter of one."""
     columns = {
         "computing_ns": "Computing",
@@ -117,27 +120,27 @@ def test_step_trace_time(capture, captures, stripped):
         "bubble_ns": "Bubble",
     }
     ours = stripped(capture).sql("SELECT * FROM step_breakdown WHERE device_ns > 0 ORDER BY step").to_pylist()
-    for found, expected in zip(ours, vendor(captures, capture, "step_trace_time"), strict=True):
+    for found, expected in zip(ours, vendor(capture, "step_trace_time"), strict=True):
         assert found["step"] == (int(expected["Step"]) if expected["Step"] else None)
         assert {key: found[key] for key in columns} == pytest.approx(
             {key: ns(expected[heading]) for key, heading in columns.items()}, abs=1000
         )
 
 
-def test_reported_statistics_stand_in_for_rows_that_are_absent(captures, converted):
+def test_reported_statistics_stand_in_for_rows_that_are_absent(converted):
     dataset = profetl.open(converted(QWEN3[0]).location.url)
     ours = dataset.table("api_statistics", filters=[("is_reported", "=", True)]).to_pylist()
-    theirs = vendor(captures, QWEN3[0], "api_statistic")
+    theirs = vendor(QWEN3[0], "api_statistic")
     assert sorted(row["total_ns"] for row in ours) == sorted(ns(row["Time(us)"]) for row in theirs) != []
 
 
-def test_cann91_is_host_bound_and_its_modules_hold_all_its_kernels(captures, stripped):
+def test_cann91_is_host_bound_and_its_modules_hold_all_its_kernels(stripped):
     dataset = stripped(CANN91)
     overview = dataset.summary()["captures"][0]["overview"]
     assert (overview["bound"], round(overview["free_share"], 2)) == ("host", 0.98)
 
     by_type = defaultdict(int)
-    for row in vendor(captures, CANN91, "kernel_details"):
+    for row in vendor(CANN91, "kernel_details"):
         by_type[row["Type"]] += ns(row["Duration(us)"])
     modules = dataset.table("range_statistics", filters=[("kind", "=", "module")]).to_pylist()
     by_class = defaultdict(int)

@@ -14,18 +14,28 @@ import sys
 from profetl.cli import main
 
 
+def command(signal_name, functions, number):
+    names = ",".join(f"{function.__module__}:{function.__qualname__}" for function in functions)
+    return [sys.executable, "-m", __name__, signal_name, names, str(number)]
+
+
 def arm(name, fire):
-    module, _, path = name.partition(":")
-    owner_path, _, attribute = path.rpartition(".")
-    owner = pkgutil.resolve_name(f"{module}:{owner_path}")
-    function = getattr(owner, attribute)
+    """Replace a method in its class, or a function in every module that has imported it."""
+    function = pkgutil.resolve_name(name)
+    class_name, _, attribute = function.__qualname__.rpartition(".")
 
     def armed(*arguments, **keywords):
         result = function(*arguments, **keywords)
         fire()
         return result
 
-    setattr(owner, attribute, armed)
+    if class_name:
+        owners = [getattr(sys.modules[function.__module__], class_name)]
+    else:
+        owners = [module for key, module in sys.modules.items() if key.startswith("profetl.")]
+    for owner in owners:
+        if vars(owner).get(attribute) is function:
+            setattr(owner, attribute, armed)
 
 
 if __name__ == "__main__":

@@ -8,31 +8,40 @@ import sys
 import psutil
 import pytest
 
+from profetl.align import align
 from profetl.dataset import manifest
+from profetl.dataset.packing import pack
+from profetl.dataset.publishing import publish
 from profetl.dataset.reader import Store
+from profetl.pipeline.discovery import discover
+from profetl.pipeline.outputs import put_in_place, stage_outputs
+from profetl.pipeline.reading import ReadTask
 from profetl.storage.location import Location, at_once
+from tests.batch import killed
 from tests.support.converting import DEMO, ROOT, contents, convert, environment, leftovers
 from tests.support.servers import wait_until
 
 TO = ("sqlite", "perfetto")
-BOUNDARIES = [
-    ("profetl.pipeline.convert:discover", 1),
-    ("profetl.pipeline.reading:ReadTask.__call__", 2),
-    ("profetl.pipeline.convert:align", 1),
-    ("profetl.dataset.packing:pack", 3),
-    ("profetl.pipeline.convert:publish", 1),
-    ("profetl.dataset.manifest:Manifest.save", 1),
-    ("profetl.pipeline.convert:stage_outputs", 1),
-    ("profetl.pipeline.convert:put_in_place", 1),
-    ("profetl.dataset.manifest:Manifest.save", 2),
-]
-ANY_CHANGE = ",".join(f"profetl.storage.location:Location.{verb}" for verb in ("create", "write", "receive", "unlink"))
-MOMENTS = [(ANY_CHANGE, number) for number in random.Random(6).sample(range(1, 90), 5)]
+# A moment is the return of the N-th call of any of some functions.
+BOUNDARIES = {
+    "discovered": ([discover], 1),
+    "reading": ([ReadTask.__call__], 2),
+    "aligned": ([align], 1),
+    "packing": ([pack], 3),
+    "published": ([publish], 1),
+    "first manifest": ([manifest.Manifest.save], 1),
+    "outputs staged": ([stage_outputs], 1),
+    "outputs in place": ([put_in_place], 1),
+    "last manifest": ([manifest.Manifest.save], 2),
+}
+CHANGES = [Location.create, Location.write, Location.receive, Location.unlink]
+RANDOM = {f"change {number}": (CHANGES, number) for number in random.Random(6).sample(range(1, 90), 5)}
+MOMENTS = BOUNDARIES | RANDOM
 
 
 def stopped(signal_name, moment, output, scratch, **env):
-    arguments = [signal_name, *moment, "convert", DEMO, "-o", output, "--scratch", scratch, "--workers", 1]
-    command = [sys.executable, "-m", "tests.batch.killed", *map(str, arguments)]
+    arguments = ["convert", DEMO, "-o", output, "--scratch", scratch, "--workers", "1"]
+    command = [*killed.command(signal_name, *MOMENTS[moment]), *map(str, arguments)]
     return subprocess.run(command, cwd=ROOT, env=environment(**env), capture_output=True, text=True, timeout=300)
 
 
@@ -55,20 +64,19 @@ def check_recovery(output, moment, demo_rows, scratch, earlier, **env):
     assert not list(scratch.iterdir())
 
 
-@pytest.mark.parametrize("moment", BOUNDARIES + MOMENTS, ids=lambda moment: f"{moment[0][-16:]}-{moment[1]}")
+@pytest.mark.parametrize("moment", MOMENTS)
 def test_a_kill_on_disk(moment, demo_rows, earlier, tmp_path):
     check_recovery(Location.of(tmp_path / "out"), moment, demo_rows, tmp_path / "scratch", earlier)
 
 
-@pytest.mark.parametrize("moment", [BOUNDARIES[1], BOUNDARIES[4], MOMENTS[0]], ids=["reading", "publishing", "random"])
+@pytest.mark.parametrize("moment", ["reading", "published", next(iter(RANDOM))])
 def test_a_kill_of_the_first_run(moment, demo_rows, tmp_path):
     check_recovery(Location.of(tmp_path / "out"), moment, demo_rows, tmp_path / "scratch", None)
 
 
 @pytest.mark.parametrize(
     ("moment", "is_update"),
-    [(BOUNDARIES[3], False), (BOUNDARIES[5], True), (BOUNDARIES[7], True), (MOMENTS[1], True)],
-    ids=["packing", "manifest", "outputs", "random"],
+    [("packing", False), ("first manifest", True), ("outputs in place", True), (list(RANDOM)[1], True)],
 )
 def test_a_kill_in_a_bucket(moment, is_update, s3, demo_rows, earlier, tmp_path):
     output, earlier = s3.bucket() / "out", earlier if is_update else None
@@ -77,7 +85,7 @@ def test_a_kill_in_a_bucket(moment, is_update, s3, demo_rows, earlier, tmp_path)
 
 @pytest.mark.parametrize("signal_name", ["SIGINT", "SIGTERM"])
 def test_an_interruption_ends_cleanly_and_its_work_is_kept(signal_name, demo_rows, tmp_path, reads):
-    done = stopped(signal_name, BOUNDARIES[1], tmp_path / "out", tmp_path / "scratch")
+    done = stopped(signal_name, "reading", tmp_path / "out", tmp_path / "scratch")
     assert done.returncode == 130
     assert done.stderr.splitlines()[-1].startswith("error: interrupted")
     assert not (tmp_path / "out/.lock").exists()

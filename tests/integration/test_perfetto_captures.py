@@ -1,4 +1,4 @@
-"""Every real capture that has a timeline, in both formats, as Perfetto's real trace processor reads it."""
+"""Every capture that has a timeline, in both formats, as Perfetto's real trace processor reads it."""
 
 import json
 from collections import Counter
@@ -6,9 +6,12 @@ from decimal import Decimal
 
 import pytest
 
+from tests.support.captures import PYTORCH, SYNTHETIC_PROFS
 from tests.support.perfetto_trace import expected, export, loaded
 
 CAPTURES = (
+    PYTORCH,
+    *SYNTHETIC_PROFS,
     "raw/910b-add-pmu",
     "raw/910b-mix-contexts",
     "raw/910b-div-level1",

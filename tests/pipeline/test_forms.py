@@ -18,16 +18,22 @@ from profetl.pipeline.discovery import discover
 from profetl.readers import merge
 from profetl.readers.forms import read_process
 from profetl.storage.location import Location
+from tests.support.captures import MSPROF, PYTORCH, RANK0, sweep
 from tests.support.converting import convert, findings, rows
 
 TIMED = ("tasks", "kernels", "kernel_metrics", "api_calls", "framework_ops", "flows", "overlap", "steps", "events")
 KERNEL = ("stream", "task_number", "name", "op_type", "core_type", "input_shapes", "input_dtypes", "output_formats")
+IN_THREE_FORMS = [
+    PYTORCH,
+    MSPROF,
+    *sweep("raw/910b-add-pmu", "raw/910b-mix-contexts", "raw/910b-qwen", "raw/910b-spmm-l2"),
+]
 
 
-@pytest.mark.parametrize("capture", ["910b-add-pmu", "910b-mix-contexts", "910b-qwen", "910b-spmm-l2"])
+@pytest.mark.parametrize("capture", IN_THREE_FORMS)
 def test_three_forms_give_the_same_kernels(capture, converted):
     raw, db, text = (
-        sorted(rows(converted(f"raw/{capture}", form), "kernels", "start_ns", "dur_ns", *KERNEL))
+        sorted(rows(converted(capture, form), "kernels", "start_ns", "dur_ns", *KERNEL))
         for form in ("raw", "db", "text")
     )
     assert raw == db
@@ -38,15 +44,14 @@ def test_three_forms_give_the_same_kernels(capture, converted):
 @pytest.mark.parametrize(
     ("capture", "base"),
     [
-        ("910b-add-pmu", "db"),
-        ("910b-mix-contexts", "db"),
-        ("910b-qwen", "db"),
-        ("910b-spmm-l2", "db"),
-        ("310b-addcmul", "text"),
+        (RANK0, "db"),
+        (MSPROF, "db"),
+        *sweep(*((f"raw/910b-{name}", "db") for name in ("add-pmu", "mix-contexts", "qwen", "spmm-l2"))),
+        *sweep(("raw/310b-addcmul", "text")),
     ],
 )
 def test_auto_counts_nothing_twice(capture, base, converted):
-    auto, alone = converted(f"raw/{capture}"), converted(f"raw/{capture}", base)
+    auto, alone = converted(capture), converted(capture, base)
     assert rows(auto, "cards", "form", "status") == [(base, "ok")]
     assert {table: auto.rows(table) for table in TIMED} == {table: alone.rows(table) for table in TIMED}
     assert rows(auto, "tasks", "start_ns", "dur_ns") == rows(alone, "tasks", "start_ns", "dur_ns")
@@ -76,18 +81,19 @@ def test_a_fuller_form_is_named(copy_of, tmp_path):
 
 
 @pytest.mark.parametrize("harm", ["cut", "emptied", "pruned"])
-def test_a_harmed_db_gives_way_to_the_next_form(harm, copy_of, converted, tmp_path):
-    root = copy_of("raw/910b-div-level1")
+@pytest.mark.parametrize("capture", [MSPROF, *sweep("raw/910b-div-level1")])
+def test_a_harmed_db_gives_way_to_the_next_form(capture, harm, copy_of, converted, tmp_path):
+    root = copy_of(capture, "mindstudio_profiler_output", "analyze")
     database = next(root.rglob("msprof_*.db"))
     if harm == "pruned":
         with closing(sqlite3.connect(database)) as connection:
             connection.execute("DROP TABLE TASK")
     else:
-        database.write_bytes(database.read_bytes()[: 100_000 if harm == "cut" else 0])
+        database.write_bytes(database.read_bytes()[: database.stat().st_size // 2 if harm == "cut" else 0])
     store = convert(root, tmp_path / "out")
     assert rows(store, "cards", "form", "status") == [("raw", "ok")]
     assert "form.passed_over" in findings(store, "warning")
-    assert store.read("tasks")["start_ns"] == converted("raw/910b-div-level1", "raw").read("tasks")["start_ns"]
+    assert store.read("tasks")["start_ns"] == converted(capture, "raw").read("tasks")["start_ns"]
 
 
 def test_an_export_that_lacks_a_device_gives_way_to_the_raw_data(copy_of, tmp_path):

@@ -13,6 +13,12 @@ from tests.support.converting import ROOT
 
 SYNTHETIC = ROOT / "fixtures" / "exports"
 
+# Each holds raw data, a db export and a text export.
+PYTORCH = "synthetic/pytorch"  # two ranks and two steps, exported by torch_npu
+RANK0, RANK1 = f"{PYTORCH}/rank0_ascend_pt", f"{PYTORCH}/rank1_ascend_pt"
+MSPROF = "synthetic/msprof"  # rank 0 without the framework, exported by msprof
+SYNTHETIC_PROFS = (MSPROF, "synthetic/msprof-collectives", "synthetic/msprof-graph", "synthetic/msprof-310b")
+
 
 def real_captures():
     folder = Path(os.environ.get("PROFETL_CAPTURES") or ROOT.parent / "shared" / "captures")

@@ -12,6 +12,7 @@ from profetl.writers.insight.card_folders import place
 from profetl.writers.insight.cluster.cluster import parallel_indexes
 from profetl.writers.insight.cluster.db_form import write_analysis_db, write_cluster_db
 from profetl.writers.insight.cluster.text_form import write_card_json, write_cluster_text
+from tests.support.captures import PYTORCH, folder_of, sweep
 from tests.support.converting import convert
 from tests.support.datasets import T0, dataset
 from tests.support.vendor_dbs import query, tables
@@ -68,22 +69,22 @@ KEYS |= {"package_size", "key", "hostUid", "rankId"}
 RATIOS = ("synchronization_time_ratio", "wait_time_ratio", "large_packet_ratio")
 
 
-@pytest.mark.parametrize("capture", ["pytorch/text-level1", "pytorch/qwen3-4ranks"])
-def test_a_card_s_json_files_are_torch_npu_s(captures, converted, tmp_path, capture, set_sizes):
+@pytest.mark.parametrize("capture", [PYTORCH, *sweep("pytorch/text-level1", "pytorch/qwen3-4ranks")])
+def test_a_card_s_json_files_are_torch_npu_s(converted, tmp_path, capture, set_sizes):
     store = converted(capture)
     set_sizes(batch_rows=24)
     for card in store.cards:
         write_card_json(store, card, EVERYTHING, tmp_path, tmp_path)
-        theirs = captures / capture / card["name"] / "ASCEND_PROFILER_OUTPUT"
+        theirs = folder_of(capture) / card["name"] / "ASCEND_PROFILER_OUTPUT"
         assert_same_json(tmp_path, theirs, "communication.json", "communication_matrix.json")
 
 
-@pytest.mark.parametrize("capture", ["pytorch/db-level1", "pytorch/qwen3-4ranks"])
-def test_a_card_s_analysis_db_is_torch_npu_s(captures, converted, tmp_path, capture):
+@pytest.mark.parametrize("capture", [PYTORCH, *sweep("pytorch/db-level1", "pytorch/qwen3-4ranks")])
+def test_a_card_s_analysis_db_is_torch_npu_s(converted, tmp_path, capture):
     store = converted(capture, "db")
     for placed in place(store.cards)[0][0]:
         write_analysis_db(store, placed, EVERYTHING, folder := tmp_path / placed.name)
-        theirs = captures / capture / placed.card["name"] / "ASCEND_PROFILER_OUTPUT"
+        theirs = folder_of(capture) / placed.card["name"] / "ASCEND_PROFILER_OUTPUT"
         assert_same_tables(folder / "analysis.db", theirs / "analysis.db")
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from profetl.columns import reorder
+from tests.support.captures import MSPROF, PYTORCH, sweep
 from tests.support.converting import convert, findings, rows
 from tests.support.datasets import T0, dataset
 from tests.support.perfetto_trace import export
@@ -17,11 +18,9 @@ CARD = "insight/rank0_ascend_pt/ASCEND_PROFILER_OUTPUT"
 @pytest.mark.parametrize(
     ("capture", "form"),
     [
-        ("pytorch/text-level1", "auto"),
-        ("pytorch/db-level1", "auto"),
-        ("raw/910b-mix-contexts", "raw"),
-        ("raw/910b-div-level1", "raw"),
-        ("mindspore/910a-2023", "auto"),
+        *((capture, form) for capture in (PYTORCH, MSPROF) for form in ("raw", "db", "text")),
+        *sweep(("pytorch/text-level1", "auto"), ("pytorch/db-level1", "auto"), ("mindspore/910a-2023", "auto")),
+        *sweep(("raw/910b-mix-contexts", "raw"), ("raw/910b-div-level1", "raw")),
     ],
 )
 def test_round_trip(capture, form, converted, tmp_path):

@@ -10,6 +10,7 @@ import pytest
 from profetl import schema, writers
 from profetl.dataset.selection import Selection
 from tests.readers.raw_samples.conftest import sampled_export
+from tests.support.captures import MSPROF, PYTORCH, folder_of, sweep
 from tests.support.converting import convert, rows
 from tests.support.datasets import T0, dataset, row_id
 from tests.support.vendor_dbs import edit, query, same, tables
@@ -55,14 +56,16 @@ CANN = {
 }
 LINKED = "PYTORCH_API {0} JOIN CONNECTION_IDS {0}c ON {0}c.id = {0}.connectionId"
 FRAMEWORK = {
-    "PYTORCH_API": "startNs, endNs, globalTid, S(name), sequenceNumber, fwdThreadId, type FROM PYTORCH_API",
+    "PYTORCH_API": """startNs, endNs, globalTid, iif(S(name) GLOB 'Enqueue@*', 'Enqueue', S(name)), sequenceNumber,
+        fwdThreadId, type FROM PYTORCH_API""",  # Insight knows an enqueue only by the bare word
     "stacks": "startNs, S(stack), stackDepth FROM PYTORCH_API JOIN PYTORCH_CALLCHAINS c ON c.id = callchainId",
     "to the device": f"a.startNs, t.startNs FROM {LINKED.format('a')} JOIN TASK t ON t.connectionId = ac.connectionId",
     "between operators": f"""a.startNs, b.startNs FROM {LINKED.format("a")}, {LINKED.format("b")}
         WHERE ac.connectionId = bc.connectionId AND a.startNs < b.startNs""",
     "COMMUNICATION_OP": f"""S(opName), startNs, endNs, S(groupName), relay, retry, {enum("HCCL_DATA_TYPE", "dataType")},
         S(algType), count, S(opType) FROM COMMUNICATION_OP""",
-    "COMMUNICATION_TASK_INFO": f"""t.startNs, S(i.name), S(i.taskType), planeId, S(i.groupName), notifyId, srcRank,
+    "COMMUNICATION_TASK_INFO": f"""t.startNs, S(i.name), S(i.taskType), planeId, S(i.groupName),
+        nullif(nullif(notifyId, -1), {2**63 - 1}), srcRank,
         dstRank, size, {enum("HCCL_LINK_TYPE", "linkType")}, {enum("HCCL_TRANSPORT_TYPE", "transportType")}, S(opName),
         t.connectionId = o.connectionId FROM {TASK.format("COMMUNICATION_TASK_INFO")}
         JOIN COMMUNICATION_OP o USING (opId)""",
@@ -78,15 +81,28 @@ FRAMEWORK = {
 
 
 @pytest.mark.parametrize("what", CANN | FRAMEWORK)
-def test_from_a_db_the_tables_are_the_vendor_s(captures, exported, what):
+@pytest.mark.parametrize("capture", [PYTORCH, *sweep(DB)])
+def test_from_a_db_the_tables_are_the_vendor_s(capture, exported, what):
     sql = "SELECT " + (CANN | FRAMEWORK)[what]
-    same(query(profile(exported(DB), 1), sql), query(profile(captures / DB, 1), sql))
+    same(query(profile(exported(capture, "db"), 1), sql), query(profile(folder_of(capture), 1), sql))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("what", CANN)
 def test_from_raw_data_the_tables_are_those_of_msprof_26(captures, exported, what):
     theirs, sql = captures / "expected/msprof-26.0/910b-div-level1/msprof.db", "SELECT " + CANN[what]
     same(query(profile(exported(RAW, "raw")), sql), query(theirs, sql))
+
+
+# The vendor stamps samples through a double, repeats frequencies, and writes unknown values as 0. Its db links the
+# outer of two backward operators, and its trace the inner.
+UNLIKE_RAW = ("NPU_MEM", "HBM", "LLC", "AICORE_FREQ", "MEMORY_RECORD", "between operators")
+
+
+@pytest.mark.parametrize("what", [what for what in CANN | FRAMEWORK if what not in UNLIKE_RAW])
+def test_from_raw_data_the_tables_are_torch_npu_s(exported, what):
+    sql = "SELECT " + (CANN | FRAMEWORK)[what]
+    same(query(profile(exported(PYTORCH, "raw"), 1), sql), query(profile(folder_of(PYTORCH), 1), sql))
 
 
 def test_columns_are_declared_as_the_vendor_declares_them(captures, exported):
@@ -117,6 +133,8 @@ def assert_round_trip(store, folder, out, new_flows=0):
         for name in names:
             if name == "id" or name.endswith("_id"):
                 found[name] = map(times[one].get, zip(found["card"], found[name], strict=True))
+            elif (table, name) == ("framework_ops", "name"):  # an enqueue's operator is left out
+                found[name] = ["Enqueue" if value.startswith("Enqueue@") else value for value in found[name]]
             elif any(isinstance(value, float) for value in found[name]):
                 found[name] = [value and f"{value:.12g}" for value in found[name]]
         # The file has no table for voltages.
@@ -133,7 +151,12 @@ def assert_round_trip(store, folder, out, new_flows=0):
         same(found, expected)
 
 
-@pytest.mark.parametrize("capture", [(DB,), (TEXT,), (RAW, "raw"), ("raw/910b-spmm-l2",)], ids=lambda c: c[0])
+REAL_TRIPS = [(reading,) for reading in ((DB,), (TEXT,), (RAW, "raw"), ("raw/910b-spmm-l2",))]
+
+
+@pytest.mark.parametrize(
+    "capture", [(PYTORCH, "db"), (MSPROF, "db"), (MSPROF, "raw"), *sweep(*REAL_TRIPS)], ids="-".join
+)
 def test_round_trip(converted, exported, tmp_path, capture):
     # Five calls on each card make two copies, and the trace links only the first to its operator. They share an id.
     assert_round_trip(converted(*capture), exported(*capture), tmp_path, new_flows=10 * (capture == (TEXT,)))
@@ -149,10 +172,11 @@ def test_every_sampled_table_of_msprof_comes_back(tmp_path):
     assert_round_trip(store, folder, tmp_path / "again")
 
 
-def test_the_file_does_not_depend_on_the_working_sizes(captures, exported, tmp_path, set_sizes):
-    expected = profile(exported(DB), 1)
-    set_sizes(batch_rows=300)
-    convert(captures / DB / "rank1_ascend_pt", tmp_path, to=["insight-db"])
+@pytest.mark.parametrize("capture", [PYTORCH, *sweep(DB)])
+def test_the_file_does_not_depend_on_the_working_sizes(capture, exported, tmp_path, set_sizes):
+    expected = profile(exported(capture, "db"), 1)
+    set_sizes(batch_rows=300 if capture == DB else 20)
+    convert(folder_of(capture) / "rank1_ascend_pt", tmp_path, to=["insight-db"], form="db")
     for sql in (CANN | FRAMEWORK).values():
         same(query(profile(tmp_path / "insight-db", 1), f"SELECT {sql}"), query(expected, f"SELECT {sql}"))
 

@@ -6,6 +6,7 @@ from decimal import Decimal, InvalidOperation
 
 import pytest
 
+from tests.support.captures import RANK0, folder_of, sweep
 from tests.support.perfetto_trace import export
 
 CURRENT = "expected/msprof-26.0"
@@ -55,6 +56,7 @@ def insight(converted, tmp_path_factory):
     return folder
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("capture", "theirs", "allowed"),
     [
@@ -79,27 +81,39 @@ def test_op_summary_from_raw_equals_the_vendors(capture, theirs, allowed, insigh
     assert_within(differences(ours, wanted), {"Task Wait Time(us)": FLOAT_ERROR} | allowed)
 
 
+# A capture, the form to read, a report, the column to sort it by, and the differences that are allowed.
+SYNTHETIC_REPORTS = [
+    *((RANK0, form, "op_statistic", None, {}) for form in ("raw", "db", "text")),
+    *((RANK0, form, "api_statistic", "API Name", {}) for form in ("raw", "db", "text")),
+    *((RANK0, form, "operator_details", "Host Total Duration(us)", {}) for form in ("db", "text")),
+    *((RANK0, form, "step_trace_time", None, {}) for form in ("raw", "text")),
+    *((RANK0, "text", report, None, {}) for report in ("kernel_details", "memory_record", "operator_memory")),
+    (RANK0, "raw", "kernel_details", None, {"aic_mac_time(us)": NANOSECOND}),  # the vendor adds two rounded times
+]
+REAL_REPORTS = [
+    ("raw/910b-add-pmu", "raw", "task_time", None, {"task_time(us)": NANOSECOND}),  # the vendor cuts a double off
+    ("raw/910b-add-pmu", "raw", "api_statistic", "API Name", {}),
+    ("raw/910b-spmm-l2", "raw", "op_statistic", None, {}),
+    ("raw/910b-spmm-l2", "raw", "l2_cache", None, {}),
+    ("exports/cann91_ascend_pt", "auto", "kernel_details", None, {}),
+    ("exports/cann91_ascend_pt", "auto", "op_statistic", None, {}),
+    ("exports/cann91_ascend_pt", "auto", "api_statistic", "API Name", {}),
+    ("exports/cann91_ascend_pt", "auto", "step_trace_time", None, {}),
+    ("exports/cann91_ascend_pt", "auto", "operator_details", "Host Total Duration(us)", {}),
+    ("pytorch/qwen3-4ranks", "auto", "kernel_details", None, {}),
+    ("pytorch/qwen3-4ranks", "auto", "api_statistic", "API Name", {}),
+    ("pytorch/qwen3-4ranks", "auto", "memory_record", None, {}),
+    ("pytorch/qwen3-4ranks", "auto", "operator_memory", None, {}),
+    ("pytorch/text-level1", "auto", "npu_module_mem", None, {}),
+]
+
+
 @pytest.mark.parametrize(
     ("capture", "form", "report", "order", "allowed"),
-    [
-        ("raw/910b-add-pmu", "raw", "task_time", None, {"task_time(us)": NANOSECOND}),  # the vendor cuts a double off
-        ("raw/910b-add-pmu", "raw", "api_statistic", "API Name", {}),
-        ("raw/910b-spmm-l2", "raw", "op_statistic", None, {}),
-        ("raw/910b-spmm-l2", "raw", "l2_cache", None, {}),
-        ("exports/cann91_ascend_pt", "auto", "kernel_details", None, {}),
-        ("exports/cann91_ascend_pt", "auto", "op_statistic", None, {}),
-        ("exports/cann91_ascend_pt", "auto", "api_statistic", "API Name", {}),
-        ("exports/cann91_ascend_pt", "auto", "step_trace_time", None, {}),
-        ("exports/cann91_ascend_pt", "auto", "operator_details", "Host Total Duration(us)", {}),
-        ("pytorch/qwen3-4ranks", "auto", "kernel_details", None, {}),
-        ("pytorch/qwen3-4ranks", "auto", "api_statistic", "API Name", {}),
-        ("pytorch/qwen3-4ranks", "auto", "memory_record", None, {}),
-        ("pytorch/qwen3-4ranks", "auto", "operator_memory", None, {}),
-        ("pytorch/text-level1", "auto", "npu_module_mem", None, {}),
-    ],
+    [*SYNTHETIC_REPORTS, *sweep(*REAL_REPORTS)],
 )
-def test_a_report_has_the_vendors_headers_and_values(capture, form, report, order, allowed, insight, captures):
-    ours, theirs = table(insight(capture, form), report), table(captures / capture, report)
+def test_a_report_has_the_vendors_headers_and_values(capture, form, report, order, allowed, insight):
+    ours, theirs = table(insight(capture, form), report), table(folder_of(capture), report)
     for rows in (ours, theirs) if order else ():
         rows.sort(key=lambda row: (Decimal(row[order]), row["Name"]) if "(us)" in order else row[order])
     assert_within(differences(ours, theirs), allowed)

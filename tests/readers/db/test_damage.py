@@ -10,11 +10,25 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from profetl.errors import ProfetlError
+from tests.support.captures import MSPROF, RANK1, folder_of, sweep
 from tests.support.converting import convert, findings, rows
-from tests.support.vendor_dbs import query
+from tests.support.vendor_dbs import query, tables
 
 RANK = "pytorch/db-level1/rank1_ascend_pt"
 PROFILE = "ASCEND_PROFILER_OUTPUT/ascend_pytorch_profiler_1.db"
+OTHER_FORMS = ("PROF_*", "FRAMEWORK", "*.csv", "trace_view.json", "communication*.json")
+
+
+@pytest.fixture(params=[RANK1, *sweep(RANK)])
+def card(request):
+    """Rank 1 of a job that torch_npu exported."""
+    return request.param
+
+
+@pytest.fixture(params=[MSPROF, *sweep("raw/910b-spmm-l2")])
+def prof(request):
+    """A capture that msprof exported."""
+    return request.param
 
 
 def snapshot(folder):
@@ -22,9 +36,10 @@ def snapshot(folder):
 
 
 @settings(max_examples=12)
-@given(st.integers(0, 770_047), st.sampled_from([0, 100, 4096, 50_000]))
-def test_cut_or_zeroed_anywhere_each_row_is_right_and_the_loss_is_told(captures, converted, at, zeros):
-    whole, data = converted(RANK, "db"), (captures / RANK / PROFILE).read_bytes()
+@given(thousandths=st.integers(0, 999), zeros=st.sampled_from([0, 100, 4096, 50_000]))
+def test_cut_or_zeroed_anywhere_each_row_is_right_and_the_loss_is_told(card, converted, thousandths, zeros):
+    whole, data = converted(card, "db"), (folder_of(card) / PROFILE).read_bytes()
+    at = len(data) * thousandths // 1000
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "in", "ascend_pytorch_profiler_1.db")
         path.parent.mkdir()
@@ -44,16 +59,17 @@ def test_cut_or_zeroed_anywhere_each_row_is_right_and_the_loss_is_told(captures,
                 assert store.cards[0]["status"] == "partial"
 
 
-def test_one_zeroed_page_costs_only_its_rows(copy_of, tmp_path):
-    path = copy_of(RANK) / PROFILE
-    ((start,),) = query(path, "SELECT startNs FROM CANN_API LIMIT 1 OFFSET 300")
+def test_one_zeroed_page_costs_only_its_rows(card, copy_of, tmp_path):
+    path = copy_of(card, *OTHER_FORMS) / PROFILE
+    before = tables(path)
+    ((start,),) = query(path, f"SELECT startNs FROM CANN_API LIMIT 1 OFFSET {before['CANN_API'] // 2}")
     data = bytearray(path.read_bytes())
     page = data.index(start.to_bytes(8)) // 4096 * 4096
     lost = int.from_bytes(data[page + 3 : page + 5])
     data[page : page + 4096] = bytes(4096)
     path.write_bytes(data)
     store = convert(path.parents[1], tmp_path / "out")
-    assert (store.rows("api_calls"), store.rows("tasks")) == (709 - lost, 552)
+    assert (store.rows("api_calls"), store.rows("tasks")) == (before["CANN_API"] - lost, before["TASK"])
     errors = [row[1:] for row in rows(store, "diagnostics", "severity", "message", "count") if row[0] == "error"]
     assert errors == [("pages of the table CANN_API are missing or damaged", 1)]
 
@@ -66,25 +82,27 @@ UNUSABLE = {
 
 
 @pytest.mark.parametrize("cause", UNUSABLE)
-def test_a_useless_file_is_named_and_the_next_form_is_read(copy_of, tmp_path, cause):
-    (path,) = (folder := copy_of("raw/910b-spmm-l2")).rglob("msprof_*.db")
+def test_a_useless_file_is_named_and_the_next_form_is_read(prof, copy_of, tmp_path, cause):
+    (path,) = (folder := copy_of(prof)).rglob("msprof_*.db")
+    kernels = tables(path)["COMPUTE_TASK_INFO"]
     path.write_bytes(UNUSABLE[cause])
     store = convert(folder, tmp_path / "out")
-    assert (store.rows("kernels"), store.cards[0]["form"] != "db") == (21, True)
+    assert (store.rows("kernels"), store.cards[0]["form"] != "db") == (kernels, True)
     assert any(cause in message for (message,) in rows(store, "diagnostics", "message"))
 
 
-def test_a_useless_analysis_db_leaves_the_profile_usable(copy_of, tmp_path):
-    folder = copy_of(RANK)
+def test_a_useless_analysis_db_leaves_the_profile_usable(card, copy_of, tmp_path):
+    folder = copy_of(card, *OTHER_FORMS)
     (folder / "ASCEND_PROFILER_OUTPUT/analysis.db").write_bytes(b"")
     store = convert(folder, tmp_path / "out")
     assert findings(store, "error") == {"db.unusable": 1}
-    assert store.rows("comm_links") == 8
+    assert store.rows("comm_links") == (8 if card == RANK else 2)
 
 
 @pytest.mark.parametrize("mode", ["WAL", "DELETE"])
-def test_a_file_that_is_being_written_gives_its_committed_rows_and_is_left_alone(copy_of, tmp_path, mode):
-    folder = copy_of(RANK)
+def test_a_file_that_is_being_written_gives_its_committed_rows_and_is_left_alone(card, copy_of, tmp_path, mode):
+    folder = copy_of(card, *OTHER_FORMS)
+    counts = tables(folder / PROFILE)
     with closing(sqlite3.connect(folder / PROFILE, isolation_level=None)) as writer:
         # With so small a cache, the open transaction spills into the file or its log.
         writer.executescript(f"""PRAGMA journal_mode = {mode}; PRAGMA wal_autocheckpoint = 0; PRAGMA cache_size = 1;
@@ -93,8 +111,8 @@ def test_a_file_that_is_being_written_gives_its_committed_rows_and_is_left_alone
         before = snapshot(folder)
         store = convert(folder, tmp_path / "out")
         assert snapshot(folder) == before
-    assert (store.rows("api_calls"), store.rows("tasks")) == (709 - 4, 552)
-    assert ("Enqueue",) in rows(store, "framework_ops", "name")
+    assert (store.rows("api_calls"), store.rows("tasks")) == (counts["CANN_API"] - 4, counts["TASK"])
+    assert any(name.startswith("Enqueue") for (name,) in rows(store, "framework_ops", "name"))
     assert findings(store)["db.unfinished_write"] == 1
 
 
@@ -104,8 +122,9 @@ def test_a_file_in_wal_mode_gets_no_log_or_lock_beside_it(copy_of, tmp_path):
     assert snapshot(folder) == before
 
 
-def test_of_two_exports_the_newer_is_read(copy_of, tmp_path):
-    (path,) = (folder := copy_of("raw/910b-spmm-l2")).rglob("msprof_*.db")
+def test_of_two_exports_the_newer_is_read(prof, copy_of, tmp_path):
+    (path,) = (folder := copy_of(prof)).rglob("msprof_*.db")
     path.with_name("msprof_20200101000000.db").write_bytes(b"older")
     store = convert(folder, tmp_path / "out", form="db")
-    assert (store.rows("tasks"), findings(store)["db.superseded"], findings(store, "error")) == (45, 1, {})
+    assert store.rows("tasks") == tables(path)["TASK"]
+    assert (findings(store)["db.superseded"], findings(store, "error")) == (1, {})

@@ -97,7 +97,7 @@ def test_a_killed_run_keeps_its_last_progress_line(captures, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.parametrize("shape", ["x3", "j6"])
+@pytest.mark.parametrize("shape", ["j6", pytest.param("x3", marks=pytest.mark.extended)])
 def test_damage_to_a_log_is_named_and_falsifies_nothing(shape, seed, copy_of, tmp_path):
     folder = copy_of("horizon/x3") if shape == "x3" else write_j6(tmp_path / "in")
     whole = convert(folder, tmp_path / "whole")

@@ -233,6 +233,7 @@ def test_damage_to_a_simulations_bin_costs_rows_but_falsifies_none(seed, simulat
         assert executions(store).total() >= EXECUTIONS.total() - 4
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("file", ["on-board/visualize_data.bin", "opprof-2024/PipeUtilization.csv"])
 def test_damage_to_real_files_is_named(file, seed, converted, copy_of, tmp_path):

@@ -30,6 +30,7 @@ def report(captures, name, pattern):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", COUNTS)
 def test_the_rows_are_the_vendors(captures, converted, name):
     store, db = converted(f"raw/{name}", "raw"), vendor_db(captures, name)
@@ -41,6 +42,7 @@ def test_the_rows_are_the_vendors(captures, converted, name):
     assert not [code for code in findings(store, "warning") | findings(store, "error") if code.startswith("raw.")]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", COUNTS)
 def test_the_frequency_is_the_vendors(captures, converted, name):
     samples = rows(converted(f"raw/{name}", "raw"), "counters", "name", "ts_ns", "value")
@@ -52,6 +54,7 @@ def test_the_frequency_is_the_vendors(captures, converted, name):
         )  # the vendor's first sample passes through a float, and can lose a tick
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", ["910b-spmm-l2", "910b-mix-contexts", "310b-addcmul"])
 def test_metrics_print_as_in_op_summary(captures, converted, name):
     store = converted(f"raw/{name}", "raw")

@@ -169,6 +169,7 @@ def db_report(file):
     return report
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("rank", [0, 1])
 @pytest.mark.parametrize("capture", ["db-level1", "text-level1"])
 def test_a_real_export_turned_back_into_raw_records_gives_its_figures_again(

@@ -10,9 +10,10 @@ import pytest
 from fixtures.generator.raw import Prof, Tensor, kernel
 from fixtures.generator.raw.scenes import captured_graph, counted, eager, expanded, launched, reused_ids, static_graph
 from profetl import ProfetlError
+from tests.support.captures import MSPROF, sweep
 from tests.support.converting import convert, findings, profetl, rows
 
-EXPORTS = ("mindstudio_profiler_output", "*.db", "ASCEND_PROFILER_OUTPUT", "*.complete")
+EXPORTS = ("mindstudio_profiler_output", "*.db", "ASCEND_PROFILER_OUTPUT", "*.complete", "analyze")
 RECORD_BYTES = {"api_event": 40, "ts_track": 40, "l2_cache": 72, "ffts_profile": 128, "lpm": 888, ".additional.": 256}
 SEEDS = int(os.environ.get("PROFETL_SEEDS", "6"))
 DIV = "raw/910b-div-level1"
@@ -76,6 +77,7 @@ def damage_at_random(chance, root):
     return True
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", ["910b-div-level1", "910b-mix-contexts", "910b-spmm-l2"])
 def test_real_captures_cut_or_zeroed_at_random(captures, converted, tmp_path, name):
     whole = essentials(converted(f"raw/{name}", "raw"))
@@ -223,15 +225,16 @@ def test_a_flip_lost_on_one_side_shifts_no_name(tmp_path):
         ("device_0/sample.json", "raw.settings_missing", True, True),
     ],
 )
-def test_a_missing_small_file_or_dictionary(converted, copy_of, tmp_path, pattern, code, has_name, has_start):
-    root = next(copy_of(DIV, *EXPORTS).iterdir())
+@pytest.mark.parametrize("capture", [MSPROF, *sweep(DIV)])
+def test_a_missing_small_file_or_dictionary(capture, converted, copy_of, tmp_path, pattern, code, has_name, has_start):
+    root = next(copy_of(capture, *EXPORTS).iterdir())
     for file in root.glob(pattern):
         file.unlink()
     store = convert(root, tmp_path / "out")
     assert code in findings(store, "error")
     columns = ("name", "start_ns", "dur_ns")
     for ours, whole in zip(
-        rows(store, "kernels", *columns), rows(converted(DIV, "raw"), "kernels", *columns), strict=True
+        rows(store, "kernels", *columns), rows(converted(capture, "raw"), "kernels", *columns), strict=True
     ):
         assert ours[0] == (whole[0] if has_name else None)
         assert abs(ours[1] - whole[1]) < 10_000 if has_start else ours[1] is None

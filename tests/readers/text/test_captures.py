@@ -1,4 +1,4 @@
-"""Real exports, against their own files read with the standard library, and against the other forms."""
+"""The vendor's exports of synthetic and real captures, against their own files and against the other forms."""
 
 import json
 from collections import Counter
@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from tests.readers.text.reading import LEVEL1, OUTPUT, SLICE_TABLES, Read, events_of, lines_of, ns
+from tests.support.captures import MSPROF, PYTORCH, RANK0, RANK1, SYNTHETIC_PROFS, folder_of, sweep
 from tests.support.converting import convert, findings, rows
 
 
@@ -15,26 +16,37 @@ def level1(captures):
     return Read(captures / LEVEL1)
 
 
+@pytest.fixture(scope="module", params=[RANK0, RANK1, LEVEL1])
+def card(request):
+    """A card that torch_npu exported at level 1."""
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def events(captures):
-    return events_of(captures / LEVEL1 / OUTPUT / "trace_view.json")
+def read(card):
+    return Read(folder_of(card))
+
+
+@pytest.fixture(scope="module")
+def events(card):
+    return events_of(folder_of(card) / OUTPUT / "trace_view.json")
 
 
 def spans(read):
     return sum((read.counted(table, "start_ns", "dur_ns") for table in SLICE_TABLES), Counter())
 
 
-def test_every_slice_is_a_row(level1, events):
-    slices = [event for event in events if event["ph"] == "X"]
-    assert spans(level1) == Counter((ns(event["ts"]), ns(event["dur"])) for event in slices)
-    assert spans(level1).total() == 4384
-    assert level1.counted("framework_ops", "name", "category", "tid", "start_ns") == Counter(
+def test_every_slice_is_a_row(read, events):
+    slices = [event for event in events if event["ph"] in "Xi"]
+    assert spans(read) == Counter((ns(event["ts"]), ns(event.get("dur", 0))) for event in slices)
+    assert spans(read).total() > 300
+    assert read.counted("framework_ops", "name", "category", "tid", "start_ns") == Counter(
         (event["name"], event["cat"], event["tid"], ns(event["ts"])) for event in slices if "cat" in event
     )
-    assert not level1.findings
+    assert not read.is_damaged
 
 
-def test_every_counter_value_is_a_row(level1, events):
+def test_every_counter_value_is_a_row(read, events):
     scales = {"KB": 1024, "Read(MB/s)": 2**20, "Write(MB/s)": 2**20, "Throughput(MB/s)": 2**20}
     expected = Counter(
         (ns(event["ts"]), float(value) * (2**20 if event["name"].startswith("QoS") else scales.get(key, 1)))
@@ -43,14 +55,19 @@ def test_every_counter_value_is_a_row(level1, events):
         for key, value in event["args"].items()
         if key != "acc_id"
     )
-    assert level1.counted("counters", "ts_ns", "value") == expected
+    assert read.counted("counters", "ts_ns", "value") == expected
+    assert expected
+
+
+def test_the_real_export_has_its_known_counts_and_series(level1):
+    assert (spans(level1).total(), len(level1["flows"]), level1.findings) == (4384, 611, [])
     series = level1.counted("counters", "layer", "name", "instance", "unit")
     assert series["HBM", "read_bandwidth", "2", "bytes/s"] == 13
     assert series["Acc PMU", "write_bandwidth", "0", "level"] > 0
 
 
-def test_every_flow_links_the_slices_at_its_ends(level1, events):
-    row = {r["id"]: r for table in SLICE_TABLES if table != "comm_tasks" for r in level1[table]}
+def test_every_flow_links_the_slices_at_its_ends(read, events):
+    row = {r["id"]: r for table in SLICE_TABLES if table != "comm_tasks" for r in read[table]}
     starts = {(event["cat"], event["id"]): event for event in events if event["ph"] == "s"}
     ends = [event for event in events if event["ph"] == "f"]
     connections = {
@@ -60,8 +77,8 @@ def test_every_flow_links_the_slices_at_its_ends(level1, events):
         for start in [ns(event["ts"])]
         for key in [("CANN", event["name"].partition("@")[2], start), ("device", event["pid"], event["tid"], start)]
     }
-    assert len(level1["flows"]) == len(ends) == 611
-    for flow, end in zip(level1["flows"], ends, strict=True):
+    assert len(read["flows"]) == len(ends) > 100
+    for flow, end in zip(read["flows"], ends, strict=True):
         start, source = starts[end["cat"], end["id"]], row[flow["from_id"]]
         assert (flow["kind"], row[flow["to_id"]]["start_ns"]) == (end["cat"], ns(end["ts"]))
         assert source["tid"] == start["tid"]
@@ -88,46 +105,49 @@ def test_communication_is_joined_up(level1):
     assert ("HCCS", 28647232, 1816836) in level1.columns("comm_transfers", "link", "bytes", "transit_ns")
 
 
-def test_memory_steps_and_cache_equal_their_files(level1, captures):
-    folder = captures / LEVEL1 / OUTPUT
-    assert level1.columns("allocations", "name", "bytes", "allocated_ns", "held_ns") == [
+def test_memory_steps_and_cache_equal_their_files(read, card):
+    folder = folder_of(card) / OUTPUT
+    assert read.columns("allocations", "name", "bytes", "allocated_ns", "held_ns") == [
         (line["Name"] or None, float(line["Size(KB)"]) * 1024, *(ns(time) if time.strip() else None for time in times))
         for line in lines_of(folder / "operator_memory.csv")
         for times in [(line["Allocation Time(us)"], line["Duration(us)"])]
     ]
-    assert level1.columns("memory_samples", "kind", "component", "ts_ns", "reserved_bytes") == [
+    assert read.columns("memory_samples", "kind", "component", "ts_ns", "reserved_bytes") == [
         (kind, line["Component"], ns(line["Timestamp(us)"]), round(float(line["Total Reserved(MB)"]) * 2**20))
         for kind, file in (("allocator", "memory_record.csv"), ("module", "npu_module_mem.csv"))
         for line in lines_of(folder / file)
     ]
-    assert level1.columns("steps", "step", "computing_ns", "overlapped_ns") == [(50, 8873756, 4028675)]
-    kernel = {row["id"]: row for row in level1["kernels"]}
-    rates = level1.columns("kernel_metrics", "id", "l2_victim_rate")
+    assert read.columns("steps", "step", "computing_ns", "overlapped_ns") == [
+        (int(line["Step"]), ns(line["Computing"]), ns(line["Overlapped"]))
+        for line in lines_of(folder / "step_trace_time.csv")
+    ]
+    kernel = {row["id"]: row for row in read["kernels"]}
+    rates = read.columns("kernel_metrics", "id", "l2_victim_rate")
     assert Counter(
         (kernel[id]["name"], kernel[id]["task_number"], rate) for id, rate in rates if rate is not None
     ) == Counter(
         (line["Op Name"], int(line["Task Id"]), float(line["Victim Rate"]))
         for line in lines_of(folder / "l2_cache.csv")
     )
-    assert not level1["reported_statistics"]
+    assert not read["reported_statistics"]
 
 
 @pytest.mark.parametrize(
     "folder",
     [
-        "exports/arithmetic-pmu",
-        "exports/cann91_ascend_pt",
-        "exports/spreadsheet-damaged",
-        "exports/unprefixed-pmu",
-        "pytorch/text-level0/rank1_ascend_pt",
-        LEVEL1,
+        RANK0,
+        RANK1,
+        *sweep("exports/arithmetic-pmu", "exports/cann91_ascend_pt", "exports/spreadsheet-damaged"),
+        *sweep("exports/unprefixed-pmu", "pytorch/text-level0/rank1_ascend_pt", LEVEL1),
     ],
 )
-def test_kernels_equal_their_file(captures, folder):
-    read, lines = Read(captures / folder), lines_of(next((captures / folder).rglob("kernel_details.csv")))
+def test_kernels_equal_their_file(folder):
+    read, lines = Read(folder_of(folder)), lines_of(next(folder_of(folder).rglob("kernel_details.csv")))
     lines = [{key: None if value == "N/A" else value for key, value in line.items()} for line in lines]
-    collectives = [line for line in lines if line["Accelerator Core"] == "HCCL"]
-    for collective, line in zip(read["collectives"], collectives, strict=True):
+    collectives = [line for line in lines if line["Accelerator Core"] in ("HCCL", "COMMUNICATION")]
+    for collective, line in zip(
+        sorted(read["collectives"], key=lambda row: row["start_ns"] or 0), collectives, strict=True
+    ):
         assert collective["name"] == line["Name"]
         assert abs(collective["dur_ns"] - ns(line["Duration(us)"])) <= 1  # the CSV cuts what the trace rounds
     metrics, compared = {row["id"]: row for row in read["kernel_metrics"]}, 0
@@ -163,28 +183,25 @@ def test_a_spreadsheet_costs_only_the_start_times(captures, tmp_path):
     )
 
 
-def test_the_trace_restores_what_a_spreadsheet_rounded(level1, copy_of):
-    folder = copy_of(LEVEL1)
+def test_the_trace_restores_what_a_spreadsheet_rounded(read, card, copy_of):
+    folder = copy_of(card)
     path = folder / OUTPUT / "kernel_details.csv"
     text = path.read_text()
     for line in lines_of(path):
-        text = text.replace(line["Start Time(us)"], "1.73641E+15")
+        text = text.replace(line["Start Time(us)"], f"{float(line['Start Time(us)']):.5E}")
     path.write_text(text)
-    read = Read(folder)
-    assert read["kernels"] == level1["kernels"]
-    assert read["collectives"] == level1["collectives"]
-    assert not read.findings
+    rounded = Read(folder)
+    assert rounded["kernels"] == read["kernels"]
+    assert rounded["collectives"] == read["collectives"]
+    assert rounded.findings == read.findings
 
 
 @pytest.mark.parametrize(
     ("capture", "other"),
     [
-        ("raw/910b-add-pmu", "db"),
-        ("raw/910b-mix-contexts", "db"),
-        ("raw/910b-spmm-l2", "db"),
-        ("raw/910b-qwen", "db"),
-        ("raw/910b-spmm-l2", "raw"),
-        ("raw/310b-addcmul", "raw"),
+        *((capture, other) for capture in (PYTORCH, *SYNTHETIC_PROFS) for other in ("db", "raw")),
+        *sweep(*((f"raw/910b-{name}", "db") for name in ("add-pmu", "mix-contexts", "spmm-l2", "qwen"))),
+        *sweep(("raw/910b-spmm-l2", "raw"), ("raw/310b-addcmul", "raw")),
     ],
 )
 def test_kernels_equal_those_of_another_form(converted, capture, other):
@@ -243,9 +260,12 @@ def test_advice_and_statistics_without_their_rows(captures):
     ]
 
 
-@pytest.mark.parametrize("capture", ["exports/cann91_ascend_pt", "mindspore/910a-2023/*COJ*", LEVEL1])
-def test_tiny_chunks_give_the_same_tables(captures, set_sizes, capture):
-    (folder,) = captures.glob(capture)
+@pytest.mark.parametrize(
+    "capture", [RANK0, MSPROF, *sweep("exports/cann91_ascend_pt", "mindspore/910a-2023/*COJ*", LEVEL1)]
+)
+def test_tiny_chunks_give_the_same_tables(set_sizes, capture):
+    pattern = folder_of(capture)
+    (folder,) = pattern.parent.glob(pattern.name)
     expected = Read(folder)
     set_sizes(chunk_bytes=20_000 if capture == LEVEL1 else 6000, batch_rows=50, spool_bytes=300_000)
     read = Read(folder)
@@ -253,9 +273,9 @@ def test_tiny_chunks_give_the_same_tables(captures, set_sizes, capture):
     assert read.findings == expected.findings
 
 
-def test_only_what_is_wanted_is_read(level1, captures):
-    read = Read(captures / LEVEL1, ["counters"])
-    assert read.tables == {(0, "counters"): level1.tables[0, "counters"]}
+def test_only_what_is_wanted_is_read(read, card):
+    (device,), wanted = read.devices, Read(folder_of(card), ["counters"])
+    assert wanted.tables == {(device, "counters"): read.tables[device, "counters"]}
 
 
 def test_a_flow_whose_call_was_pruned_keeps_its_start(captures, converted):
@@ -270,3 +290,13 @@ def test_a_flow_whose_call_was_pruned_keeps_its_start(captures, converted):
     assert Counter((f["from_ns"], f["from_tid"], start[f["to_id"]]) for f in flows if f["from_id"] is None) == Counter(
         (ns(event["ts"]), event["tid"], end) for event, end in whole if event["cat"] == "HostToDevice"
     )
+
+
+def test_the_synthetic_job_s_communication_is_what_was_generated():
+    """Rank 0 waits 50 us for rank 1, and then moves 1.5 MiB in 90 us."""
+    read = Read(folder_of(RANK0))
+    assert sorted(read.columns("collectives", "step", "wait_ns", "transit_ns", "bytes")) == [
+        (step, 50_000, 90_000, 2**20) for step in (5, 5, 6, 6)
+    ]
+    assert read.counted("comm_tasks", "collective_id") == dict.fromkeys(read.columns("collectives", "id"), 4)
+    assert read.counted("comm_transfers", "link", "transit_ns")["HCCS", 90_000] == 4

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 from collections import Counter
 
@@ -9,85 +10,113 @@ import pytest
 
 from profetl.errors import InputError
 from tests.readers.text.reading import LEVEL1, OUTPUT, Read, events_of, lines_of
+from tests.support.captures import MSPROF, RANK0, folder_of, sweep
 
 SPMM = "raw/910b-spmm-l2"
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 12\n"
 
 
+@pytest.fixture(scope="module", params=[MSPROF, *sweep(SPMM)])
+def prof(request):
+    """A small capture that msprof exported."""
+    return folder_of(request.param)
+
+
+@pytest.fixture(scope="module", params=[RANK0, *sweep(LEVEL1)])
+def card(request):
+    """A card that torch_npu exported at level 1."""
+    return request.param
+
+
 @pytest.fixture
-def export(captures, tmp_path):
+def export(prof, tmp_path):
     """A writable copy of one small `mindstudio_profiler_output`."""
-    (source,) = (captures / SPMM).glob("*/mindstudio_profiler_output")
+    (source,) = prof.glob("*/mindstudio_profiler_output")
     folder = shutil.copytree(source, tmp_path / "PROF" / source.name, copy_function=shutil.copyfile)
     folder.chmod(0o755)
     return folder
 
 
-@pytest.mark.parametrize(
-    ("file", "counts"),
-    [
-        ("trace_view.json", {"tasks": 535, "kernels": 187, "collectives": 4, "comm_tasks": 296}),
-        ("kernel_details.csv", {"tasks": 187, "kernels": 187, "collectives": 4, "kernel_metrics": 185}),
-        ("communication.json", {"collectives": 4, "comm_transfers": 8}),
-        ("communication_matrix.json", {"comm_links": 8}),
-        ("step_trace_time.csv", {"steps": 1}),
-        ("operator_memory.csv", {"allocations": 184}),
-        ("op_statistic.csv", "reported_statistics"),
-        ("api_statistic.csv", "reported_statistics"),
-        ("operator_details.csv", "reported_statistics"),
-        ("l2_cache.csv", "kernel_metrics"),
-    ],
-)
-def test_a_file_alone_gives_its_rows(captures, tmp_path, file, counts):
-    path = shutil.copyfile(captures / LEVEL1 / OUTPUT / file, tmp_path / file)
-    counts = counts if isinstance(counts, dict) else {counts: len(lines_of(path))}
+# By file and table: the rows of the synthetic card and of the real one. With no counts, each line is a row.
+ALONE = {
+    "trace_view.json": {"tasks": (42, 535), "kernels": (26, 187), "collectives": (4, 4), "comm_tasks": (16, 296)},
+    "kernel_details.csv": {
+        "tasks": (26, 187),
+        "kernels": (26, 187),
+        "collectives": (4, 4),
+        "kernel_metrics": (26, 185),
+    },
+    "communication.json": {"collectives": (4, 4), "comm_transfers": (8, 8)},
+    "communication_matrix.json": {"comm_links": (2, 8)},
+    "step_trace_time.csv": {"steps": (2, 1)},
+    "operator_memory.csv": {"allocations": (13, 184)},
+    "op_statistic.csv": {"reported_statistics": None},
+    "api_statistic.csv": {"reported_statistics": None},
+    "operator_details.csv": {"reported_statistics": None},
+    "l2_cache.csv": {"kernel_metrics": None},
+}
+
+
+@pytest.mark.parametrize("file", ALONE)
+def test_a_file_alone_gives_its_rows(card, tmp_path, file):
+    path = shutil.copyfile(folder_of(card) / OUTPUT / file, tmp_path / file)
     read = Read(tmp_path)
-    assert {table: len(read[table]) for table in counts} == counts
+    for table, counts in ALONE[file].items():
+        assert len(read[table]) == (counts[card == LEVEL1] if counts else len(lines_of(path))), table
     assert not read.is_damaged
 
 
 def test_without_the_trace_the_reports_give_the_same_tasks(export):
     names = ("stream", "task_number", "context", "start_ns", "is_wrapper", "kernel_name")
     expected = Read(export)
-    next(export.glob("msprof_*")).unlink()
+    next(export.glob("msprof_2*")).unlink()
     read = Read(export)
-    assert read.counted("tasks", *names) == expected.counted("tasks", *names)
+    streams = dict(expected.columns("tasks", "id", "stream"))
+    communicating = {(streams[id],) for (id,) in expected.columns("comm_tasks", "id")}  # only the trace has those
+    ours, theirs = (
+        Counter(r for r in one.columns("tasks", *names) if r[:1] not in communicating) for one in (read, expected)
+    )
+    assert ours == theirs != Counter()
     assert read.counted("kernels", "name", "start_ns") == expected.counted("kernels", "name", "start_ns")
 
 
 def test_of_two_exports_the_newer_is_read(export):
     expected = Read(export)
     for path in list(export.iterdir()):
-        older = path.with_name(path.name.replace("_20260621", "_20260620"))
-        older.write_text(path.read_text().replace("spmm", "stale"))
-    shutil.copy(next(export.glob("op_summary_20260620*")), export / "op_summary - Copy.csv")
+        older = path.with_name(re.sub(r"_\d{14}", "_20200101000000", path.name))
+        older.write_text(path.read_text().replace("spmm", "stale").replace("MatMul", "stale"))
+    shutil.copy(next(export.glob("op_summary_2020*")), export / "op_summary - Copy.csv")
     read = Read(export.parent)
     assert read.tables == expected.tables
-    assert {f.file.split("/")[-1][:-12] for f in read.findings if f.code == "text.superseded"} >= {
-        "op_summary_202606",
-        "msprof_2026062",
+    assert {f.file.split("/")[-1] for f in read.findings if f.code == "text.superseded"} >= {
+        "op_summary_20200101000000.csv",
+        "msprof_20200101000000.json",
     }
 
 
 def slice_up(export):
     """As msprof does: the first part of a CSV may lack its number, and each part has its own stamp."""
     (path,) = export.glob("op_summary_*")
+    stamp = int(path.stem[-14:])
     header, *lines = path.read_text().splitlines(keepends=True)
     path.write_text(header + "".join(lines[:8]))
-    (export / "op_summary_slice_1_20260621183051.csv").write_text(header + "".join(lines[8:16]))
-    (export / "op_summary_slice_2_20260621183053.csv").write_text(header + "".join(lines[16:]))
-    (path,) = export.glob("msprof_*")
+    (export / f"op_summary_slice_1_{stamp + 1}.csv").write_text(header + "".join(lines[8:16]))
+    (export / f"op_summary_slice_2_{stamp + 3}.csv").write_text(header + "".join(lines[16:]))
+    (path,) = export.glob("msprof_2*")
     events = events_of(path)
     path.unlink()
+    size = len(events) // 11 + 1
     for number in range(11):
-        (export / f"msprof_slice_{number}_20260621183049.json").write_text(json.dumps(events[number * 15 :][:15]))
+        (export / f"msprof_slice_{number}_{path.stem[-14:]}.json").write_text(
+            json.dumps(events[number * size :][:size])
+        )
 
 
 def test_a_sliced_export_is_read_as_one(export):
     expected = Read(export)
     slice_up(export)
     assert Read(export).tables == expected.tables
-    (export / "op_summary_slice_1_20260621183051.csv").unlink()
+    next(export.glob("op_summary_slice_1_*")).unlink()
     read = Read(export)
     assert "text.missing_slice" in read.codes
     assert read.counted("kernels", "name", "start_ns") == expected.counted("kernels", "name", "start_ns")
@@ -114,10 +143,10 @@ def test_msprofs_files_stand_in_for_the_frameworks(copy_of):
     assert {"text.replaced", "json.damaged"} <= read.codes
 
 
-def test_a_pointer_costs_its_file_and_is_named(export):
-    next(export.glob("msprof_*")).write_text(POINTER)
+def test_a_pointer_costs_its_file_and_is_named(export, undamaged):
+    next(export.glob("msprof_2*")).write_text(POINTER)
     read = Read(export)
-    assert len(read["kernels"]) == 21
+    assert len(read["kernels"]) == len(undamaged["kernels"]) > 20
     assert ["Git LFS pointer" in f.message for f in read.findings if f.severity == "error"] == [True]
     for path in export.iterdir():
         path.write_text(POINTER)
@@ -134,7 +163,7 @@ def damaged(data, rng):
 @pytest.mark.parametrize("seed", range(30))
 def test_damage_leaves_true_rows_and_a_finding(export, undamaged, seed):
     rng = random.Random(seed)
-    files = sorted(path for path in export.iterdir() if path.name.startswith(("msprof", "op_summary", "task_time")))
+    files = sorted(path for path in export.iterdir() if path.name.startswith(("msprof_2", "op_summary", "task_time")))
     chosen = rng.sample(files, rng.choice([1, 2]))
     for path in chosen:
         path.write_bytes(damaged(path.read_bytes(), rng))
@@ -157,26 +186,29 @@ def test_damage_leaves_true_rows_and_a_finding(export, undamaged, seed):
 
 
 @pytest.fixture(scope="module")
-def undamaged(captures):
-    return Read(captures / SPMM)
+def undamaged(prof):
+    return Read(prof)
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_damage_to_a_frameworks_export_never_misnames_or_mislinks(copy_of, level1, seed):
-    rng, folder = random.Random(seed), copy_of(LEVEL1, "operator_details.csv")
+def test_damage_to_a_frameworks_export_never_misnames_or_mislinks(copy_of, card, level1, seed):
+    rng, folder = random.Random(seed), copy_of(card, "operator_details.csv", "*.db")
     for path in sorted((folder / OUTPUT).iterdir()):
         path.write_bytes(damaged(path.read_bytes(), rng))
     read = Read(folder)
     assert read.is_damaged
     for table in ("kernels", "api_calls", "framework_ops", "comm_tasks"):
         assert read.counted(table, "name", "start_ns") <= level1.counted(table, "name", "start_ns")
-    assert links(read) <= links(level1)
+    true = links(level1)
+    if card == RANK0:  # where a launch is lost, its flow may start at the ACL call around it, which is 100 ns earlier
+        true |= {(kind, start - 100, end) for kind, start, end in true if kind == "HostToDevice"}
+    assert links(read) <= true
     assert max(read.counted("collectives", "name").values(), default=1) == 1
 
 
 @pytest.fixture(scope="module")
-def level1(captures):
-    return Read(captures / LEVEL1)
+def level1(card):
+    return Read(folder_of(card))
 
 
 def links(read):
@@ -185,10 +217,11 @@ def links(read):
     return {(flow["kind"], start[flow["from_id"]], start[flow["to_id"]]) for flow in read["flows"] if flow["from_id"]}
 
 
-def test_zeros_in_a_summary_cost_one_collective(copy_of, level1):
-    folder = copy_of(LEVEL1, "*.csv", "trace_view.json")
+def test_zeros_in_a_summary_cost_one_collective(copy_of, card, level1):
+    folder = copy_of(card, "*.csv", "trace_view.json")
     data = (path := folder / OUTPUT / "communication.json").read_bytes()
-    path.write_bytes(data[:1500] + bytes(100) + data[1600:])
+    at = data.index(b"Wait Time(ms)")  # of the first collective
+    path.write_bytes(data[:at] + bytes(100) + data[at + 100 :])
     read = Read(folder)
     assert read.counted("collectives", "name", "wait_ns") < level1.counted("collectives", "name", "wait_ns")
     assert (len(read["collectives"]), read.codes) == (3, {"json.damaged"})

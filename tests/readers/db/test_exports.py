@@ -1,4 +1,4 @@
-"""The vendor's real files, against what SQL finds in them."""
+"""The vendor's files, of synthetic and real captures, against what SQL finds in them."""
 
 from collections import Counter
 
@@ -12,17 +12,20 @@ from profetl.inputs.staging import Inputs
 from profetl.pipeline.discovery import discover
 from profetl.readers.db import reading as db
 from profetl.storage.location import Location
+from tests.support.captures import RANK0, RANK1, SYNTHETIC_PROFS, folder_of, sweep
 from tests.support.converting import convert, findings, rows
 from tests.support.vendor_dbs import edit, query, same, tables
 
 LEVEL1 = "pytorch/db-level1/rank1_ascend_pt"
-CAPTURES = (
+REAL = (
     *(f"raw/910b-{name}" for name in ("add-pmu", "div-level1", "mix-contexts", "spmm-l2", "qwen")),
     *(f"expected/msprof-26.0/{name}" for name in ("310b-addcmul", "910b-div-level1")),
     "pytorch/db-level0/rank0_ascend_pt",
     "pytorch/db-level1/rank0_ascend_pt",
     LEVEL1,
 )
+CAPTURES = [RANK0, RANK1, *SYNTHETIC_PROFS, *sweep(*REAL)]
+CARDS = [RANK1, LEVEL1]
 
 
 def profile_in(folder):
@@ -31,8 +34,8 @@ def profile_in(folder):
 
 
 @pytest.mark.parametrize("capture", CAPTURES)
-def test_tasks_kernels_calls_and_launches_are_the_file_s(captures, converted, capture):
-    store, path = converted(capture, "db"), profile_in(captures / capture)
+def test_tasks_kernels_calls_and_launches_are_the_file_s(converted, capture):
+    store, path = converted(capture, "db"), profile_in(folder_of(capture))
     sql = "SELECT startNs, endNs - startNs, S(taskType), streamId, taskId, nullif(contextId, 4294967295) FROM TASK"
     same(rows(store, "tasks", "start_ns", "dur_ns", "task_type", "stream", "task_number", "context"), query(path, sql))
     sql = """SELECT startNs, S(name), S(opType), S(i.taskType), nullif(trim(S(inputShapes), '"'), ''),
@@ -52,8 +55,8 @@ def test_tasks_kernels_calls_and_launches_are_the_file_s(captures, converted, ca
 
 
 @pytest.mark.parametrize("capture", CAPTURES)
-def test_every_row_is_converted_or_named(captures, converted, capture):
-    store, path = converted(capture, "db"), profile_in(captures / capture)
+def test_every_row_is_converted_or_named(converted, capture):
+    store, path = converted(capture, "db"), profile_in(folder_of(capture))
     theirs = Counter(tables(path))
     layers = Counter(layer for (layer,) in rows(store, "counters", "layer"))
     memory = Counter(
@@ -61,9 +64,11 @@ def test_every_row_is_converted_or_named(captures, converted, capture):
     )
     values = sum(len(c) - c.null_count for c in store.read("kernel_metrics").drop_columns(["card", "rank", "id"]))
     unused = "SELECT count(*) FROM TASK_PMU_INFO WHERE S(name) GLOB 'aiv_m[at][ce][1_]*' AND value = 0"
+    sql = "SELECT count(*) - count(DISTINCT globalTaskId) FROM TASK JOIN COMPUTE_TASK_INFO USING (globalTaskId)"
+    ((replays,),) = query(path, sql)  # of a graph, which share a description
     ours = {
         "TASK": store.rows("tasks"),
-        "COMPUTE_TASK_INFO": store.rows("kernels"),
+        "COMPUTE_TASK_INFO": store.rows("kernels") - replays,
         "TASK_PMU_INFO": values and values + query(path, unused)[0][0],
         "CANN_API": store.rows("api_calls"),
         "COMMUNICATION_OP": store.rows("collectives"),
@@ -76,6 +81,7 @@ def test_every_row_is_converted_or_named(captures, converted, capture):
         "NPU_MODULE_MEM": memory["module"],
         "OP_MEMORY": store.rows("allocations"),
         "NPU_OP_MEM": 2 * sum(address is not None for (address,) in rows(store, "allocations", "address")),
+        "MSTX_EVENTS": store.rows("markers"),
         "AICORE_FREQ": layers["AI Core Freq"],
         "HBM": layers["HBM"],
         "LLC": layers["LLC"] / 2,
@@ -83,6 +89,8 @@ def test_every_row_is_converted_or_named(captures, converted, capture):
         "ACC_PMU": layers["Acc PMU"] / 4,
         "SOC_BANDWIDTH_LEVEL": layers["Stars Soc Info"] / 2,
     }
+    if "PYTORCH_API" not in theirs:  # with no framework, both tables come from NPU_OP_MEM
+        assert ours.pop("MEMORY_RECORD") == 2 * ours.pop("OP_MEMORY") == theirs["NPU_OP_MEM"]
     if "ENUM_OVERLAP_ANALYSIS_TYPE" in theirs:
         ours["OVERLAP_ANALYSIS"] = store.rows("overlap")
     for message, count in rows(store, "diagnostics", "message", "count"):
@@ -98,8 +106,9 @@ def link_ends(store):
             yield from ((kind, end) for end in ((target,) if kind == "async_npu" else (source, target)))
 
 
-def test_metrics_keep_their_values(captures, converted):
-    store, path = converted(LEVEL1, "db"), profile_in(captures / LEVEL1)
+@pytest.mark.parametrize("capture", CARDS)
+def test_metrics_keep_their_values(capture, converted):
+    store, path = converted(capture, "db"), profile_in(folder_of(capture))
     starts = dict(rows(store, "tasks", "id", "start_ns"))
     for theirs, ours, value in (
         ("aic_mac_time", "aic_mac_time_ns", "CAST(round(value) AS INTEGER)"),
@@ -179,10 +188,11 @@ def test_unknown_tables_and_columns_are_named_and_old_spellings_are_read(copy_of
     assert rows(store, "allocations", "allocated_ns") == rows(converted(LEVEL1, "db"), "allocations", "allocated_ns")
 
 
-def test_results_do_not_depend_on_the_working_sizes(captures, converted, tmp_path, set_sizes):
-    expected = converted(LEVEL1, "db")
+@pytest.mark.parametrize("capture", CARDS)
+def test_results_do_not_depend_on_the_working_sizes(capture, converted, tmp_path, set_sizes):
+    expected = converted(capture, "db")
     set_sizes(batch_rows=64, chunk_bytes=1, spool_bytes=60_000)
-    store = convert(captures / LEVEL1, tmp_path, form="db", align="none")
+    store = convert(folder_of(capture), tmp_path, form="db", align="none")
     for table in schema.TABLES:
         assert sorted(map(repr, rows(store, table))) == sorted(map(repr, rows(expected, table))), table
 
