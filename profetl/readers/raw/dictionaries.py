@@ -12,10 +12,11 @@ from profetl.columns.arrays import Mask, dictionary_array, ints, mask
 from profetl.readers.raw.record_file import RecordFile
 
 Codes = NDArray[np.int32]
+NO_TEXT = -1
 
 
 class Texts:
-    """Every name of a run under a small code, so that joins carry integers. -1 is no text."""
+    """A dictionary encoding of every name in a `PROF_*` directory, so that joins carry integer codes."""
 
     def __init__(self, hash_dic: RecordFile, type_info_dic: RecordFile) -> None:
         self._codes: dict[str, int] = {}
@@ -23,12 +24,12 @@ class Texts:
         self._matches: dict[str, Mask] = {}
         hashed = {int(key): text for key, text in _entries(hash_dic, r"(\d{1,20}):(.*)") if int(key) < 2**64}
         self._hashes = pa.array(list(hashed), pa.uint64())
-        self._hash_codes = np.array([*map(self.code, hashed.values()), -1], np.int32)
+        self._hash_codes = np.array([*map(self.code, hashed.values()), NO_TEXT], np.int32)
         entries = _entries(type_info_dic, r"(\d{1,5})_(\d{1,10}):(.*)")
         self.type_names = {(int(level), int(number)): name for level, number, name in entries}
 
     def code(self, text: str | None) -> int:
-        return -1 if text is None else self._codes.setdefault(text, len(self._codes))
+        return NO_TEXT if text is None else self._codes.setdefault(text, len(self._codes))
 
     def of_hashes(self, hashes: NDArray[np.uint64]) -> Codes:
         found = pc.index_in(pa.array(np.ascontiguousarray(hashes)), self._hashes)

@@ -5,9 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from profetl.columns.arrays import Ints
 from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.diagnostics import Diagnostic
 from profetl.inputs.staging import Inputs
@@ -16,7 +14,7 @@ from profetl.readers.raw.clocks import Clocks, clocks_of
 from profetl.readers.raw.dictionaries import Texts
 from profetl.readers.raw.folders import Folder, integer
 from profetl.readers.raw.layouts import DEVICE_MAGIC, host_layout, layout
-from profetl.readers.raw.task_ids import unpack
+from profetl.readers.raw.task_ids import IdPacking
 
 STREAM_SPEC = host_layout(64, is_wide=(24, "u1"))
 IDS = layout(64, DEVICE_MAGIC, first=(4, "<u2"))
@@ -65,13 +63,12 @@ class ProfDirectory:
         return Texts(self.host.file("hash_dic"), self.host.file("type_info_dic"))
 
     @cached_property
-    def has_wide_streams(self) -> bool:
-        """The host says so. Where its word is lost, a flag that only wide ids use gives them away."""
+    def packing(self) -> IdPacking:
+        return IdPacking(self.chip, self._has_wide_streams())
+
+    def _has_wide_streams(self) -> bool:
+        """The host records this. If that record is absent, look in the task logs for a flag that only wide ids set."""
         if len(stated := self.host.file("expand_stream_spec").gather(STREAM_SPEC)["is_wide"]):
             return bool(np.any(stated == 1))
         logs = [folder.file("stars_soc") for folder in self.devices if self.chip.number == 5]
         return any(np.any(chunk.records["first"] & 0xB000 == 0x8000) for log in logs for chunk in log.chunks(IDS))
-
-    def unpack(self, first: NDArray[Any], second: NDArray[Any]) -> tuple[Ints, Ints]:
-        """The stream and task that a device record packs into two 16-bit fields. On the 950 the stream is 0."""
-        return unpack(first, second, self.chip, self.has_wide_streams)

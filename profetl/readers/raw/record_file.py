@@ -4,16 +4,16 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError
 from profetl.formats.encoding import refuse_placeholder
 from profetl.inputs.process import InputFile
 from profetl.inputs.staging import Inputs
+from profetl.readers.raw.column_set import ColumnSet, Fields, joined
 from profetl.readers.raw.framing import Stretch, begins_a_record, whole_records
 from profetl.readers.raw.layouts import Layout, Records
 
@@ -51,7 +51,7 @@ AGED = Code(
 _NAME = re.compile(r"(?P<stem>.*)\.slice_(?P<number>\d+)", re.DOTALL)
 _DECORATION = re.compile(r"^(un)?aging\.((compact|additional|variable)\.)?|(\.data)?(\.\d+)?$")
 
-Fields: TypeAlias = dict[str, NDArray[Any]]
+Decoded = TypeVar("Decoded", bound=ColumnSet)
 
 
 @dataclass(frozen=True)
@@ -83,14 +83,21 @@ class RecordChunk(NamedTuple):
     losses: int  # how many places before it have lost data
 
 
+class Integrity(NamedTuple):
+    """What a whole file has lost, with the damage that its decoder reported."""
+
+    is_incomplete: bool
+    is_damaged: bool  # incomplete for another reason than ageing
+    losses: int  # how many places have lost records of a fixed size
+
+
 class RecordFile:
     """All slices of a kind in one folder: the `unaging` ones, then the others."""
 
     def __init__(self, inputs: Inputs, slices: Sequence[Slice], report: Callable[[Diagnostic], None]) -> None:
         self.slices = sorted(slices, key=lambda piece: (not piece.is_static, piece.stem, piece.number))
-        self.is_incomplete = False  # known once it has been read
-        self.is_damaged = False  # likewise: incomplete for another reason than ageing
-        self.losses = 0  # likewise: how many places have lost data
+        self._was_read = False
+        self._losses = 0
         self._inputs = inputs
         self._report = report
         self._reported: set[tuple[Diagnostic, int]] = set()
@@ -107,7 +114,8 @@ class RecordFile:
         """The whole records in file order, a bounded number at a time."""
         losses = 0
         for slices, stretch in self._stretches(layout):
-            losses += not stretch.starts_whole
+            if not stretch.starts_whole:
+                losses += 1
             expected = 0
             for at, data in whole_records(stretch, layout):
                 # Where earlier slices are absent, the first record's front went with them.
@@ -119,18 +127,38 @@ class RecordFile:
             if expected < stretch.size:
                 losses += 1
                 self._lose(slices, expected, stretch.size, layout.size)
-        self.losses = losses
+        self._losses, self._was_read = losses, True
+
+    def integrity(self, layout: Layout | None) -> Integrity:
+        """Reads the file, unless it has been read. `layout` is None for records that vary in size."""
+        if not self._was_read:
+            parts = self.contents() if layout is None else self.chunks(layout)
+            for _ in parts:
+                pass
+        severities = {finding.severity for finding, _ in self._reported}
+        return Integrity(is_incomplete=bool(severities), is_damaged="error" in severities, losses=self._losses)
+
+    @property
+    def has_reported_loss(self) -> bool:
+        """Whether any record that was asked for was lost. Unlike `integrity`, this never reads the file."""
+        return bool(self._reported)
+
+    def decode(self, layout: Layout, decode: Callable[[RecordChunk], Decoded]) -> Decoded:
+        """The columns that `decode` makes of each chunk, end to end."""
+        parts = [decode(chunk) for chunk in self.chunks(layout)] or [decode(_no_records(layout))]
+        return type(parts[0]).concat(parts)
 
     def gather(self, layout: Layout, decode: Callable[[RecordChunk], Fields] | None = None) -> Fields:
         """The layout's fields, or the columns that `decode` makes of each chunk, for all the slices."""
         decode = decode or (lambda chunk: {name: chunk.records[name].copy() for name in layout.dtype.names or ()})
         parts = [decode(chunk) for chunk in self.chunks(layout)]
-        return joined(parts or [decode(RecordChunk(np.empty(0, layout.dtype), False, 0))])
+        return joined(parts or [decode(_no_records(layout))])
 
     def contents(self) -> Iterator[bytes]:
         """The bytes of each unbroken run of slices, for the small kinds whose records vary in size."""
         for _, stretch in self._stretches(None):
             yield stretch.read(0, stretch.size).tobytes()
+        self._was_read = True
 
     def lines(self) -> list[str]:
         """The whole lines of a text kind."""
@@ -211,25 +239,11 @@ class RecordFile:
         self._note(DAMAGED("records are cut short or overwritten", file=file, count=-((start - end) // size)), start)
 
     def _note(self, finding: Diagnostic, place: int = 0) -> None:
-        """Report a loss once, however often the series is read."""
-        self.is_incomplete = True
-        self.is_damaged |= finding.severity == "error"
+        """Report a loss once, however often the file is read."""
         if (finding, place) not in self._reported:
             self._reported.add((finding, place))
             self._report(finding)
 
 
-def joined(parts: list[Fields]) -> Fields:
-    """The parts end to end. They are emptied on the way, so that only one column is ever held twice."""
-    return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
-
-
-def padded(fields: Fields) -> Fields:
-    """Give each column a last row for position -1: -1 itself, or zero or false where the type has no -1."""
-    for name, column in fields.items():
-        fields[name] = np.append(column, column.dtype.type(-1 if column.dtype.kind == "i" else 0))
-    return fields
-
-
-def taken(fields: Fields, rows: NDArray[Any] | slice) -> Fields:
-    return {name: column[rows] for name, column in fields.items()}
+def _no_records(layout: Layout) -> RecordChunk:
+    return RecordChunk(np.empty(0, layout.dtype), is_static=False, losses=0)

@@ -1,52 +1,74 @@
-"""The work of a run: the host's calls, and each device's tasks joined to their launches."""
+"""The task join: what the host launched, joined to what each device ran.
 
-from concurrent.futures import wait
+It reads these in turn. Each step is given all that it needs by those before it.
 
-from profetl import resources
-from profetl.columns.threads import thread_pool
+    host/calls          the API calls, in which every other host record lies
+    host/operators      what each operator is: its type, blocks and tensors
+    host/launches       each task that was handed to a device, and the operator that it belongs to
+    device/spans        when each task ran
+    device/matching     the launch of each span. Start here to learn how a kernel gets its name
+    device/collectives  the collectives that tasks make up
+    device/task_tables  the rows of `tasks` and `kernels`
+    device/metrics      each kernel's hardware counters
+"""
+
+from profetl.columns.threads import in_background
 from profetl.readers.raw.completeness import report_missing
 from profetl.readers.raw.device.aicpu_collectives import with_expanded
-from profetl.readers.raw.device.collectives import add_collectives, launched_by_host, name_tasks
+from profetl.readers.raw.device.collectives import add_collectives, launched_by_host
 from profetl.readers.raw.device.frequency import Frequency
 from profetl.readers.raw.device.metrics import KernelMetrics
-from profetl.readers.raw.device.spans import Spans
-from profetl.readers.raw.device.tasks import Tasks
+from profetl.readers.raw.device.spans import read_task_log
+from profetl.readers.raw.device.task_tables import add_tasks
+from profetl.readers.raw.device.tasks import Device, join_device
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.host.communication import Communication
 from profetl.readers.raw.host.fusions import add_fusions
-from profetl.readers.raw.host.launches import Launches
+from profetl.readers.raw.host.launches import LaunchLog
 
 _TABLES = ("api_calls", "tasks", "kernels", "kernel_metrics", "collectives", "comm_tasks", "comm_groups", "fusions")
 
 
 def join_tasks(prof: ProfDirectory) -> None:
-    devices = prof.devices if prof.chip.scheduler else []
-    frequencies = [Frequency(prof, folder) for folder in devices]
-    for frequency in frequencies if prof.cards.wants("counters") else ():
-        frequency.add_counters()
+    folders = prof.devices if prof.chip.scheduler else []
+    frequencies = {folder: Frequency(prof, folder) for folder in folders}
+    if prof.cards.wants("counters"):
+        for frequency in frequencies.values():
+            frequency.add_counters()
     if not prof.cards.wants(*_TABLES):
         return
 
-    prof.has_wide_streams  # noqa: B018  # settled before two threads ask for it
-    with thread_pool(1) as pool:  # a device's log is paired while the host, or the device before it, is read
-        ahead = [pool.submit(Spans, prof, folder) for folder in devices[:1]]
-        wait(ahead if resources.current().threads == 1 else ())
-        launches = Launches(prof)
-        communication = Communication(prof, launches.calls)
-        add_fusions(prof, launches.calls)
-        if not prof.host.file("mc2_comm_info"):
-            launches.calls.nodes.close()
-        report_missing(prof, launches["device"][:-1], has_nodes=launches.calls.nodes.size > 0)
-        for at, folder in enumerate(devices):
-            spans = ahead.pop().result()
-            ahead += [pool.submit(Spans, prof, following) for following in devices[at + 1 : at + 2]]
-            _add_device(Tasks(launches, folder, spans), communication, frequencies[at])
+    # Each device's log is read in a second thread, while this one reads the host or joins the device before it.
+    packing = prof.packing
+    logs = (read_task_log(prof, folder, packing) for folder in folders)
+    with in_background(lambda: next(logs, None)) as next_log:
+        host, communication = _read_host(prof)
+    while log := next_log.result():
+        with in_background(lambda: next(logs, None)) as next_log:
+            _add_device(join_device(prof, host, log), communication, frequencies[log.folder])
 
 
-def _add_device(tasks: Tasks, communication: Communication, frequency: Frequency) -> None:
-    collectives = with_expanded(tasks, launched_by_host(tasks, communication))
-    name_tasks(tasks, collectives)
-    tasks.add()
-    add_collectives(tasks, collectives)
-    if tasks.prof.cards.wants("kernel_metrics"):
-        KernelMetrics(tasks, frequency).add()
+def _read_host(prof: ProfDirectory) -> tuple[LaunchLog, Communication]:
+    host = LaunchLog(prof)
+    communication = Communication(prof, host.calls)
+    add_fusions(prof, host.calls)
+    if not prof.host.file("mc2_comm_info"):  # only the AI CPU's collectives search the nodes again
+        host.calls.nodes.free_index()
+    report_missing(prof, host.launches.device[:-1], has_nodes=host.calls.nodes.size > 0)
+    return host, communication
+
+
+def _add_device(device: Device, communication: Communication, frequency: Frequency) -> None:
+    collectives = with_expanded(device, launched_by_host(device, communication))
+    is_lossy = _has_lost_records(device)
+    kernels = add_tasks(device, collectives.members, is_lossy=is_lossy)
+    add_collectives(device, collectives)
+    if device.prof.cards.wants("kernel_metrics"):
+        KernelMetrics(device, kernels, frequency, is_lossy=is_lossy).add()
+
+
+def _has_lost_records(device: Device) -> bool:
+    """Whether any of the files that went into a device's tasks and collectives has lost records."""
+    prof = device.prof
+    files = [*prof.host.kinds.values(), device.log.file, device.folder.file("ts_track"), device.folder.file("aicpu")]
+    return device.host.is_incomplete or not prof.texts.type_names or any(file.has_reported_loss for file in files)

@@ -7,10 +7,10 @@ from profetl.ascend.ids import NO_ID
 from profetl.columns.arrays import Column, Ints, nullable
 from profetl.columns.asof import AsOfIndex
 from profetl.columns.keys import firsts, order_by, repeats
+from profetl.readers.raw.column_set import Fields, taken
 from profetl.readers.raw.device.ts_track import tagged, with_tag
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.record_file import Fields, taken
 
 POINT = tagged(index=(16, "<i8"), model=(24, "<i8"), stream=(32, "<u2"), point=(36, "<u2"))
 POINT_V6 = tagged(index=(16, "<i8"), model=(24, "<i8"), point=(32, "<u2"), stream=(34, "<u2"))

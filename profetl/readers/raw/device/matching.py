@@ -1,131 +1,213 @@
-"""Which launch each device task came from.
+"""How a kernel gets its name: by matching each task that the device ran to the host's launch of it.
 
-No id is unique. While both sides' flips are whole, stream, task and batch decide. Otherwise time does, and a task
-that lost records leave in doubt gets no launch: no name is better than another kernel's.
+The device records no names. For each task it logs a stream, a task id, a start and an end: a span. The name is on
+the host, three steps away:
+
+    span --(1) same id--> launch --(2) same thread, at that time--> node call --(3) hash--> name
+
+1. This module finds each span's launch, the host's record of handing that stream and task id to the device.
+2. The launch was recorded during a node call, the API call that launches one operator (`host/launches.py`).
+3. The node call holds the hash of the operator's name, and the host's dictionary holds the text.
+
+`naming.py` follows steps 2 and 3 for each span, and has their special cases: a subtask may be listed under a name of
+its own, and a kernel launched outside any node takes the name of its graph's description or of its binary. A span
+that gets no launch here is still a task, with a null name.
+
+Step 1 is hard because ids are reused: task ids wrap, and streams are destroyed and made again. Host and device each
+log that as a flip, and each side counts its own flips to give its records a batch (`flips.py`). A graph also runs one
+launch many times. So the match is an as-of join: **the latest launch, at or before the span's start, that has the same
+stream, task id and batch.** On one stream:
+
+    host                                    device
+    launch  time  task  batch  node         span  start  task  batch  launch  name
+    0       100   7     0      MatMul       0     150    7     0      0       MatMul
+    1       110   8     0      Relu         1     320    8     0      1       Relu     (a)
+    flip    200                             flip  330
+    2       300   8     1      Add          2     340    8     1      2       Add
+                                            3     500    8     1      2       Add      (b)
+    3       605   9     1      Cast         4     600    9     1      3       Cast     (c)
+                                            5     700    4     1      none    null     (d)
+
+    (a) The device lags. Time alone would choose Add, launched at 300; the batch rules that out.
+    (b) A graph was replayed, so a launch has a second span.
+    (c) The two clocks disagree, and the span seems to start before its launch.
+    (d) It was launched before the profiler started.
+
+Batches are used only on a *trusted* stream: one for which both sides logged the same flips, and lost none. Elsewhere
+stream, task id and time decide. Three rules then apply in order, and the last two can take a match away, since no
+name is better than another kernel's:
+
+`_by_time`     chooses between the launch before the span and the one after it.
+`_is_sole`     keeps the match of a span that has no usable time only if there is one candidate.
+`_is_certain`  keeps a match on an untrusted stream only if no other launch of the id can lie between the two.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from profetl.columns.arrays import Column, Ints, Mask, Positions, batches
+from profetl.columns.arrays import NO_ROW, Column, Ints, Mask, Positions, batches
 from profetl.columns.asof import AsOfIndex
 from profetl.columns.index import KeyIndex
 from profetl.columns.keys import pair, repeats
-from profetl.readers.raw.device.spans import Spans
+from profetl.readers.raw.device import ts_track
+from profetl.readers.raw.device.spans import TaskLog
+from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.flips import Flips
-from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.host.launches import Launches
+from profetl.readers.raw.host.launches import LaunchLog
+from profetl.readers.raw.task_ids import STREAMS, stream_of, task_of
 
 _SKEW_NS = 1_000_000  # how far the two clocks may disagree at their anchor
-_DRIFT = 10_000  # and they may part by one in this many
+_DRIFT = 10_000  # and they may drift apart by one part in this many
 
 
-def match(launches: Launches, folder: Folder, spans: Spans) -> tuple[Positions, Positions]:
-    """For each span, its launch's row and its batch."""
-    assert folder.device is not None
-    return _Matching(launches, folder, spans, launches.flips(folder.device)).result()
+class Matches(NamedTuple):
+    """One row for each span."""
+
+    launch: Positions  # its row in `LaunchLog.launches`, or NO_ROW
+    batch: Positions  # by the device's flips
 
 
-class _Matching:
-    def __init__(self, launches: Launches, folder: Folder, spans: Spans, flips: Flips) -> None:
-        prof = launches.prof
-        self._launches, self._folder, self._spans, self._flips = launches, folder, spans, flips
-        self._anchor_ns = prof.clocks(folder).device.anchor_ns
-        self._is_timed = prof.clocks(folder).is_anchored and prof.clocks(prof.host).is_anchored
-        self._has_batches = not prof.chip.is_v6
-        self._trusted = self._trusted_streams()
+def match(prof: ProfDirectory, host: LaunchLog, device: TaskLog) -> Matches:
+    return _Matcher(prof, host, device).match()
 
-    def result(self) -> tuple[Positions, Positions]:
-        launches, spans = self._launches, self._spans
-        rows = np.flatnonzero(launches["device"][:-1] == self._folder.device).astype(np.int32)
-        history = AsOfIndex(self._host_keys(rows), launches["time"][rows])
-        time = (
-            np.where(spans.is_unstamped, spans["end"], spans["start"]) if spans.is_unstamped.any() else spans["start"]
-        )
-        batch = self._batches(spans.flips, spans["key"], time)
-        rows = np.append(rows, np.int32(-1))
-        before, after = np.empty((2, len(spans)), np.int32)
-        for part in batches(len(spans)):
-            around = history.around(self._keys(spans["key"][part], batch[part]), time[part])
-            before[part], after[part] = rows[around[0]], rows[around[1]]
-        del history
 
-        is_claimed = np.zeros(len(launches["key"]), np.bool_)
-        is_claimed[before] = True
-        found = np.empty(len(spans), np.int32)
-        for part in batches(len(spans)):
-            trusted = self._trusted[spans["key"][part] >> 16]
-            is_near = (after[part] >= 0) & (launches["time"][after[part]] - time[part] <= self._slack(time[part]))
-            # A task that starts before its launch shows that the clocks disagree.
-            early = np.where(is_near | (trusted & ~is_claimed[after[part]]), after[part], -1)
-            found[part] = np.where(before[part] < 0, early, np.where(is_near & ~trusted, -1, before[part]))
+class _Matcher:
+    def __init__(self, prof: ProfDirectory, host: LaunchLog, device: TaskLog) -> None:
+        assert device.folder.device is not None
+        self._host, self._launches = host, host.launches
+        self._device, self._spans = device, device.spans
+        self._host_flips = host.flips(device.folder.device)
+        self._own_launches = np.flatnonzero(host.launches.device[:-1] == device.folder.device).astype(np.int32)
+        clocks = prof.clocks(device.folder)
+        self._anchor_ns = clocks.device.anchor_ns
+        self._has_clocks = clocks.is_anchored and prof.clocks(prof.host).is_anchored  # else times do not compare
+        self._has_batches = not prof.chip.is_v6  # the 950's ids have 32 bits
+        self._trusted = self._trusted_streams(ts_track.integrity(prof, device.folder).is_incomplete)
 
-        if not self._is_timed or spans.is_unstamped.any():
-            timeless = np.flatnonzero(spans.is_unstamped & (spans["end"] == spans["start"]) | (not self._is_timed))
-            found[timeless] = np.where(
-                self._is_sole(timeless, batch, rows[:-1]), np.maximum(before, after)[timeless], -1
+    def match(self) -> Matches:
+        spans = self._spans
+        time = spans.start
+        if spans.is_unstamped.any():
+            time = np.where(spans.is_unstamped, spans.end, spans.start)
+        batch = self._batches(self._device.flips, spans.key, time)
+        previous, following = self._candidates(batch, time)
+
+        launch = self._by_time(previous, following, time)
+
+        if len(timeless := self._timeless_spans()):
+            either = np.maximum(previous[timeless], following[timeless])
+            launch[timeless] = np.where(self._is_sole(timeless, batch[timeless]), either, NO_ROW)
+
+        if self._has_clocks:
+            doubtful = np.flatnonzero(~self._is_trusted(spans.key) & (launch != NO_ROW))
+            is_certain = self._is_certain(doubtful, launch[doubtful], time[doubtful])
+            launch[doubtful[~is_certain]] = NO_ROW
+        return Matches(launch, batch)
+
+    def _candidates(self, batch: Positions, time: Ints) -> tuple[Positions, Positions]:
+        """The as-of join: of the launches with a span's id, the last at or before its time, and the first after."""
+        index = AsOfIndex(self._launch_ids(), self._launches.time[self._own_launches])
+        rows = np.append(self._own_launches, np.int32(NO_ROW))
+        previous, following = np.empty((2, len(time)), np.int32)
+        for part in batches(len(time)):
+            before, after = index.around(self._ids(self._spans.key[part], batch[part]), time[part])
+            previous[part], following[part] = rows[before], rows[after]
+        return previous, following
+
+    def _by_time(self, previous: Positions, following: Positions, time: Ints) -> Positions:
+        is_taken = np.zeros(len(self._launches), np.bool_)  # by a span that started after it
+        is_taken[previous] = True
+        launch = np.empty(len(time), np.int32)
+        for part in batches(len(time)):
+            before, after, start = previous[part], following[part], time[part]
+            is_trusted = self._is_trusted(self._spans.key[part])
+            was_launched_before = before != NO_ROW
+            is_launched_soon_after = (after != NO_ROW) & (self._launches.time[after] - start <= self._slack(start))
+
+            # The id was launched on both sides of the start. No batch says which is meant, and the clocks cannot.
+            is_ambiguous = was_launched_before & is_launched_soon_after & ~is_trusted
+            # Case (c): within the clocks' slack, or by any margin if the batch agrees and the launch has no other span.
+            is_stamped_early = ~was_launched_before & (is_launched_soon_after | (is_trusted & ~is_taken[after]))
+            launch[part] = np.select(
+                [was_launched_before & ~is_ambiguous, is_stamped_early],
+                [before, after],
+                default=NO_ROW,
             )
-        doubtful = np.flatnonzero(~self._trusted[spans["key"] >> 16] & (found >= 0) & self._is_timed)
-        found[doubtful[~self._is_certain(doubtful, found[doubtful], time[doubtful])]] = -1
-        return found, batch
+        return launch
 
-    def _slack(self, time_ns: Ints) -> Ints:
-        return np.asarray(_SKEW_NS + np.abs(time_ns - self._anchor_ns) // _DRIFT)
+    def _timeless_spans(self) -> Ints:
+        """The spans with neither edge stamped; or all, if a clock file is lost."""
+        spans = self._spans
+        if not self._has_clocks:
+            return np.arange(len(spans))
+        return np.flatnonzero(spans.is_unstamped & (spans.end == spans.start))
+
+    def _is_sole(self, rows: Ints, batch: Positions) -> Mask:
+        """Whether these spans have one possible launch, so that time is not needed."""
+        spans, key = self._spans, self._spans.key[rows]
+        is_trusted = self._is_trusted(key)
+        knows_its_batch = is_trusted & ~spans.is_unstamped[rows]
+        launched_once_in_batch = KeyIndex(self._launch_ids()).count(self._ids(key, batch)) == 1
+        launched_once = KeyIndex(self._launches.key[self._own_launches]).count(key) == 1
+        # The host may have lost a second launch, but then a complete device log would show a second run.
+        ran_once = (repeats(spans.key, spans.context)[1][rows] == 1) & (not self._device.gaps)
+        is_sole: Mask = np.where(knows_its_batch, launched_once_in_batch, launched_once & (is_trusted | ran_once))
+        return is_sole
+
+    def _is_certain(self, rows: Ints, launch: Positions, start_ns: Ints) -> Mask:
+        """Whether the id cannot have been launched again between these launches and their spans."""
+        launches, launch_ns = self._launches, self._launches.time[launch]
+        stream = stream_of(self._spans.key[rows])
+        has_flipped = np.zeros(len(rows), np.bool_)
+        for flips in (self._host_flips, self._device.flips):
+            has_flipped |= flips.count_before(stream, start_ns) > flips.count_before(stream, launch_ns)
+        host_lost_records = self._host.gaps.touch(launch_ns, start_ns + self._slack(start_ns))
+        device_lost_records = self._device.gaps.touch(launch_ns, start_ns)
+
+        # With no flip between the two, only a lost launch could have reused the id. A graph keeps its ids.
+        is_in_graph = launches.is_static[launch] | (launches.model[launch] >= 0)
+        is_not_reused = ~has_flipped & (is_in_graph | ~host_lost_records)
+        # A launch's first span is its own, unless two things went wrong: its real span and a later launch are lost.
+        is_first_span = repeats(launch, self._spans.context[rows])[0] == 0
+        doubts = np.count_nonzero([has_flipped, host_lost_records, device_lost_records], axis=0)
+        return np.asarray(is_not_reused | (is_first_span & (doubts <= 1)))
+
+    def _trusted_streams(self, flip_file_is_incomplete: bool) -> Mask:
+        """For each stream number, whether a batch means the same on the host and on the device."""
+        host, device = self._host_flips, self._device.flips
+        device_may_have_lost_flips = flip_file_is_incomplete and len(host.stream) > 0
+        if self._host.is_incomplete or device_may_have_lost_flips:
+            return np.zeros(STREAMS, np.bool_)
+        if not self._has_batches:
+            return np.ones(STREAMS, np.bool_)
+        trusted: Mask = np.bincount(host.stream, minlength=STREAMS) == np.bincount(device.stream, minlength=STREAMS)
+        if self._device.gaps:  # a late flip is placed by the ids before it, and some of those are lost
+            trusted[device.late_streams] = False
+        if self._has_clocks:  # the flips may be as many and yet not the same: the device cannot flip before the host
+            sent, done = (np.lexsort((flips.time_ns, flips.stream)) for flips in (host, device))
+            sent, done = sent[trusted[host.stream[sent]]], done[trusted[device.stream[done]]]
+            done_ns = device.time_ns[done]
+            is_done_before_sent = host.time_ns[sent] > done_ns + self._slack(done_ns)
+            trusted[host.stream[sent[is_done_before_sent]]] = False
+        return trusted
+
+    def _is_trusted(self, key: Column) -> Mask:
+        return self._trusted[stream_of(key)]
+
+    def _ids(self, key: Column, batch: Positions) -> Ints:
+        """What is joined on: stream and task id, and on a trusted stream the batch too."""
+        return pair(np.where(self._is_trusted(key), batch, 0), key)
+
+    def _launch_ids(self) -> Ints:
+        key, time = self._launches.key[self._own_launches], self._launches.time[self._own_launches]
+        return self._ids(key, self._batches(self._host_flips, key, time))
 
     def _batches(self, flips: Flips, key: Column, time_ns: Ints) -> Positions:
         if not self._has_batches:
             return np.zeros(len(key), np.int32)
-        return flips.batches((key >> 16).astype(np.uint16), key.astype(np.uint16), time_ns)
+        return flips.batches(stream_of(key), task_of(key), time_ns)
 
-    def _keys(self, key: Column, batch: Positions) -> Ints:
-        return pair(batch * self._trusted[key >> 16], key)
-
-    def _host_keys(self, rows: Positions) -> Ints:
-        key = self._launches["key"][rows]
-        return self._keys(key, self._batches(self._flips, key, self._launches["time"][rows]))
-
-    def _trusted_streams(self) -> Mask:
-        """The streams on which host and device report the same flips."""
-        host, device = self._flips, self._spans.flips
-        lost_flips = self._folder.file("ts_track").is_incomplete and len(host.stream) > 0
-        if self._launches.is_incomplete or lost_flips:
-            return np.zeros(1 << 16, np.bool_)
-        trusted = np.bincount(host.stream, minlength=1 << 16) == np.bincount(device.stream, minlength=1 << 16)
-        if self._spans.gaps:  # a late flip is placed by the ids before it, and some of those are lost
-            trusted[device.late_streams] = False
-        if self._is_timed:
-            sent, done = (np.lexsort((flips.time_ns, flips.stream)) for flips in (host, device))
-            sent, done = sent[trusted[host.stream[sent]]], done[trusted[device.stream[done]]]
-            trusted[
-                host.stream[sent][host.time_ns[sent] > device.time_ns[done] + self._slack(device.time_ns[done])]
-            ] = False
-        return np.asarray(trusted | (not self._has_batches))
-
-    def _is_sole(self, tasks: Ints, batch: Positions, rows: Positions) -> Mask:
-        """With no time to go by, a match holds only where the id was launched once and nothing could hide a second."""
-        launches, spans = self._launches, self._spans
-        is_once = KeyIndex(launches["key"][rows]).count(spans["key"][tasks]) == 1
-        ran_once = repeats(spans["key"], spans["context"])[1][tasks] == 1
-        is_whole = self._trusted[spans["key"][tasks] >> 16]
-        by_batch = KeyIndex(self._host_keys(rows)).count(self._keys(spans["key"][tasks], batch[tasks])) == 1
-        return np.asarray(
-            np.where(
-                is_whole & ~spans.is_unstamped[tasks], by_batch, is_once & (is_whole | ran_once & (not spans.gaps))
-            )
-        )
-
-    def _is_certain(self, tasks: Ints, launch: Positions, start_ns: Ints) -> Mask:
-        """Whether the id cannot have been launched again between the launch and the task.
-
-        A later launch could hide in a gap of the host's log, and a flip shows that ids were reused. But if this is
-        the launch's first run, only a gap in the device's log could have hidden an earlier one.
-        """
-        launches, spans = self._launches, self._spans
-        stream, launched = (spans["key"][tasks] >> 16).astype(np.uint16), launches["time"][launch]
-        flipped = np.zeros(len(tasks), np.bool_)
-        for flips in (self._flips, spans.flips):
-            flipped |= flips.count_before(stream, start_ns) > flips.count_before(stream, launched)
-        host_gap = launches.gaps.touch(launched, start_ns + self._slack(start_ns))
-        doubts = flipped.astype(np.int8) + host_gap + spans.gaps.touch(launched, start_ns)
-        is_first = repeats(launch, spans["context"][tasks])[0] == 0
-        in_graph = launches["is_static"][launch] | (launches["model"][launch] >= 0)
-        return np.asarray((is_first & (doubts <= 1)) | (~flipped & (in_graph | ~host_gap)))
+    def _slack(self, time_ns: Ints) -> Ints:
+        """How far the two clocks may disagree at each time."""
+        return np.asarray(_SKEW_NS + np.abs(time_ns - self._anchor_ns) // _DRIFT)

@@ -30,7 +30,7 @@ def read_phases(prof: ProfDirectory, folder: Folder) -> None:
         records = of_type(folder, form, number)
         edges, is_timed = clock.ns(records["edges"]), clock.is_plausible(records["edges"])
         row, phase = np.nonzero(is_timed[:, :-1] & is_timed[:, 1:])
-        streams, lane = np.unique(prof.unpack(*records["ids"].T)[0][row], return_inverse=True)
+        streams, lane = np.unique(prof.packing.unpack(*records["ids"].T)[0][row], return_inverse=True)
         names = [f"{name} {turn}" for turn in range(256) for name in phases]
         columns = {
             "start_ns": edges[row, phase],

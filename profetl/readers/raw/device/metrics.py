@@ -1,22 +1,27 @@
-"""A device's `kernel_metrics`."""
+"""A device's `kernel_metrics`.
 
+Each kernel gets the metrics of each kind of core: from its own reading for its main kind, from the sum of its blocks'
+readings for the other kind if it is a mix kernel, and otherwise zeros, as in the vendor's export.
+"""
+
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from profetl import schema
-from profetl.columns.arrays import Column
+from profetl.columns.arrays import NO_ROW, Column, Ints, Mask, Positions
 from profetl.columns.keys import firsts, order_by, repeats
 from profetl.diagnostics import Code
 from profetl.formats.printing import object_of
+from profetl.readers.raw.column_set import ColumnSet
 from profetl.readers.raw.device.formulas import Core, Floats, Metrics, events_in, share
 from profetl.readers.raw.device.frequency import Frequency
-from profetl.readers.raw.device.readings import UNMATCHED_COUNTERS, Readings, in_order
-from profetl.readers.raw.device.tasks import Tasks
+from profetl.readers.raw.device.readings import UNMATCHED_COUNTERS, PmuLog, Readings
+from profetl.readers.raw.device.task_tables import Kernels
+from profetl.readers.raw.device.tasks import Device
 from profetl.readers.raw.layouts import layout
-from profetl.readers.raw.record_file import Fields, taken
-from profetl.readers.raw.task_ids import task_key
 
 NO_BLOCK_COUNT = Code(
     "raw.no_block_count",
@@ -31,103 +36,150 @@ Arrays: TypeAlias = dict[str, pa.Array]
 L2_CACHE = layout(72, stream=(2, "<u2"), task=(4, "<u2"), counters=(8, ("<i8", 8)))
 
 
+@dataclass
+class _Counts(ColumnSet):
+    """What kernels counted on one kind of core, over all their blocks."""
+
+    blocks: Column
+    cycles: Ints
+    counters: Ints
+    ns: Ints
+
+    def only(self, chosen: Mask) -> "_Counts":
+        """With zeros in the other rows."""
+        if chosen.all():
+            return self
+        blocks, cycles, ns = (np.where(chosen, column, 0) for column in (self.blocks, self.cycles, self.ns))
+        return _Counts(blocks, cycles, np.where(chosen[:, None], self.counters, 0), ns)
+
+    def __add__(self, other: "_Counts") -> "_Counts":
+        return _Counts(**{name: column + getattr(other, name) for name, column in vars(self).items()})
+
+
 class KernelMetrics:
-    def __init__(self, tasks: Tasks, frequency: Frequency) -> None:
-        self._tasks, self._prof, self._folder, self._frequency = tasks, tasks.prof, tasks.folder, frequency
-        self._readings = Readings(tasks)
+    def __init__(self, device: Device, kernels: Kernels, frequency: Frequency, *, is_lossy: bool) -> None:
+        """`is_lossy` says that a record that describes a task may be lost."""
+        self._prof, self._folder, self._tasks = device.prof, device.folder, device.tasks
+        self._kernels, self._frequency, self._is_lossy = kernels, frequency, is_lossy
+        self._log = PmuLog(device, kernels.is_kernel)
         cores: tuple[Core, ...] = ("aic", "aiv") if self._prof.chip.has_vector_cores else ("aic",)
         self._metrics = {core: Metrics(self._folder, self._prof.chip, core) for core in cores}
         self._columns = set(schema.table("kernel_metrics").arrow.names)
+        self._sums, self._sum_of_task = self._sum_blocks()
 
     def add(self) -> None:
-        tasks, card = self._tasks, self._prof.card(self._folder)
-        self._sum_blocks()
-        l2, is_due = self._l2_rates(), tasks["is_kernel"].copy()
-        for readings in self._readings.of_kernels():
-            chosen = is_due[readings["task"]] & (repeats(readings["task"])[0] == 0)
-            readings = readings if chosen.all() else taken(readings, chosen)
-            is_due[readings["task"]] = False
-            rates = {name: _known(values[readings["task"]]) for name, values in l2.items()}
+        card = self._prof.card(self._folder)
+        l2, awaits_reading = self._l2_rates(), self._kernels.is_kernel.copy()
+        for readings in self._log.of_kernels():
+            is_first = awaits_reading[readings.task] & (repeats(readings.task)[0] == 0)
+            readings = readings if is_first.all() else readings.take(is_first)
+            awaits_reading[readings.task] = False
+            rates = {name: _known(values[readings.task]) for name, values in l2.items()}
             card.append("kernel_metrics", self._rows(readings) | rates)
         if l2:
-            rest = np.flatnonzero(is_due & ~np.isnan(l2["l2_victim_rate"]))
-            card.append("kernel_metrics", {"id": tasks["id"][rest]} | {n: _known(v[rest]) for n, v in l2.items()})
+            rest = np.flatnonzero(awaits_reading & ~np.isnan(l2["l2_victim_rate"]))
+            rates = {name: _known(values[rest]) for name, values in l2.items()}
+            card.append("kernel_metrics", {"id": self._tasks.id[rest]} | rates)
 
-    def _sum_blocks(self) -> None:
-        """Add up the readings of each mix kernel's other kind of core. The last sum is of none."""
+    def _sum_blocks(self) -> tuple[_Counts, Positions]:
+        """The sums of mix kernels' other kind of core, ending in a row of zeros; and each task's row among them."""
         tasks, chip = self._tasks, self._prof.chip
-        mixed = np.flatnonzero(tasks["is_kernel"] & ((tasks["context"] >= 0) | chip.is_v6) & chip.has_vector_cores)
-        self._place = np.full(len(tasks), -1, np.int32)
-        self._place[mixed] = np.arange(len(mixed))
-        self._sums = {name: np.zeros(len(mixed) + 1, np.int64) for name in ("blocks", "cycles", "ns")}
-        self._sums["counters"] = np.zeros((len(mixed) + 1, self._readings.width), np.int64)
-        for readings in self._readings.of_blocks() if len(mixed) else ():
-            place, expected = self._place[readings["task"]], tasks["mix_blocks"][readings["task"]]
-            counts = (place >= 0) & ((expected <= 0) | (self._sums["blocks"][place] + repeats(place)[0] < expected))
-            order = np.flatnonzero(counts)[order_by(place[counts])]
-            heads, readings["blocks"] = np.flatnonzero(firsts(place[order])), counts.astype(np.int64)
-            for name in self._sums.keys() & readings.keys():
-                self._sums[name][place[order[heads]]] += np.add.reduceat(readings[name][order], heads)
+        may_be_mix = self._kernels.is_kernel & ((tasks.context >= 0) | chip.is_v6) & chip.has_vector_cores
+        count = int(may_be_mix.sum())
+        sum_of_task = np.full(len(tasks), NO_ROW, np.int32)
+        sum_of_task[may_be_mix] = np.arange(count)
+        blocks, cycles, ns = np.zeros((3, count + 1), np.int64)
+        sums = _Counts(blocks, cycles, np.zeros((count + 1, self._log.width), np.int64), ns)
+        if not count:
+            return sums, sum_of_task
+        for readings in self._log.of_blocks():
+            row, expected = sum_of_task[readings.task], self._kernels.mix_blocks[readings.task]
+            is_surplus = (expected > 0) & (sums.blocks[row] + repeats(row)[0] >= expected)
+            order = np.flatnonzero((row != NO_ROW) & ~is_surplus)
+            order = order[order_by(row[order])]
+            heads = np.flatnonzero(firsts(row[order]))
+            summed = row[order[heads]]
+            sums.blocks[summed] += np.diff(heads, append=len(order))
+            sums.cycles[summed] += np.add.reduceat(readings.cycles[order], heads)
+            sums.counters[summed] += np.add.reduceat(readings.counters[order], heads)
+            sums.ns[summed] += np.add.reduceat(readings.ns[order], heads)
+        return sums, sum_of_task
 
-    def _rows(self, readings: Fields) -> Arrays:
-        tasks, task, is_v6 = self._tasks, readings["task"], self._prof.chip.is_v6
-        main = {name: readings[name] for name in readings.keys() & self._sums.keys()} | {
-            "blocks": tasks["blocks"][task]
-        }
-        has_no_blocks = (main["blocks"] <= 0) & (not is_v6)
-        lost_blocks = has_no_blocks & ((tasks["launch"][task] < 0) | tasks.is_lossy)
+    def _rows(self, readings: Readings) -> Arrays:
+        task = readings.task
+        main = _Counts(self._kernels.blocks[task], readings.cycles, readings.counters, readings.ns)
+        has_no_blocks = (main.blocks <= 0) & (not self._prof.chip.is_v6)
+        lost_blocks = has_no_blocks & ((self._tasks.launch[task] == NO_ROW) | self._is_lossy)
         untimed = int((has_no_blocks & ~lost_blocks).sum())
         self._prof.report(NO_BLOCK_COUNT("core times read 0", file=self._folder.path, count=untimed))
-        place, mix_blocks = self._place[task], tasks["mix_blocks"][task]
-        other = taken(self._sums, place) if (place >= 0).any() else None
-        columns: Arrays = {"id": pa.array(tasks["id"][task])}
+        sum_row = self._sum_of_task[task]
+        other = self._sums.take(sum_row) if (sum_row != NO_ROW).any() else None
+
+        columns: Arrays = {"id": pa.array(self._tasks.id[task])}
         extra: Arrays = {}
         for core in self._metrics:
-            is_main = (readings["is_vector"] == (core == "aiv")) | (len(self._metrics) == 1)
+            is_main = (readings.is_vector == (core == "aiv")) | (len(self._metrics) == 1)
             if other is None and not is_main.any():  # no kernel used this core: one narrow column of zeros serves
-                unused = self._of_core(core, task[:0], taken(main, slice(0)))
-                self._file(core, dict.fromkeys(unused, pa.array(np.zeros(len(task), np.int8))), columns, extra)
+                names = self._of_core(core, task[:0], main.take(slice(0)))
+                self._place(core, dict.fromkeys(names, pa.array(np.zeros(len(task), np.int8))), columns, extra)
                 continue
-            counted, is_unsure = _only(main, is_main), None
+            counts, is_unsure = main.only(is_main), np.zeros(len(task), np.bool_)
             if other is not None:
-                is_shown = ~is_main & ((mix_blocks > 0) | is_v6)
-                shown = _only(other | {"blocks": mix_blocks}, is_shown)
-                counted = {name: values + shown[name] for name, values in counted.items()}
-                if self._folder.file("ffts_profile").is_incomplete or tasks.is_lossy:
-                    expected = np.minimum(mix_blocks, 1) if is_v6 else mix_blocks
-                    is_unsure = ~is_main & (place >= 0) & ((other["blocks"] < expected) | ~is_shown)
-                elif (is_hidden := ~is_main & ~is_shown & (other["blocks"] > 0)).any():
-                    hidden = {"total_cycles": other["cycles"]} | self._metrics[core].of(
-                        other["counters"], other["cycles"]
-                    )
-                    extra |= {f"{core}_{name}": pa.array(values, mask=~is_hidden) for name, values in hidden.items()}
-            values = self._of_core(core, task, counted)
-            is_untimed = (is_main & lost_blocks) | (False if is_unsure is None else is_unsure)
-            masks = {name: is_untimed if name.endswith("_ns") and is_untimed.any() else is_unsure for name in values}
-            self._file(
-                core, {name: pa.array(value, mask=masks[name]) for name, value in values.items()}, columns, extra
-            )
-        return columns | ({"extra": object_of(extra)} if extra else {})
+                shown, is_unsure, hidden = self._as_other_core(core, task, other, is_other=~is_main)
+                counts += shown
+                extra |= hidden
+            is_untimed = is_unsure | (is_main & lost_blocks)
+            values = {}
+            for name, value in self._of_core(core, task, counts).items():
+                is_null = is_untimed if name.endswith("_ns") else is_unsure
+                values[name] = pa.array(value, mask=is_null if is_null.any() else None)
+            self._place(core, values, columns, extra)
+        if extra:
+            columns["extra"] = object_of(extra)
+        return columns
 
-    def _file(self, core: Core, values: Arrays, columns: Arrays, extra: Arrays) -> None:
+    def _as_other_core(self, core: Core, task: Column, sums: _Counts, is_other: Mask) -> tuple[_Counts, Mask, Arrays]:
+        """For the kernels that ran mainly elsewhere: the counts to show, which are unsure, and what goes in `extra`.
+
+        The vendor shows zeros where the host gave no count of these blocks. What they counted is kept in `extra`.
+        """
+        is_v6, mix_blocks = self._prof.chip.is_v6, self._kernels.mix_blocks[task]
+        is_shown = is_other & ((mix_blocks > 0) | is_v6)
+        shown = replace(sums, blocks=mix_blocks).only(is_shown)
+        if self._log.is_incomplete or self._is_lossy:
+            expected = np.minimum(mix_blocks, 1) if is_v6 else mix_blocks  # the 950 has one reading for all blocks
+            may_be_short = (sums.blocks < expected) | ~is_shown
+            return shown, is_other & (self._sum_of_task[task] != NO_ROW) & may_be_short, {}
+        hidden: Arrays = {}
+        if (is_hidden := is_other & ~is_shown & (sums.blocks > 0)).any():
+            metrics = {"total_cycles": sums.cycles} | self._metrics[core].of(sums.counters, sums.cycles)
+            hidden = {f"{core}_{name}": pa.array(values, mask=~is_hidden) for name, values in metrics.items()}
+        return shown, np.zeros(len(task), np.bool_), hidden
+
+    def _place(self, core: Core, values: Arrays, columns: Arrays, extra: Arrays) -> None:
         """Put each metric under its column, or in `extra` if it has none."""
         for name, value in values.items():
             if not self._folder.info and (name.endswith("_ns") or name == "cube_utilization"):
                 continue  # these need the frequency and the number of cores, which were lost with info.json
-            column = next((c for c in (f"{core}_{name}", name) if c in self._columns), None)
-            (columns if column else extra)[column or f"{core}_{name}"] = value
+            if f"{core}_{name}" in self._columns:
+                columns[f"{core}_{name}"] = value
+            elif name in self._columns:
+                columns[name] = value
+            else:
+                extra[f"{core}_{name}"] = value
 
-    def _of_core(self, core: Core, task: Column, counted: Fields) -> Fields:
-        tasks, chip, metrics, cycles = self._tasks, self._prof.chip, self._metrics[core], counted["cycles"]
+    def _of_core(self, core: Core, task: Column, counts: _Counts) -> dict[str, Column]:
+        """The metrics by name."""
+        tasks, chip, metrics, cycles = self._tasks, self._prof.chip, self._metrics[core], counts.cycles
         cores = int(self._folder.hardware("DeviceInfo", "ai_core_num" if core == "aic" else "aiv_num") or 0)
         if chip.is_v6:
-            time = counted["ns"].astype(np.float64)
+            time = counts.ns.astype(np.float64)
         else:  # the cycles are summed over blocks, which run in rounds when there are more than cores
-            mhz = self._frequency.at(tasks["end"][task]) if chip.has_vector_cores else self._frequency.nominal_mhz
-            rounds = -(-counted["blocks"] // cores) if cores else 0
-            time = share(cycles * 1000.0 * rounds, mhz * counted["blocks"])
+            mhz = self._frequency.at(tasks.end[task]) if chip.has_vector_cores else self._frequency.nominal_mhz
+            rounds = -(-counts.blocks // cores) if cores else 0
+            time = share(cycles * 1000.0 * rounds, mhz * counts.blocks)
             time = time if chip.is_read_in_cpp else np.round(time, -1)
-        values = {"total_time_ns": _whole(time), "total_cycles": cycles} | metrics.of(counted["counters"], cycles)
+        values = {"total_time_ns": _whole(time), "total_cycles": cycles} | metrics.of(counts.counters, cycles)
         if not metrics.is_pipes:
             return values
         pipes = {name.removesuffix("_ratio"): ratio for name, ratio in values.items() if name.endswith("_ratio")}
@@ -136,8 +188,8 @@ class KernelMetrics:
             # The vendor divides the ratios as it prints them.
             values["memory_bound"] = share(pipes["mte2"].round(3), np.maximum(pipes["mac"], pipes["vec"]).round(3))
         if core == "aic" and "mac" in pipes and chip.scales_frequency == chip.has_vector_cores:
-            had = (tasks["end"][task] - tasks["start"][task]) * (self._frequency.nominal_mhz * cores / 1000)
-            values["cube_utilization"] = share(cycles, had)
+            available_cycles = (tasks.end[task] - tasks.start[task]) * (self._frequency.nominal_mhz * cores / 1000)
+            values["cube_utilization"] = share(cycles, available_cycles)
         return values
 
     def _l2_rates(self) -> dict[str, Floats]:
@@ -146,22 +198,17 @@ class KernelMetrics:
         if not file:
             return {}
         records = file.gather(L2_CACHE)
-        task = in_order(self._tasks, task_key(*prof.unpack(records["stream"], records["task"]), prof.chip), file)
-        prof.report(UNMATCHED_COUNTERS("readings have no task", file=file.path, count=int((task < 0).sum())))
-        events = np.array([*events_in(self._folder.sample.get("l2CacheTaskProfilingEvents")), *[0] * 8][:8])
-        requests, hits, victims = (
-            records["counters"][:, np.isin(events, of)].sum(axis=1) for of in prof.chip.l2_events
-        )
+        keys = prof.packing.key(records["stream"], records["task"])
+        task = self._log.in_order(keys, has_losses=file.integrity(L2_CACHE).is_incomplete)
+        prof.report(UNMATCHED_COUNTERS("readings have no task", file=file.path, count=int((task == NO_ROW).sum())))
+        events = events_in(self._folder.sample.get("l2CacheTaskProfilingEvents"))[:8]
+        counters = records["counters"][:, : len(events)]
+        requests, hits, victims = (counters[:, np.isin(events, of)].sum(axis=1) for of in prof.chip.l2_events)
         rates = {name: np.full(len(self._tasks) + 1, np.nan) for name in ("l2_hit_rate", "l2_victim_rate")}
         if prof.chip.scheduler == "hwts":  # on later chips the vendor withholds it too
             rates["l2_hit_rate"][task] = share(hits, requests)
         rates["l2_victim_rate"][task] = share(victims, requests)
         return {name: values[:-1] for name, values in rates.items()}
-
-
-def _only(fields: Fields, chosen: Column) -> Fields:
-    """Zero in the other rows."""
-    return fields if chosen.all() else {name: (values.T * chosen).T for name, values in fields.items()}
 
 
 def _whole(values: Floats) -> Column:

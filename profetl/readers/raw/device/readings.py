@@ -1,20 +1,38 @@
-"""The PMU records of each chip, matched to their tasks."""
+"""The PMU records of each chip, matched to their tasks.
+
+A reading has its task's id, which is reused. On the STARS chips it also has a time, and belongs to the run of that id
+that holds it. On the older chips, and in `l2_cache`, it has none: an id's nth reading belongs to its nth kernel, but
+only if the two are as many, since one lost record would shift all the rest.
+
+    kernel  id  ran            reading  id  time  by time   with no time
+    0       7   10 to 20       0        7   19    0         0
+    1       8   20 to 30       1        7   58    2         2
+    2       7   50 to 60       2        8   29    1         none: two kernels have id 8, and one reading
+    3       8   60 to 70
+
+A mix kernel runs on both kinds of core. Its own reading is of its main kind, and each block on the other has one more.
+"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from profetl.columns.arrays import Column, Positions, batches
+from profetl.columns.arrays import NO_ROW, Column, Ints, Mask, batches
 from profetl.columns.asof import AsOfIndex
 from profetl.columns.index import KeyIndex
+from profetl.columns.joins import gather
 from profetl.columns.keys import pair, repeats
 from profetl.diagnostics import Code
+from profetl.readers.raw.column_set import ColumnSet
+from profetl.readers.raw.device import ts_track
 from profetl.readers.raw.device.dropped_records import RecordCounter
-from profetl.readers.raw.device.tasks import Tasks
+from profetl.readers.raw.device.tasks import Device
 from profetl.readers.raw.device.ts_track import tagged, with_tag
 from profetl.readers.raw.layouts import DEVICE_MAGIC, Records, layout
-from profetl.readers.raw.record_file import Fields, RecordFile, taken
-from profetl.readers.raw.task_ids import task_key
+from profetl.readers.raw.record_file import RecordFile
+from profetl.readers.raw.task_ids import NARROW_STREAM, task_key
 
 UNMATCHED_COUNTERS = Code(
     "raw.unmatched_counters",
@@ -39,91 +57,128 @@ FFTS_V6 = layout(128, DEVICE_MAGIC, **_IDS, cycles=(8, "<i8"), flags=(20, "u1"),
 AI_CORE = layout(128, DEVICE_MAGIC, task=(6, "<u2"), cycles=(16, "<i8"), counters=(32, ("<i8", 8)), stream=(96, "<u4"))
 EVENT_COUNTS = tagged(112, stream=(10, "<u2"), task=(12, "<u2"), counters=(24, ("<i8", 8)), cycles=(88, "<i8"))
 
-_WHOLE, _BLOCK, _WHOLE_V6 = 40, 41, 42
-_FFTS_PLUS = 4
+_EVENT_COUNTS_TAG = 4
+_WHOLE, _BLOCK, _WHOLE_V6 = 40, 41, 42  # functions, in the header
+_OTHER_CORE_V6, _OVERFLOWED = 2, 4  # in `role`
+_FFTS_PLUS = 4  # a scheme, in `flags`
+_NO_SUCH_CONTEXT = -2
 
 
-class Readings:
-    """Batches of `task`, `is_vector`, `cycles` and `counters`; on the 950 also `ns`, the time on that core."""
+@dataclass
+class Readings(ColumnSet):
+    task: Column  # its row in `Tasks`, or NO_ROW
+    is_vector: Mask  # counted on vector cores, not on cube cores
+    cycles: Ints
+    counters: Ints  # a row of `PmuLog.width` for each reading
+    ns: Ints  # the time on that core; only the 950 records it
 
-    def __init__(self, tasks: Tasks) -> None:
-        self._tasks, self._prof, self._folder = tasks, tasks.prof, tasks.folder
-        self.width = 10 if tasks.prof.chip.is_v6 else 8
+
+class PmuLog:
+    """A device's readings, a batch at a time."""
+
+    def __init__(self, device: Device, is_kernel: Mask) -> None:
+        self._device, self._prof, self._folder, self._is_kernel = device, device.prof, device.folder, is_kernel
+        self.width = 10 if device.prof.chip.is_v6 else 8
+        self._layout = FFTS_V6 if device.prof.chip.is_v6 else FFTS
         self._file = self._folder.file("ffts_profile")
-        self._is_on = self._folder.sample.get("ai_core_profiling_mode") != "sample-based"
-        if self._file and self._is_on:
-            self._history = AsOfIndex(pair(tasks["context"], tasks["key"]), tasks["start"])
+        self._is_task_based = self._folder.sample.get("ai_core_profiling_mode") != "sample-based"
 
-    def of_kernels(self) -> Iterator[Fields]:
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether readings that have a time were lost."""
+        return self._file.integrity(self._layout).is_incomplete
+
+    def of_kernels(self) -> Iterator[Readings]:
         """One reading for each kernel, of the kind of core that it mainly ran on."""
         if self._prof.chip.scheduler in ("ts", "hwts"):
-            yield from self._in_order()
-        elif self._is_on:
+            yield from self._without_times()
+        elif self._is_task_based:
             counter = RecordCounter(self._file)
-            for chunk in self._file.chunks(FFTS_V6 if self._prof.chip.is_v6 else FFTS):
+            for chunk in self._file.chunks(self._layout):
                 counter.losses(chunk, chunk.records["header"] >> 6 & 15)
-                readings = self._by_time(chunk.records, is_main=True)
-                yield self._matched(readings, self._file)
+                yield self._matched(self._by_time(chunk.records, is_main=True), self._file)
             counter.report(self._prof)
 
-    def of_blocks(self) -> Iterator[Fields]:
+    def of_blocks(self) -> Iterator[Readings]:
         """Readings that add up to a mix kernel's other kind of core."""
-        for chunk in self._file.chunks(FFTS_V6 if self._prof.chip.is_v6 else FFTS) if self._is_on else ():
-            readings = self._by_time(chunk.records, is_main=False)
-            yield taken(readings, readings["task"] >= 0)
+        if self._is_task_based:
+            for chunk in self._file.chunks(self._layout):
+                readings = self._by_time(chunk.records, is_main=False)
+                yield readings.take(readings.task != NO_ROW)
 
-    def _by_time(self, records: Records, *, is_main: bool) -> Fields:
+    def in_order(self, keys: Column, *, has_losses: bool) -> Column:
+        """The task of each record that has no time. `has_losses` says that their file is incomplete."""
+        tasks = self._device.tasks
+        if has_losses and self._device.log.gaps:  # each side may have lost a different run, and still be as many
+            return np.full(len(keys), NO_ROW)
+        is_warm_up = ~tasks.is_kept & ~tasks.is_wrapper
+        rows = np.flatnonzero(self._is_kernel | is_warm_up)
+        kernels, (nth, total) = KeyIndex(tasks.key[rows]), repeats(keys)
+        return gather(rows, np.where(kernels.count(keys) == total, kernels.nth(keys, nth), NO_ROW))
+
+    @cached_property
+    def _runs(self) -> AsOfIndex:
+        tasks = self._device.tasks
+        return AsOfIndex(pair(tasks.context, tasks.key), tasks.start)
+
+    def _by_time(self, records: Records, *, is_main: bool) -> Readings:
         prof, function = self._prof, records["header"] & 63
         if prof.chip.is_v6:
-            chosen = (function == _WHOLE_V6) & ((records["role"] & 3 != 2) == is_main)
+            is_of_main_core = records["role"] & 3 != _OTHER_CORE_V6
+            chosen = (function == _WHOLE_V6) & (is_of_main_core == is_main)
         else:
             chosen = function == (_WHOLE if is_main else _BLOCK)
         records = records if chosen.all() else records[chosen]
-        context, is_vector = np.full(len(records), -1, np.int32), records["flags"] & 1 == 1
-        if not prof.chip.is_v6:
-            scheme, subtask = records["flags"] >> 13, records["subtask"]
-            context = np.where(scheme == _FFTS_PLUS, records["context"], context)
-            is_cube = (scheme == 0) | (scheme == 5) | ((scheme == _FFTS_PLUS) & ((subtask == 0) | (subtask == 6)))
-            if is_main:
-                is_vector = ~is_cube
-            else:  # blocks of the kernel's main kind are already in its own reading
-                context = np.where(is_vector == is_cube, context, -2)
-        key = task_key(*prof.unpack(records["first"], records["second"]), prof.chip)
+        if is_main:
+            overflows = int(np.count_nonzero(records["role"] & _OVERFLOWED))
+            prof.report(OVERFLOWED("kernels overflowed a counter", file=self._file.path, count=overflows))
+
+        context, is_vector = self._contexts_and_cores(records, is_main=is_main)
         clock = prof.clocks(self._folder).device
         end = clock.task_ns(records["end"])
-        overflows = np.count_nonzero(records["role"] & 4) if is_main else 0
-        prof.report(OVERFLOWED("kernels overflowed a counter", file=self._file.path, count=int(overflows)))
-        task, _ = self._history.around(pair(context, key), end)
-        task[(self._tasks["end"][task] < end) if len(self._tasks) else ...] = -1
-        readings = {"task": task, "is_vector": is_vector, "cycles": records["cycles"], "counters": records["counters"]}
-        return readings | ({"ns": end - clock.task_ns(records["start"])} if prof.chip.is_v6 else {})
+        task = self._runs.before(pair(context, prof.packing.key(records["first"], records["second"])), end)
+        task[gather(self._device.tasks.end, task) < end] = NO_ROW
+        ns = end - clock.task_ns(records["start"]) if prof.chip.is_v6 else np.zeros(len(records), np.int64)
+        return Readings(task, is_vector, records["cycles"], records["counters"], ns)
 
-    def _in_order(self) -> Iterator[Fields]:
+    def _contexts_and_cores(self, records: Records, *, is_main: bool) -> tuple[Column, Mask]:
+        """Each reading's subtask, or -1, and whether it is of vector cores."""
+        is_flagged_vector = records["flags"] & 1 == 1
+        if self._prof.chip.is_v6:
+            return np.full(len(records), -1, np.int32), is_flagged_vector
+        scheme, subtask = records["flags"] >> 13, records["subtask"]
+        is_subtask = scheme == _FFTS_PLUS
+        context = np.where(is_subtask, records["context"], np.int32(-1))
+        is_mainly_cube = (scheme == 0) | (scheme == 5) | (is_subtask & ((subtask == 0) | (subtask == 6)))
+        if is_main:
+            return context, ~is_mainly_cube
+        # Blocks on the kernel's main kind of core are already in its own reading, so they must match no task.
+        is_on_other_core = is_flagged_vector == is_mainly_cube
+        return np.where(is_on_other_core, context, _NO_SUCH_CONTEXT), is_flagged_vector
+
+    def _without_times(self) -> Iterator[Readings]:
         prof, folder = self._prof, self._folder
         for kind, mode in (("aicore", "ai_core_profiling_mode"), ("aiVectorCore", "aiv_profiling_mode")):
             if folder.sample.get(mode) == "sample-based":
                 continue
             if prof.chip.scheduler == "ts" and kind == "aicore":
-                file, records = folder.file("ts_track"), with_tag(prof, folder, 4, EVENT_COUNTS)
+                file, records = folder.file("ts_track"), with_tag(prof, folder, _EVENT_COUNTS_TAG, EVENT_COUNTS)
+                integrity = ts_track.integrity(prof, folder)
             else:
-                file, records = folder.file(kind), folder.file(kind).gather(AI_CORE)
-            task = in_order(self._tasks, task_key(records["stream"] & 0x7FF, records["task"], prof.chip), file)
-            readings = {"task": task, "is_vector": np.full(len(task), kind != "aicore")}
-            readings |= {"cycles": records["cycles"], "counters": records["counters"]}
-            yield from (self._matched(taken(readings, part), file) for part in batches(len(task)))
+                file = folder.file(kind)
+                records, integrity = file.gather(AI_CORE), file.integrity(AI_CORE)
+            keys = task_key(records["stream"] & NARROW_STREAM, records["task"], prof.chip)
+            readings = Readings(
+                task=self.in_order(keys, has_losses=integrity.is_incomplete),
+                is_vector=np.full(len(keys), kind == "aiVectorCore"),
+                cycles=records["cycles"],
+                counters=records["counters"],
+                ns=np.zeros(len(keys), np.int64),
+            )
+            for part in batches(len(readings)):
+                yield self._matched(readings.take(part), file)
 
-    def _matched(self, readings: Fields, file: RecordFile) -> Fields:
-        is_matched = readings["task"] >= 0
+    def _matched(self, readings: Readings, file: RecordFile) -> Readings:
+        is_matched = readings.task != NO_ROW
         self._prof.report(UNMATCHED_COUNTERS("readings have no task", file=file.path, count=int((~is_matched).sum())))
-        return readings if is_matched.all() else taken(readings, is_matched)
-
-
-def in_order(tasks: Tasks, keys: Column, file: RecordFile) -> Positions:
-    """Match records that have no time: an id's nth record belongs to its nth kernel, if they are as many."""
-    is_counted = tasks["is_kernel"] | (~tasks["is_kept"] & ~tasks["is_wrapper"])
-    rows = np.flatnonzero(is_counted).astype(np.int32)
-    index, (nth, total) = KeyIndex(tasks["key"][rows]), repeats(keys)
-    is_sure = index.count(keys) == total
-    if file.is_incomplete and tasks.spans.gaps:  # each side may have lost a different run
-        is_sure &= False
-    return np.append(rows, np.int32(-1))[np.where(is_sure, index.nth(keys, nth), -1)]
+        return readings if is_matched.all() else readings.take(is_matched)

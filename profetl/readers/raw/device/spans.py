@@ -1,12 +1,30 @@
-"""When tasks ran: the start and end records of each chip's scheduler, paired."""
+"""When tasks ran: the start and end records of each chip's scheduler, paired into spans.
+
+The scheduler logs each edge of a task as a record of its own, with the task's id and a time. Ids are reused, streams
+interleave, and records can be missing. So the edges are sorted by id and time, and a start that is directly followed by
+an end makes a span:
+
+    time  id  edge
+    10    7   start  } a span from 10 to 30
+    30    7   end    }
+    50    7   start    left out: its end is missing
+    70    7   start  } a span from 70 to 80
+    80    7   end    }
+    20    8   end      left out: it started before the capture
+
+If records were lost between a start and an end, those two may be of different tasks: see `_is_one_task`.
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from profetl.columns.arrays import Column
+from profetl.columns.arrays import Column, Ints, Mask
 from profetl.columns.keys import firsts, order_by
 from profetl.diagnostics import Code
+from profetl.readers.raw.column_set import ColumnSet, Fields, taken
+from profetl.readers.raw.device import ts_track
 from profetl.readers.raw.device.dropped_records import RecordCounter
 from profetl.readers.raw.device.ts_track import tagged, with_tag
 from profetl.readers.raw.directory import ProfDirectory
@@ -14,8 +32,8 @@ from profetl.readers.raw.flips import Flips
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.gaps import Gaps
 from profetl.readers.raw.layouts import DEVICE_MAGIC, Layout, Records, layout
-from profetl.readers.raw.record_file import Fields, RecordChunk, joined, taken
-from profetl.readers.raw.task_ids import task_key
+from profetl.readers.raw.record_file import RecordChunk, RecordFile
+from profetl.readers.raw.task_ids import NARROW_STREAM, WIDE_STREAM, IdPacking, stream_of, task_key
 
 UNPAIRED = Code(
     "raw.unpaired",
@@ -40,130 +58,181 @@ TIMELINE = tagged(32, type=(8, "<u2"), state=(10, "<u2"), stream=(12, "<u2"), ta
 TASK_STATE = tagged(stream=(16, "<u2"), task=(18, "<u2"), type=(20, "<u2"), state=(22, "u1"))
 FLIP = tagged(stream=(16, "<u2"), number=(18, "<u2"), task=(22, "<u2"))
 
+_TIMELINE_TAG, _COPY_STATE_TAG, _TASK_STATE_TAG, _FLIP_TAG = 3, 11, 12, 14  # in ts_track
+_AI_CPU = 1  # the type of a task state
+_PLACEHOLDER, _EVENT_RECORD = 3, 4  # types of task in the STARS log
 _START, _END, _OTHER = 0, 1, 2
-_PLAIN_STREAM = 0x7FF
 
 
-class Spans:
-    """A device's tasks in order of their start: `key`, `context` (-1 for none), `type`, `start` and `end`."""
+@dataclass
+class Spans(ColumnSet):
+    """One row for each task that ran, in order of start."""
 
-    def __init__(self, prof: ProfDirectory, folder: Folder) -> None:
-        self._prof, self._folder, self._losses = prof, folder, 0
-        clocks = prof.clocks(folder)
-        self.file = folder.file(prof.chip.log_kind)
-        flips = with_tag(prof, folder, 14, FLIP)
-        stream = flips["stream"] & (0x7FFF if prof.has_wide_streams else _PLAIN_STREAM)
-        self.flips = Flips(stream, clocks.device.ns(flips["ticks"]), flips["task"], flips["number"])
+    key: Column  # its stream and task id, as `task_key` joins them
+    context: Column  # which subtask of that task it is, or -1
+    type: Column  # the hardware's number for the type of task, or of subtask
+    start: Ints  # Unix nanoseconds
+    end: Ints
+    is_unstamped: Mask  # the hardware wrote a zero for its start, so `start` means nothing
 
-        copies = len(with_tag(prof, folder, 11, tagged())["tag"])
+
+@dataclass(frozen=True)
+class TaskLog:
+    """What one device says that it ran."""
+
+    folder: Folder
+    file: RecordFile  # the scheduler's log
+    spans: Spans
+    flips: Flips
+    gaps: Gaps  # when records were lost
+
+
+@dataclass
+class _Edges(ColumnSet):
+    """One row for each record of the log, in file order."""
+
+    key: Column
+    context: Column
+    thread: Column  # of a subtask, which can run as several at once
+    type: Column
+    edge: Column  # _START, _END or _OTHER
+    ticks: Ints
+    losses: Column  # how many places before it have lost records
+
+
+def read_task_log(prof: ProfDirectory, folder: Folder, packing: IdPacking) -> TaskLog:
+    """Reads nothing outside `folder`, so that it can run while another thread reads the host."""
+    return _Reader(prof, folder, packing).read()
+
+
+class _Reader:
+    def __init__(self, prof: ProfDirectory, folder: Folder, packing: IdPacking) -> None:
+        self._prof, self._folder, self._packing = prof, folder, packing
+        self._clocks, self._file = prof.clocks(folder), folder.file(prof.chip.log_kind)
+        self._losses = 0  # in the files read so far
+
+    def read(self) -> TaskLog:
+        prof, folder, clock = self._prof, self._folder, self._clocks.device
+        records = with_tag(prof, folder, _FLIP_TAG, FLIP)
+        stream = records["stream"] & (WIDE_STREAM if self._packing.has_wide_streams else NARROW_STREAM)
+        flips = Flips(stream, clock.ns(records["ticks"]), records["task"], records["number"])
+
+        copies = len(with_tag(prof, folder, _COPY_STATE_TAG, tagged())["tag"])
         prof.report(OTHER_RECORDS("states of copies are not read", file=folder.file("ts_track").path, count=copies))
 
         edges = self._edges()
-        is_edge = edges["edge"] != _OTHER
-        prof.report(OTHER_RECORDS("records are not read", file=self.file.path, count=int((~is_edge).sum())))
-        if clocks.is_anchored:
-            is_wild = is_edge & ~clocks.device.is_plausible(edges["ticks"]) & (edges["ticks"] != 0)
-            self.file.report_damage(int(is_wild.sum()), "records have an impossible time")
+        is_edge = edges.edge != _OTHER
+        prof.report(OTHER_RECORDS("records are not read", file=self._file.path, count=int((~is_edge).sum())))
+        if self._clocks.is_anchored:
+            is_wild = is_edge & ~clock.is_plausible(edges.ticks) & (edges.ticks != 0)
+            self._file.report_damage(int(is_wild.sum()), "records have an impossible time")
             is_edge &= ~is_wild
         if not is_edge.all():
-            edges = taken(edges, is_edge)
-        self.gaps = Gaps(edges["losses"], edges["ticks"], self._losses, clocks.device)
-        self.table = self._paired(edges)
-        self.is_unstamped = self.table["start"] == 0
-        for edge in ("start", "end"):
-            self.table[edge] = clocks.device.task_ns(self.table[edge])
+            edges.keep(is_edge)
+        gaps = Gaps(edges.losses, edges.ticks, self._losses, clock)
+        return TaskLog(folder, self._file, self._paired(edges, flips), flips, gaps)
 
-    def __getitem__(self, name: str) -> Column:
-        return self.table[name]
-
-    def __len__(self) -> int:
-        return len(self.table["key"])
-
-    def _edges(self) -> Fields:
-        chip = self._prof.chip
+    def _edges(self) -> _Edges:
+        prof, folder, chip = self._prof, self._folder, self._prof.chip
         if chip.scheduler == "ts":
-            return self._states(with_tag(self._prof, self._folder, 3, TIMELINE), start=2, end=3)
+            return self._of_states(with_tag(prof, folder, _TIMELINE_TAG, TIMELINE), start=2, end=3)
         if chip.scheduler != "hwts":
-            return self._counted("stars_soc", STARS_V6 if chip.is_v6 else STARS, 6, self._stars)
-        parts = [self._counted(kind, HWTS, 4, self._hwts) for kind in ("hwts", "hwts.aiv_data")]
+            return self._of_log("stars_soc", STARS_V6 if chip.is_v6 else STARS, self._stars, counter_shift=6)
+        parts = [self._of_log(kind, HWTS, self._hwts, counter_shift=4) for kind in ("hwts", "hwts.aiv_data")]
         if chip.logs_ai_cpu_apart:
-            states = with_tag(self._prof, self._folder, 12, TASK_STATE)
-            parts.append(self._states(taken(states, states["type"] == 1), start=1, end=2))
-        return joined(parts)
+            states = with_tag(prof, folder, _TASK_STATE_TAG, TASK_STATE)
+            parts.append(self._of_states(taken(states, states["type"] == _AI_CPU), start=1, end=2))
+        return _Edges.concat(parts)
 
-    def _counted(self, kind: str, form: Layout, shift: int, decode: Callable[[Records], Fields]) -> Fields:
+    def _of_log(
+        self, kind: str, form: Layout, decode: Callable[[Records, Column], _Edges], counter_shift: int
+    ) -> _Edges:
+        """A log whose records each have a 4-bit counter in their header."""
         file = self._folder.file(kind)
         counter = RecordCounter(file)
 
-        def fields(chunk: RecordChunk) -> Fields:
-            losses = counter.losses(chunk, chunk.records["header"] >> shift & 15)
-            return decode(chunk.records) | {"ticks": chunk.records["ticks"].copy(), "losses": losses + self._losses}
+        def of_chunk(chunk: RecordChunk) -> _Edges:
+            losses = counter.losses(chunk, chunk.records["header"] >> counter_shift & 15)
+            return decode(chunk.records, losses + self._losses)
 
-        edges = file.gather(form, fields)
+        edges = file.decode(form, of_chunk)
         counter.report(self._prof)
-        self._losses += file.losses + counter.gaps
+        self._losses += file.integrity(form).losses + counter.gaps
         return edges
 
-    def _stars(self, records: Records) -> Fields:
-        prof, header = self._prof, records["header"].copy()
-        function, sqe = header.astype(np.uint8) & 63, (header >> 10).astype(np.uint8)
-        is_subtask = (function >> 1 == 17) & (not prof.chip.is_v6)
+    def _stars(self, records: Records, losses: Column) -> _Edges:
+        is_v6, header = self._prof.chip.is_v6, records["header"].copy()
+        function, task_type = header.astype(np.uint8) & 63, (header >> 10).astype(np.uint8)
+        is_task = function < 2  # the low bit is the edge: functions 0 and 1 are a task's, 34 and 35 a subtask's
+        is_subtask = (function >> 1 == 17) & (not is_v6)
         first = records["first"]
-        if prof.has_wide_streams and not prof.chip.is_v6:  # placeholders and event records are never swapped
-            first = np.where((function < 2) & ((sqe == 3) | (sqe == 4)), first & 0x7FFF, first)
-        return {
-            "key": task_key(*prof.unpack(first, records["second"]), prof.chip),
-            "context": np.where(is_subtask, records["context"], np.int32(-1)),
-            "thread": records["thread"] * is_subtask,
-            "type": np.where(is_subtask, records["subtask"], sqe),
-            "edge": np.where(is_subtask | (function < 2), function & 1, np.uint8(_OTHER)),
-        }
-
-    def _hwts(self, records: Records) -> Fields:
-        return self._plain(
-            records["stream"], records["task"], records["type"], np.minimum(records["header"] & 7, _OTHER)
+        if self._packing.has_wide_streams and not is_v6:
+            is_never_swapped = is_task & ((task_type == _PLACEHOLDER) | (task_type == _EVENT_RECORD))
+            first = np.where(is_never_swapped, first & WIDE_STREAM, first)
+        return _Edges(
+            key=self._packing.key(first, records["second"]),
+            context=np.where(is_subtask, records["context"], np.int32(-1)),
+            thread=np.where(is_subtask, records["thread"], np.uint16(0)),
+            type=np.where(is_subtask, records["subtask"], task_type),
+            edge=np.where(is_task | is_subtask, function & 1, np.uint8(_OTHER)),
+            ticks=records["ticks"].copy(),
+            losses=losses,
         )
 
-    def _states(self, states: Fields, *, start: int, end: int) -> Fields:
+    def _hwts(self, records: Records, losses: Column) -> _Edges:
+        return self._without_subtasks(records, np.minimum(records["header"] & 7, _OTHER), losses)
+
+    def _of_states(self, states: Fields, *, start: int, end: int) -> _Edges:
+        """From ts_track's records of the states that a task goes through."""
         states = taken(states, np.isin(states["state"], (start, end)))
-        edges = self._plain(states["stream"], states["task"], states["type"], states["state"] == end)
-        # Where in this log a loss lies is not kept, so every task may straddle it.
-        is_lossy = self._folder.file("ts_track").is_incomplete
-        losses = self._losses + np.arange(len(states["task"]), dtype=np.int32) * is_lossy
-        self._losses += len(losses) * is_lossy
-        return edges | {"ticks": states["ticks"], "losses": losses}
+        losses = np.full(len(states["task"]), self._losses, np.int32)
+        if ts_track.integrity(self._prof, self._folder).is_incomplete:
+            # Where in this file the loss lies is not kept, so assume one after every record.
+            losses += np.arange(len(losses), dtype=np.int32)
+            self._losses += len(losses)
+        return self._without_subtasks(states, states["state"] == end, losses)
 
-    def _plain(self, stream: Column, task: Column, kind: Column, edge: Column) -> Fields:
-        return {
-            "key": task_key(stream & _PLAIN_STREAM, task, self._prof.chip),
-            "context": np.full(len(task), -1, np.int32),
-            "thread": np.zeros(len(task), np.uint16),
-            "type": kind.astype(np.uint8),
-            "edge": edge.astype(np.uint8),
-        }
+    def _without_subtasks(self, records: Records | Fields, edge: Column, losses: Column) -> _Edges:
+        return _Edges(
+            key=task_key(records["stream"] & NARROW_STREAM, records["task"], self._prof.chip),
+            context=np.full(len(edge), -1, np.int32),
+            thread=np.zeros(len(edge), np.uint16),
+            type=records["type"].astype(np.uint8),
+            edge=edge.astype(np.uint8),
+            ticks=records["ticks"].copy(),
+            losses=losses,
+        )
 
-    def _paired(self, edges: Fields) -> Fields:
-        """A start that is directly followed by an end of the same task makes a span."""
-        names = ("context", "thread", "key")
-        order = order_by(*(edges[name] for name in names), edges["ticks"] << 1 | edges["edge"])
-        begins, edge = firsts(*(edges[name][order] for name in names)), edges["edge"][order]
-        places = np.flatnonzero((edge[:-1] == _START) & (edge[1:] == _END) & ~begins[1:])
+    def _paired(self, edges: _Edges, flips: Flips) -> Spans:
+        ids = edges.context, edges.thread, edges.key
+        order = order_by(*ids, edges.ticks << 1 | edges.edge)  # at equal times, a start comes before an end
+        is_new_id, edge = firsts(*(column[order] for column in ids)), edges.edge[order]
+        places = np.flatnonzero((edge[:-1] == _START) & (edge[1:] == _END) & ~is_new_id[1:])
         start, end = order[places], order[places + 1]
         if self._losses:
-            is_whole = self._is_one_task(edges, start, end, has_repeats=bool((~begins[1:] & ~begins[:-1]).any()))
+            ids_repeat = bool((~is_new_id[1:] & ~is_new_id[:-1]).any())  # some id has a third edge
+            is_whole = self._is_one_task(edges, start, end, flips, ids_repeat=ids_repeat)
             start, end = start[is_whole], end[is_whole]
-        self._prof.report(
-            UNPAIRED("tasks lack a start or an end", file=self.file.path, count=len(order) - 2 * len(end))
-        )
-        del order, begins, edge, places
-        by_start = order_by(edges["ticks"][start], start)
+        unpaired = len(order) - 2 * len(end)
+        self._prof.report(UNPAIRED("tasks lack a start or an end", file=self._file.path, count=unpaired))
+        del order, is_new_id, edge, places
+        by_start = order_by(edges.ticks[start], start)
         start, end = start[by_start], end[by_start]
-        spans = {name: edges[name][start] for name in ("key", "context", "type")}
-        return spans | {"start": edges["ticks"][start], "end": edges["ticks"][end]}
+        start_ticks = edges.ticks[start]
+        return Spans(
+            key=edges.key[start],
+            context=edges.context[start],
+            type=edges.type[start],
+            start=self._clocks.device.task_ns(start_ticks),
+            end=self._clocks.device.task_ns(edges.ticks[end]),
+            is_unstamped=start_ticks == 0,
+        )
 
-    def _is_one_task(self, edges: Fields, start: Column, end: Column, *, has_repeats: bool) -> Column:
-        """Where ids repeat, a loss between a start and an end may have taken the real end and the next start."""
-        stream, clock = (edges["key"][start] >> 16).astype(np.uint16), self._prof.clocks(self._folder).device
-        flips = [self.flips.count_before(stream, clock.ns(edges["ticks"][edge])) for edge in (start, end)]
-        is_unbroken: Column = edges["losses"][start] == edges["losses"][end]
-        return np.asarray(is_unbroken | ((flips[0] == flips[1]) & (not has_repeats)))
+    def _is_one_task(self, edges: _Edges, start: Column, end: Column, flips: Flips, *, ids_repeat: bool) -> Mask:
+        """Where ids are reused, a loss between a start and an end may have taken the real end and the next start."""
+        nothing_lost_between: Mask = edges.losses[start] == edges.losses[end]
+        if ids_repeat:
+            return nothing_lost_between
+        stream, clock = stream_of(edges.key[start]), self._clocks.device
+        flips_at_start, flips_at_end = (flips.count_before(stream, clock.ns(edges.ticks[at])) for at in (start, end))
+        return np.asarray(nothing_lost_between | (flips_at_start == flips_at_end))

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from profetl.readers.raw.column_set import Fields, joined
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.framing import chained
 from profetl.readers.raw.layouts import Field, Layout, Magic, layout
-from profetl.readers.raw.record_file import Fields, joined
+from profetl.readers.raw.record_file import Integrity
 
 _SIZE = 40
 _TAGS = (3, 4, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
@@ -17,9 +18,13 @@ def tagged(size: int = _SIZE, /, **fields: Field) -> Layout:
     return layout(size, _MAGIC, **{"tag": (1, "u1"), "ticks": (8, "<i8")} | fields)
 
 
-def with_tag(prof: ProfDirectory, folder: Folder, tag: int, form: Layout, kind: str = "ts_track") -> Fields:
+def integrity(prof: ProfDirectory, folder: Folder) -> Integrity:
+    return folder.file("ts_track").integrity(None if prof.chip.scheduler == "ts" else tagged())
+
+
+def with_tag(prof: ProfDirectory, folder: Folder, tag: int, form: Layout) -> Fields:
     """The fields of the records that bear a tag, in file order."""
-    file, names = folder.file(kind), form.dtype.names or ()
+    file, names = folder.file("ts_track"), form.dtype.names or ()
     if prof.chip.scheduler != "ts":
         return file.gather(form, lambda c: {name: c.records[name][c.records["tag"] == tag] for name in names})
 

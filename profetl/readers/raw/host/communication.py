@@ -1,19 +1,24 @@
 """What the host says about collectives and their tasks."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from profetl.ascend.ids import NO_ID
-from profetl.columns.arrays import Column, Ints, Positions
+from profetl.columns.arrays import NO_ROW, Column, Ints, Positions
 from profetl.columns.index import KeyIndex
 from profetl.columns.keys import pair
+from profetl.readers.raw.column_set import ColumnSet
+from profetl.readers.raw.dictionaries import Codes
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.host.calls import Calls
 from profetl.readers.raw.layouts import Field, Records, host_layout
-from profetl.readers.raw.record_file import Fields, RecordChunk, padded
+from profetl.readers.raw.record_file import RecordChunk
 
 OPERATOR_FIELDS: dict[str, Field] = {
     "flags": (24, "u1"), "data_type": (25, "u1"), "algorithm": (26, "<u8"), "count": (34, "<i8"), "group": (42, "<u8"),
 }  # fmt: skip
+RELAYED, RETRIED = 1, 2  # bits of `flags`
 OPERATOR = host_layout(64, **OPERATOR_FIELDS)
 TASK = host_layout(
     256, name=(24, "<u8"), group=(40, "<u8"), rank=(48, "<i4"), peer=(52, "<i4"), size=(56, "<i4"), plane=(64, "<i4"),
@@ -22,47 +27,87 @@ TASK = host_layout(
 )  # fmt: skip
 
 
-def task_details(prof: ProfDirectory, records: Records) -> Fields:
-    """The fields that the host's and the AI CPU's records of a communication task share."""
-    details = {name: records[name].copy() for name in ("group", "rank", "peer", "size", "notify", "estimate", "bytes")}
-    details |= {
+@dataclass
+class TaskDetails(ColumnSet):
+    """What the host, or the AI CPU, says about communication tasks."""
+
+    name: Codes  # such as Notify_Wait
+    group: Column  # the hash of the group's name, or 0
+    rank: Column  # this card's, in the group
+    peer: Column
+    size: Column  # of the group
+    plane: Column
+    notify: Column  # the id of the signal that it sends or awaits
+    estimate: Column  # of its duration, in microseconds
+    bytes: Ints
+    data_type: Column  # these four are numbers of the HCCL enumerations in `enums`
+    link: Column
+    transport: Column
+    rdma_type: Column
+
+
+@dataclass
+class OperatorDetails(ColumnSet):
+    """What the host, or the AI CPU, says about collectives."""
+
+    flags: Column  # RELAYED and RETRIED, or -1 for a collective with no record
+    data_type: Column
+    count: Ints  # of elements
+    group: Column
+    algorithm: Codes
+
+
+def task_details(prof: ProfDirectory, records: Records) -> TaskDetails:
+    copied = {name: records[name].copy() for name in ("group", "rank", "peer", "size", "notify", "estimate", "bytes")}
+    enumerated = {
         name: np.minimum(records[name], 255).astype(np.int16)
         for name in ("data_type", "link", "transport", "rdma_type")
     }
-    return details | {"name": prof.texts.of_hashes(records["name"]), "plane": records["plane"].astype(np.int32)}
+    name = prof.texts.of_hashes(records["name"])
+    return TaskDetails(name=name, plane=records["plane"].astype(np.int32), **copied, **enumerated)
 
 
-def operator_details(prof: ProfDirectory, records: Records) -> Fields:
-    details = {name: records[name].astype(np.int16) for name in ("flags", "data_type")}
-    details |= {name: records[name].copy() for name in ("count", "group")}
-    return details | {"algorithm": prof.texts.of_hashes(records["algorithm"])}
+def operator_details(prof: ProfDirectory, records: Records) -> OperatorDetails:
+    return OperatorDetails(
+        flags=records["flags"].astype(np.int16),
+        data_type=records["data_type"].astype(np.int16),
+        count=records["count"].copy(),
+        group=records["group"].copy(),
+        algorithm=prof.texts.of_hashes(records["algorithm"]),
+    )
 
 
 class Communication:
-    """`tasks` and `operators` each have a last row for position -1."""
+    """A collective's record lies in its node call, and a task's in a communication call within that."""
 
     def __init__(self, prof: ProfDirectory, calls: Calls) -> None:
-        def task(chunk: RecordChunk) -> Fields:
+        task_keys, nodes = [], []
+
+        def of_tasks(chunk: RecordChunk) -> TaskDetails:
             call = calls.communication.find(chunk.records["thread"], chunk.records["time"])
-            return task_details(prof, chunk.records) | {"key": pair(call, chunk.records["context"])}
+            task_keys.append(pair(call, chunk.records["context"]))
+            return task_details(prof, chunk.records)
 
-        def operator(chunk: RecordChunk) -> Fields:
-            node = calls.nodes.find(chunk.records["thread"], chunk.records["time"], outer=True)
-            return operator_details(prof, chunk.records) | {"node": node}
+        def of_operators(chunk: RecordChunk) -> OperatorDetails:
+            nodes.append(calls.nodes.find(chunk.records["thread"], chunk.records["time"], outer=True))
+            return operator_details(prof, chunk.records)
 
-        self._file = prof.host.file("hccl_info")
-        self.tasks = self._file.gather(TASK, task)
-        self.operators = prof.host.file("hccl_op_info").gather(OPERATOR, operator)
-        self._by_call, self.operator_of = (
-            KeyIndex(self.tasks.pop("key")),
-            KeyIndex(self.operators.pop("node")).first,
-        )
-        padded(self.tasks)
-        padded(self.operators)
+        file = prof.host.file("hccl_info")
+        self._tasks = file.decode(TASK, of_tasks).with_sentinel()
+        self._has_lost_tasks = file.integrity(TASK).is_incomplete
+        self._operators = prof.host.file("hccl_op_info").decode(OPERATOR, of_operators).with_sentinel()
+        self._by_call, self._by_node = KeyIndex(np.concatenate(task_keys)), KeyIndex(np.concatenate(nodes))
 
-    def task_of(self, call: Positions, context: Column, nth: Positions, launched: Positions) -> Ints:
-        """The record of a task that is the `nth` of `launched` under one communication call."""
-        keys = pair(call, context.astype(np.int64) & NO_ID)
-        count = self._by_call.count(keys)
-        is_shared = (count == 1) & ((context >= 0) | (not self._file.is_incomplete))
-        return np.where(is_shared | (count == launched), self._by_call.nth(keys, np.where(is_shared, 0, nth)), -1)
+    def of_nodes(self, node: Positions) -> OperatorDetails:
+        return self._operators.take(self._by_node.first(node))
+
+    def of_tasks(self, call: Positions, context: Column, nth: Positions, launched: Positions) -> TaskDetails:
+        """The details of tasks that are each the `nth` of `launched` launches in their communication call."""
+        is_subtask = context >= 0
+        keys = pair(call, np.where(is_subtask, context.astype(np.int64), NO_ID))
+        records = self._by_call.count(keys)
+        # A lone record serves all of a call's launches, unless it may be the one that is left of several.
+        is_shared = (records == 1) & (is_subtask | (not self._has_lost_tasks))
+        has_one_each = records == launched
+        found = self._by_call.nth(keys, np.where(is_shared, 0, nth))
+        return self._tasks.take(np.where(is_shared | has_one_each, found, NO_ROW))

@@ -22,7 +22,7 @@ def add_fusions(prof: ProfDirectory, calls: Calls) -> None:
     )
     if not len(fusions["name"]):
         return
-    model = calls.models["model"][calls.models.find(fusions["thread"], fusions["time"])]
+    model = calls.model_at(fusions["thread"], fusions["time"])
     counts = np.minimum(fusions["count"], 8)
     parts = prof.texts.named(fusions["parts"][np.arange(8) < counts[:, None]]).cast(pa.string())
     columns = {

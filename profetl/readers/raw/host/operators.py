@@ -1,18 +1,27 @@
-"""What the host says about operators: their types, blocks, tensors, and the subtasks that they run as."""
+"""What the host says about operators: their types, blocks, tensors, and the subtasks that they run as.
+
+An operator's basics, attributes and tensors are records in three files. Each bears the operator's name and lies in its
+node call, so they are joined on node and name. A captured graph has no nodes: it describes its tasks by their ids.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from profetl.columns.arrays import Column, Positions
+from profetl.columns.arrays import NO_ROW, Column, Mask, Positions
 from profetl.columns.asof import AsOfIndex
 from profetl.columns.index import KeyIndex
+from profetl.columns.joins import gather, lookup
 from profetl.columns.keys import firsts, order_by, pair
+from profetl.readers.raw.column_set import ColumnSet, Fields, taken
+from profetl.readers.raw.dictionaries import NO_TEXT, Codes
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.enums import COMMUNICATION, CORE_TYPES, NODE
 from profetl.readers.raw.framing import chained
 from profetl.readers.raw.host.calls import Calls
 from profetl.readers.raw.host.tensors import WORDS, Signatures
 from profetl.readers.raw.layouts import Records, host_layout
-from profetl.readers.raw.record_file import Fields, RecordChunk, joined, padded, taken
+from profetl.readers.raw.record_file import RecordChunk
 from profetl.readers.raw.task_ids import task_key
 
 _NAME = (24, "<u8")
@@ -39,79 +48,128 @@ CAPTURED = host_layout(
 )
 
 
+@dataclass
+class Descriptions(ColumnSet):
+    """One row for each operator that the host describes."""
+
+    name: Codes
+    op_type: Codes
+    core: Codes  # the kind of core that it runs on
+    blocks: Column
+    ratio: Column  # blocks on the other kind of core, for each of those
+    hf32: Column  # 1 or 0, and -1 in the sentinel row
+    is_static: Column  # likewise
+    attributes: Codes
+    tensors: Positions  # its row in `Operators.tensor_texts`, or NO_ROW
+
+
+@dataclass
+class _Subtasks(ColumnSet):
+    """One row for each subtask that a node lists."""
+
+    node: Positions
+    context: Column
+    name: Codes  # of its operator
+
+
 class Operators:
-    """A table of descriptions, with a last row for position -1. Texts are codes."""
+    """`descriptions` has those on nodes, then those of captured graphs, and then a sentinel row."""
 
     def __init__(self, prof: ProfDirectory, calls: Calls) -> None:
         self._prof, self._calls, self._signatures = prof, calls, Signatures()
-        on_nodes = self._on_nodes()
-        self._by_name = KeyIndex(pair(on_nodes.pop("node"), on_nodes["name"] + 1))
-        self._first_captured = len(on_nodes["name"])
-        captured = self._captured()
-        self.table = padded(joined([on_nodes, captured]))
-        self.tensor_texts = self._signatures.texts()
-        self._read_contexts()
+        on_nodes, node = self._on_nodes()
+        self._by_name = KeyIndex(_name_key(node, on_nodes.name))
+        self._sole_description = self._sole_descriptions(node)
+        self._first_captured = len(on_nodes)
 
-    def named(self, node: Positions, name: Column) -> Positions:
-        return np.where(name >= 0, self._by_name.first(pair(node, name + 1)), -1).astype(np.int32)
+        captured, records = self._captured()
+        ids = pair(records["device"], task_key(records["stream"], records["task"], prof.chip))
+        self._captured_by_id = AsOfIndex(ids, records["time"])
+        self._captured_models = records["model"].astype(np.int64)
+        self.descriptions = Descriptions.concat([on_nodes, captured]).with_sentinel()
+        self.tensor_texts = self._signatures.texts()
+
+        listed, self.communication_has_subtasks = self._contexts()
+        self.node_has_subtasks = np.bincount(listed.node, minlength=calls.nodes.size + 1) > 0
+        self._by_context = KeyIndex(pair(listed.node, listed.context))
+        self._context_names = listed.name
+
+    def named(self, node: Positions, name: Codes) -> Positions:
+        """The description with each name on each node."""
+        return np.where(name != NO_TEXT, self._by_name.first(_name_key(node, name)), NO_ROW).astype(np.int32)
 
     def of_nodes(self, node: Positions) -> Positions:
         """The description that bears the node's own name, or else its only one."""
-        found = self.named(node, self._calls.nodes["name"][node])
-        return np.where(found >= 0, found, self._only[node])
+        found = self.named(node, self._calls.nodes.name[node])
+        return np.where(found != NO_ROW, found, self._sole_description[node])
 
-    def of_contexts(self, node: Positions, context: Column) -> tuple[Column, Column]:
+    def of_contexts(self, node: Positions, context: Column) -> tuple[Mask, Codes]:
         """Whether each subtask is listed on its node, and under which name."""
         found = self._by_context.first(pair(node, context))
-        return found >= 0, self._context_names[found]
+        return found != NO_ROW, gather(self._context_names, found)
 
-    def of_captured(self, device: Column, key: Column, time: Column, model: Column) -> Positions:
-        """A captured graph describes its tasks by id. Ids are reused, so the description nearest in time holds."""
-        found = self._capture_history.nearest(pair(device, key), time)
-        fits = (self._captured_models[found] == model) | (model < 0) & (not self._prof.host.file("capture_stream_info"))
-        return np.where((found >= 0) & fits, found + self._first_captured, -1)
+    def of_captured(self, device: Column, key: Column, ticks: Column, model: Column) -> Positions:
+        """Ids are reused, so the description nearest in time holds, if it is of the launch's graph."""
+        found = self._captured_by_id.nearest(pair(device, key), ticks)
+        fits = gather(self._captured_models, found) == model
+        if not self._prof.host.file("capture_stream_info"):  # then nothing says which graph a stream was capturing
+            fits |= model < 0
+        return np.where((found != NO_ROW) & fits, found + self._first_captured, NO_ROW)
 
-    def _described(self, records: Records, is_static: Column | bool) -> Fields:
+    def _described(self, records: Records, is_static: bool) -> Descriptions:
+        """With no attributes or tensors yet."""
         texts = self._prof.texts
-        return {
-            "name": texts.of_hashes(records["name"]),
-            "op_type": texts.of_hashes(records["op_type"]),
-            "core": texts.of_numbers(records["core"], CORE_TYPES),
-            "blocks": records["blocks"].astype(np.int32),
-            "ratio": records["ratio"].astype(np.int16),
-            "hf32": (records["hf32"] != 0).astype(np.int8),
-            "is_static": np.full(len(records), is_static, np.int8),
-        }
+        return Descriptions(
+            name=texts.of_hashes(records["name"]),
+            op_type=texts.of_hashes(records["op_type"]),
+            core=texts.of_numbers(records["core"], CORE_TYPES),
+            blocks=records["blocks"].astype(np.int32),
+            ratio=records["ratio"].astype(np.int16),
+            hf32=(records["hf32"] != 0).astype(np.int8),
+            is_static=np.full(len(records), is_static, np.int8),
+            attributes=np.full(len(records), NO_TEXT, np.int32),
+            tensors=np.full(len(records), NO_ROW, np.int32),
+        )
 
     def _node(self, records: Records) -> Positions:
         return self._calls.nodes.find(records["thread"], records["time"])
 
     def _key(self, records: Records) -> Column:
-        return pair(self._node(records), self._prof.texts.of_hashes(records["name"]) + 1)
+        return _name_key(self._node(records), self._prof.texts.of_hashes(records["name"]))
 
-    def _on_nodes(self) -> Fields:
-        host, texts = self._prof.host, self._prof.texts
-        basics = host.file("node_basic_info")
-        table = basics.gather(
-            BASICS, lambda c: self._described(c.records, c.is_static) | {"node": self._node(c.records)}
-        )
-        table = taken(table, (table["node"] >= 0) & (table["core"] != texts.code("FFTS_PLUS")))
-        self._only = np.full(self._calls.nodes.size + 1, -1, np.int32)
-        if not basics.is_incomplete:  # else the one that is left may be another task's
-            alone = np.flatnonzero(np.bincount(table["node"])[table["node"]] == 1)
-            self._only[table["node"][alone]] = alone
+    def _on_nodes(self) -> tuple[Descriptions, Positions]:
+        """The descriptions that lie in a node, and the node of each."""
+        host, texts, nodes = self._prof.host, self._prof.texts, []
 
-        keys = pair(table["node"], table["name"] + 1)
+        def decode(chunk: RecordChunk) -> Descriptions:
+            nodes.append(self._node(chunk.records))
+            return self._described(chunk.records, chunk.is_static)
+
+        described = host.file("node_basic_info").decode(BASICS, decode)
+        node = np.concatenate(nodes)
+        is_operator = (node != NO_ROW) & (described.core != texts.code("FFTS_PLUS"))
+        described.keep(is_operator)
+        node = node[is_operator]
+
+        keys = _name_key(node, described.name)
         attributes = host.file("node_attr_info").gather(
             ATTRIBUTES, lambda c: {"key": self._key(c.records), "text": texts.of_hashes(c.records["text"])}
         )
-        table["attributes"] = padded(attributes)["text"][KeyIndex(attributes["key"][:-1]).first(keys)]
-        tensors = self._tensors()
-        table["tensors"] = padded(tensors)["number"][KeyIndex(tensors["key"][:-1]).first(keys)]
-        return table
+        described.attributes = gather(attributes["text"], lookup(keys, attributes["key"]))
+        tensor_keys, tensors = self._tensors()
+        described.tensors = gather(tensors, lookup(keys, tensor_keys))
+        return described, node
 
-    def _tensors(self) -> Fields:
-        """An operator with more than five tensors has several records."""
+    def _sole_descriptions(self, node: Positions) -> Positions:
+        """Each node's description, if it has just one. After a loss, the one that is left may be another task's."""
+        sole = np.full(self._calls.nodes.size + 1, NO_ROW, np.int32)
+        if not self._prof.host.file("node_basic_info").integrity(BASICS).is_incomplete:
+            alone = np.flatnonzero(np.bincount(node)[node] == 1)
+            sole[node[alone]] = alone
+        return sole
+
+    def _tensors(self) -> tuple[Column, Positions]:
+        """Operators' keys, and the number of each one's list of tensors. More than five take several records."""
 
         def decode(chunk: RecordChunk) -> Fields:
             counts = np.minimum(chunk.records["count"], 5)
@@ -122,14 +180,15 @@ class Operators:
         file = self._prof.host.file("tensor_info")
         parts = file.gather(TENSORS, decode)
         # The operator on either side of a loss may have lost some of its tensors.
-        steps = np.diff(parts["losses"], prepend=0, append=file.losses) > 0
+        steps = np.diff(parts["losses"], prepend=0, append=file.integrity(TENSORS).losses) > 0
         parts = taken(parts, ~np.isin(parts["key"], parts["key"][steps[:-1] | steps[1:]]))
         parts = taken(parts, order_by(parts["key"]))
         starts = np.flatnonzero(firsts(parts["key"]))
         numbers = self._signatures.concatenated(np.diff(starts, append=len(parts["key"])), parts["number"])
-        return {"key": parts["key"][starts], "number": numbers}
+        return parts["key"][starts], numbers
 
-    def _captured(self) -> Fields:
+    def _captured(self) -> tuple[Descriptions, Records]:
+        """The descriptions of captured graphs, and their records. Each record is a head and then its tensors."""
         file, size = self._prof.host.file("capture_op_info"), CAPTURED.size
         heads, numbers = [np.empty((0, size), np.uint8)], [np.empty(0, np.int32)]
         for content in file.contents():
@@ -148,30 +207,32 @@ class Operators:
             places = np.repeat(starts + size, counts) + nth * 4 * WORDS
             numbers.append(self._signatures.number(counts, data[places[:, None] + np.arange(4 * WORDS)]))
         records = np.concatenate(heads).view(CAPTURED.dtype)[:, 0]
-        keys = pair(records["device"], task_key(records["stream"], records["task"], self._prof.chip))
-        self._capture_history = AsOfIndex(keys, records["time"])
-        self._captured_models = np.append(records["model"].astype(np.int64), -1)
-        attributes = self._prof.texts.of_hashes(records["attributes"])
-        is_static = all(piece.is_static for piece in file.slices)
-        return self._described(records, is_static) | {"attributes": attributes, "tensors": np.concatenate(numbers)}
+        described = self._described(records, is_static=all(piece.is_static for piece in file.slices))
+        described.attributes = self._prof.texts.of_hashes(records["attributes"])
+        described.tensors = np.concatenate(numbers)
+        return described, records
 
-    def _read_contexts(self) -> None:
-        calls = self._calls
-        self.communication_has_subtasks = np.zeros(calls.communication.size + 1, np.bool_)
+    def _contexts(self) -> tuple[_Subtasks, Mask]:
+        """The subtasks that nodes list, and for each communication call whether it lists any."""
+        communication = self._calls.communication
+        has_subtasks = np.zeros(communication.size + 1, np.bool_)
 
-        def decode(chunk: RecordChunk) -> Fields:
-            ranges = chunk.records[chunk.records["level"] == COMMUNICATION]
-            self.communication_has_subtasks[calls.communication.find(ranges["thread"], ranges["time"])] = True
+        def decode(chunk: RecordChunk) -> _Subtasks:
             records = chunk.records
+            of_collectives = records[records["level"] == COMMUNICATION]
+            has_subtasks[communication.find(of_collectives["thread"], of_collectives["time"])] = True
             counts = np.where(records["level"] == NODE, np.minimum(records["count"], 55), 0)
-            names = self._prof.texts.of_hashes(records["name"])
             most = int(counts.max(initial=0))
-            ids = records["ids"][:, :most][np.arange(most) < counts[:, None]]
-            return {"node": np.repeat(self._node(records), counts), "name": np.repeat(names, counts), "id": ids}
+            return _Subtasks(
+                node=np.repeat(self._node(records), counts),
+                context=records["ids"][:, :most][np.arange(most) < counts[:, None]],
+                name=np.repeat(self._prof.texts.of_hashes(records["name"]), counts),
+            )
 
-        listed = self._prof.host.file("context_id_info").gather(CONTEXTS, decode)
-        listed = taken(listed, listed["node"] >= 0)
-        self.communication_has_subtasks[-1] = False
-        self.node_has_subtasks = np.bincount(listed["node"], minlength=calls.nodes.size + 1) > 0
-        self._by_context = KeyIndex(pair(listed["node"], listed["id"]))
-        self._context_names = np.append(listed["name"], np.int32(-1))
+        listed = self._prof.host.file("context_id_info").decode(CONTEXTS, decode)
+        has_subtasks[NO_ROW] = False
+        return listed.take(listed.node != NO_ROW), has_subtasks
+
+
+def _name_key(node: Positions, name: Codes) -> Column:
+    return pair(node, name - NO_TEXT)  # so that no code is negative

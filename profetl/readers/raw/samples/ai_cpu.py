@@ -10,10 +10,10 @@ from profetl.columns.joins import combined_key, gather
 from profetl.columns.texts import prefixed
 from profetl.dataset.process_tables import CardTables
 from profetl.formats.printing import objects
+from profetl.readers.raw.column_set import Fields, taken
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import Field, Layout, Magic, host_layout, layout
-from profetl.readers.raw.record_file import Fields, taken
 from profetl.readers.raw.samples.lines import INTEGER, Lines
 from profetl.readers.raw.samples.sampler import Sampler, fields_of, previous
 from profetl.readers.raw.samples.texts import strings
@@ -41,7 +41,7 @@ def read_details(prof: ProfDirectory, folder: Folder) -> None:
     sampler = Sampler(prof, folder, "aicpu")
     operators = _of_type(sampler, OPERATOR, 0)
     if not prof.chip.is_v6:  # there the record has only the low half of the task id
-        operators["stream"], operators["task"] = prof.unpack(operators["stream"], operators["task"])
+        operators["stream"], operators["task"] = prof.packing.unpack(operators["stream"], operators["task"])
     _add_operators(prof, sampler, operators)
     _add_dequeues(sampler, _of_type(sampler, DEQUEUE, 1))
     _add_waits(sampler.card, _of_type(sampler, WAIT, 3), "GetNext_dequeue_wait")

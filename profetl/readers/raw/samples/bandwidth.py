@@ -6,10 +6,10 @@ import pyarrow.compute as pc
 from profetl.ascend.ids import NO_ID
 from profetl.columns.arrays import Ints, ints
 from profetl.columns.joins import combined_key, lookup
+from profetl.readers.raw.column_set import Fields, taken
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import layout
-from profetl.readers.raw.record_file import Fields, taken
 from profetl.readers.raw.samples.lines import DECIMAL, Lines, floats, scaled
 from profetl.readers.raw.samples.sampler import Floats, Sampler, ratio, seconds_counted
 

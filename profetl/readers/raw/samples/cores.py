@@ -3,11 +3,11 @@
 import numpy as np
 
 from profetl.columns.arrays import Mask
+from profetl.readers.raw.column_set import Fields, joined, taken
 from profetl.readers.raw.device.formulas import Core, Metrics
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import layout
-from profetl.readers.raw.record_file import Fields, joined, taken
 from profetl.readers.raw.samples.sampler import Sampler, fields_of, ratio, seconds_counted
 
 SAMPLE = layout(96, counters=(8, ("<u8", 8)), cycles=(72, "<u8"), time=(80, "<u8"), core=(89, "u1"))

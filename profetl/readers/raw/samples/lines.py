@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from profetl.columns import decimals
 from profetl.columns.arrays import Ints, ints, mask
-from profetl.readers.raw.record_file import Fields, RecordFile
+from profetl.readers.raw.column_set import Fields
+from profetl.readers.raw.record_file import RecordFile
 
 INTEGER = r"\d{1,18}"
 NUMBER = r"\d{1,20}(?:\.\d+)?"

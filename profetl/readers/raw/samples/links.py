@@ -6,10 +6,10 @@ import pyarrow.compute as pc
 
 from profetl.ascend.counters import MEBI, NETDEV_COUNTS
 from profetl.columns.arrays import Ints, ints
+from profetl.readers.raw.column_set import taken
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import layout
-from profetl.readers.raw.record_file import taken
 from profetl.readers.raw.samples.lines import INTEGER, NUMBER, Lines, numeric
 from profetl.readers.raw.samples.sampler import Sampler, growth, previous, ratio
 

@@ -11,11 +11,11 @@ from profetl.columns.arrays import Ints, Mask, dictionary_array
 from profetl.columns.joins import combined_key, gather, lookup, occurrence
 from profetl.diagnostics import Code
 from profetl.formats.printing import objects
+from profetl.readers.raw.column_set import Fields, taken
 from profetl.readers.raw.device.ts_track import tagged, with_tag
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import HOST_MAGIC, layout
-from profetl.readers.raw.record_file import Fields, taken
 from profetl.readers.raw.samples.sampler import Sampler
 from profetl.readers.raw.samples.texts import lengths, strings
 
@@ -46,13 +46,16 @@ def read_marks(prof: ProfDirectory, folder: Folder) -> None:
     records = sampler.file.gather(MARK)
     messages = records.pop("message")  # too wide to be copied with every choice of rows
     records = sampler.stamped(records | {"row": np.arange(len(messages))}, sampler.host_ticks)
-    records["dur"] = np.maximum(sampler.host_ticks(records["end"]) - records["time"], 0) * (records["end"] > 0)
+    records["dur"] = np.where(
+        records["end"] > 0, np.maximum(sampler.host_ticks(records["end"]) - records["time"], 0), 0
+    )
 
     plain = taken(records, records["is_mstx"] == 0)
     extra = objects(category=plain["category"], payload_type=plain["payload_type"], payload=plain["payload"])
     prof.cards.host.append("markers", _columns(plain) | {"name": strings(messages[plain["row"]]), "extra": extra})
 
-    marks, names = _joined_segments(taken(records, records["is_mstx"] != 0), messages, sampler.file.is_incomplete)
+    has_losses = sampler.file.integrity(MARK).is_incomplete
+    marks, names = _joined_segments(taken(records, records["is_mstx"] != 0), messages, has_losses)
     described = pa.table(_columns(marks) | {"name": names, "domain": prof.texts.named(marks["domain"])})
     ids = prof.cards.host.append("markers", described)
     for device in prof.devices:
@@ -95,7 +98,7 @@ def _add_stamps(prof: ProfDirectory, folder: Folder, described: pa.Table, mark_i
     kinds = described["kind"].cast(pa.string()).take(pa.array(host, mask=host < 0))
     if _tells_ranges_apart(str(prof.stated("cannVersion"))):
         is_range = stamps["point"] == RANGE_END
-        starts, ends = _alternate(stamps["mark"], is_range, sampler.file.is_incomplete)
+        starts, ends = _alternate(stamps["mark"], is_range, sampler.file.integrity(STAMP).is_incomplete)
         lone = int(is_range.sum()) - 2 * int((starts != ends).sum())
     else:
         starts = np.flatnonzero(np.diff(stamps["mark"], prepend=stamps["mark"][:1] - 1))
@@ -107,7 +110,7 @@ def _add_stamps(prof: ProfDirectory, folder: Folder, described: pa.Table, mark_i
     host = host[starts]
     columns = dict(zip(described.column_names, described.take(pa.array(host, mask=host < 0)).columns, strict=True))
     columns |= {"start_ns": stamps["time"][starts], "dur_ns": stamps["time"][ends] - stamps["time"][starts]}
-    streams = stamps["stream"][starts] & (0xFFFF if prof.chip.is_v6 or prof.has_wide_streams else 0x7FF)
+    streams = stamps["stream"][starts] & (0xFFFF if prof.chip.is_v6 or prof.packing.has_wide_streams else 0x7FF)
     ids = sampler.card.append("markers", columns | {"stream": streams})
     links = {"from_id": gather(row_ids, host)[host >= 0], "to_id": ids[host >= 0], "kind": "MsTx"}
     prof.cards.host.append("flows", links)
@@ -120,7 +123,7 @@ def _tells_ranges_apart(cann_version: str) -> bool:
 
 
 def _alternate(mark: Ints, is_range: Mask, has_losses: bool) -> tuple[Ints, Ints]:
-    """The first and last stamp of each mark and range, where a range's stamps start and end it by turns."""
+    """The first and last stamp of each mark and range, where a range's stamps alternate between start and end."""
     group = combined_key(mark, is_range)
     place, size = occurrence(group), np.bincount(group)[group]
     opens = is_range & (place % 2 == 0) & (place + 1 < size) & ~(has_losses & (size % 2 == 1))

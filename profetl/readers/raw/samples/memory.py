@@ -9,10 +9,10 @@ from profetl.columns.arrays import dictionary_array, nullable
 from profetl.columns.joins import gather, lookup
 from profetl.dataset.process_tables import CardTables
 from profetl.formats.printing import objects
+from profetl.readers.raw.column_set import Fields, taken
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import host_layout, layout
-from profetl.readers.raw.record_file import Fields, taken
 from profetl.readers.raw.samples.sampler import Sampler, previous
 
 USAGE = layout(32, time=(0, "<u4"), holder=(4, "<u4"), ddr=(16, "<i8"), hbm=(24, "<i8"))

@@ -7,10 +7,10 @@ from profetl.columns.arrays import dictionary_array, nullable
 from profetl.columns.joins import combined_key, gather, lookup
 from profetl.columns.texts import prefixed
 from profetl.formats.printing import objects
+from profetl.readers.raw.column_set import Fields, taken
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import host_layout, layout
-from profetl.readers.raw.record_file import Fields, taken
 from profetl.readers.raw.samples.sampler import Sampler
 
 MISSION = layout(

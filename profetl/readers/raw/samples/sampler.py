@@ -11,10 +11,11 @@ from profetl import resources
 from profetl.ascend.counters import named
 from profetl.columns.arrays import Ints, combine_chunks, dictionary_array
 from profetl.diagnostics import Code
+from profetl.readers.raw.column_set import Fields, taken
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import Layout
-from profetl.readers.raw.record_file import Fields, RecordChunk, taken
+from profetl.readers.raw.record_file import RecordChunk
 
 UNKNOWN_SAMPLE = Code(
     "raw.unknown_sample",

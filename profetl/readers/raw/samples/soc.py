@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 
 from profetl.ascend.counters import MEBI, SIO_CHANNELS
 from profetl.columns.arrays import dictionary_array, ints
+from profetl.readers.raw.column_set import Fields, taken
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import DEVICE_MAGIC, layout
-from profetl.readers.raw.record_file import Fields, taken
 from profetl.readers.raw.samples.lines import NUMBER, Lines, floats, scaled
 from profetl.readers.raw.samples.sampler import Sampler, ratio, seconds_counted
 

@@ -7,12 +7,12 @@ import numpy as np
 from profetl.columns.arrays import Ints, ints
 from profetl.columns.joins import combined_key, gather, lookup, occurrence
 from profetl.dataset.process_tables import CardTables
+from profetl.readers.raw.column_set import Fields, taken
 from profetl.readers.raw.device.formulas import events_in
 from profetl.readers.raw.device.readings import UNMATCHED_COUNTERS
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import layout
-from profetl.readers.raw.record_file import Fields, taken
 from profetl.readers.raw.samples.sampler import Floats, Sampler, ratio
 
 READING = layout(80, stream=(10, "<u2"), task=(12, "<u2"), unit=(14, "<u2"), counters=(16, ("<i8", 8)))

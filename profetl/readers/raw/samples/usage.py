@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from profetl.columns.arrays import Ints, ints, mask
 from profetl.columns.joins import combined_key, gather, lookup
+from profetl.readers.raw.column_set import Fields
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder, integer
-from profetl.readers.raw.record_file import Fields
 from profetl.readers.raw.samples.lines import INTEGER, NUMBER, Lines, floats, numeric
 from profetl.readers.raw.samples.sampler import Sampler, ToUnix, growth, previous, ratio
 
