@@ -46,7 +46,7 @@ class Scope:
 
     @property
     def narrows_time(self) -> bool:
-        return bool(self.selection.steps or self.selection.time_ns)
+        return self.selection.narrows_time
 
     def rows(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
         return self.session.rows(sql, *parameters)
