@@ -1,4 +1,5 @@
 import json
+import random
 import re
 
 import pytest
@@ -128,6 +129,38 @@ def test_columns_agree_with_the_standard_parser(rows, key):
             assert text.as_py() == (None if value is None else str(value))
         assert json.loads(rest.as_py() or "{}") == {name: row[name] for name in row if name != key}
         assert json.loads(inner.as_py() or "{}") == (value if isinstance(value, dict) else {})
+
+
+def generated(rng, depth=0):
+    """An object with keys that share their first bytes, and values that hold JSON's own punctuation."""
+
+    def text():
+        return "".join(rng.choices('ab"\\{}[]:, n\n算😀', k=rng.randrange(9)))
+
+    makers = [text, lambda: rng.randint(-(2**63), 2**63), rng.random, lambda: rng.choice([None, True, False])]
+    if depth:
+        makers += [lambda: generated(rng, depth - 1), lambda: [generated(rng, depth - 1), text()]]
+    return {key: rng.choice(makers)() for key in rng.sample(GENERATED_KEYS, rng.randrange(len(GENERATED_KEYS)))}
+
+
+GENERATED_KEYS = ["", "a", "seven77", "exactly8", "exactly8x", "exactly8y", "a key of more than sixteen bytes", "b: {"]
+
+
+@pytest.mark.parametrize("depth", [0, 2])
+@pytest.mark.parametrize("style", [{}, {"separators": (",", ":")}, {"indent": 1}, {"ensure_ascii": False}], ids=str)
+def test_the_scanner_gives_what_json_gives_in_any_spacing(style, depth):
+    rng = random.Random(depth)
+    text = json.dumps([{"first": 1}, *(generated(rng, depth) for _ in range(300))], **style)
+    rows = json.loads(text)
+    for key in GENERATED_KEYS:
+        has, texts, rest = with_objects(
+            text.encode(), lambda found, key=key: (found.has(key), found.text(key), found.rest([key]))
+        )
+        assert has.tolist() == [key in row for row in rows]
+        for row, ours, others in zip(rows, texts.to_pylist(), rest.to_pylist(), strict=True):
+            value = row.get(key)
+            assert (ours if isinstance(value, str | None) else json.loads(ours)) == value
+            assert json.loads(others or "{}") == {name: row[name] for name in row if name != key}
 
 
 def everything(objects):

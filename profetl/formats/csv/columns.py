@@ -38,7 +38,7 @@ def header_key(header: str) -> tuple[str, str]:
 
 
 class CsvLayout:
-    """What holds for all of a file."""
+    """A file's header and decimal mark, which all of its batches share."""
 
     def __init__(
         self,
@@ -51,12 +51,15 @@ class CsvLayout:
         self.file, self.report = file, report
         self.header = _numbered([name.strip() for name in header])
         self.keys = [header_key(name) for name in self.header]
+        # Reversed, so that the first column of a name wins.
         self.positions = {key: at for at, (key, _) in reversed(list(enumerate(self.keys))) if key}
         self._exact = {key: at for at, key in reversed(list(enumerate(self.keys))) if key[0]}
         self.rounded_instant: str | None = None  # the first time that a spreadsheet had rounded away
         numeric = [at for at, (key, _) in enumerate(self.keys) if not _NOT_NUMERIC.search(key)]
         cells = "\n".join(row[at] for row in sample for at in numeric if at < len(row))
-        commas, points = (len(re.findall(_decimal_mark(*marks), cells)) for marks in ((",", r"\."), (r"\.", ",")))
+        # Cells such as `0,5` and `0.5` vote on the decimal mark. `1,234` could be either, and has no vote.
+        commas = len(re.findall(_decimal_mark(",", other=r"\."), cells))
+        points = len(re.findall(_decimal_mark(r"\.", other=","), cells))
         self.has_decimal_commas = commas > points or (commas == points and delimiter == ";" and "." not in cells)
 
     def find(self, name: str) -> int | None:

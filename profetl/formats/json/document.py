@@ -21,6 +21,7 @@ DAMAGED = Code(
 )
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"?'
+# In both patterns the first group matches what must stay: a string, or an escape that is whole.
 _LIBERTIES = re.compile(rf"({_STRING})|(NaN|-?Infinity)|,(?=\s*[\]}}])", re.DOTALL)
 _SURROGATES = re.compile(r"(\\[^u]|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u[dD][89a-fA-F]..")
 _DECODER = json.JSONDecoder(parse_float=lambda text: value if math.isfinite(value := float(text)) else None)
@@ -62,6 +63,7 @@ def loose(text: str) -> Any:
         document = _DECODER.decode(standard(text))
     except RecursionError:
         raise ValueError("nested too deeply") from None
+    # Step down one level at a time: what is left after the last step lies too deep.
     level = [document] if isinstance(document, (dict, list)) else []
     for _ in range(limits.MAX_NESTING):
         inner = (item.values() if isinstance(item, dict) else item for item in level)

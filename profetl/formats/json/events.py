@@ -29,9 +29,11 @@ UNCLOSED = Code(
 T = TypeVar("T")
 
 _CHUNKS_PER_BATCH = 8  # each batch takes some thousand calls into NumPy and Arrow, whatever its size
-_CAREFUL_BYTES = 1 << 14
+_CAREFUL_BYTES = 1 << 14  # a fault is narrowed down to this much text, which is then taken event by event
+_OVERLAP_BYTES = 256  # searched again, in case a match straddles two windows
 _WRAPPER = re.compile(rb'"traceEvents"\s*:\s*\[')
-_BETWEEN = re.compile(rb"\}(?=\s*,\s*\{)")
+_EVENT_END = re.compile(rb"\}(?=\s*,\s*\{)")
+# What may stand between events: commas, the brackets of arrays that were joined, and their byte-order marks.
 _FILLER = re.compile(r"[ \t\r\n,\[\]]*(?:\xef\xbb\xbf[ \t\r\n\[]*)?")
 _NEXT_EVENT = re.compile(r"(?<=[}\0])[ \t\r\n,]*\{")
 _WRAPPER_END = re.compile(r'[ \t\r\n,]*\][ \t\r\n]*(\}|,[ \t\r\n]*")')
@@ -67,14 +69,23 @@ def read_events(
 
 
 class _Splitter:
+    """Cuts a file into valid JSON arrays.
+
+    It takes a window of text up to its last `}, {`. If msgspec refuses that, the window shrinks until the fault is
+    near. The events around it are parsed one by one, and then the window grows again.
+    """
+
     def __init__(
         self, path: Path, file: str, report: Callable[[Diagnostic], None], span: tuple[int, int] | None
     ) -> None:
         self._file, self._report = file, report
         self._size = resources.current().chunk_bytes * _CHUNKS_PER_BATCH
         self._blocks = encoding.blocks_within(path, self._size, span) if span else encoding.blocks(path, self._size)
-        self._data, self._at, self._ended = b"", 0, False
-        self._wrapped = self._closed = self._adrift = False
+        self._data, self._at = b"", 0  # the text in memory, and how far it has been read
+        self._ended = False  # no more blocks will come
+        self._wrapped = False  # the events stand in {"traceEvents": [...]}
+        self._closed = False  # the closing bracket was seen, or none is needed
+        self._after_damage = False  # the next whole event is being searched for
         self._faults = 0
 
     def arrays(self) -> Iterator[bytes]:
@@ -84,7 +95,7 @@ class _Splitter:
         window, held = self._size, 0
         while self._fill(window):
             try:
-                piece = None if self._adrift else self._many(window)
+                piece = None if self._after_damage else self._many(window)
                 if piece is not None:
                     window = min(window * 2, self._size)
                 elif window > _CAREFUL_BYTES:
@@ -94,7 +105,8 @@ class _Splitter:
                     piece = self._one_by_one()
             except RecursionError:
                 raise _too_deep(self._file) from None
-            pieces += [piece] if len(piece) > 2 else []
+            if piece != b"[]":
+                pieces.append(piece)
             held += len(piece)
             if pieces and held * 2 >= self._size:
                 yield _joined(pieces)
@@ -131,7 +143,7 @@ class _Splitter:
 
     def _enter_wrapper(self) -> bool:
         while not (found := _WRAPPER.search(self._data, self._at)) and not self._ended:
-            self._at = max(self._at, len(self._data) - 256)
+            self._at = max(self._at, len(self._data) - _OVERLAP_BYTES)
             self._fill(_CAREFUL_BYTES)
         self._at = found.end() if found else len(self._data)
         return bool(found)
@@ -142,8 +154,8 @@ class _Splitter:
         gap = self._data[self._at : max(start, 0)]
         if start < 0 or gap.strip(b" \t\r\n,["):
             return None
-        cuts = [found.end() for found in _BETWEEN.finditer(self._data, max(start, end - _CAREFUL_BYTES), end)]
-        for cut in cuts[:-3:-1]:  # the last may lie inside a string or a list
+        cuts = [found.end() for found in _EVENT_END.finditer(self._data, max(start, end - _CAREFUL_BYTES), end)]
+        for cut in reversed(cuts[-2:]):  # the last may lie inside a string or a list
             array = b"".join((b"[", memoryview(self._data)[start:cut], b"]"))
             try:
                 msgspec.json.decode(array, type=msgspec.Raw)
@@ -175,29 +187,34 @@ class _Splitter:
         at = 0
         while at < len(text):
             searched = max(at - 1, 0)  # the next search looks back at this character
-            if self._adrift:
+            if self._after_damage:
                 if not (found := _NEXT_EVENT.search(text, at)):
-                    return (len(text) if is_last else max(at, len(text) - 256)), False
+                    return (len(text) if is_last else max(at, len(text) - _OVERLAP_BYTES)), False
                 at = found.end() - 1
             if self._wrapped and (found := _WRAPPER_END.match(text, at)):
                 return found.end() - 1, True
             filler = _FILLER.match(text, at)
             start = filler.end() if filler else at
             if start == len(text):
-                self._closed |= is_last and "]" in text[at:]
+                if is_last and "]" in text[at:]:
+                    self._closed = True
+                # Filler may begin the wrapper's end, so it waits for the next window, unless it fills this one.
                 return (start if is_last or not at else at), False
             try:
                 if text[start] != "{":
                     raise json.JSONDecodeError("no event", "", 0)
                 event, at = _DECODER.raw_decode(text, start)
-                self._adrift &= "ph" not in event  # it may be a part of a damaged event
-                events += [] if self._adrift else [text[start:at]]
+                if "ph" in event:  # an object without it may be the `args` of a damaged event
+                    self._after_damage = False
+                if not self._after_damage:
+                    events.append(text[start:at])
             except json.JSONDecodeError as error:
                 is_unfinished = error.msg.startswith("Unterminated") or error.pos > len(text) - 16
                 if is_unfinished and not is_last:
-                    return (searched if self._adrift else at), False
-                self._faults += not self._adrift
-                at, self._adrift = start + 1, True
+                    return (searched if self._after_damage else at), False
+                if not self._after_damage:
+                    self._faults += 1
+                at, self._after_damage = start + 1, True
         return at, False
 
 

@@ -1,4 +1,9 @@
-"""Putting many rows into a new SQLite file, quickly."""
+"""Putting many rows into a new SQLite file, quickly.
+
+Binding values and running statements are the cost, so a statement here inserts many rows, and a column that does not
+vary is written into its SQL. ADBC's own ingest binds every value and runs once a row. With it, converting a million
+raw rows took 16% more CPU time to `sqlite`, and 12% more to `insight-db`.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,6 +23,7 @@ from profetl.formats.sql import quoted
 # The file is moved into place only when it is whole, so it needs no journal.
 PRAGMAS = ("page_size = 16384", "journal_mode = OFF", "synchronous = OFF", "cache_size = -32768", "threads = 2")
 _VALUES_PER_STATEMENT = 256
+_ARRAYS = (pa.Array, pa.ChunkedArray, np.ndarray)
 
 
 class Loader:
@@ -33,21 +39,23 @@ class Loader:
             statement.execute_update()
 
     def insert(self, table: str, *batches: Mapping[str, Any]) -> None:
-        """Add rows. A value is an array, or one value for all rows. Several batches of one length are interleaved.
-
-        Binding values and running statements are the cost. So bind only what varies, and many rows at once.
-        """
-        sized = (pa.Array, pa.ChunkedArray, np.ndarray)
-        first = next((value for value in batches[0].values() if isinstance(value, sized)), None)
-        if not (count := 1 if first is None else len(first)):
+        """Add rows. A value is an array, or one value for all rows. Several batches of one length are interleaved."""
+        arrays = [value for value in batches[0].values() if isinstance(value, _ARRAYS)]
+        count = len(arrays[0]) if arrays else 1
+        if not count:
             return
         bound: list[pa.Array] = []
-        terms: dict[int, str | int] = {}  # by a value's identity: SQL, or its place in `bound`
-        for value in (value for batch in batches for value in batch.values() if id(value) not in terms):
-            column = _as_array(value, count) if isinstance(value, (*sized, str)) else pa.repeat(value, count)
-            literal = _constant(column) if bound else None  # the statement runs once per bound row
-            terms[id(value)] = literal or len(bound)
-            bound += [] if literal else [column]
+        terms: dict[int, str | int] = {}  # by a value's identity: its SQL literal, or its place in `bound`
+        for value in (value for batch in batches for value in batch.values()):
+            if id(value) in terms:  # batches may share an array
+                continue
+            column = _as_array(value, count)
+            # A statement runs once for each bound row, so the first column is bound even if it is constant.
+            if bound and (literal := _constant(column)):
+                terms[id(value)] = literal
+            else:
+                terms[id(value)] = len(bound)
+                bound.append(column)
 
         def row(batch: Mapping[str, Any], at: int) -> str:
             listed = (terms[id(value)] for value in batch.values())
@@ -58,13 +66,14 @@ class Loader:
             rows = "), (".join(row(batch, at) for at in range(width) for batch in batches)
             return f"INSERT OR FAIL INTO {quoted(table)} ({', '.join(map(quoted, batches[0]))}) VALUES ({rows})"
 
-        width = max(1, min(_VALUES_PER_STATEMENT // len(bound), _VALUES_PER_STATEMENT // len(batches)))
-        even = count // width * width if count > width * width else 0
-        if even:
-            strides = [pa.array(np.arange(at, even, width)) for at in range(width)]
+        # One run of the wide statement inserts `width` rows. Preparing it pays only if it runs more often than that.
+        width = max(1, _VALUES_PER_STATEMENT // max(len(bound), len(batches)))
+        in_wide = count // width * width if count > width * width else 0
+        if in_wide:
+            strides = [pa.array(np.arange(at, in_wide, width)) for at in range(width)]
             self.execute(statement(width), [column.take(rows) for rows in strides for column in bound])
-        if even < count:
-            self.execute(statement(1), [column.slice(even) for column in bound])
+        if in_wide < count:
+            self.execute(statement(1), [column.slice(in_wide) for column in bound])
 
 
 @contextmanager
@@ -82,14 +91,14 @@ def loading(path: Path) -> Iterator[Loader]:
 
 
 def _as_array(value: Any, count: int) -> pa.Array:
-    if isinstance(value, str):
+    if not isinstance(value, _ARRAYS):
         return pa.repeat(value, count)
     column = pa.array(value) if isinstance(value, np.ndarray) else combine_chunks(value)
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
 def _constant(column: pa.Array) -> str | None:
-    """The value that every row has, as SQL, if it is null or a whole number."""
+    """The value that every row has, as SQL, if it is null, an integer or 0.0, which SQL spells exactly."""
     if column.null_count == len(column):
         return "NULL"
     if column.null_count or not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):

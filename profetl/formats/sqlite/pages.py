@@ -1,7 +1,7 @@
 """The pages of a SQLite file, read as its format document lays them out (sqlite.org/fileformat2.html).
 
-SQLite itself hands over one value at a time and stops at the first bad page. Reading the pages is several times
-faster, keeps every page that is whole, and can neither lock the file nor leave a journal beside it.
+A table is a B-tree. Its interior pages hold only the numbers of their children, and its leaf pages hold the rows.
+This module finds and reads the leaves, and `records` decodes them.
 """
 
 from collections.abc import Iterator, Sequence
@@ -32,20 +32,23 @@ class Pages:
         with path.open("rb") as file:
             header = file.read(FILE_HEADER)
         _check_header(header, name)
-        self.size = 65536 if header[16:18] == b"\0\1" else int.from_bytes(header[16:18])
-        self.usable = self.size - header[20]
-        if self.size & (self.size - 1) or self.usable < 480:
+        page_size = int.from_bytes(header[16:18])
+        self.size = 65536 if page_size == 1 else page_size
+        self.usable = self.size - header[20]  # less the bytes that are reserved at each page's end
+        is_power_of_two = self.size & (self.size - 1) == 0
+        if not is_power_of_two or self.usable < 480:
             raise InputError(name, "its SQLite header is damaged", _COPY_AGAIN)
         self.count = path.stat().st_size // self.size
-        count_is_current = header[24:28] == header[92:96]
-        self.missing = max(int.from_bytes(header[28:32]) - self.count, 0) if count_is_current else 0
+        # The header's page count is valid only if the change counter equals the copy that was written with it.
+        declared_count = int.from_bytes(header[28:32]) if header[24:28] == header[92:96] else self.count
+        self.missing = max(declared_count - self.count, 0)  # pages that were cut off
         self._has_free_pages = any(header[36:40])
 
     def leaves(self, root: int) -> list[int]:
         """The numbers of a table's leaf pages in row order, with `LOST` for what cannot be reached."""
         with self.path.open("rb", buffering=0) as file:
             found = np.concatenate(list(self._descend(file, [root], set(), 0)))
-        is_first = np.zeros(len(found), np.bool_)
+        is_first = np.zeros(len(found), np.bool_)  # in a damaged tree, two branches may name one page
         is_first[np.unique(found, return_index=True)[1]] = True
         numbers: list[int] = np.where(is_first & (found <= self.count), found, LOST).tolist()
         return numbers
@@ -92,7 +95,7 @@ class Pages:
             start = FILE_HEADER if number == 1 else 0
             kind = page[start] if page else None
             if kind == LEAF:
-                yield siblings[at:]  # the tree is balanced
+                yield siblings[at:]  # all leaves are at one depth, so the siblings need not be read
                 return
             if kind == INTERIOR and number not in seen and depth < _MAX_DEPTH:
                 seen.add(number)
@@ -101,13 +104,15 @@ class Pages:
                 yield [LOST]
 
     def _children(self, page: bytes, start: int) -> list[int]:
+        """An interior page's cells each begin with a child's number, and its 12-byte header ends in the last one."""
         count = int.from_bytes(page[start + 3 : start + 5])
         end = start + 12 + 2 * count
-        if end > self.usable or not (count or start):
+        may_be_empty = start > 0  # only the file's first page
+        if end > self.usable or (count == 0 and not may_be_empty):
             return [LOST]
         cells = np.frombuffer(page, ">u2", count, start + 12).astype(np.int64)
         is_inside = np.append((cells >= end) & (cells < self.usable - 4), True)
-        places = np.append(cells, start + 8) * is_inside
+        places = np.where(is_inside, np.append(cells, start + 8), 0)
         numbers = np.frombuffer(page, np.uint8)[places[:, None] + np.arange(4)].view(">u4")[:, 0]
         children: list[int] = np.where(is_inside, numbers, LOST).tolist()
         return children
@@ -121,4 +126,4 @@ def _check_header(header: bytes, name: str) -> None:
     if not header.startswith(MAGIC) or len(header) < FILE_HEADER:
         raise InputError(name, "it does not start as a SQLite database does", _COPY_AGAIN)
     if int.from_bytes(header[56:60]) > 1:
-        raise InputError(name, "its text is UTF-16, which the profiler never writes", "Use the original file.")
+        raise InputError(name, "its text is UTF-16, and only UTF-8 is read", "Use the original file.")

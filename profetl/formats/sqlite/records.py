@@ -1,4 +1,14 @@
-"""The rows on a SQLite table's leaf pages, decoded a column at a time."""
+"""The rows on a SQLite table's leaf pages, decoded a column at a time.
+
+A row is its size, its rowid, a header with one serial type for each value, and then the values. The row
+`(300, NULL, 'ab')` with rowid 7 is:
+
+    size  rowid  header size  serial types  values
+    08    07     04           02 00 11      01 2c  61 62
+
+Type 2 is an integer of two bytes, 0 is NULL, and 0x11 is text of (17 - 13) / 2 bytes. A value's place depends on all
+the values before it, so `decode` keeps a cursor for every row, and moves them all on by one column at a time.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -18,7 +28,12 @@ ROWID = -1  # the position of a column that is the table's integer key
 
 # By a value's serial type: NULL, integers of six sizes, a float, 0, 1, and two that are never used. Text follows.
 _FLOAT, _TEXT = 7, 12
-_WIDTH = np.array([0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 1 << 40, 1 << 40, *((code - _TEXT) // 2 for code in range(12, 128))])
+_TOO_WIDE = 1 << 40  # fits in no row, so the row is found to be damaged
+_WIDTH = np.array(
+    [0, 1, 2, 3, 4, 6, 8, 8, 0, 0, _TOO_WIDE, _TOO_WIDE, *((code - _TEXT) // 2 for code in range(12, 128))]
+)
+# An integer is `word >> _SHIFT & _KEEP | _CONSTANT`, where `word` is the eight bytes at the value. The shift drops the
+# bytes that follow it. A type that stores no integer keeps nothing, and gets its constant: 0, 1, or -1 for NULL.
 _SHIFT = np.array([0, 56, 48, 40, 32, 16, 0, 0, 0, 0, 0, 0, 0])
 _KEEP = np.array([0, -1, -1, -1, -1, -1, -1, 0, 0, 0, 0, 0, 0])
 _CONSTANT = np.array([-1, 0, 0, 0, 0, 0, 0, -1, 0, 1, -1, -1, -1])
@@ -41,7 +56,7 @@ def decode(pages: Pages, numbers: Sequence[int], width: int, wanted: Mapping[int
     else:
         at = _after_varints(data, at)
     is_bad = size < 2
-    if size.max(initial=0) > pages.usable - 35:
+    if size.max(initial=0) > _most_on_a_page(pages):
         data = _with_long_rows(pages, data, at, size, is_bad)
     end = at + size
     aligned = data[: len(data) // 8 * 8].view(">u8").astype(np.uint64)
@@ -55,10 +70,11 @@ def decode(pages: Pages, numbers: Sequence[int], width: int, wanted: Mapping[int
         next_code = after
         widths = _WIDTH.take(codes, mode="clip")
         if codes.max(initial=0) >= len(_WIDTH):
-            widths = np.where(codes >= len(_WIDTH), np.minimum((codes - _TEXT) >> 1, 1 << 40), widths)
+            widths = np.where(codes >= len(_WIDTH), np.minimum((codes - _TEXT) >> 1, _TOO_WIDE), widths)
         if position in wanted:
             columns[position] = _Values(data, aligned, codes, body, widths, is_bad).read(wanted[position])
         body = body + widths
+    # In a whole row, the values end where the row does, and the types where the header does.
     is_bad |= (body != end) | (next_code != header_end) | (end > len(data) - PADDING)
 
     if not is_bad.any():
@@ -75,12 +91,14 @@ def _cells(pages: Pages, data: Bytes, numbers: Ints) -> tuple[Ints, Ints, Mask]:
     base = np.arange(len(numbers)) * pages.size
     head = base + np.where(numbers == 1, FILE_HEADER, 0)
     counts = data[head + 3].astype(np.int64) << 8 | data[head + 4]
-    content = ((data[head + 5].astype(np.int64) << 8 | data[head + 6]) - 1) % 65536 + 1
+    content = data[head + 5].astype(np.int64) << 8 | data[head + 6]  # where the rows begin
+    content[content == 0] = 65536
     is_damaged = (data[head] != LEAF) | (content > pages.usable) | (head - base + 8 + 2 * counts > content)
     is_damaged |= (counts == 0) & (content != pages.usable)
     if len(suspects := np.flatnonzero((data[base + pages.size - 1] == 0) & (counts > 0))):
         is_damaged[suspects] |= pages.runs_into_zeros(numbers[suspects].tolist())
     counts[is_damaged] = 0
+    # After its 8-byte header, a page lists each row's offset in two bytes.
     slots = np.repeat((head + 8) // 2 - (np.cumsum(counts) - counts), counts)
     slots += np.arange(len(slots))
     at = np.repeat(base, counts)
@@ -89,7 +107,10 @@ def _cells(pages: Pages, data: Bytes, numbers: Ints) -> tuple[Ints, Ints, Mask]:
 
 
 def _varints(data: Bytes, at: Ints) -> tuple[Ints, Ints]:
-    """The variable-length integers at these places, and the places after them."""
+    """The variable-length integers at these places, and the places after them.
+
+    A byte gives seven bits, and its top bit says that another follows. A ninth byte gives all eight.
+    """
     byte = data.take(at, mode="clip")
     values, after = byte.astype(np.int64), at + 1
     if byte.max(initial=0) < 128:
@@ -106,6 +127,7 @@ def _varints(data: Bytes, at: Ints) -> tuple[Ints, Ints]:
 
 
 def _after_varints(data: Bytes, at: Ints) -> Ints:
+    """Quicker than `_varints`, where the values are not wanted."""
     length, goes_on = np.ones(len(at), np.uint8), np.ones(len(at), np.bool_)
     for step in range(8):
         goes_on &= data[step:].take(at, mode="clip") >= 128
@@ -115,10 +137,16 @@ def _after_varints(data: Bytes, at: Ints) -> Ints:
     return at + length
 
 
+def _most_on_a_page(pages: Pages) -> int:
+    return pages.usable - 35
+
+
 def _with_long_rows(pages: Pages, data: Bytes, at: Ints, size: Ints, is_bad: Mask) -> Bytes:
     """Put each row that outgrows its page together at the end of the buffer, and point `at` there."""
-    least, most = (pages.usable - 12) * 32 // 255 - 23, pages.usable - 35
-    parts, end, allowance = [data.tobytes()], len(data), pages.count * pages.size
+    # How much of such a row stays on its page follows the format document's formula.
+    least, most = (pages.usable - 12) * 32 // 255 - 23, _most_on_a_page(pages)
+    parts, end = [data.tobytes()], len(data)
+    allowance = pages.count * pages.size  # damaged sizes must not add up to more than the file
     for row in np.flatnonzero(size > most).tolist():
         total, start = int(size[row]), int(at[row])
         local = least + (total - least) % (pages.usable - 4)
@@ -133,7 +161,10 @@ def _with_long_rows(pages: Pages, data: Bytes, at: Ints, size: Ints, is_bad: Mas
 
 
 class _Values:
-    """One column. SQLite lets each row store any type, so each is converted as `CAST` would, or becomes NULL."""
+    """One column. SQLite lets each row store any type, so each is converted as `CAST` would, or becomes NULL.
+
+    Reading sets `is_bad` for the rows whose value was evidently overwritten with zeros.
+    """
 
     def __init__(self, data: Bytes, aligned: Words, codes: Ints, at: Ints, widths: Ints, is_bad: Mask) -> None:
         self.data, self.aligned = data, aligned
@@ -183,7 +214,7 @@ class _Values:
         return found.view(np.int64)
 
     def _integers(self, words: Ints) -> Ints:
-        codes = self.codes if self.lowest < self.highest else self.codes[:1]
+        codes = self.codes if self.lowest < self.highest else self.codes[:1]  # one type for all rows is broadcast
         values: Ints = words >> _SHIFT.take(codes, mode="clip")
         if (is_zero := values == 0).any():  # SQLite would not spend two bytes on it, so it was overwritten
             self.is_bad |= is_zero & (codes > 1) & (codes < _FLOAT)
@@ -200,6 +231,7 @@ class _Values:
         buffers = [None, pa.py_buffer(edges), pa.py_buffer(self.data)]
         spaced = pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, buffers)
         values = spaced.take(pa.array(np.arange(1, len(edges) - 1, 2), mask=~is_text))
+        # Text (an odd type, unlike a blob) that ends in a zero byte was overwritten.
         self.is_bad |= (self.codes & 1 == 1) & mask(pc.ends_with(values, "\0"))
         try:
             return values.cast(pa.string())
