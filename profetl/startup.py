@@ -13,7 +13,7 @@ _OBJECTS_PER_COLLECTION = 50_000
 def keep_lean() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread per core, for nothing
     gc.set_threshold(_OBJECTS_PER_COLLECTION)  # imports make many objects and no garbage
-    atexit.register(gc.freeze)  # nor is the collection at exit of any use
+    atexit.register(gc.freeze)  # skips the collection at exit, which frees nothing of use
     _share_one_heap()
 
 

@@ -138,9 +138,13 @@ def _check_size(root: yaml.Node | None) -> None:
     """Aliases can make a small file stand for an endless one."""
     pending, count = [root], 0
     while pending:
-        if isinstance(node := pending.pop(), yaml.CollectionNode):
-            pending += node.value if isinstance(node, yaml.SequenceNode) else [n for pair in node.value for n in pair]
-        if (count := count + 1) + len(pending) > limits.MAX_YAML_NODES:
+        node = pending.pop()
+        count += 1
+        if isinstance(node, yaml.SequenceNode):
+            pending += node.value
+        elif isinstance(node, yaml.MappingNode):
+            pending += [child for key_and_value in node.value for child in key_and_value]
+        if count + len(pending) > limits.MAX_YAML_NODES:
             raise UsageError(f"with its aliases it has over {limits.MAX_YAML_NODES:,} values. Use globs instead.")
 
 
@@ -166,7 +170,8 @@ def _validated(content: dict[str, Any]) -> Pipeline:
         message, _, at = str(error).partition(" - at `$")
         at = at.strip(".`")
     if unknown := re.match(r"Object contains unknown field `(.*)`", message, re.DOTALL):
-        keys = _STRUCT_AT[re.sub(r".*\.|\[.*", "", at)].__struct_encode_fields__
+        parent = re.sub(r".*\.|\[.*", "", at)  # `runner.beam` is under `beam`, and `inputs[2]` under `inputs`
+        keys = _STRUCT_AT[parent].__struct_encode_fields__
         hint = did_you_mean(unknown[1], keys, f"The keys here are: {', '.join(keys)}.")
         raise UsageError(f"unknown key {unknown[1]!r}{f' in {at}' if at else ''}. {hint}")
     if missing := re.match(r"Object missing required field `(.*)`", message):

@@ -59,7 +59,8 @@ class BeamRunner:
             if len(batch) == 1 and rest:
                 yield rest[0], Died(f"its Beam worker ended ({failure})")
             else:
-                batches += filter(None, (rest[: len(rest) // 2], rest[len(rest) // 2 :]))
+                middle = len(rest) // 2
+                batches += [half for half in (rest[:middle], rest[middle:]) if half]
 
     def close(self) -> None:
         pass

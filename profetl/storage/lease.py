@@ -1,4 +1,4 @@
-"""A lock on an output folder that outlives neither its owner nor a minute of its silence."""
+"""A lock on an output folder. Another run may take it once its owner has died, or has not renewed it for a minute."""
 
 import os
 import socket
@@ -16,7 +16,9 @@ from profetl.storage.location import Location
 
 NAME = ".lock"
 LEASE_S = 60
-_HELD: set[str] = set()  # this process outlives a lease that it could not release while storage was down
+# The tokens of this process's running jobs. A lock with our process id and another token was left by a job that
+# ended while storage was down.
+_HELD: set[str] = set()
 
 
 class _Owner(msgspec.Struct):
@@ -37,7 +39,7 @@ class _Owner(msgspec.Struct):
             os.kill(self.pid, 0)
         except OSError as error:
             return isinstance(error, ProcessLookupError)
-        with suppress(OSError):  # killed, and its parent has not collected it: a container may have nobody who does
+        with suppress(OSError):  # a zombie: in a container, nothing may ever collect a killed process
             return Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"Z")
         return False
 

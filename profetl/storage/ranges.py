@@ -9,7 +9,7 @@ _BLOCK_BYTES = 1 << 20
 
 
 class RemoteFile(io.RawIOBase):
-    """Small reads come from blocks that the whole process shares, as Parquet makes one for each narrow column."""
+    """Parquet makes a small read for each narrow column, so small reads come from a cache of larger blocks."""
 
     def __init__(self, location: Location, size: int) -> None:
         self._location = location
@@ -23,7 +23,8 @@ class RemoteFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        self._position = origins[whence] + offset
         return self._position
 
     def read(self, size: int = -1) -> bytes:
