@@ -25,12 +25,11 @@ class Hang(BaseException):
 def main(folder: Path, flags: list[str]) -> None:
     keep_lean()
     with atheris.instrument_imports(include=["profetl"], enable_loader_override=False):  # readers load when first used
-        import pyarrow as pa
-
         from fuzz.harness import execute, joined, split
+        from profetl import resources
         from profetl.dataset import parts
 
-        pa.set_cpu_count(1)
+        resources.bind_thread(resources.Resources(threads=1))
         parts.write_file = _discard  # Arrow's encoder would take a third of the time
         names = (folder / "files.txt").read_text().splitlines()
         originals = {name: (folder / "scenes" / name).read_bytes() for name in names}

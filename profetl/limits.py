@@ -21,10 +21,3 @@ MAX_RANKS = 1 << 20
 
 # A kernel's time on a core is at most this many times its duration. A changing frequency has given 2.
 CORE_TIME_FACTOR = 4
-
-
-def __getattr__(name: str) -> int:
-    """The working sizes under their former names, until their last callers have moved to `resources`."""
-    from profetl import resources
-
-    return int(getattr(resources.current(), name.lower() if name.isupper() else f"no{name}"))

@@ -84,7 +84,9 @@ class Selection:
         for table in ("steps", "kernels", "collectives"):
             rows = store.read(table, ["step", "start_ns", "dur_ns"], card).drop_null()
             rows = rows.append_column("end_ns", pc.add(rows["start_ns"], rows["dur_ns"]))
-            for row in rows.group_by("step").aggregate([("start_ns", "min"), ("end_ns", "max")]).to_pylist():
+            for row in (
+                rows.group_by("step", use_threads=False).aggregate([("start_ns", "min"), ("end_ns", "max")]).to_pylist()
+            ):
                 span = Window(row["start_ns_min"], row["end_ns_max"])
                 known = spans.get(row["step"], span)
                 spans[row["step"]] = Window(min(span.start_ns, known.start_ns), max(span.end_ns, known.end_ns))

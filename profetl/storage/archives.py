@@ -1,4 +1,4 @@
-"""Unpacking archives and gzip files, within a folder and within a size."""
+"""Unpacking archives and gzip files. Nothing is written outside the target folder, or past a limit on expansion."""
 
 import gzip
 import lzma
@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from profetl import limits
 from profetl.diagnostics import Code, Diagnostic
@@ -44,13 +44,14 @@ _DAMAGE = (
     MemoryError,  # an LZMA header can ask for 4 GB
     *(lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error),
 )
+_ZIP_UTF8_FLAG = 0x800
 _LONG_HEADERS = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE, b"X")
 
 
 class _Member(NamedTuple):
     name: str
     is_file: bool
-    open: Callable[[], IO[bytes] | None]
+    open: Callable[[], Any]  # gives a binary file
 
 
 class _Header(tarfile.TarInfo):
@@ -91,7 +92,7 @@ class _Budget:
 
 
 def unpack(archive: Path, shown_as: str, folder: Path) -> tuple[list[Entry], list[Diagnostic]]:
-    """The files now in `folder`, and what went wrong. Checksums stamp them, so packing anew changes no card."""
+    """The files now in `folder`, and what went wrong. A file's stamp is its checksum, which repacking leaves alone."""
     budget = _Budget(archive, shown_as)
     stamps: dict[str, str] = {}
     refused, findings = [], []
@@ -104,7 +105,7 @@ def unpack(archive: Path, shown_as: str, folder: Path) -> tuple[list[Entry], lis
                 continue
             stamps[path] = ""
             try:
-                with member.open() or archive.open("rb") as source:
+                with member.open() as source:
                     stamps[path] = str(budget.copy(source, folder / path))
             except _DAMAGE as error:
                 findings.append(_damage(error, f"{shown_as}/{path}"))
@@ -157,7 +158,7 @@ def _members(archive: Path) -> Iterator[_Member]:
 
 def _zip_name(entry: zipfile.ZipInfo) -> str:
     """Without the UTF-8 flag, macOS still writes UTF-8, and Chinese Windows writes GBK."""
-    if not entry.flag_bits & 0x800:
+    if not entry.flag_bits & _ZIP_UTF8_FLAG:
         for encoding in ("utf-8", "gbk"):
             try:
                 return entry.filename.encode("cp437").decode(encoding)
@@ -176,5 +177,7 @@ def _safe_path(name: str) -> str | None:
 def _damage(error: Exception, file: str) -> Diagnostic:
     if is_disk_full(error):
         raise error
-    cause = "it is no archive" if "could not be opened" in str(error) else str(error).rstrip(".") or "it is too large"
+    cause = str(error).rstrip(".") or "it is too large"  # a MemoryError has no text
+    if "could not be opened" in cause:  # tarfile's list of every compression that it tried
+        cause = "it is no archive"
     return DAMAGED(f"it is cut short or corrupt ({cause}). Copy it again.", file=file)

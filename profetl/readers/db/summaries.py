@@ -81,5 +81,5 @@ def read_summaries(db: Database, cards: ProcessTables) -> None:
 def group_hashes(db: Database) -> dict[str, list[str]]:
     """The groups under which the summary lists each collective's name."""
     rows = pa.table(db.read("CommAnalyzerTime", texts="hccl_op_name group_name")).drop_null()
-    groups = rows.group_by("hccl_op_name").aggregate([("group_name", "distinct")])
+    groups = rows.group_by("hccl_op_name", use_threads=False).aggregate([("group_name", "distinct")])
     return dict(zip(groups["hccl_op_name"].to_pylist(), groups["group_name_distinct"].to_pylist(), strict=True))

@@ -37,7 +37,7 @@ class Cluster:
             for row in both.group_by(both.column_names, use_threads=False).aggregate([]).to_pylist():
                 self.present[row["type"], row["group_name"]].append(placed.rank)
             self._declare(placed)
-            for row in figures.links.group_by(["group_name", "src_rank"]).aggregate([]).to_pylist():
+            for row in figures.links.group_by(["group_name", "src_rank"], use_threads=False).aggregate([]).to_pylist():
                 self._positions[row["group_name"]][row["src_rank"]] = placed.rank
             self._links.append(figures.links)
             yield placed, figures

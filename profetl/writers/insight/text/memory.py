@@ -47,7 +47,9 @@ def write_device_memory(export: Export) -> None:
         rows = rows.append_column(kind, pc.if_else(pc.equal(rows["name"], kind), rows["value"], None))
     keys = ["instance", "ts_ns"]
     rows = (
-        rows.group_by(keys).aggregate([(kind, "max") for kind in kinds]).sort_by([(key, "ascending") for key in keys])
+        rows.group_by(keys, use_threads=False)
+        .aggregate([(kind, "max") for kind in kinds])
+        .sort_by([(key, "ascending") for key in keys])
     )
 
     def row_cells(rows: pa.Table) -> Cells:
