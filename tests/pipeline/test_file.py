@@ -83,7 +83,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" fo
         ("inputs: [a]\noutput: b\nrunner: {beam: {option: {}}}", "Did you mean 'options'"),
         ("output: b", "the key 'inputs' is missing"),
         ("inputs: [a]", "the key 'output' is missing"),
-        ("inputs: [a]\noutput: b\nfrom: csv", "from csv: expected one of auto, raw, db, text"),
+        ("inputs: [a]\noutput: b\nfrom: csv", "from csv: expected one of auto, db, text, raw"),
         ("inputs: [a]\noutput: b\nto: [perfeto]", "perfeto: expected one of"),
         ("inputs: [a]\noutput: b\nalign: {offsets_ns: {1: 1.5}}", "offsets_ns.*expected int"),
         ("inputs: [a]\noutput: b\nworkers: 0", "workers: expected int >= 1"),
