@@ -64,9 +64,8 @@ SERIES = (
     CounterSeries("HBM", "read_bandwidth", "bytes/s", "HBM {}/Read", "Read(MB/s)", MEBI),
     CounterSeries("HBM", "write_bandwidth", "bytes/s", "HBM {}/Write", "Write(MB/s)", MEBI),
     CounterSeries("LLC", "read_throughput", "bytes/s", "LLC {} Read/Throughput", "Throughput(MB/s)", MEBI),
-    CounterSeries(
-        "LLC", "read_hit_rate", "fraction", "LLC {} Read/Hit Rate", "Hit Rate(%)"
-    ),  # a fraction, despite its key
+    # These hit rates are fractions, despite their key.
+    CounterSeries("LLC", "read_hit_rate", "fraction", "LLC {} Read/Hit Rate", "Hit Rate(%)"),
     CounterSeries("LLC", "write_throughput", "bytes/s", "LLC {} Write/Throughput", "Throughput(MB/s)", MEBI),
     CounterSeries("LLC", "write_hit_rate", "fraction", "LLC {} Write/Hit Rate", "Hit Rate(%)"),
     CounterSeries("QoS", "bandwidth", "bytes/s", "QoS {}", "value", MEBI),

@@ -27,7 +27,9 @@ class Sampled:
 
     def scale(self, name: str) -> float:
         """Our value over the file's, which has percentages, and megabytes in one table."""
-        return 0.01 if self.unit(name) == "fraction" else counters.MEBI if self.table == "UB" else 1.0
+        if self.unit(name) == "fraction":
+            return 0.01
+        return counters.MEBI if self.table == "UB" else 1.0
 
 
 _WAYS = {"read": "read", "write": "write"}
@@ -36,11 +38,16 @@ _ACCELERATOR = {
     for way in _WAYS
     for theirs, ours in (("Bw", "bandwidth"), ("Ost", "outstanding"))
 }
+_PORT_MEASURES = {
+    "PacketRate": "packet_rate",
+    "ByteRate": "bandwidth",
+    "Packets": "packets",
+    "Bytes": "bytes",
+    "Errors": "errors",
+    "Dropped": "dropped",
+}
 _PORT = {"bandwidth": "link_speed"} | {
-    way + theirs: f"{way}_{ours}"
-    for way in ("rx", "tx")
-    for theirs, ours in {"PacketRate": "packet_rate", "ByteRate": "bandwidth"}.items()
-    | {(name, name.lower()) for name in ("Packets", "Bytes", "Errors", "Dropped")}
+    way + theirs: f"{way}_{ours}" for way in ("rx", "tx") for theirs, ours in _PORT_MEASURES.items()
 }
 _PCIE_MEANS = {"txNonpostLatency": "tx_nonpost_latency"} | {
     way + kind: f"{way}_{kind.lower()}_bandwidth" for way in ("tx", "rx") for kind in ("Post", "Nonpost", "Cpl")
@@ -50,11 +57,12 @@ _PCIE = {
     for theirs, ours in _PCIE_MEANS.items()
     for part, suffix in (("Avg", ""), ("Min", "_min"), ("Max", "_max"))
 }
+# The counts follow `deviceId` and `timestampNs`, in the order of the raw file.
 _NETDEV_COUNTS = [column for column in db_tables.columns("NETDEV_STATS") if "Bandwidth" not in column][2:]
 _NETDEV = dict(zip(_NETDEV_COUNTS, counters.NETDEV_COUNTS, strict=True)) | {
     f"{port}{way}Bandwidth": f"{port}_{way.lower()}_bandwidth" for port in ("mac", "nic") for way in ("Tx", "Rx")
 }
-_SIO = {name[-2:] + name[:3].title(): f"{name}_bandwidth" for name in counters.SIO_CHANNELS}
+_SIO = {name[-2:] + name[:3].title(): f"{name}_bandwidth" for name in counters.SIO_CHANNELS}  # req_rx is rxReq
 
 SAMPLED = (
     Sampled(

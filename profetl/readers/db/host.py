@@ -62,8 +62,8 @@ def read_events(db: Database, cards: ProcessTables) -> None:
             cards.append_by_device("events", rows["deviceId"], span(rows["startNs"], rows["endNs"]) | columns)
 
 
-def _lane(word: str, numbers: Ints) -> pa.Array:
-    return pc.binary_join_element_wise(word, known(numbers).cast(pa.string()), "")
+def _lane(prefix: str, numbers: Ints) -> pa.Array:
+    return pc.binary_join_element_wise(prefix, known(numbers).cast(pa.string()), "")
 
 
 def _current_level(levels: pa.Array) -> pa.Array:

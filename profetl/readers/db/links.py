@@ -1,4 +1,10 @@
-"""The file stores no flows. Rows that belong together share a `connectionId`."""
+"""The file stores no flows. Rows that belong together share a `connectionId`.
+
+CANN_API             connectionId      TASK     connectionId      flows
+aclrtLaunchKernel    31                MatMul   31                aclrtLaunchKernel -> MatMul
+aclmdlExecute        32                Add      32                aclmdlExecute -> Add
+                                       Relu     32                aclmdlExecute -> Relu
+"""
 
 from typing import NamedTuple
 
@@ -10,6 +16,8 @@ from profetl.dataset.process_tables import ProcessTables
 
 
 class Connected(NamedTuple):
+    """Rows that were added, with the `connectionId` of each."""
+
     id: Ints
     connection: Ints
 

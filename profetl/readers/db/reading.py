@@ -7,9 +7,9 @@ from profetl.errors import InputError
 from profetl.inputs.process import InputFile
 from profetl.inputs.staging import Inputs
 from profetl.readers.db import coverage, summaries
+from profetl.readers.db.card_info import read_card_info
 from profetl.readers.db.communication import read_communication
 from profetl.readers.db.database import Database
-from profetl.readers.db.facts import read_facts
 from profetl.readers.db.framework import read_framework
 from profetl.readers.db.host import read_calls, read_events, read_markers
 from profetl.readers.db.links import Targets
@@ -38,7 +38,7 @@ _COMMUNICATION = ("collectives", "comm_groups", "comm_transfers", "comm_packets"
 def read(inputs: Inputs, cards: ProcessTables) -> None:
     profile, analysis = _open(inputs, cards)
     if profile:
-        read_facts(profile, cards)
+        read_card_info(profile, cards)
         if cards.wants(*_LINKED) or (cards.wants(*_COMMUNICATION) and profile.has("COMMUNICATION_OP")):
             _read_linked(profile, cards, summaries.group_hashes(analysis) if analysis else {})
         for reader, *tables in (
@@ -62,10 +62,10 @@ def read(inputs: Inputs, cards: ProcessTables) -> None:
 
 
 def describe(inputs: Inputs, cards: ProcessTables) -> set[str]:
-    """Set the cards' devices and facts, and return the tables that `read` would fill. Reads no bulk data."""
+    """Set the cards' devices and info, and return the tables that `read` would fill. Reads no bulk data."""
     profile, analysis = _open(inputs, cards)
     if profile:
-        read_facts(profile, cards)
+        read_card_info(profile, cards)
     if analysis:
         _add_devices(analysis, cards)
     for db in filter(None, (profile, analysis)):
@@ -74,6 +74,10 @@ def describe(inputs: Inputs, cards: ProcessTables) -> set[str]:
 
 
 def _read_linked(db: Database, cards: ProcessTables, known_hashes: dict[str, list[str]]) -> None:
+    """The tables that refer to each other by `globalTaskId` and `connectionId`.
+
+    The order matters. Kernels and communication give the tasks their names, and a flow needs the ids of its targets.
+    """
     tasks = Tasks(db, cards)
     metrics = Metrics(db, tasks, cards.scratch)
     scan_metrics = metrics.scan if cards.wants("kernel_metrics") else lambda: None

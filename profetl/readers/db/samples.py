@@ -33,6 +33,7 @@ def read_core_summary(db: Database, cards: ProcessTables) -> None:
 
 
 def _add(db: Database, cards: ProcessTables, sampled: Sampled, rows: DbRows, series: DbRows) -> None:
+    """A row of `counters` for each sample and series. A series' name may depend on the row's variant."""
     variant, variants = _distinct(db, rows, sampled.variant)
     instance, instances = _distinct(db, rows, sampled.instance)
     shared = {"ts_ns": nullable(rows["timestampNs"]), "layer": sampled.layer}

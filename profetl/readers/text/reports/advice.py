@@ -96,7 +96,7 @@ def _add_pipeline(export: TextExport, summary: dict[str, Any]) -> None:
     rows: list[dict[str, Any]] = [
         {
             "name": str(name),
-            "extra": _json({k: v[at] for k, v in lists.items() if k not in times and _fits(k, v, names)}),
+            "extra": _json({k: v[at] for k, v in lists.items() if k not in times and _is_per_operator(k, v, names)}),
         }
         for at, name in enumerate(names)
     ]
@@ -110,15 +110,16 @@ def _add_pipeline(export: TextExport, summary: dict[str, Any]) -> None:
             "reported_statistics", [row | {"kind": "minddata_pipeline_summary"} for row in rows]
         )
     if export.cards.wants("advice") and summary.get("bottleneck_warning"):
-        words = (summary.get(f"bottleneck_{key}") for key in ("warning", "suggestion"))
-        warning, suggestion = (
-            " ".join(map(str, text)) if isinstance(text, list) else str(text or "") for text in words
-        )
+        warning, suggestion = (_sentence(summary.get(f"bottleneck_{key}")) for key in ("warning", "suggestion"))
         row = {"section": "MindData", "rule": "Bottleneck", "description": warning, "suggestion": suggestion}
         export.cards.host.append_rows("advice", [row])
 
 
-def _fits(key: str, values: list[Any], names: list[Any]) -> bool:
+def _sentence(value: Any) -> str:
+    return " ".join(map(str, value)) if isinstance(value, list) else str(value or "")
+
+
+def _is_per_operator(key: str, values: list[Any], names: list[Any]) -> bool:
     return len(values) == len(names) and not key.startswith("bottleneck")
 
 

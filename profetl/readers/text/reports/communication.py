@@ -41,8 +41,8 @@ def read_summaries(export: TextExport) -> None:
             for place, entry in _entries(export, file):
                 for pair, link in _objects(entry):
                     source, _, target = pair.partition("-")
-                    words = (source, target, link.get("Transport Type"), link.get("Op Name") or None)
-                    matrix.add(*place, *words, link.get("Transit Size(MB)"), link.get("Transit Time(ms)"))
+                    route = (source, target, link.get("Transport Type"), link.get("Op Name") or None)
+                    matrix.add(*place, *route, link.get("Transit Size(MB)"), link.get("Transit Time(ms)"))
             card = export.cards.card_for(device_of(file))
             comm_summary.add_summary(export.cards, card, matrix=matrix.table(), file=file.path)
 

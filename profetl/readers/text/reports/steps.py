@@ -79,8 +79,8 @@ def _add_iterations(export: TextExport, card: CardTables, rows: pa.Table) -> Non
     card.append("steps", columns_of("steps", rows))
     start, duration = (pc.list_flatten(rows[name]) for name in ("reduce_starts", "reduce_durations"))
     reduces = pa.table({"start_ns": export.clock.wall(start), "dur_ns": duration}).filter(start.is_valid())
-    words = {"layer": traces.STEP_TRACE, "lane": "Reduce", "name": "Reduce", "category": "Reduce"}
-    card.append("events", columns_of("events", reduces) | words)
+    constants = {"layer": traces.STEP_TRACE, "lane": "Reduce", "name": "Reduce", "category": "Reduce"}
+    card.append("events", columns_of("events", reduces) | constants)
 
 
 def _fill_data_waits(card: CardTables) -> None:

@@ -54,17 +54,18 @@ def _batches(
         yield from (export.clock.on_wall(table, batch) for batch in report.drain())
 
 
-def _append(export: TextExport, table: str, batch: pa.RecordBatch, **words: str) -> None:
-    for column, word in words.items():
-        batch = batch.append_column(column, pa.repeat(word, len(batch)))
+def _append(export: TextExport, table: str, batch: pa.RecordBatch, **constants: str) -> None:
+    """`constants` are columns with one value for all rows."""
+    for column, text in constants.items():
+        batch = batch.append_column(column, pa.repeat(text, len(batch)))
     export.append(table, batch)
 
 
-def _has(export: TextExport, table: str, **words: str) -> bool:
+def _has(export: TextExport, table: str, **constants: str) -> bool:
     """Whether any row so far has all these values."""
     for card in (export.cards.host, *export.cards.devices):
-        for batch in card.batches(table, list(words)):
-            if np.all([mask(pc.equal(batch[name], word)) for name, word in words.items()], axis=0).any():
+        for batch in card.batches(table, list(constants)):
+            if np.all([mask(pc.equal(batch[name], text)) for name, text in constants.items()], axis=0).any():
                 return True
     return False
 

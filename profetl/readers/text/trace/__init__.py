@@ -151,7 +151,7 @@ def _describe_device_markers(export: TextExport) -> None:
 
 
 def _add_counters(router: SliceRouter, batch: pa.RecordBatch) -> None:
-    """Each distinct series is named once, from its first row. One that is not known keeps the trace's words."""
+    """Each distinct series is named once, from its first row. One that is not known keeps the trace's names."""
     lane, parts = ints(batch["lane"]), [batch[name] for name in ("name", "key", "instance")]
     codes = [ints(part.indices) for part in parts]
     series = ints(pa.array(row_hash(lane, *codes)).dictionary_encode().indices)

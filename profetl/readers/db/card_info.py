@@ -15,7 +15,7 @@ from profetl.readers.db.database import Database
 _NO_DEVICE = (-1, 65535, NO_ID)
 
 
-def read_facts(db: Database, cards: ProcessTables) -> None:
+def read_card_info(db: Database, cards: ProcessTables) -> None:
     for row in _rows(db, "NPU_INFO", "id", "name"):
         if row["id"] not in _NO_DEVICE:
             cards.device(row["id"]).info.update(CardInfo(chip=None if row["name"] == "UNKNOWN" else row["name"]))
