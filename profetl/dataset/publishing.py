@@ -20,7 +20,7 @@ from profetl.storage.location import Location, at_once
 
 def publish(
     output: Location,
-    summaries: Sequence[ReadResult],
+    read_results: Sequence[ReadResult],
     across_cards: Mapping[str, pa.Table],
     previous: Manifest | None,
     runner: Runner,
@@ -34,7 +34,7 @@ def publish(
         for row in across_cards["cards"].select(CardEntry.__struct_fields__).to_pylist()
     ]
     files: dict[str, list[DataFile]] = {table: [] for table in schema.TABLES}
-    pieces = _pieces(summaries, previous, {card.card: card.offset_ns for card in cards})
+    pieces = _pieces(read_results, previous, {card.card: card.offset_ns for card in cards})
     runs = [
         (table, number, run)
         for table, by_card in pieces.items()
@@ -56,16 +56,16 @@ def publish(
 
 
 def _pieces(
-    summaries: Sequence[ReadResult], previous: Manifest | None, offsets: Mapping[int, int]
+    read_results: Sequence[ReadResult], previous: Manifest | None, offsets: Mapping[int, int]
 ) -> dict[str, dict[int, CardSegment]]:
     """Where each card's rows are, by table: in its new parts, else where they were published before."""
     pieces: dict[str, dict[int, CardSegment]] = defaultdict(dict)
-    for summary in summaries:
-        for table, file in summary.parts:
+    for result in read_results:
+        for table, file in result.parts:
             (segment,) = file.segments
             pieces[table][segment.card] = _piece(table, file, segment, offsets[segment.card])
     if previous:
-        unchanged = {card for summary in summaries if summary.is_published for card in summary.cards}
+        unchanged = {card for result in read_results if result.is_published for card in result.cards}
         applied = {card.card: card.offset_ns for card in previous.cards}
         for table, files in previous.tables.items():
             for file in files:

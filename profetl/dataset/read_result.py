@@ -39,13 +39,13 @@ def pack(rows: pa.Table) -> bytes:
     return b"".join(batch.serialize().to_pybytes() for batch in rows.combine_chunks().to_batches())
 
 
-def gather(summaries: Iterable[ReadResult], table: str) -> pa.Table:
+def gather(read_results: Iterable[ReadResult], table: str) -> pa.Table:
     """One of the summarised tables, of all these processes."""
     arrow = schema.table(table).arrow
     batches = [
         pa.ipc.read_record_batch(message, arrow)
-        for summary in summaries
-        if table in summary.tables
-        for message in pa.ipc.MessageReader.open_stream(summary.tables[table])
+        for result in read_results
+        if table in result.tables
+        for message in pa.ipc.MessageReader.open_stream(result.tables[table])
     ]
     return pa.Table.from_batches(batches, arrow).combine_chunks()

@@ -54,18 +54,18 @@ def _convert(job: Job, processes: Sequence[Process], findings: Diagnostics, work
     plugins = writers.plugin_versions(job.to)
     fingerprint = hashlib.sha256(ascii((job.settings(), job.strict, plugins, inputs)).encode()).hexdigest()[:24]
     with using(resources_for(job.workers)) as granted, closing(_runner(job, granted, len(tasks))) as runner:
-        summaries = _read(tasks, job, workspace, runner)
-        if workspace.is_up_to_date(fingerprint) and all(summary.is_published for summary in summaries):
+        read_results = _read(tasks, job, workspace, runner)
+        if workspace.is_up_to_date(fingerprint) and all(result.is_published for result in read_results):
             store = Store(job.output, workspace.previous)
         else:
-            store = _publish(job, summaries, findings, workspace, runner)
+            store = _publish(job, read_results, findings, workspace, runner)
             _write_outputs(job, store, fingerprint, workspace, runner)
     workspace.finish()
-    _tell(store)
+    _log_outcome(store)
     return store
 
 
-def _tell(store: Store) -> None:
+def _log_outcome(store: Store) -> None:
     rows = store.read("diagnostics", Diagnostic.__struct_fields__).to_pylist()
     findings = [*(Diagnostic(**row) for row in rows), *store.manifest.output_diagnostics]
     progress.log_diagnostics(findings, {card.card: card.name for card in store.manifest.cards})
@@ -112,27 +112,27 @@ def _within_reach(task: ReadTask) -> ReadTask:
 
 
 def _publish(
-    job: Job, summaries: Sequence[ReadResult], findings: Diagnostics, workspace: Workspace, runner: Runner
+    job: Job, read_results: Sequence[ReadResult], findings: Diagnostics, workspace: Workspace, runner: Runner
 ) -> Store:
-    tables = {table: read_result.gather(summaries, table) for table in read_result.SUMMARISED}
-    _check_usable(job, tables["cards"], summaries)
+    tables = {table: read_result.gather(read_results, table) for table in read_result.SUMMARISED}
+    _check_usable(job, tables["cards"], read_results)
     forms = tables["cards"]["form"].drop_null().unique().to_pylist()
     subjects = {form: readers.named(form).subject for form in sorted(forms)}
     tables = align(tables, job.align, job.offsets_ns, findings, subjects=subjects, spare_offsets=job.is_window)
-    rows = [msgspec.structs.asdict(f) for f in (*findings, *(f for s in summaries for f in s.diagnostics))]
+    rows = [msgspec.structs.asdict(f) for f in (*findings, *(f for result in read_results for f in result.diagnostics))]
     tables["diagnostics"] = _with_ranks(pa.Table.from_pylist(rows, schema.table("diagnostics").arrow), tables["cards"])
     listing = publish(
-        job.output, summaries, tables, workspace.previous, runner, settings=job.settings(), scratch=job.scratch
+        job.output, read_results, tables, workspace.previous, runner, settings=job.settings(), scratch=job.scratch
     )
     listing.subjects = subjects
-    workspace.commit(listing, summaries)
+    workspace.commit(listing, read_results)
     return Store(job.output, listing)
 
 
-def _check_usable(job: Job, cards: pa.Table, summaries: Sequence[ReadResult]) -> None:
+def _check_usable(job: Job, cards: pa.Table, read_results: Sequence[ReadResult]) -> None:
     is_lost = set(cards["status"].to_pylist()) == {"failed"}
     names = dict(zip(cards["card"].to_pylist(), cards["name"].to_pylist(), strict=True))
-    errors = [f"{names[f.card]}: {f}" for s in summaries for f in s.diagnostics if f.severity == "error"]
+    errors = [f"{names[f.card]}: {f}" for result in read_results for f in result.diagnostics if f.severity == "error"]
     if errors and (is_lost or job.strict):
         more = f" (and {len(errors) - 1} more errors)" if len(errors) > 1 else ""
         outcome = "No card could be read" if is_lost else "--strict is set"

@@ -32,7 +32,7 @@ CARD_FAILED = Code(
 )
 MORE_MEMORY = "Run again with more memory or fewer --workers."
 PARTS = f"{WORK}/parts"
-SUMMARY = "summary.msgpack"
+RESULT = "result.msgpack"
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class ReadTask:
                 return self.failed(CARD_FAILED(f"{cause}. Try another form with --from, and please report this."))
 
     def failed(self, finding: Diagnostic) -> ReadResult:
-        """The summary of a process that could not be read: one failed card, and why."""
+        """The result of a process that could not be read: one failed card, and why."""
         cards = ProcessTables(Path())
         cards.attach_host_rows()
         cards.info = info_by_name(self.process)
@@ -94,7 +94,7 @@ class ReadTask:
     def _save(self, cards: ProcessTables) -> ReadResult:
         place = f"{PARTS}/{self.fingerprint}"
         with drafts(self.output, self.scratch) as folder:
-            summary = write_parts(self.process, cards, self.fingerprint, Path(folder), place)
+            result = write_parts(self.process, cards, self.fingerprint, Path(folder), place)
             send_folder(Path(folder), self.output / place)
-        (self.output / place / SUMMARY).write(msgspec.msgpack.encode(summary))  # last: it vouches for the parts
-        return summary
+        (self.output / place / RESULT).write(msgspec.msgpack.encode(result))  # last: it vouches for the parts
+        return result

@@ -18,7 +18,7 @@ from profetl.dataset.packing import WORK
 from profetl.dataset.read_result import ReadResult
 from profetl.errors import UsageError
 from profetl.inputs.discover.archive_cache import ArchiveCache, Contents
-from profetl.pipeline.reading import PARTS, SUMMARY
+from profetl.pipeline.reading import PARTS, RESULT
 from profetl.storage import lease
 from profetl.storage.lease import Lease
 from profetl.storage.location import Location, at_once
@@ -34,7 +34,7 @@ class _Notes(msgspec.Struct):
     """What a run leaves under `SUMMARIES`, so that the next can skip what has not changed."""
 
     source_digest: str = ""  # of the profetl that wrote them
-    summaries: list[ReadResult] = []
+    read_results: list[ReadResult] = []
     archives: dict[str, Contents] = {}
 
 
@@ -49,7 +49,7 @@ class Workspace:
         if _STALE in self._sizes:
             self._stale = set(msgspec.json.decode((output / _STALE).read(), type=list[str]))
         notes = self._notes()
-        self._published = {it.fingerprint: msgspec.structs.replace(it, is_published=True) for it in notes.summaries}
+        self._published = {it.fingerprint: msgspec.structs.replace(it, is_published=True) for it in notes.read_results}
         self.archives = ArchiveCache(notes.archives)
         (output / _STARTED).write(b"")  # marks the folder as ours until it has a manifest
 
@@ -61,14 +61,14 @@ class Workspace:
         return published == _files_of(previous) and set(previous.outputs) <= set(self.output.children())
 
     def finished_reads(self, fingerprints: Iterable[str]) -> dict[str, ReadResult]:
-        """The summaries of what need not be read again: it is published, or a stopped run left its parts."""
-        left = [f"{PARTS}/{key}/{SUMMARY}" for key in fingerprints if key not in self._published]
-        summaries = at_once(self._left_summary, [path for path in left if path in self._sizes])
-        return {summary.fingerprint: summary for summary in summaries if summary} | self._published
+        """The results of what need not be read again: it is published, or a stopped run left its parts."""
+        left = [f"{PARTS}/{key}/{RESULT}" for key in fingerprints if key not in self._published]
+        read_results = at_once(self._left_result, [path for path in left if path in self._sizes])
+        return {result.fingerprint: result for result in read_results if result} | self._published
 
-    def commit(self, listing: Manifest, summaries: Sequence[ReadResult]) -> None:
+    def commit(self, listing: Manifest, read_results: Sequence[ReadResult]) -> None:
         """Bring a new dataset into force, then delete what belonged to the old one."""
-        final = [msgspec.structs.replace(summary, parts=[]) for summary in summaries if summary.is_final]
+        final = [msgspec.structs.replace(result, parts=[]) for result in read_results if result.is_final]
         notes = msgspec.msgpack.encode(_Notes(build.source_digest(), final, self.archives.sound()))
         listing.summaries = f"{SUMMARIES}/{hashlib.sha256(notes).hexdigest()[:12]}.msgpack.zst"
         (self.output / listing.summaries).write(pa.compress(notes, "zstd", asbytes=True))
@@ -107,12 +107,12 @@ class Workspace:
                     return notes
         return _Notes()
 
-    def _left_summary(self, path: str) -> ReadResult | None:
+    def _left_result(self, path: str) -> ReadResult | None:
         try:
-            summary = msgspec.msgpack.decode((self.output / path).read(), type=ReadResult)
+            result = msgspec.msgpack.decode((self.output / path).read(), type=ReadResult)
         except msgspec.DecodeError:
             return None
-        return summary if self._are_whole(file for _, file in summary.parts) else None
+        return result if self._are_whole(file for _, file in result.parts) else None
 
 
 @contextmanager
@@ -183,7 +183,7 @@ def _tidy_after_failure(output: Location, lock: Lease) -> None:
     else:
         (output / "parquet").remove()
         (output / SUMMARIES).remove()
-    is_of_use = any(path.endswith(SUMMARY) or path == _STALE for path in _sizes(output, WORK))
+    is_of_use = any(path.endswith(RESULT) or path == _STALE for path in _sizes(output, WORK))
     kept = {_STARTED, PARTS, _STALE} if is_of_use else {_STARTED}  # the mark of ownership goes last
     for path in {f"{WORK}/{name}" for name in (output / WORK).children()} - kept:
         (output / path).remove()
