@@ -1,4 +1,7 @@
-"""Sets of half-open time intervals, as a start and an end column."""
+"""Sets of half-open time intervals, as a start and an end column.
+
+The union of 0 to 5, 3 to 8 and 10 to 12 is 0 to 8 and 10 to 12. Subtracting 4 to 11 leaves 0 to 4 and 11 to 12.
+"""
 
 from typing import NamedTuple
 

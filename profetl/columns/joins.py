@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from profetl.columns.arrays import Column, Ints, Positions, combine_chunks, ints
+from profetl.columns.arrays import NO_ROW, Column, Ints, Positions, combine_chunks, ints
 from profetl.columns.index import KeyIndex
 from profetl.columns.keys import repeats
 
@@ -16,6 +16,15 @@ def lookup(keys: Column, among: Column) -> Ints:
     `lookup([70, 50], among=[20, 70, 70])` is `[1, NO_ROW]`. To ask more than once, keep a `KeyIndex`.
     """
     return KeyIndex(among, signed=True).first(keys)
+
+
+def match_in_order(keys: Column, among: Column) -> Ints:
+    """Match a key's nth row to its nth in `among`, if both have it equally often: one lost row would shift the rest.
+
+    `match_in_order([7, 8, 7], among=[7, 7, 8, 8])` is `[0, NO_ROW, 1]`.
+    """
+    index, (nth, total) = KeyIndex(among, signed=True), repeats(keys)
+    return np.where(index.count(keys) == total, index.nth(keys, nth), NO_ROW)
 
 
 def gather(values: Column, positions: Ints | Positions, missing: int = -1) -> Column:

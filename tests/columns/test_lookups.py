@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from profetl.columns.arrays import NO_ROW
 from profetl.columns.asof import AsOfIndex
 from profetl.columns.index import KeyIndex
-from profetl.columns.joins import lookup, occurrence
+from profetl.columns.joins import lookup, match_in_order, occurrence
 from profetl.columns.keys import order_by
 
 seeded = settings(max_examples=100, derandomize=True)
@@ -35,6 +35,16 @@ def test_the_key_index_matches_a_plain_search(keys, asked, signed):
         (i, at) for i, found in enumerate(rows) for at in found
     ]
     assert np.diff(index.starts).tolist() == [keys.count(key) for key in distinct]
+
+
+@seeded
+@given(key_lists, key_lists)
+def test_matching_in_order_matches_a_plain_search(keys, among):
+    expected = []
+    for at, key in enumerate(keys):
+        rows = [row for row, own in enumerate(among) if own == key]
+        expected.append(rows[keys[:at].count(key)] if len(rows) == keys.count(key) else NO_ROW)
+    assert match_in_order(array(keys), array(among)).tolist() == expected
 
 
 def test_keys_of_any_width_are_found():

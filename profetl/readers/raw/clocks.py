@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from profetl.ascend.anchors import ClockAnchor
 from profetl.columns.arrays import Ints, Mask
 from profetl.diagnostics import Code, Diagnostic
-from profetl.readers.raw.folders import Folder, integer
+from profetl.readers.raw.folders import Folder
 
 CLOCK_BORROWED = Code(
     "raw.clock_borrowed",
@@ -45,7 +46,9 @@ class TickClock:
         """False for a stamp of zero, and for one that is months from the anchor."""
         ticks = ticks.astype(np.int64, copy=False)
         reach = int(min(_REACH_US * self.mhz, 2**62))
-        return (ticks > max(0, self.ticks - reach)) & (ticks < self.ticks + reach if self.ticks else True)
+        if not self.ticks:  # with no anchor, any stamp may be right
+            return ticks > 0
+        return (ticks > max(0, self.ticks - reach)) & (ticks < self.ticks + reach)
 
     def ns(self, ticks: NDArray[Any]) -> Ints:
         if not self.ticks:
@@ -58,6 +61,7 @@ class TickClock:
             return self.ns(ticks)
         whole, thousandths = np.divmod(self._picoseconds(ticks), 1000)
         whole += self.monotonic_ns
+        # The vendor adds up the decimal digits as floats. Do the same where that can change the whole nanoseconds.
         step = np.spacing(float(whole.max(initial=0)))
         moved = np.flatnonzero((thousandths >= 1000 * (1 - step)) & (whole > 0))
         total = np.zeros(len(moved))
@@ -103,12 +107,13 @@ def clocks_of(
     lost: list[str] = []
     borrowed: list[str] = []
 
-    start_ns, epoch_ns = _instant(folder.start_info, "collectionTimeBegin")
-    end_ns, epoch_at_end = _instant(folder.end_info, "collectionTimeEnd")
+    start, end = ClockAnchor.parse("start_info", folder.start_info), ClockAnchor.parse("end_info", folder.end_info)
+    stand_ins = (*(ClockAnchor.parse("start_info", other.start_info) for other in others), end)
+    epoch_ns = next((found.boot_ns for found in (start, *stand_ins) if found), None)
     if epoch_ns is None:
-        epochs = (*(_instant(other.start_info, "collectionTimeBegin")[1] for other in others), epoch_at_end)
-        epoch_ns = next((epoch for epoch in epochs if epoch is not None), None)
-        (lost if epoch_ns is None else borrowed).append("start_info")
+        lost.append("start_info")
+    elif start is None:
+        borrowed.append("start_info")
 
     described = next((candidate for candidate in (folder, *others) if candidate.info), None)
     host_mhz = described.hardware("CPU", "Frequency") if described else None
@@ -117,7 +122,10 @@ def clocks_of(
         lost.append("info.json")
     if not _is_anchor(anchor, host_mhz) and (host_mhz or folder.device is not None):
         anchor = next((log for other in others if _is_anchor(log := other.log("host_start"), host_mhz)), {})
-        (borrowed if anchor and folder.device is None else lost).append("host_start.log")
+        if anchor and folder.device is None:
+            borrowed.append("host_start.log")
+        else:  # a device's ticks are tied to its own copy of this file
+            lost.append("host_start.log")
     monotonic_ns = anchor.get("clock_monotonic_raw", 0)
     host = TickClock(1000, 0, 0, epoch_ns or 0)
     if host_mhz:
@@ -135,16 +143,9 @@ def clocks_of(
 
     if names := lost or borrowed:
         report((CLOCK_LOST if lost else CLOCK_BORROWED)(f"absent or damaged: {', '.join(names)}", file=folder.path))
+    start_ns, end_ns = start.unix_ns if start else None, end.unix_ns if end else None
     return Clocks(host, device, device_anchor.get("clock_monotonic_raw", 0), start_ns, end_ns, not lost)
 
 
 def _is_anchor(log: dict[str, int], host_mhz: float | None) -> bool:
     return "clock_monotonic_raw" in log and ("cntvct" in log or not host_mhz)
-
-
-def _instant(info: dict[str, Any], key: str) -> tuple[int | None, int | None]:
-    """The Unix time in `start_info` or `end_info`, and how far it is ahead of the monotonic clock."""
-    microseconds, monotonic_ns = integer(info.get(key)), integer(info.get("clockMonotonicRaw"))
-    if not microseconds or not 0 < microseconds < 2**52 or monotonic_ns is None:
-        return None, None
-    return microseconds * 1000, microseconds * 1000 - monotonic_ns

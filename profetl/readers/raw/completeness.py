@@ -1,14 +1,12 @@
-"""What a `PROF_*` directory says about its cards, and whether its collection ran to the end."""
+"""Reports the files that a `PROF_*` directory should hold and does not, and a collection that was cut short."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from profetl.dataset.card_info import CardInfo
 from profetl.diagnostics import Code
 from profetl.readers.raw.directory import ProfDirectory
-from profetl.readers.raw.folders import Folder
 
 UNFINISHED = Code(
     "raw.unfinished",
@@ -45,38 +43,32 @@ UNKNOWN_CHIP = Code(
 _DPU = 1 << 12  # added to the number of a device that is no NPU
 
 
-def add_card_info(prof: ProfDirectory) -> None:
+def report_small_files(prof: ProfDirectory) -> None:
+    """Say what an absent or unknown value in `info.json`, `end_info` or `sample.json` costs."""
     if prof.devices and not prof.chip.scheduler:
         stated = f"platform_version {prof.chip.number} is not a known chip"
         prof.report(UNKNOWN_CHIP(stated if prof.chip.number >= 0 else "no info.json says which chip this is"))
-    window = prof.clocks(prof.folders[0])
-    prof.cards.info.update(CardInfo(chip=prof.chip.name, pid=prof.pid, clock="unix"))
-    prof.cards.info.session_start_ns, prof.cards.info.session_end_ns = window.start_ns, window.end_ns
     for folder in prof.folders:
         if prof.clocks(folder).end_ns is None:
             prof.report(UNFINISHED("end_info is absent or damaged: the collection was cut short", file=folder.path))
     for folder in prof.devices:
         if not folder.sample and any(folder.file(kind) for kind in ("ffts_profile", "aicore", "l2_cache")):
             prof.report(SETTINGS_MISSING("sample.json is absent or damaged", file=folder.path))
-        prof.card(folder).info.update(_hardware(folder))
 
 
 def report_missing(prof: ProfDirectory, launched_on: NDArray[Any], *, has_nodes: bool) -> None:
     """Name the files that the rest of the capture shows to be absent. `launched_on` is each launch's device."""
     host = prof.host
     if host.file("api_event") or host.file("task_track"):
-        wanted = ["type_info_dic", "api_event", *("hash_dic", "task_track") * has_nodes]
+        wanted = ["type_info_dic", "api_event"]
+        if has_nodes:
+            wanted += ["hash_dic", "task_track"]
         if absent := [kind for kind in wanted if not host.file(kind)]:
             prof.report(HOST_DATA_MISSING(f"absent: {', '.join(absent)}", file=host.path))
+    if not prof.chip.scheduler:
+        return
     logged = {folder.device for folder in prof.devices if folder.file(prof.chip.log_kind)}
     counts = np.bincount(launched_on[(launched_on >= 0) & (launched_on < _DPU)])
-    for device in set(np.flatnonzero(counts).tolist()) - logged if prof.chip.scheduler else ():
+    for device in set(np.flatnonzero(counts).tolist()) - logged:
         message = f"the device data is missing: device {device} has no task log for the host's launches"
         prof.report(DEVICE_DATA_MISSING(message, count=counts[device]))
-
-
-def _hardware(folder: Folder) -> CardInfo:
-    mhz, cubes, vectors = (folder.hardware("DeviceInfo", key) for key in ("aic_frequency", "ai_core_num", "aiv_num"))
-    return CardInfo(
-        core_mhz=mhz or None, cube_cores=int(cubes) if cubes else None, vector_cores=int(vectors) if vectors else None
-    )

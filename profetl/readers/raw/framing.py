@@ -116,7 +116,8 @@ def _next_record(stretch: Stretch, start: int, size: int, magic: Magic) -> int:
 def _by_position(stretch: Stretch, size: int) -> Iterator[tuple[int, Bytes]]:
     """With no magic, count from the end that is known to be whole. A blank record may have spoilt its neighbours."""
     step = _chunk_records(size) * size
-    for at in range(0 if stretch.starts_whole else stretch.size % size, stretch.size - size + 1, step):
+    first_record = 0 if stretch.starts_whole else stretch.size % size
+    for at in range(first_record, stretch.size - size + 1, step):
         before = size if at >= size else 0
         data = stretch.read(at - before, before + step + size)
         blank = np.asarray(data[: len(data) // size * size].reshape(-1, size).max(axis=1) == 0)

@@ -1,4 +1,8 @@
-"""When a series lost records, so that joins across those times can be distrusted."""
+"""When a file lost records, so that joins across those times can be distrusted.
+
+If the records stamped 10, 20, 70 and 80 are whole and bytes are damaged between the second and the third, the gap is
+from 20 to 70. A loss at either end of the file makes a gap with no limit on that side.
+"""
 
 import numpy as np
 
@@ -11,11 +15,14 @@ _EVER = 2**62
 
 class Gaps:
     def __init__(self, losses: Column, ticks: Ints, total: int, clock: TickClock) -> None:
-        """`losses` counts the lossy places before each record in file order, and `total` those in the whole series."""
-        if not total or not len(ticks):
-            self._starts, self._ends = (np.full(min(total, 1), edge) for edge in (-_EVER, _EVER))
+        """`losses` counts the lossy places before each record in file order, and `total` those in the whole file."""
+        if not total:
+            self._starts, self._ends = np.empty((2, 0), np.int64)
             return
-        runs = np.flatnonzero(firsts(losses))
+        if not len(ticks):  # everything was lost
+            self._starts, self._ends = np.array([-_EVER]), np.array([_EVER])
+            return
+        runs = np.flatnonzero(firsts(losses))  # where each unbroken stretch of records begins
         # Records are only roughly in time order, so a gap reaches as far as the records on either side overlap.
         latest = clock.ns(np.maximum.accumulate(np.maximum.reduceat(ticks, runs)))
         earliest = clock.ns(np.minimum.accumulate(np.minimum.reduceat(ticks, runs)[::-1])[::-1])

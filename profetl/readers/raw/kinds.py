@@ -31,7 +31,7 @@ Check = Literal["real", "vendor", "unchecked"]
 class Kind:
     name: str  # as `Slice.kind` gives it; `*` stands for a process id
     side: Literal["host", "device"]
-    # Called once for each folder that holds the kind, after the tasks are in. None: only the task join reads it.
+    # Called once for each folder that holds the kind, after the tasks are in. None: the code that needs it reads it.
     read: Callable[[ProfDirectory, Folder], None] | None = None
     real: tuple[int, ...] = ()  # the chips on which it is checked on a real capture
     vendor: tuple[int, ...] = ()  # those on which it is checked against the vendor's parser, on synthetic data
@@ -46,7 +46,9 @@ class Kind:
         return (self.side, self.name) == (side, re.sub(r"^\d+-", "*-", name))
 
     def check(self, chip: int) -> Check:
-        return "real" if chip in self.real else "vendor" if chip in self.vendor else "unchecked"
+        if chip in self.real:
+            return "real"
+        return "vendor" if chip in self.vendor else "unchecked"
 
 
 _STARS = (5, 7, 15)

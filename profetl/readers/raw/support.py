@@ -16,7 +16,7 @@ UNCONFIRMED = Code(
 
 
 def report_unconfirmed(prof: ProfDirectory, used: Iterable[Kind]) -> None:
-    """One finding for the whole run, however many kinds and folders it has."""
+    """One finding for the whole directory, however many kinds and folders it has."""
     if labels := sorted({kind.label for kind in used if kind.check(prof.chip.number) != "real"}, key=str.lower):
         chip = prof.chip.name or (f"platform {prof.chip.number}" if prof.chip.number >= 0 else "unknown chip")
         message = f"no real capture of the {chip} has checked the decoding of {', '.join(labels)}"

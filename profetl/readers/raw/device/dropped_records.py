@@ -17,7 +17,7 @@ RECORDS_DROPPED = Code(
 
 
 class RecordCounter:
-    """Follows the counter through the chunks of one series."""
+    """Follows the counter through the chunks of one file."""
 
     def __init__(self, file: RecordFile) -> None:
         self._file, self._last, self._losses = file, -1, -1

@@ -18,11 +18,12 @@ def _changes(prof: ProfDirectory, folder: Folder, kind: str, quantity: int | Non
     records = file.gather(CHANGES)
     file.report_damage(int((records["count"] > 55).sum()), "records hold an impossible count")
     chosen = (records["count"] <= 55) & ((records["quantity"] == quantity) | (quantity is None))
-    entries = records["entries"][np.arange(55) < (records["count"] * chosen)[:, None]]
+    entries = records["entries"][np.arange(55) < np.where(chosen, records["count"], 0)[:, None]]
     entries = entries[clock.is_plausible(entries["ticks"])]
     entries = entries[np.argsort(entries["ticks"], kind="stable")]
     times, values = clock.ns(entries["ticks"]), entries["value"].astype(np.float64)
-    if quantity is not None and (early := int(np.searchsorted(times, clock.anchor_ns))):  # only the last of these holds
+    if quantity is not None and (early := int(np.searchsorted(times, clock.anchor_ns))):
+        # Of the changes from before the clock's anchor, only the last is still in force.
         times, values = np.maximum(times[early - 1 :], clock.anchor_ns), values[early - 1 :]
     return times, values
 
@@ -35,7 +36,7 @@ class Frequency:
         self._times, self._mhz = _changes(prof, folder, *source)
 
     def at(self, time_ns: Ints) -> Column:
-        """The MHz in force. A series that holds a zero is not believed."""
+        """The MHz in force. If any reported frequency is zero, the nominal one is used throughout."""
         if not self._mhz.all():
             return np.full(len(time_ns), self.nominal_mhz)
         return np.append(self.nominal_mhz, self._mhz)[np.searchsorted(self._times, time_ns, "right")]
@@ -52,7 +53,9 @@ class Frequency:
         clocks = self._prof.clocks(self._folder)
         if clocks.start_ns:
             early = int(np.searchsorted(times, clocks.start_ns))
-            initial, times, values = values[early - 1] if early else initial, times[early:], values[early:]
+            if early:
+                initial = values[early - 1]
+            times, values = times[early:], values[early:]
             if initial is not None:
                 times, values = np.append(clocks.start_ns, times), np.append(initial, values)
         if clocks.end_ns and (last := int(np.searchsorted(times, clocks.end_ns))):

@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow as pa
 
 from profetl.ascend.ids import NO_ID
-from profetl.columns.arrays import Column, Ints, nullable
+from profetl.columns.arrays import NO_ROW, Column, Ints, nullable
 from profetl.columns.asof import AsOfIndex
+from profetl.columns.joins import gather
 from profetl.columns.keys import firsts, order_by, repeats
 from profetl.readers.raw.column_set import Fields, taken
 from profetl.readers.raw.device.ts_track import tagged, with_tag
@@ -15,18 +16,16 @@ from profetl.readers.raw.folders import Folder
 POINT = tagged(index=(16, "<i8"), model=(24, "<i8"), stream=(32, "<u2"), point=(36, "<u2"))
 POINT_V6 = tagged(index=(16, "<i8"), model=(24, "<i8"), point=(32, "<u2"), stream=(34, "<u2"))
 _MODEL_START, _MODEL_END, _FORWARD, _BACKWARD, _ITERATION_END = range(5)
-_REDUCE, _GET_NEXT, _STEP_START = (
-    10000,
-    20000,
-    60000,
-)  # from these on, an even point opens a range and the next closes it
+# From each of these on, an even point opens a range and the next closes it.
+_REDUCE, _GET_NEXT, _STEP_START = 10000, 20000, 60000
+_STEP_TRACE_TAG = 10
 
 
 def read_iterations(prof: ProfDirectory, folder: Folder) -> None:
     if not prof.cards.wants("steps", "events"):
         return
     clock, card = prof.clocks(folder).device, prof.card(folder)
-    points = with_tag(prof, folder, 10, POINT_V6 if prof.chip.is_v6 else POINT)
+    points = with_tag(prof, folder, _STEP_TRACE_TAG, POINT_V6 if prof.chip.is_v6 else POINT)
     points = taken(points, clock.is_plausible(points["ticks"]))
     points["time"] = clock.ns(points["ticks"])
     points = taken(points, order_by(points["model"], points["time"]))
@@ -47,7 +46,7 @@ def _iterations(points: Fields) -> dict[str, Column | pa.Array]:
     edges = taken(points, np.isin(points["point"], (_MODEL_START, _MODEL_END, _ITERATION_END)))
     model, time, point = edges["model"], edges["time"], edges["point"]
     starts = point == _MODEL_START
-    has_started = AsOfIndex(model[starts], time[starts]).around(model, time)[0] >= 0
+    has_started = AsOfIndex(model[starts], time[starts]).before(model, time) != NO_ROW
     is_whole = (starts[:-1] & ~starts[1:]) | ((point[:-1] == _ITERATION_END) & (point[1:] == _ITERATION_END))
     first = np.flatnonzero(is_whole & has_started[:-1] & ~firsts(model)[1:])
     rows = {"model": model[first], "start": time[first], "end": time[first + 1]}
@@ -55,9 +54,7 @@ def _iterations(points: Fields) -> dict[str, Column | pa.Array]:
 
     def last_stamp(kind: int) -> Ints:
         stamps = taken(points, points["point"] == kind)
-        found = np.append(stamps["time"], -1)[
-            AsOfIndex(stamps["model"], stamps["time"]).around(rows["model"], rows["end"])[0]
-        ]
+        found = gather(stamps["time"], AsOfIndex(stamps["model"], stamps["time"]).before(rows["model"], rows["end"]))
         return np.where(found >= rows["start"], found, -1)
 
     forward = last_stamp(_FORWARD)

@@ -1,4 +1,4 @@
-"""The phases of each turn of an MC2 operator, which takes turns at computing and communicating."""
+"""The phases of an MC2 operator, which computes and communicates in numbered rounds that the vendor calls turns."""
 
 import numpy as np
 
@@ -25,8 +25,10 @@ _PHASES = (
 def read_phases(prof: ProfDirectory, folder: Folder) -> None:
     points = len(of_type(folder, COMPUTING, _MODEL_POINT))
     prof.report(OTHER_RECORDS("model points are not read", file=folder.file("aicpu").path, count=points))
+    if not prof.cards.wants("events"):
+        return
     clock = prof.clocks(folder).device
-    for number, form, phases in _PHASES if prof.cards.wants("events") else ():
+    for number, form, phases in _PHASES:
         records = of_type(folder, form, number)
         edges, is_timed = clock.ns(records["edges"]), clock.is_plausible(records["edges"])
         row, phase = np.nonzero(is_timed[:, :-1] & is_timed[:, 1:])

@@ -21,9 +21,8 @@ import numpy as np
 
 from profetl.columns.arrays import NO_ROW, Column, Ints, Mask, batches
 from profetl.columns.asof import AsOfIndex
-from profetl.columns.index import KeyIndex
-from profetl.columns.joins import gather
-from profetl.columns.keys import pair, repeats
+from profetl.columns.joins import gather, match_in_order
+from profetl.columns.keys import pair
 from profetl.diagnostics import Code
 from profetl.readers.raw.column_set import ColumnSet
 from profetl.readers.raw.device import ts_track
@@ -113,8 +112,7 @@ class PmuLog:
             return np.full(len(keys), NO_ROW)
         is_warm_up = ~tasks.is_kept & ~tasks.is_wrapper
         rows = np.flatnonzero(self._is_kernel | is_warm_up)
-        kernels, (nth, total) = KeyIndex(tasks.key[rows]), repeats(keys)
-        return gather(rows, np.where(kernels.count(keys) == total, kernels.nth(keys, nth), NO_ROW))
+        return gather(rows, match_in_order(keys, tasks.key[rows]))
 
     @cached_property
     def _runs(self) -> AsOfIndex:

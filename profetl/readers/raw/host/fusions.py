@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.columns.arrays import nullable
-from profetl.columns.index import KeyIndex
+from profetl.columns.joins import gather, lookup
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.host.calls import Calls
 from profetl.readers.raw.layouts import host_layout
@@ -16,10 +16,8 @@ _SIZES = ("input_bytes", "output_bytes", "weight_bytes", "workspace_bytes", "tot
 
 
 def add_fusions(prof: ProfDirectory, calls: Calls) -> None:
-    fusions, names = (
-        prof.host.file("fusion_op_info").gather(FUSION),
-        prof.host.file("graph_id_map").gather(MODEL_NAME),
-    )
+    fusions = prof.host.file("fusion_op_info").gather(FUSION)
+    names = prof.host.file("graph_id_map").gather(MODEL_NAME)
     if not len(fusions["name"]):
         return
     model = calls.model_at(fusions["thread"], fusions["time"])
@@ -31,6 +29,6 @@ def add_fusions(prof: ProfDirectory, calls: Calls) -> None:
             pa.ListArray.from_arrays(np.append(0, counts.cumsum()).astype(np.int32), parts), ";"
         ),
         "model": nullable(model),
-        "model_name": prof.texts.named(np.append(names["name"], np.uint64(0))[KeyIndex(names["model"]).first(model)]),
+        "model_name": prof.texts.named(gather(names["name"], lookup(model, names["model"]), missing=0)),
     }
     prof.cards.host.append("fusions", columns | dict(zip(_SIZES, fusions["sizes"].T, strict=True)))

@@ -5,8 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.ascend.traces import AI_CPU, DATA_QUEUE
-from profetl.columns.arrays import Ints, ints, nullable
-from profetl.columns.joins import combined_key, gather
+from profetl.columns.arrays import NO_ROW, Ints, ints, nullable
+from profetl.columns.asof import AsOfIndex
+from profetl.columns.joins import combined_key, gather, occurrence
+from profetl.columns.keys import order_by
 from profetl.columns.texts import prefixed
 from profetl.dataset.process_tables import CardTables
 from profetl.formats.printing import objects
@@ -15,8 +17,9 @@ from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import Field, Layout, Magic, host_layout, layout
 from profetl.readers.raw.samples.lines import INTEGER, Lines
-from profetl.readers.raw.samples.sampler import Sampler, fields_of, previous
+from profetl.readers.raw.samples.sampler import Sampler, fields_of
 from profetl.readers.raw.samples.texts import strings
+from profetl.readers.raw.task_ids import NARROW_STREAM
 
 
 def _operator(at: int) -> dict[str, Field]:
@@ -50,7 +53,7 @@ def read_details(prof: ProfDirectory, folder: Folder) -> None:
 def read_old_operators(prof: ProfDirectory, folder: Folder) -> None:
     sampler = Sampler(prof, folder, "DATA_PREPROCESS.AICPU")
     operators = sampler.file.gather(OLD_OPERATOR, fields_of)
-    _add_operators(prof, sampler, operators | {"stream": operators["stream"] & 0x7FF})
+    _add_operators(prof, sampler, operators | {"stream": operators["stream"] & NARROW_STREAM})
 
 
 def read_old_dequeues(prof: ProfDirectory, folder: Folder) -> None:
@@ -106,13 +109,14 @@ def _running_task(card: CardTables, operators: Fields, end: Ints, by_stream: boo
     """The position in `tasks` of the task with each operator's ids that was running when it was half done."""
     tasks = card.read("tasks", ["stream", "task_number", "start_ns", "dur_ns"])
     start, middle = ints(tasks["start_ns"]), operators["time"] + (end - operators["time"]) // 2
-    stream = np.concatenate([ints(tasks["stream"]), operators["stream"]]) * by_stream
-    key = combined_key(stream, np.concatenate([ints(tasks["task_number"]) & 0xFFFF, operators["task"]]))
-    order = np.argsort(np.concatenate([start, middle]), kind="stable")
-    before = np.empty(len(order), np.int64)
-    before[order] = gather(order, previous(key[order]))
-    found = np.where(before < len(start), before, -1)[len(start) :]
-    return np.where(middle <= gather(start + ints(tasks["dur_ns"]), found), found, -1)
+    ids = [np.concatenate([ints(tasks["task_number"]) & 0xFFFF, operators["task"]])]
+    if by_stream:
+        ids.append(np.concatenate([ints(tasks["stream"]), operators["stream"]]))
+    task_key, operator_key = np.split(combined_key(*ids), [len(start)])
+    found = AsOfIndex(task_key, start).before(operator_key, middle)
+    in_time = order_by(middle)
+    found[in_time[occurrence(found[in_time]) > 0]] = NO_ROW  # a task runs one operator
+    return np.where(middle <= gather(start + ints(tasks["dur_ns"]), found), found, NO_ROW).astype(np.int64)
 
 
 def _add_dequeues(sampler: Sampler, dequeues: Fields) -> None:

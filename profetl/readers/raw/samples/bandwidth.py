@@ -111,4 +111,5 @@ def _total(records: Fields, sample: Ints, chosen: np.ndarray) -> Floats:
     """Each sample's sum over the chosen records. NaN for a sample that has fewer of them than others have."""
     held = np.bincount(sample, chosen)
     is_whole = (held == held.max(initial=0)) & (held > 0)
-    return np.where(is_whole, np.bincount(sample, records["count"] * chosen.astype(np.float64)), np.nan)
+    counts = np.where(chosen, records["count"].astype(np.float64), 0)
+    return np.where(is_whole, np.bincount(sample, counts), np.nan)

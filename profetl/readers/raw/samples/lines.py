@@ -18,7 +18,7 @@ DECIMAL = r"\d{1,10}\.\d{1,9}"
 
 
 class Lines:
-    """The lines of a series. A null stands wherever lines were lost."""
+    """The lines of a file. A null stands wherever lines were lost."""
 
     def __init__(self, file: RecordFile, end: str = "\n") -> None:
         self._file = file

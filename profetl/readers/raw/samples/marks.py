@@ -18,6 +18,7 @@ from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import HOST_MAGIC, layout
 from profetl.readers.raw.samples.sampler import Sampler
 from profetl.readers.raw.samples.texts import lengths, strings
+from profetl.readers.raw.task_ids import NARROW_STREAM
 
 RANGE_CUT = Code(
     "raw.range_cut",
@@ -110,7 +111,7 @@ def _add_stamps(prof: ProfDirectory, folder: Folder, described: pa.Table, mark_i
     host = host[starts]
     columns = dict(zip(described.column_names, described.take(pa.array(host, mask=host < 0)).columns, strict=True))
     columns |= {"start_ns": stamps["time"][starts], "dur_ns": stamps["time"][ends] - stamps["time"][starts]}
-    streams = stamps["stream"][starts] & (0xFFFF if prof.chip.is_v6 or prof.packing.has_wide_streams else 0x7FF)
+    streams = stamps["stream"][starts] & (0xFFFF if prof.chip.is_v6 or prof.packing.has_wide_streams else NARROW_STREAM)
     ids = sampler.card.append("markers", columns | {"stream": streams})
     links = {"from_id": gather(row_ids, host)[host >= 0], "to_id": ids[host >= 0], "kind": "MsTx"}
     prof.cards.host.append("flows", links)
@@ -126,6 +127,8 @@ def _alternate(mark: Ints, is_range: Mask, has_losses: bool) -> tuple[Ints, Ints
     """The first and last stamp of each mark and range, where a range's stamps alternate between start and end."""
     group = combined_key(mark, is_range)
     place, size = occurrence(group), np.bincount(group)[group]
-    opens = is_range & (place % 2 == 0) & (place + 1 < size) & ~(has_losses & (size % 2 == 1))
+    opens = is_range & (place % 2 == 0) & (place + 1 < size)
+    if has_losses:  # one lost stamp would pair each later end with the next start
+        opens &= size % 2 == 0
     starts = np.flatnonzero(opens | ~is_range)
-    return starts, starts + is_range[starts]
+    return starts, np.where(is_range[starts], starts + 1, starts)

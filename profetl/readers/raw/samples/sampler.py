@@ -99,7 +99,7 @@ class Sampler:
     ) -> None:
         """Add a sample of each named series at each time, unless its value is not finite.
 
-        `units` are those of series that no export has, and that `vendor.counters` therefore does not list.
+        `units` are those of series that no export has, and that `ascend.counters` therefore does not list.
         """
         names = list(values)
         if not names:

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from profetl.columns.arrays import Ints, ints
-from profetl.columns.joins import combined_key, gather, lookup, occurrence
+from profetl.columns.joins import combined_key, gather, match_in_order
 from profetl.dataset.process_tables import CardTables
 from profetl.readers.raw.column_set import Fields, taken
 from profetl.readers.raw.device.formulas import events_in
@@ -39,7 +39,9 @@ def read_soc_pmu(prof: ProfDirectory, folder: Folder) -> None:
 def _values(unit: int, counters: Ints, folder: Folder, prof: ProfDirectory) -> Fields:
     def total(events: list[int], *wanted: int) -> Floats:
         slots = [events.index(event) for event in wanted if event in events[:8]]
-        return np.asarray(counters[:, slots].sum(axis=1) * (1.0 if len(slots) == len(wanted) else np.nan))
+        if len(slots) < len(wanted):
+            return np.full(len(counters), np.nan)
+        return np.asarray(counters[:, slots].sum(axis=1), np.float64)
 
     if unit == PAGE_FAULTS:
         return {"page_faults": counters[:, 0]}
@@ -61,9 +63,8 @@ def _kernel_of(card: CardTables, readings: Fields, by_stream: bool) -> Ints:
     """Readings have no time: an id's nth reading belongs to its nth kernel, if they are as many."""
     kernels = card.read("kernels", ["stream", "task_number", "start_ns"])
     in_time = np.argsort(ints(kernels["start_ns"]), kind="stable")
-    streams = np.append(ints(kernels["stream"])[in_time], readings["stream"]) * by_stream
-    key = combined_key(streams, np.append(ints(kernels["task_number"])[in_time], readings["task"]))
-    prof, read = key[: len(in_time)], key[len(in_time) :]
-    turn = combined_key(key, np.append(occurrence(prof), occurrence(read)))
-    are_as_many = np.bincount(prof, minlength=len(key)) == np.bincount(read, minlength=len(key))
-    return np.where(are_as_many[read], gather(in_time, lookup(turn[len(prof) :], turn[: len(prof)])), -1)
+    ids = [np.append(ints(kernels["task_number"])[in_time], readings["task"])]
+    if by_stream:
+        ids.append(np.append(ints(kernels["stream"])[in_time], readings["stream"]))
+    kernel_key, reading_key = np.split(combined_key(*ids), [len(in_time)])
+    return gather(in_time, match_in_order(reading_key, kernel_key))

@@ -137,6 +137,8 @@ def _in_previous_sample(sample: Ints, key: Ints) -> Ints:
 
 def _speeds(cards: Any) -> dict[str, float]:
     """Bytes per second by interface, from megabits."""
-    cards = [card for card in cards if isinstance(card, dict)] if isinstance(cards, list) else []
+    if not isinstance(cards, list):
+        return {}
+    cards = [card for card in cards if isinstance(card, dict)]
     megabits = {str(card.get("netCardName")): integer(card.get("speed")) or 0 for card in cards}
     return {name: speed * 125_000.0 for name, speed in megabits.items() if speed > 0}
