@@ -52,10 +52,8 @@ def _bits(bitmap: pa.Buffer, column: pa.Array) -> Mask:
 
 def batches(rows: int) -> list[slice]:
     """Slices that cover this many rows, so that the temporary columns of a calculation stay small."""
-    return [
-        slice(at, min(at + resources.current().batch_rows, rows))
-        for at in range(0, rows, resources.current().batch_rows)
-    ]
+    size = resources.current().batch_rows
+    return [slice(at, min(at + size, rows)) for at in range(0, rows, size)]
 
 
 def nullable(values: NDArray[Any], missing: int = -1) -> pa.Array:

@@ -1,7 +1,7 @@
 """How a kernel gets its name: by matching each task that the device ran to the host's launch of it.
 
-The device records no names. For each task it logs a stream, a task id, a start and an end: a span. The name is on
-the host, three steps away:
+A kernel is a task that computes, and the device records no names. For each task it logs a stream, a task id, a start
+and an end: a span. The name is on the host, three steps away:
 
     span --(1) same id--> launch --(2) same thread, at that time--> node call --(3) hash--> name
 
@@ -34,10 +34,11 @@ stream, task id and batch.** On one stream:
     (d) It was launched before the profiler started.
 
 Batches are used only on a *trusted* stream: one for which both sides logged the same flips, and lost none. Elsewhere
-stream, task id and time decide. Three rules then apply in order, and the last two can take a match away, since no
-name is better than another kernel's:
+stream, task id and time decide. On either sort of stream the match goes through three rules, in this order. Where
+they leave doubt the span gets no launch, since a null name is better than another kernel's:
 
-`_by_time`     chooses between the launch before the span and the one after it.
+`_by_time`     takes the launch before the span, or for case (c) the one after it. On an untrusted stream, an id that
+               was launched both before the start and just after it is in doubt.
 `_is_sole`     keeps the match of a span that has no usable time only if there is one candidate.
 `_is_certain`  keeps a match on an untrusted stream only if no other launch of the id can lie between the two.
 """
