@@ -7,6 +7,7 @@ import pytest
 from fixtures.generator.exports import CAPTURES
 from fixtures.generator.exports.programs import digest, exports_in, provenance
 from tests.support.captures import SYNTHETIC
+from tests.support.converting import DEMO
 
 STALE = "export it again: see fixtures/expected/README.md"
 
@@ -23,5 +24,5 @@ def test_a_capture_is_generated_data_and_the_vendors_untouched_export(name, tmp_
 
 
 def test_no_export_names_a_folder_of_the_machine_that_wrote_it():
-    for path in filter(lambda path: path.is_file(), SYNTHETIC.rglob("*")):
+    for path in filter(lambda path: path.is_file(), [*SYNTHETIC.rglob("*"), *DEMO.rglob("*")]):
         assert not re.search(rb"/(tmp|home|root|work|Users)/", path.read_bytes()), path

@@ -3,12 +3,12 @@
 import pytest
 
 from fixtures.generator.cluster import Cluster, write_cluster
-from fixtures.generator.cluster.demo import DEMO, EXPORTED, write_demo
+from fixtures.generator.cluster.demo import DEMO, EXPORTED, write_raw_rank
+from fixtures.generator.exports.programs import digest, exports_in, provenance
 from tests.support.converting import ROOT, convert, findings, rows
 
 COMMITTED = ROOT / "fixtures/cluster"
-STALE = "run: python -m fixtures.generator demo fixtures/cluster"
-SPANS = ("rank", "name", "start_ns", "dur_ns")
+STALE = "write it again: see fixtures/expected/README.md"
 
 
 @pytest.fixture(scope="module")
@@ -30,19 +30,19 @@ def test_links_have_global_ranks(demo):
     assert pairs == {(0, 1), (1, 0), (2, 3), (3, 2), (0, 2), (2, 0), (1, 3), (3, 1), (1, 2), (3, 0)}
 
 
-def test_it_is_what_the_generator_writes(demo, tmp_path):
-    """The raw cards byte for byte. The exports by their rows, as SQLite's bytes vary with its version."""
-    fresh = write_demo(tmp_path / "cluster")
+@pytest.mark.parametrize("rank", DEMO.ranks)
+def test_a_card_is_what_the_generator_writes_or_torch_npu_s_export_of_that(rank, tmp_path):
+    committed = COMMITTED / f"rank{rank}_ascend_pt"
+    write_raw_rank(rank, fresh := tmp_path / committed.name)
+    if rank in EXPORTED:
+        recorded = provenance(COMMITTED)[committed.name]
+        assert digest(fresh) == recorded["input_sha256"], STALE
+        assert digest(committed, exports_in(committed)) == recorded["exports_sha256"], STALE
+    else:
+        assert digest(fresh) == digest(committed), STALE
 
-    def files(root, rank):
-        folder = root / f"rank{rank}_ascend_pt"
-        return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
-    for rank in set(DEMO.ranks) - set(EXPORTED):
-        assert files(fresh, rank) == files(COMMITTED, rank), STALE
-    again = convert(fresh, tmp_path / "out")
-    for table in ("tasks", "kernels", "collectives", "api_calls", "framework_ops"):
-        assert sorted(rows(again, table, *SPANS)) == sorted(rows(demo, table, *SPANS)), STALE
+def test_it_is_small():
     assert sum(path.stat().st_size for path in COMMITTED.rglob("*") if path.is_file()) < 450_000
 
 
