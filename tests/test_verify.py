@@ -9,7 +9,7 @@ import profetl
 from fixtures.generator.raw import CommTask, Prof, collective, kernel
 from tests.readers.raw_samples.conftest import sampled_export
 from tests.support import vendor
-from tests.support.captures import MSPROF, folder_of, sweep
+from tests.support.captures import MSPROF, PYTORCH, RANK0, folder_of, sweep
 from tests.support.converting import profetl as run
 
 WITH_EXPORTS = ("310b-addcmul", "910b-add-pmu", "910b-div-level1", "910b-mix-contexts", "910b-qwen", "910b-spmm-l2")
@@ -37,7 +37,7 @@ def change_db(root, sql):
 
 
 @pytest.mark.parametrize(
-    "capture", [MSPROF, "synthetic/msprof-310b", *sweep(*(f"raw/{name}" for name in WITH_EXPORTS))]
+    "capture", [PYTORCH, MSPROF, "synthetic/msprof-310b", *sweep(*(f"raw/{name}" for name in WITH_EXPORTS))]
 )
 def test_every_capture_passes(capture):
     results = profetl.verify(folder_of(capture))
@@ -112,6 +112,17 @@ def test_the_vendors_exports_of_every_sampled_kind_pass(tmp_path, chip):
     assert differences(results) == {}
     compared = {result["table"] for result in results if result["result"] == "same"}
     assert compared >= {"markers", "events", "memory_samples", "allocations", "counters"}
+
+
+def test_a_backward_operator_linked_to_another_forward_one_fails(copy_of):
+    root = copy_of(RANK0)
+    forward = "SELECT connectionId FROM PYTORCH_API WHERE sequenceNumber IN (500, 501) AND fwdThreadId = 0"
+    with closing(sqlite3.connect(next(root.rglob("ascend_pytorch_profiler_0.db")))) as db, db:
+        (first,), (second,) = db.execute(forward).fetchall()
+        swap = "UPDATE PYTORCH_API SET connectionId = ?1 + ?2 - connectionId WHERE connectionId IN (?1, ?2)"
+        db.execute(swap, (first, second))
+    (line,) = differences(profetl.verify(root))["db", "flows"]
+    assert "lacks the export's link in 4 rows" in line  # two to the device, and two to the backward pass
 
 
 def test_a_changed_sample_fails(tmp_path):

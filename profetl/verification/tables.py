@@ -185,11 +185,25 @@ def _compare_flows(ours: CardTables, theirs: CardTables, their_ids: Ints, our_id
     ends = [gather(our_ids, lookup(ints(their_flows[end]), their_ids)) for end in ("from_id", "to_id")]
     our_kind, their_kind = shared_keys(our_flows, their_flows, ["kind"])
     is_compared = (ends[0] >= 0) & (ends[1] >= 0) & np.isin(their_kind, our_kind)
-    key = combined_key(np.append(ints(our_flows["from_id"]), ends[0]), np.append(ints(our_flows["to_id"]), ends[1]))
+    sources, targets = np.append(ints(our_flows["from_id"]), ends[0]), np.append(ints(our_flows["to_id"]), ends[1])
+    is_fwdbwd = np.concatenate([mask(pc.equal(flows["kind"], "fwdbwd")) for flows in (our_flows, their_flows)])
+    for ids in (sources, targets):
+        ids[is_fwdbwd] = _first_of_sequence(ours, ids[is_fwdbwd])
+    key = combined_key(sources, targets)
     result = Comparison("", None, "flows", len(our_flows), len(their_flows), int(is_compared.sum()))
     is_absent = is_compared & ~np.isin(key[len(our_flows) :], key[: len(our_flows)])
     result.count(is_absent, "the raw data lacks the export's link", lambda row: f"a {their_flows['kind'][row]} link")
     return result
+
+
+def _first_of_sequence(card: CardTables, op_ids: Ints) -> Ints:
+    """One id for the nested operators that share a sequence number in the same pass.
+
+    torch_npu's trace links the innermost of them to the other pass, and its database links the outermost.
+    """
+    ops = card.read("framework_ops", ["id", "sequence_number", "forward_tid"])
+    ids, sequence = ints(ops["id"]), combined_key(ints(ops["sequence_number"]), ints(ops["forward_tid"]))
+    return gather(ids[lookup(sequence, sequence)], lookup(op_ids, ids))
 
 
 def _described(rows: pa.Table, row: int) -> str:
