@@ -50,7 +50,7 @@ def _bits(bitmap: pa.Buffer, column: pa.Array) -> Mask:
     return bits[skipped:].view(np.bool_)
 
 
-def batches(rows: int) -> list[slice]:
+def row_slices(rows: int) -> list[slice]:
     """Slices that cover this many rows, so that the temporary columns of a calculation stay small."""
     size = resources.current().batch_rows
     return [slice(at, min(at + size, rows)) for at in range(0, rows, size)]

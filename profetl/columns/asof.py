@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from profetl.columns.arrays import NO_ROW, Column, Positions, batches
+from profetl.columns.arrays import NO_ROW, Column, Positions, row_slices
 from profetl.columns.keys import firsts, order_by, pair
 
 _LOW_HALF = 0xFFFFFFFF
@@ -78,7 +78,7 @@ class AsOfIndex:
         first, at, end = np.zeros((3, len(keys)), np.int32)
         if not len(self._keys):
             return Place(first, at, end)
-        for part in batches(len(keys)):
+        for part in row_slices(len(keys)):
             key_rank = np.searchsorted(self._keys[:-1], keys[part])
             first[part] = self._starts[key_rank]
             end[part] = np.where(self._keys[key_rank] == keys[part], self._starts[key_rank + 1], first[part])

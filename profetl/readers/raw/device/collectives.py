@@ -22,7 +22,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.ascend.groups import DATA_TYPE_BYTES, name_parts
-from profetl.columns.arrays import NO_ROW, Column, Ints, Mask, Positions, batches, dictionary_array, nullable
+from profetl.columns.arrays import NO_ROW, Column, Ints, Mask, Positions, dictionary_array, nullable, row_slices
 from profetl.columns.keys import firsts, order_by, repeats
 from profetl.readers.raw import enums
 from profetl.readers.raw.device.tasks import Device
@@ -138,7 +138,7 @@ def add_collectives(device: Device, collectives: Collectives) -> None:
 
     order = order_by(members.task)
     order = order[device.tasks.is_kept[members.task[order]]]
-    for part in batches(len(order)):
+    for part in row_slices(len(order)):
         rows = members.take(order[part])
         rows.group = np.where(rows.group != 0, rows.group, runs.group[rows.run])
         card.append("comm_tasks", _task_columns(device, rows) | {"collective_id": nullable(ids[rows.run])})

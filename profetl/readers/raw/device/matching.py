@@ -11,12 +11,12 @@ and an end: a span. The name is on the host, three steps away:
 
 `naming.py` follows steps 2 and 3 for each span, and has their special cases: a subtask may be listed under a name of
 its own, and a kernel launched outside any node takes the name of its graph's description or of its binary. A span
-that gets no launch here is still a task, with a null name.
+that gets no launch here still gets its rows: `kernels.name` is null, and `tasks.name` is the task type.
 
 Step 1 is hard because ids are reused: task ids wrap, and streams are destroyed and made again. Host and device each
 log that as a flip, and each side counts its own flips to give its records a batch (`flips.py`). A graph also runs one
 launch many times. So the match is an as-of join: **the latest launch, at or before the span's start, that has the same
-stream, task id and batch.** On one stream:
+stream, task id and batch.** On one stream, with times in ms:
 
     host                                    device
     launch  time  task  batch  node         span  start  task  batch  launch  name
@@ -25,29 +25,42 @@ stream, task id and batch.** On one stream:
     flip    200                             flip  330
     2       300   8     1      Add          2     340    8     1      2       Add
                                             3     500    8     1      2       Add      (b)
-    3       605   9     1      Cast         4     600    9     1      3       Cast     (c)
+    3       600.5 9     1      Cast         4     600    9     1      3       Cast     (c)
                                             5     700    4     1      none    null     (d)
 
     (a) The device lags. Time alone would choose Add, launched at 300; the batch rules that out.
     (b) A graph was replayed, so a launch has a second span.
-    (c) The two clocks disagree, and the span seems to start before its launch.
+    (c) The two clocks disagree, and the span seems to start before its launch. No earlier launch has its id and batch.
     (d) It was launched before the profiler started.
 
-Batches are used only on a *trusted* stream: one for which both sides logged the same flips, and lost none. Elsewhere
-stream, task id and time decide. On either sort of stream the match goes through three rules, in this order. Where
-they leave doubt the span gets no launch, since a null name is better than another kernel's:
+Batches are used only on a *trusted* stream: host and device logged equally many flips for it, and none on the device
+before the host's. If the host's log, or the device's file of flips, is incomplete, no stream is trusted. On an
+untrusted stream, id and time alone decide. If a task id was launched at 100 and at 900, a span at 150 then gets
+the first launch, and one at 899.9 gets none: it may be the second, on a clock that is 0.1 ms behind.
 
-`_by_time`     takes the launch before the span, or for case (c) the one after it. On an untrusted stream, an id that
-               was launched both before the start and just after it is in doubt.
+Three rules apply in order. Each can leave a span without a launch, since a missing name is better than a wrong one.
+
+`_by_time`     takes the launch before the span; failing that, one just after it; neither, if both fit on an untrusted
+               stream.
 `_is_sole`     keeps the match of a span that has no usable time only if there is one candidate.
-`_is_certain`  keeps a match on an untrusted stream only if no other launch of the id can lie between the two.
+`_is_certain`  keeps a match on an untrusted stream if the id cannot have been launched again before the span, or if
+               this is the launch's first span and there is at most one sign of doubt.
+
+Words used below:
+
+key        the stream and the task id in one integer
+anchor     the instant at which the host's and the device's clock were read together
+slack      how far the two clocks may disagree at a given time: 1 ms at the anchor, and growing with the distance
+unstamped  a span whose start the device did not record
+gaps       the stretches of time in which a log lost records; an *incomplete* log lost some, at known times or not
+late flip  one that was logged only after some tasks of the new batch, which their low ids give away (`flips.py`)
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from profetl.columns.arrays import NO_ROW, Column, Ints, Mask, Positions, batches
+from profetl.columns.arrays import NO_ROW, Column, Ints, Mask, Positions, row_slices
 from profetl.columns.asof import AsOfIndex
 from profetl.columns.index import KeyIndex
 from profetl.columns.keys import pair, repeats
@@ -79,11 +92,12 @@ class _Matcher:
         self._host, self._launches = host, host.launches
         self._device, self._spans = device, device.spans
         self._host_flips = host.flips(device.folder.device)
-        self._own_launches = np.flatnonzero(host.launches.device[:-1] == device.folder.device).astype(np.int32)
+        # The last row of `launches` is a sentinel, which NO_ROW selects.
+        self._launches_on_device = np.flatnonzero(host.launches.device[:-1] == device.folder.device).astype(np.int32)
         clocks = prof.clocks(device.folder)
         self._anchor_ns = clocks.device.anchor_ns
         self._has_clocks = clocks.is_anchored and prof.clocks(prof.host).is_anchored  # else times do not compare
-        self._has_batches = not prof.chip.is_v6  # the 950's ids have 32 bits
+        self._has_batches = not prof.chip.is_v6  # the Ascend 950's ids have 32 bits, and do not wrap
         self._trusted = self._trusted_streams(ts_track.integrity(prof, device.folder).is_incomplete)
 
     def match(self) -> Matches:
@@ -108,10 +122,10 @@ class _Matcher:
 
     def _candidates(self, batch: Positions, time: Ints) -> tuple[Positions, Positions]:
         """The as-of join: of the launches with a span's id, the last at or before its time, and the first after."""
-        index = AsOfIndex(self._launch_ids(), self._launches.time[self._own_launches])
-        rows = np.append(self._own_launches, np.int32(NO_ROW))
+        index = AsOfIndex(self._launch_ids(), self._launches.time[self._launches_on_device])
+        rows = np.append(self._launches_on_device, np.int32(NO_ROW))
         previous, following = np.empty((2, len(time)), np.int32)
-        for part in batches(len(time)):
+        for part in row_slices(len(time)):
             before, after = index.around(self._ids(self._spans.key[part], batch[part]), time[part])
             previous[part], following[part] = rows[before], rows[after]
         return previous, following
@@ -120,7 +134,7 @@ class _Matcher:
         is_taken = np.zeros(len(self._launches), np.bool_)  # by a span that started after it
         is_taken[previous] = True
         launch = np.empty(len(time), np.int32)
-        for part in batches(len(time)):
+        for part in row_slices(len(time)):
             before, after, start = previous[part], following[part], time[part]
             is_trusted = self._is_trusted(self._spans.key[part])
             was_launched_before = before != NO_ROW
@@ -150,7 +164,7 @@ class _Matcher:
         is_trusted = self._is_trusted(key)
         knows_its_batch = is_trusted & ~spans.is_unstamped[rows]
         launched_once_in_batch = KeyIndex(self._launch_ids()).count(self._ids(key, batch)) == 1
-        launched_once = KeyIndex(self._launches.key[self._own_launches]).count(key) == 1
+        launched_once = KeyIndex(self._launches.key[self._launches_on_device]).count(key) == 1
         # The host may have lost a second launch, but then a complete device log would show a second run.
         ran_once = (repeats(spans.key, spans.context)[1][rows] == 1) & (not self._device.gaps)
         is_sole: Mask = np.where(knows_its_batch, launched_once_in_batch, launched_once & (is_trusted | ran_once))
@@ -169,7 +183,8 @@ class _Matcher:
         # With no flip between the two, only a lost launch could have reused the id. A graph keeps its ids.
         is_in_graph = launches.is_static[launch] | (launches.model[launch] >= 0)
         is_not_reused = ~has_flipped & (is_in_graph | ~host_lost_records)
-        # A launch's first span is its own, unless two things went wrong: its real span and a later launch are lost.
+        # A launch's first span is another's only if several things happened: the id was reused (a flip), the launch
+        # that reused it was lost (a host gap), and so was this launch's real span (a device gap). One is not enough.
         is_first_span = repeats(launch, self._spans.context[rows])[0] == 0
         doubts = np.count_nonzero([has_flipped, host_lost_records, device_lost_records], axis=0)
         return np.asarray(is_not_reused | (is_first_span & (doubts <= 1)))
@@ -201,7 +216,7 @@ class _Matcher:
         return pair(np.where(self._is_trusted(key), batch, 0), key)
 
     def _launch_ids(self) -> Ints:
-        key, time = self._launches.key[self._own_launches], self._launches.time[self._own_launches]
+        key, time = self._launches.key[self._launches_on_device], self._launches.time[self._launches_on_device]
         return self._ids(key, self._batches(self._host_flips, key, time))
 
     def _batches(self, flips: Flips, key: Column, time_ns: Ints) -> Positions:

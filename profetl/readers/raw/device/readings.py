@@ -19,7 +19,7 @@ from functools import cached_property
 
 import numpy as np
 
-from profetl.columns.arrays import NO_ROW, Column, Ints, Mask, batches
+from profetl.columns.arrays import NO_ROW, Column, Ints, Mask, row_slices
 from profetl.columns.asof import AsOfIndex
 from profetl.columns.joins import gather, match_in_order
 from profetl.columns.keys import pair
@@ -173,7 +173,7 @@ class PmuLog:
                 counters=records["counters"],
                 ns=np.zeros(len(keys), np.int64),
             )
-            for part in batches(len(readings)):
+            for part in row_slices(len(readings)):
                 yield self._matched(readings.take(part), file)
 
     def _matched(self, readings: Readings, file: RecordFile) -> Readings:

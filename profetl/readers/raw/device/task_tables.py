@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from profetl.columns.arrays import NO_ROW, Column, Mask, batches, dictionary_array, nullable
+from profetl.columns.arrays import NO_ROW, Column, Mask, dictionary_array, nullable, row_slices
 from profetl.columns.asof import AsOfIndex
 from profetl.columns.keys import pair
 from profetl.diagnostics import Code
@@ -50,7 +50,7 @@ class Kernels:
 def add_tasks(device: Device, members: Members, *, is_lossy: bool) -> Kernels:
     """`members` are the tasks of collectives. `is_lossy` says that a record that describes a task may be lost."""
     tables, is_kept = _Tables(device, members, is_lossy), device.tasks.is_kept
-    for part in batches(len(is_kept)):
+    for part in row_slices(len(is_kept)):
         tables.add(part if is_kept[part].all() else np.flatnonzero(is_kept[part]) + part.start)
     return tables.kernels
 

@@ -13,7 +13,7 @@ from collections import defaultdict
 import numpy as np
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, batches, distinct, ints, mask
+from profetl.columns.arrays import Ints, distinct, ints, mask, row_slices
 from profetl.columns.index import KeyIndex
 from profetl.columns.joins import gather
 from profetl.writers.insight.db.source import CardSource
@@ -30,7 +30,7 @@ class Connections:
         self._rows = KeyIndex(np.concatenate([calls, markers, tasks, collectives]))
         self._connection = np.full(len(self._rows.keys), -1)
         self._issued = 0
-        for batch in batches(len(calls)):
+        for batch in row_slices(len(calls)):
             self._ensure_connection(calls[batch])
         self._ensure_connection(markers[streams < 0])  # those on the host
         del calls
