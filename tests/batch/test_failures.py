@@ -132,7 +132,12 @@ def test_the_lease_of_a_killed_run_that_nobody_collected_is_taken_over(tmp_path)
 
 def test_a_run_that_lost_its_lease_publishes_nothing(tmp_path, monkeypatch):
     publish = converting.publish
-    monkeypatch.setattr(converting, "publish", lambda *given: (tmp_path / ".lock").write_text("{}") and publish(*given))
+
+    def lose_the_lease_and_publish(*given, **named):
+        (tmp_path / ".lock").write_text("{}")
+        return publish(*given, **named)
+
+    monkeypatch.setattr(converting, "publish", lose_the_lease_and_publish)
     with pytest.raises(ProfetlError, match="taken over"):
         convert(DEMO, tmp_path)
     assert not (tmp_path / "manifest.json").exists()
