@@ -198,9 +198,9 @@ class _Tables:
         blocks = np.where(is_in_launch, launches.blocks[launch], described.blocks)
         mix_blocks = np.maximum(blocks, 0) * np.where(is_in_launch, launches.ratio[launch], described.ratio)
         is_chosen = chosen.blocks[rows] >= 0
-        return np.where(is_chosen, chosen.blocks[rows], blocks), np.where(
-            is_chosen, chosen.mix_blocks[rows], mix_blocks
-        )
+        blocks = np.where(is_chosen, chosen.blocks[rows], blocks)
+        mix_blocks = np.where(is_chosen, chosen.mix_blocks[rows], mix_blocks)
+        return blocks, mix_blocks
 
 
 def _blocks_chosen_on_device(device: Device) -> tuple[Column, Column]:
