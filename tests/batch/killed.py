@@ -40,6 +40,7 @@ def arm(name, fire):
 
 if __name__ == "__main__":
     signal_name, functions, number, *arguments = sys.argv[1:]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     calls = itertools.count(1)
     for name in functions.split(","):
         arm(name, lambda: next(calls) == int(number) and os.kill(os.getpid(), signal.Signals[signal_name]))

@@ -64,7 +64,7 @@ def check_recovery(output, moment, demo_rows, scratch, earlier, **env):
     assert not list(scratch.iterdir())
 
 
-@pytest.mark.parametrize("moment", MOMENTS)
+@pytest.mark.parametrize("moment", [*BOUNDARIES, *(pytest.param(at, marks=pytest.mark.extended) for at in RANDOM)])
 def test_a_kill_on_disk(moment, demo_rows, earlier, tmp_path):
     check_recovery(Location.of(tmp_path / "out"), moment, demo_rows, tmp_path / "scratch", earlier)
 

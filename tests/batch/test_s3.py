@@ -127,6 +127,7 @@ def test_a_server_that_drops_out_is_named_and_the_next_run_completes(demo_rows, 
         assert not leftovers(store)
 
 
+@pytest.mark.extended
 def test_the_client_retries_a_passing_error():
     statuses = [200, 503]
 

@@ -31,6 +31,7 @@ def site(tmp_path):
         server.shutdown()
 
 
+@pytest.mark.extended  # it needs aiohttp
 def test_an_archive_and_a_lone_file_are_read_and_the_signature_is_kept_out(site, tmp_path):
     shutil.make_archive(tmp_path / "node", "gztar", DEMO / "rank0_ascend_pt")
     shutil.copy(next(DEMO.rglob("ascend_pytorch_profiler_1.db")), tmp_path / "renamed.db")

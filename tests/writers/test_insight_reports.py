@@ -86,7 +86,8 @@ SYNTHETIC_REPORTS = [
     *((RANK0, form, "op_statistic", None, {}) for form in ("raw", "db", "text")),
     *((RANK0, form, "api_statistic", "API Name", {}) for form in ("raw", "db", "text")),
     *((RANK0, form, "operator_details", "Host Total Duration(us)", {}) for form in ("db", "text")),
-    *((RANK0, form, "step_trace_time", None, {}) for form in ("raw", "text")),
+    (RANK0, "text", "step_trace_time", None, {}),
+    (RANK0, "raw", "step_trace_time", None, {"Stage": FLOAT_ERROR}),
     *((RANK0, "text", report, None, {}) for report in ("kernel_details", "memory_record", "operator_memory")),
     (RANK0, "raw", "kernel_details", None, {"aic_mac_time(us)": NANOSECOND}),  # the vendor adds two rounded times
 ]
