@@ -128,7 +128,8 @@ def test_a_server_that_drops_out_is_named_and_the_next_run_completes(demo_rows, 
 
 
 @pytest.mark.extended
-def test_the_client_retries_a_passing_error():
+def test_the_client_retries_a_passing_error(monkeypatch):
+    monkeypatch.delenv("AWS_MAX_ATTEMPTS", raising=False)  # the `s3` fixture turns retries off
     statuses = [200, 503]
 
     class Flaky(BaseHTTPRequestHandler):
