@@ -1,16 +1,18 @@
 """The cards and the time that an analysis looks at."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from profetl import resources
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 from profetl.dataset.sql import Session
+
+T = TypeVar("T")
 
 _FROM_STEPS = """
     SELECT card, step, sum(computing_ns) AS computing_ns, sum(coalesce(exposed_communication_ns, 0)) AS exposed_ns,
@@ -37,6 +39,7 @@ class Scope:
         self.top = top
         self.cards = self.selection.cards(session.store)
         self._has: dict[tuple[str, str], bool] = {}
+        self._results: dict[object, object] = {}
 
     @property
     def is_timeline(self) -> bool:
@@ -60,6 +63,12 @@ class Scope:
             query = f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1"
             self._has[table, condition] = bool(self.session.store.rows(table) and self.rows(query))
         return self._has[table, condition]
+
+    def once(self, compute: Callable[["Scope"], T]) -> T:
+        """`compute(self)`, for what several sections need."""
+        if compute not in self._results:
+            self._results[compute] = compute(self)
+        return cast(T, self._results[compute])
 
     def size(self, *tables: str) -> int:
         """Selected rows."""

@@ -80,6 +80,11 @@ class Session:
             self._connection.execute(f"CREATE TABLE IF NOT EXISTS selection.{name} AS {sql}", list(parameters))
         return f"selection.{name}"
 
+    def hold(self, name: str, rows: pa.Table) -> str:
+        """Let our own queries read rows that were computed outside SQL, and return the name for it."""
+        self._connection.register(f"held_{name}", rows)
+        return f"held_{name}"
+
     def batches(self, sql: str, *parameters: Any) -> Iterator[pa.RecordBatch]:
         """The result of one of our own queries, in pieces. Read it to its end before the next query."""
         with self._file_errors():

@@ -9,6 +9,7 @@ from profetl.analysis.summary import (
     benchmarks,
     communication,
     data,
+    findings,
     host,
     memory,
     operators,
@@ -22,6 +23,7 @@ from profetl.dataset.selection import Selection
 
 SECTIONS = (
     overview.SECTION,
+    findings.SECTION,
     operators.SECTION,
     benchmarks.SECTION,
     time_split.SECTION,
@@ -39,9 +41,17 @@ def summarise(store: Store, selection: Selection, top: int, find: str | None = N
     captures = []
     for capture, part in by_capture(store, selection).items():
         with opened(store, part, top) as scope:
-            facts = {s.key: s.measure(scope) for s in SECTIONS} if find is None else {"found": search.find(scope, find)}
+            facts = _measure(scope) if find is None else {"found": search.find(scope, find)}
             captures.append({"capture": capture} | facts)
     return {"captures": captures}
+
+
+def _measure(scope: Scope) -> Facts:
+    facts: Facts = {}
+    for section in SECTIONS:
+        measured = section.measure(scope)
+        facts |= (measured or {}) if section.key is None else {section.key: measured}
+    return facts
 
 
 def brief(capture: Facts) -> Iterator[tuple[str, list[Block]]]:
@@ -49,7 +59,8 @@ def brief(capture: Facts) -> Iterator[tuple[str, list[Block]]]:
     if "found" in capture:
         yield "", search.show(capture["found"])
     for section in SECTIONS:
-        if (facts := capture.get(section.key)) is not None and (blocks := section.show(facts)):
+        facts = capture if section.key is None else capture.get(section.key)
+        if facts is not None and (blocks := section.show(facts)):
             yield section.title, blocks
 
 

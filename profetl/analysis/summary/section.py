@@ -9,7 +9,7 @@ from profetl.analysis.scope import Scope
 
 @dataclass(frozen=True)
 class Section:
-    key: str  # of its facts in `summary --json`
+    key: str | None  # of its facts in `summary --json`; without one, each fact is a key of the capture
     title: str
     measure: Callable[[Scope], Facts | None]  # None where the capture has nothing on this topic
     show: Callable[[Facts], list[Block]]  # a few lines

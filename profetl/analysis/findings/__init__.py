@@ -1,0 +1,26 @@
+"""Findings, ranked by the step time that they would save. A new source of them is one function, and one line here."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from profetl.analysis.findings.finding import Finding, NotJudged
+from profetl.analysis.scope import Scope
+
+Source = Callable[[Scope], Iterable[Finding | NotJudged]]
+
+SOURCES: tuple[Source, ...] = ()
+
+
+class Verdict(NamedTuple):
+    findings: list[Finding]  # the greatest saving first
+    not_judged: list[NotJudged]
+
+
+def verdict(scope: Scope) -> Verdict:
+    return scope.once(_ask_sources)
+
+
+def _ask_sources(scope: Scope) -> Verdict:
+    said = [item for source in SOURCES for item in source(scope)] if scope.is_timeline else []
+    findings = sorted((item for item in said if isinstance(item, Finding)), key=lambda item: -(item.saving_ns or 0))
+    return Verdict(findings, [item for item in said if isinstance(item, NotJudged)])

@@ -1,0 +1,1 @@
+"""One model of what waits for what."""
