@@ -33,6 +33,8 @@ class CardInfo(msgspec.Struct, kw_only=True):
     start_ns: int | None = None  # where its timeline begins, if not at its earliest row
     session_start_ns: int | None = None  # when the profiler started collecting
     session_end_ns: int | None = None
+    skew_min_ns: int | None = None  # bounds on host clock - device clock, which `derive` sets
+    skew_max_ns: int | None = None
 
     # Hardware and software.
     chip: str | None = None

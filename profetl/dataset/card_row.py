@@ -35,6 +35,8 @@ class CardRow(TypedDict):
     align_anchors: int | None
     align_error_ns: int | None
     drift_ppm: float | None
+    skew_min_ns: int | None  # bounds on host clock - device clock
+    skew_max_ns: int | None
     profile_window: str | None
     framework: str | None
     framework_version: str | None

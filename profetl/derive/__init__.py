@@ -7,6 +7,7 @@ from profetl.derive.communication import derive_communication
 from profetl.derive.impossible import forget_impossible_times
 from profetl.derive.launches import Launches
 from profetl.derive.overlap import derive_gaps, derive_overlap
+from profetl.derive.skew import bound_skew
 from profetl.derive.steps import derive_steps
 
 
@@ -20,7 +21,7 @@ def derive(cards: ProcessTables, step_marker: str | None = None) -> None:
     for card in cards.devices:
         # The vendor's figures for a card with false stamps count those stamps, so they are derived again.
         overrule = earliest is not None and checks.forget_zero_stamps(cards, card, earliest)
-        checks.report_early_starts(cards, card, launches)
+        bound_skew(cards, card, launches)
         checks.report_overrun_counters(cards, card)
         launches.fill_framework_ops(card)
         derive_gaps(card, overrule=overrule)

@@ -8,7 +8,7 @@ from profetl.columns.arrays import NO_TIME, Ints, nullable
 from profetl.columns.joins import gather, lookup
 from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.derive.launches import Launches
-from profetl.derive.rows import integers, joined, matching, one_of, pieces, spans, timed_pieces
+from profetl.derive.rows import integers, matching, one_of, pieces, spans, timed_pieces
 from profetl.diagnostics import Code
 
 STAMPED_AT_ZERO = Code(
@@ -29,12 +29,6 @@ LAUNCH_WITHOUT_TASK = Code(
     "An operator was launched, but no task of it was recorded: the window closed first, or the device lost records.",
     "Free time is overstated by whatever did run; `steps.lost_launches` says where. Synchronise before stopping the "
     "profiler, or collect a shorter window.",
-)
-BEFORE_LAUNCH = Code(
-    "derive.before_launch",
-    "warning",
-    "Device work starts before the call that launched it, so the host's and the device's clocks disagree.",
-    "Times are kept as recorded. Durations hold; distrust delays between host and device up to the stated lead.",
 )
 COUNTERS_OVERRUN = Code(
     "derive.counters_overrun",
@@ -124,16 +118,6 @@ def lost_launches(cards: ProcessTables, launches: Launches) -> Ints:
         lost &= matching(host, "api_calls", "level", one_of("node"))
     cards.report(LAUNCH_WITHOUT_TASK("launches have no device task", count=int(lost.sum())))
     return integers(host, "api_calls", "start_ns", lost, NO_TIME)
-
-
-def report_early_starts(cards: ProcessTables, card: CardTables, launches: Launches) -> None:
-    work = joined(spans(card, table) for table in ("kernels", "collectives"))
-    work = work.where(work.timed)
-    launched = launches.calls.time_of(work.id)
-    early = launched > work.start
-    if early.any():
-        lead = int((launched[early] - work.start[early]).max())
-        cards.report(BEFORE_LAUNCH(f"kernels start up to {lead:,} ns before their launch", count=int(early.sum())))
 
 
 def report_overrun_counters(cards: ProcessTables, card: CardTables) -> None:

@@ -166,3 +166,67 @@ def test_no_device_time_is_charged_to_ops_twice(demo):
         SELECT (SELECT sum(device_self_ns) FROM framework_op_statistics) AS charged,
                (SELECT sum(dur_ns) FROM kernels) + (SELECT sum(dur_ns) FROM collectives) AS spent""")
     assert sums["charged"] == sums["spent"]
+
+
+def launched(kernels, calls, others=()):
+    """The tables in which the n-th call launches the n-th kernel."""
+    flows = [
+        {"kind": "HostToDevice", "from_id": row_id("api_calls", n), "to_card": 1, "to_id": row_id("tasks", n)}
+        for n in range(len(calls))
+    ]
+    calls = [at(*span, name="launch") for span in calls]
+    return {"kernels": [at(*span) for span in kernels], "api_calls": [*calls, *others], "flows": flows}
+
+
+SKEWED = launched(
+    kernels=[(100, 200), (210, 300), (305, 400)],
+    calls=[(141, 145), (220, 225), (230, 235)],
+    others=[at(240, 450, name="aclrtSynchronizeDevice")],
+)
+
+
+def test_the_skew_is_bounded_where_the_dataset_does_not_state_it(both):
+    assert both("SELECT skew_min_ns, skew_max_ns, skew_ns FROM clock_skews", **SKEWED) == [(41, 50, 41)]
+
+
+def test_a_launch_is_not_late_by_the_skew_alone(both):
+    assert both("SELECT cause FROM idle_gaps ORDER BY start_ns", **SKEWED) == [("dispatch",), ("dispatch",)]
+
+
+def test_the_queue_is_counted_on_the_devices_clock(both):
+    assert both("SELECT queued_ns, depth FROM launch_queue ORDER BY id", **SKEWED) == [(0, 0), (31, 1), (116, 0)]
+
+
+def test_a_card_with_no_kernels_has_no_gaps(both):
+    assert both("SELECT dur_ns FROM idle_gaps", collectives=[at(0, 10), at(500, 600)]) == []
+
+
+def handshake(planes, members=(8, 10, 12, 14)):
+    """A collective of member 0. Each plane notifies one peer, waits for one until some time, and then copies."""
+    shared = {"collective_id": row_id("collectives", 0), "src_group_rank": 0}
+    tasks = []
+    for plane, (notified, awaited, until) in enumerate(planes):
+        own = shared | {"plane": plane, "dst_group_rank": awaited}
+        tasks += [
+            at(0, 10, name="Notify_Record") | own | {"dst_group_rank": notified},
+            at(10, until, name="Notify_Wait") | own,
+            at(90_000, 91_000, name="Memcpy") | own,
+            at(91_000, 99_000, name="Notify_Wait") | own,
+        ]
+    group = {"comm_group": "1", "group_rank": 0, "size": len(members), "members": list(members)}
+    return {"collectives": [at(0, 99_000, comm_group="1")], "comm_tasks": tasks, "comm_groups": [group]}
+
+
+PEERS = f"SELECT peer_rank, arrival_ns - {T0}, waited_ns, topology FROM peer_arrivals ORDER BY 1"
+
+
+def test_a_mesh_shows_when_each_peer_arrived(both):
+    assert both(PEERS, **handshake([(1, 1, 30), (2, 2, 80_000), (3, 3, 5_000)])) == [
+        (10, None, 0, "mesh"),
+        (12, 80_000, 80_000, "mesh"),
+        (14, 5_000, 5_000, "mesh"),
+    ]
+
+
+def test_two_rings_are_no_mesh(both):
+    assert [row[-1] for row in both(PEERS, **handshake([(1, 3, 80_000), (3, 1, 5_000)]))] == ["ring", "ring"]

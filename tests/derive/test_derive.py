@@ -186,6 +186,24 @@ def test_a_device_clock_that_is_wrong_throughout_keeps_its_times(process):
     assert process.findings == {"derive.before_launch": 3}
 
 
+@pytest.mark.parametrize(
+    ("call", "returned", "most", "code"),
+    [
+        ("aclrtSynchronizeDevice", 250, 50, "derive.clock_skew"),
+        ("aclrtSynchronizeDevice", 230, 30, "derive.before_launch"),  # no constant skew explains both
+        ("aclrtSynchronizeEvent", 250, None, "derive.before_launch"),  # it may not have waited for the kernel
+    ],
+)
+def test_launches_and_synchronisations_bound_the_skew(process, call, returned, most, code):
+    process.kernel(100, 200, launched=141), process.kernel(300, 900, launched=280)
+    process.add("api_calls", call, 160, returned)
+    process.derive()
+    info = process.cards.device(0).info
+    assert (info.skew_min_ns, info.skew_max_ns) == (41, most)
+    assert process.findings == {code: 1}
+    assert process.rows("kernels", "start_ns") == [100, 300]
+
+
 def test_a_process_with_no_rows(process):
     process.derive()
     assert not process.cards.host.rows("steps") and not process.findings

@@ -138,8 +138,10 @@ def test_lost_and_impossible_kernels_are_each_counted(copy_of, converted, tmp_pa
 
     edit_trace(root / "ASCEND_PROFILER_OUTPUT", spoil)
     store = convert(root, tmp_path / "out")
-    for code in ("derive.launch_without_task", "derive.stamped_at_zero", "derive.before_launch"):
+    for code in ("derive.launch_without_task", "derive.stamped_at_zero"):
         assert findings(store)[code] == findings(whole).get(code, 0) + 1, code
+    # No constant skew explains the early kernel, so those that one did explain now count with it.
+    assert findings(store)["derive.before_launch"] == findings(whole)["derive.clock_skew"] + 1
     assert [step for start, step in rows(store, "kernels", "start_ns", "step") if start is None] == [50]
     assert rows(store, "cards", "start_ns") == rows(whole, "cards", "start_ns")
     assert rows(store, "steps", "step", "lost_launches") == [(step, 2) for (step,) in rows(whole, "steps", "step")]

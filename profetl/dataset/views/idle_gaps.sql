@@ -1,20 +1,24 @@
 -- A time in which a card ran no kernel or collective. `cause` is `event wait`, `host synchronisation`, `late launch`
 -- or `dispatch` (the next op was already queued); null if its launch is unknown. `host_call` filled most of the gap.
-WITH gaps AS (
+-- Host times are moved by `clock_skews`. A card with no kernels has no gaps, since what it ran is unknown.
+WITH skews AS MATERIALIZED (
+    SELECT card, skew_ns FROM clock_skews WHERE card IN (SELECT card FROM kernels)
+), gaps AS (
     SELECT * FROM (
         SELECT card, host_card, id AS next_id, name AS next_name, step, start_ns AS end_ns,
-               coalesce(call_end_ns, op_end_ns) AS launched_ns,
+               coalesce(call_end_ns, op_end_ns) - skew_ns AS launched_ns,
                max(start_ns + dur_ns) OVER (
                    PARTITION BY card ORDER BY start_ns, id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
                ) AS start_ns
-        FROM launches
+        FROM launches JOIN skews USING (card)
         WHERE start_ns > 0 AND dur_ns NOTNULL
     ) AS work
     WHERE end_ns > start_ns
 ), calls AS (
-    SELECT c.card, a.id, a.name, a.start_ns, a.start_ns + a.dur_ns AS end_ns
+    SELECT c.card, a.id, a.name, a.start_ns - k.skew_ns AS start_ns, a.start_ns + a.dur_ns - k.skew_ns AS end_ns
     FROM api_calls AS a
     JOIN cards AS c ON c.host_card = a.card
+    JOIN skews AS k ON k.card = c.card
     WHERE a.start_ns + a.dur_ns NOTNULL
 ), moments AS (
     SELECT card, start_ns AS ts_ns, 'gap' AS kind, CAST(NULL AS BIGINT) AS id, start_ns, end_ns FROM gaps
