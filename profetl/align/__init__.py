@@ -6,7 +6,7 @@
     pairing     how far apart the clocks of two lanes are; `search` if their order differs, `drift` fits the line
     clocks      from those differences to one offset per card, through `graph`
     offsets     which offset is published, and why
-    arrivals    which collectives of different cards are one, and who came last
+    arrivals    which collectives of different cards are one, and who came last; `sends` pairs sends and receives
     stragglers  the verdict on each card, from `waiting` among its `peers`
 
 An anchor is a pair of collectives, on two cards, that are known to be the same one.
@@ -21,7 +21,7 @@ import numpy as np
 import pyarrow as pa
 
 from profetl import schema
-from profetl.align.arrivals import arrivals_table, find_arrivals
+from profetl.align.arrivals import arrivals_table, find_arrivals, report_assumptions
 from profetl.align.captures import Card, find_captures, span_of
 from profetl.align.clocks import estimate
 from profetl.align.groups import Groups, as_ranges
@@ -30,6 +30,7 @@ from profetl.align.offsets import Alignment, Offsets, given_offsets, reference_o
 from profetl.align.ops import Ops, read_ops
 from profetl.align.pairing import Pairing
 from profetl.align.peers import find_peers
+from profetl.align.sends import match_sends
 from profetl.align.stragglers import stragglers_table
 from profetl.align.waiting import Waiting
 from profetl.columns.arrays import Ints
@@ -99,7 +100,9 @@ def align(
         row = _capture_row([cards[at] for at in members], [alignments[at] for at in members], groups, diagnostics)
         rows.append(row | {"reference_card": None if reference is None else cards[reference]["card"]})
 
-    arrivals = find_arrivals(ops, match_group, clocks)
+    transfers = match_sends(cards, ops, match_group, clocks, groups, diagnostics)
+    arrivals = find_arrivals(ops, match_group, clocks, transfers)
+    report_assumptions(arrivals, ops, tables["collectives"], cards, diagnostics)
     peers = find_peers(cards, ops, match_group, groups)
     waiting = Waiting(ops, arrivals, clocks, peers, collectives=tables["collectives"], steps=tables["steps"], ids=ids)
 

@@ -15,12 +15,27 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from profetl.align.captures import Card
 from profetl.align.clocks import Clocks
 from profetl.align.ops import P2P, Ops
-from profetl.columns.arrays import Ints, Mask, nullable
+from profetl.columns.arrays import Ints, Mask, mask, nullable
 from profetl.columns.joins import combined_key, occurrence
 from profetl.columns.keys import firsts, order_by
 from profetl.columns.segments import greatest, least, nearest
+from profetl.diagnostics import Code, Diagnostics
+
+UNMATCHED = Code(
+    "align.unmatched",
+    "info",
+    "A collective has no counterpart on the other cards of its group, so who arrived last is unknown.",
+    "Nothing, if it is at the edge of the window. Otherwise profile the same steps on all cards.",
+)
+GROUP_ASSUMED = Code(
+    "align.group_assumed",
+    "info",
+    "Matched collectives do not state their group. It was taken from the digits in their names, or else to be one.",
+    "Keep `communication.json`, the db or the raw data, if the job has several groups.",
+)
 
 _ROUNDS = 4  # each finds the collectives that the lanes tried before it lack
 
@@ -42,19 +57,18 @@ class Arrivals:
         return greatest(values, self.match, self.matches)[self.match]
 
 
-def find_arrivals(ops: Ops, match_group: Ints, clocks: Clocks) -> Arrivals:
-    """`match_group` has a value per lane, as for `Pairing`."""
+def find_arrivals(ops: Ops, match_group: Ints, clocks: Clocks, transfers: Ints) -> Arrivals:
+    """`match_group` has a value per lane, as for `Pairing`. `transfers` is the result of `match_sends`."""
     is_usable = match_group >= 0
     match_group = combined_key(match_group, clocks.root[ops.card[ops.lane_first]])  # only related clocks compare
     lanes_in = np.bincount(match_group)[match_group]
-    # Among more than two cards, nothing says whom a send is for.
-    is_usable &= np.where(ops.style[ops.lane_first] == P2P, lanes_in == 2, lanes_in >= 2)
+    is_usable &= (ops.style[ops.lane_first] != P2P) & (lanes_in >= 2)
 
     start, end = clocks.on_root(ops.card, ops.start), clocks.on_root(ops.card, ops.end)
     # Each match group gets its own stretch of one axis, so that one search serves them all.
     room = 2**61 // (len(match_group) + 1)
     axis = match_group[ops.lane] * 2 * room + np.clip(end, -room // 2, room // 2)
-    leader = np.full(len(end), -1)  # per op, the leading op of its match
+    leader = transfers.copy()  # per op, the leading op of its match
     left = np.flatnonzero(is_usable[ops.lane])
     for _ in range(_ROUNDS):
         if not len(left):
@@ -67,9 +81,8 @@ def find_arrivals(ops: Ops, match_group: Ints, clocks: Clocks) -> Arrivals:
         found = leading[nearest(axis[left], axis[leading])]
         miss = np.abs(end[left] - end[found])
         slack = ops.tolerance(left, found) + clocks.error[ops.card[left]] + clocks.error[ops.card[found]]
-        ended_together = miss <= slack
         ran_at_once = np.maximum(start[left], start[found]) <= np.minimum(end[left], end[found]) + slack
-        fits = np.flatnonzero(ops.alike(left, found) & np.where(ops.style[left] == P2P, ended_together, ran_at_once))
+        fits = np.flatnonzero(ops.alike(left, found) & ran_at_once)
         fits = fits[_closest_claims(ops.lane[left[fits]], found[fits], miss[fits])]
         leader[left[fits]] = found[fits]
         left = np.delete(left, fits)
@@ -83,6 +96,21 @@ def find_arrivals(ops: Ops, match_group: Ints, clocks: Clocks) -> Arrivals:
     op = np.flatnonzero(match >= 0)
     op = op[order_by(ops.card[op], match[op])]
     return Arrivals(op, match[op], len(leaders), start[op])
+
+
+def report_assumptions(
+    arrivals: Arrivals, ops: Ops, collectives: pa.Table, cards: list[Card], diagnostics: Diagnostics
+) -> None:
+    is_matched = np.zeros(len(ops.end), np.bool_)
+    is_matched[arrivals.op] = True
+    lane_has_matches = np.isin(ops.lane, np.unique(ops.lane[arrivals.op]))
+    states_no_group = mask(collectives["comm_group"].is_null())[ops.row]
+    for code, message, chosen in (
+        (UNMATCHED, "collectives have no counterpart", ~is_matched & lane_has_matches & (ops.style != P2P)),
+        (GROUP_ASSUMED, "collectives were matched without their group's hash", is_matched & states_no_group),
+    ):
+        for at, count in zip(*np.unique(ops.card[chosen], return_counts=True), strict=True):
+            diagnostics.add(code(message, count=count, card=cards[at]["card"]))
 
 
 def _in_longest_lane(lane: Ints, match_group: Ints) -> Mask:

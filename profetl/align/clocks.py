@@ -4,12 +4,12 @@ The graph of measurements is solved three times: for the drift rates, for rough 
 one time axis, and for the offsets at one common moment.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from profetl.align.drift import Floats
-from profetl.align.graph import solve
+from profetl.align.graph import Solution, solve
 from profetl.align.ops import Ops
 from profetl.align.pairing import Measurements
 from profetl.columns.arrays import Ints, Mask
@@ -17,6 +17,8 @@ from profetl.columns.segments import greatest, least, sums
 
 _DEVIATIONS = 3  # in the stated error
 _PER_RATE = 1e12  # rates are solved as whole parts of this
+_SUSPECTS = 8  # groups that are tried as the one at fault
+_DISTRUSTED_NS = 1e15  # as a bias, this keeps a measurement out of every path that can do without it
 _SHARP_DRIFT = 2e-6  # a drift is reported if known this well, or if it clearly is not zero
 
 
@@ -52,9 +54,8 @@ def estimate(ops: Ops, found: Measurements, cards: int) -> Clocks:
     middle = (first + (last - first) // 2)[rough.root]
     since = found.time - rough.value[found.card] - middle[found.card]
     value = found.value - ((rate[found.card] - rate[found.partner]) * since).astype(np.int64)
-    offsets = solve(
-        cards, found.card, found.partner, value, np.hypot(found.deviation, found.slope_deviation * since), bias
-    )
+    deviation = np.hypot(found.deviation, found.slope_deviation * since)
+    offsets = _by_majority(cards, replace(found, value=value, deviation=deviation))
 
     # The error must hold for the collective that is furthest from that moment.
     reach = np.maximum(np.abs(first - offsets.value - middle), np.abs(last - offsets.value - middle))
@@ -75,3 +76,27 @@ def estimate(ops: Ops, found: Measurements, cards: int) -> Clocks:
         is_weak=offsets.bias > 0,
         contradictions=sums(offsets.contradicted, found.card, cards),
     )
+
+
+def _by_majority(cards: int, found: Measurements) -> Solution:
+    """A group can be precise and wrong, as when its collectives always end late on one card.
+
+    The best paths then run through it, and several sound groups seem to contradict them. So each group in the dispute
+    is left out in turn, and the solution that contradicts the fewest groups wins.
+    """
+
+    def without(is_left_out: Mask) -> Solution:
+        bias = np.where(is_left_out, _DISTRUSTED_NS, found.bias)
+        solution = solve(cards, found.card, found.partner, found.value, found.deviation, bias)
+        return replace(solution, contradicted=solution.contradicted | is_left_out)
+
+    def disputed(solution: Solution) -> Ints:
+        return np.unique(found.group[solution.contradicted])
+
+    best = without(np.zeros(len(found.group), np.bool_))
+    if len(suspects := disputed(best)) > 1:
+        for group in suspects[:_SUSPECTS]:
+            trial = without(found.group == group)
+            if trial.bias.max() < _DISTRUSTED_NS and len(disputed(trial)) < len(disputed(best)):
+                best = trial
+    return best

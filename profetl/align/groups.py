@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -58,6 +58,23 @@ class Groups:
 
     def find(self, card: int, comm_group: str) -> Group | None:
         return self.by_capture[self._cards[card]["capture"]].get(comm_group)
+
+    def place_of_sends(self, card: int, comm_group: str) -> tuple[int, int, int]:
+        """Whom a card's sends in a group can be for: a pipeline's first rank, its size, and the card's stage in it.
+
+        Outside a pipeline, only the group's size is known. -1 is unknown.
+        """
+        group = self.find(card, comm_group)
+        if group and group.kind == "default_group" and group.size > 2:  # sends in the group of all ranks
+            group = self._pipelines.get(card, group)
+        if group is None or group.kind != "pp" or (stage := group.places.get(card)) is None:
+            return -1, (group.size if group else 0) or -1, -1
+        return group.members[0] if group.members else -1, group.size or -1, stage
+
+    @cached_property
+    def _pipelines(self) -> dict[int, Group]:
+        groups = (group for groups in self.by_capture.values() for group in groups.values())
+        return {card: group for group in groups if group.kind == "pp" and group.size > 1 for card in group.places}
 
     def table(self) -> pa.Table:
         rows: list[dict[str, Any]] = []

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from profetl.ascend.sends import direction_of
 from profetl.columns.arrays import Ints, Mask, combine_chunks, ints, mask
 from profetl.columns.segments import edges
 
@@ -31,7 +32,8 @@ class Ops:
     group: Ints  # position in `group_names`
     style: Ints  # SYMMETRIC, UNEVEN or P2P
     kind: Ints  # equal for equal operations, and for all point-to-point ones
-    size: Ints  # elements; -1 if unknown or free to differ between members
+    direction: Ints  # of a point-to-point one, as in `ascend.sends`
+    elements: Ints  # -1 if unknown
     seq: Ints  # the number in its name, counted per group; -1 if unknown
     start: Ints
     end: Ints
@@ -53,6 +55,11 @@ class Ops:
     @cached_property
     def dur(self) -> Ints:
         return self.end - self.start
+
+    @cached_property
+    def size(self) -> Ints:
+        """The elements, where all members must have equally many. Else -1."""
+        return np.where(self.style == SYMMETRIC, self.elements, -1)
 
     def alike(self, one: Ints, other: Ints) -> Mask:
         """Whether two ops can be the same collective, by what they do."""
@@ -79,15 +86,17 @@ def read_ops(collectives: pa.Table, cards: pa.Array) -> Ops:
     styles = [_style(kind) for kind in kinds]
     style = np.where(mask(collectives["is_p2p"]), P2P, np.array(styles, np.int64)[ints(types.indices)])
     kind = np.where(style == P2P, -1, np.unique(kinds, return_inverse=True)[1][ints(types.indices)])
-    size = np.where(style == SYMMETRIC, ints(collectives["element_count"]), -1)
+    direction = np.array([direction_of(kind) for kind in kinds], np.int64)[ints(types.indices)]
+    elements, seq = ints(collectives["element_count"]), ints(collectives["seq"])
     group = ints(groups.indices)
 
     lane = (card * len(groups.dictionary) + group) * 3 + style
     row = np.flatnonzero((card >= 0) & (start >= 0) & (dur >= 0) & (start < 2**62) & (dur < 2**50))
     row = row[np.lexsort(((start + dur)[row], lane[row]))]
-    columns = (card, group, style, kind, size, ints(collectives["seq"]), start, start + dur)
-    card, group, style, kind, size, seq, start, end = (column[row] for column in columns)
-    return Ops(row, card, group, style, kind, size, seq, start, end, groups.dictionary.to_pylist(), edges(lane[row]))
+    columns = (card, group, style, kind, direction, elements, seq, start, start + dur)
+    card, group, style, kind, direction, elements, seq, start, end = (column[row] for column in columns)
+    names = groups.dictionary.to_pylist()
+    return Ops(row, card, group, style, kind, direction, elements, seq, start, end, names, edges(lane[row]))
 
 
 def _kind(op_type: str) -> str:

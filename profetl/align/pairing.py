@@ -40,6 +40,7 @@ class Measurements:
 
     card: Ints
     partner: Ints
+    group: Ints  # the match group
     anchors: Ints  # how many
     time: Ints
     value: Ints
@@ -134,6 +135,7 @@ class Pairing:
         found = Measurements(
             card=self._card[lanes[matched]],
             partner=self._card[partners[matched]],
+            group=self._match_group[lanes[matched]],
             anchors=counts,
             time=line.time,
             value=line.value,

@@ -130,3 +130,13 @@ def test_collectives_without_a_group_or_with_absurd_times():
     odd = [("allReduce", "3003", 2**62, 2**62 + 5), ("allReduce", "3003", 10, 5)]
     aligned = Aligned(card("a", 0, ops(UNEVEN_ENDS, None)), card("b", 1, ops(UNEVEN_ENDS, None) + odd, start=T0 + 3))
     assert aligned.column("offset_ns") == [0, 3]
+
+
+def test_a_precise_group_is_outvoted_by_two_that_agree():
+    """In group 1001 the collectives always end 10 ms late on one card, as on a slow worker of a real job."""
+    few = [end + 100 * MS for end in UNEVEN_ENDS[:4]]
+    shared = ops(few, "2002") + ops([end + 100 * MS for end in few], "3003")
+    late = ops([end + 10 * MS for end in UNEVEN_ENDS])
+    aligned = Aligned(card("a", 0, late + shared), card("b", 1, ops(UNEVEN_ENDS) + shared, start=T0 + 40))
+    assert aligned.cards[1]["offset_ns"] == 40
+    assert aligned.found("align.contradicted")
