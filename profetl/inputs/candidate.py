@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from profetl.storage.archives import unpacked_head
+from profetl.storage.compression import decompressed_head
 from profetl.storage.location import Location
 
 HEAD_BYTES = 8192
@@ -21,9 +21,9 @@ class Candidate:
         self.size = size
 
     def start(self, size: int) -> bytes:
-        """Up to `size` of its first bytes, unpacked if it is gzipped."""
+        """Up to `size` of its first bytes, unpacked if it is compressed."""
         try:
-            return unpacked_head(self.location.read(size), size) if self.size else b""
+            return decompressed_head(self.location.read, size) if self.size else b""
         except OSError:
             return b""  # so no reader claims it, and it is counted among the files that were not read
 

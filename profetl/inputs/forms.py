@@ -68,7 +68,7 @@ class Form:
 
     name: str
     # Each kind of file, with a regular expression for the end of its path, from the start of a name and without any
-    # `.gz`. The longest match wins. None is for a kind that only its content shows. No two forms share a kind.
+    # `.gz` or `.zst`. The longest match wins. None is for a kind that only its content shows. No two forms share one.
     patterns: Mapping[str, str | None]
     # The kind of a file whose content shows that it is this form's, or None.
     sniff: Callable[[Candidate], str | None] | None = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from profetl.diagnostics import Diagnostic
+from profetl.storage.compression import plain_name
 from profetl.storage.location import Location
 
 UNKNOWN = "unknown"  # the kind of a file in a process's folder that no reader knows
@@ -18,14 +19,14 @@ class InputFile:
     path: str  # relative to the process's root
     kind: str
     form: str | None
-    size: int  # as stored, so compressed for a `.gz`
+    size: int  # as stored, so perhaps compressed
     stamp: str = ""  # changes when the file does
     parts: tuple[str, ...] = ()  # the names of the processes in it, if it holds several
 
     @property
     def name(self) -> str:
-        """The file's name, without any `.gz`: readers get it unpacked."""
-        return posixpath.basename(self.path).removesuffix(".gz")
+        """The file's name, without any `.gz` or `.zst`: readers get it unpacked."""
+        return plain_name(posixpath.basename(self.path))
 
     @property
     def folder(self) -> str:

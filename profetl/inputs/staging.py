@@ -8,9 +8,13 @@ from profetl import limits
 from profetl.errors import InputError
 from profetl.formats.encoding import decode
 from profetl.formats.json import document
+from profetl.formats.repeats import REPEATED, without_copies
 from profetl.inputs.process import InputFile, Process
-from profetl.storage.archives import gunzip
+from profetl.storage import compression
+from profetl.storage.archives import decompress
 from profetl.storage.location import at_once
+
+_TEXT_SUFFIXES = (".csv", ".tsv", ".json")
 
 
 class Inputs:
@@ -19,7 +23,7 @@ class Inputs:
     def __init__(self, process: Process, scratch: Path) -> None:
         self.process = process
         self.scratch = scratch
-        self.findings = list(process.findings)  # damage met while unpacking
+        self.findings = list(process.findings)  # what was met while staging
         self._paths: dict[str, Path] = {}
 
     def of_kind(self, *kinds: str) -> list[InputFile]:
@@ -37,9 +41,13 @@ class Inputs:
             if not (path := location.local):
                 path = self.scratch / "inputs" / file.path
                 location.download(path)
-            if file.path.endswith(".gz"):
-                packed, path = path, self.scratch / "unpacked" / file.path.removesuffix(".gz")
-                self.findings += gunzip(packed, file.path, path)
+            if compression.is_compressed(file.path):
+                packed, path = path, self.scratch / "unpacked" / file.path / file.name
+                self.findings += decompress(packed, file.path, path)
+            once = self.scratch / "once" / file.path / file.name
+            if file.name.lower().endswith(_TEXT_SUFFIXES) and (copies := without_copies(path, once)):
+                self.findings.append(REPEATED("its content is repeated, and was read once", file=file.path, count=copies))
+                path = once
             self._paths[file.path] = path
         return self._paths[file.path]
 

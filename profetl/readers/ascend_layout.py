@@ -18,6 +18,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from profetl.inputs.forms import Layout
+from profetl.storage.compression import is_compressed, plain_name
 
 if TYPE_CHECKING:
     from profetl.inputs.process import InputFile, Process
@@ -148,7 +149,7 @@ def _rivals(loose: list[str], kinds: Mapping[str, str]) -> list[str]:
     stems: dict[str, set[str]] = defaultdict(set)
     for path in loose:
         if kinds[path] not in (*_SIDE_FILES, *_RAW_KINDS, "db_wal", "other_report"):
-            stem = re.sub(r"(_slice_\d+)?(_\d{14,})?\.\w+(\.gz)?$", "", posixpath.basename(path))
+            stem = re.sub(r"(_slice_\d+)?(_\d{14,})?\.\w+$", "", plain_name(posixpath.basename(path)))
             stems[kinds[path]].add("vendor" if _VENDOR_STEM.match(stem) else stem)
     return [path for path in loose if len(stems[kinds[path]]) > 1]
 
@@ -179,7 +180,7 @@ def _slices_are_closed(process: Process) -> bool:
 
 
 def _json_has_ended(process: Process, file: InputFile) -> bool:
-    if file.path.endswith(".gz") or not file.size:
+    if is_compressed(file.path) or not file.size:
         return bool(file.size)
     location = process.root / file.path
     # A trace that is a list ends each event, and so perhaps its last write, with a brace.

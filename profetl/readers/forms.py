@@ -77,10 +77,9 @@ def read_process(inputs: Inputs, scratch: Path, only: str | None = None) -> Proc
         readings.append(_read(reader, inputs, scratch, merge.wanted_beside(complete) if complete else schema.TABLES))
     usable = [reading for reading in readings if not reading.refusal]
     if not usable:
-        if inputs.findings:  # its reader saw only an empty or cut file, whose real fault is that it did not unpack
-            raise InputError(
-                inputs.findings[0].file or inputs.process.source, inputs.findings[0].message.rstrip("."), ""
-            )
+        # Its reader may have seen only an empty or cut file, whose real fault is that it did not unpack.
+        if damage := next((finding for finding in inputs.findings if finding.severity == "error"), None):
+            raise InputError(damage.file or inputs.process.source, damage.message.rstrip("."), "")
         raise next(reading.refusal for reading in readings if reading.refusal)
 
     def merit(reading: _Reading) -> tuple[int, bool, int, int]:

@@ -1,6 +1,5 @@
-"""Unpacking archives and gzip files. Nothing is written outside the target folder, or past a limit on expansion."""
+"""Unpacking archives and compressed files. Nothing is written outside the target folder, or past a limit on expansion."""
 
-import gzip
 import lzma
 import os
 import re
@@ -16,13 +15,14 @@ from typing import IO, Any, NamedTuple
 from profetl import limits
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError
+from profetl.storage import compression
 from profetl.storage.failures import is_disk_full
 from profetl.storage.listing import Entry
 
 DAMAGED = Code(
     "archive.damaged",
     "error",
-    "An archive or gzip file is cut short or corrupt. What precedes the damage is read.",
+    "An archive or compressed file is cut short or corrupt. What precedes the damage is read.",
     "Copy or pack it again.",
 )
 REFUSED = Code(
@@ -38,7 +38,7 @@ REFUSED_WHOLE = Code(
     "If you trust it, unpack it yourself and convert the result.",
 )
 
-SUFFIX = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz|zip)$", re.IGNORECASE)
+SUFFIX = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tzst|zip)$", re.IGNORECASE)
 _DAMAGE = (
     *(EOFError, IndexError, OSError, OverflowError, RuntimeError, ValueError),
     MemoryError,  # an LZMA header can ask for 4 GB
@@ -96,7 +96,11 @@ def unpack(archive: Path, shown_as: str, folder: Path) -> tuple[list[Entry], lis
     budget = _Budget(archive, shown_as)
     stamps: dict[str, str] = {}
     refused, findings = [], []
+    plain = folder.with_name(f"{folder.name}.tar")
     try:
+        with archive.open("rb") as file:
+            if compression.is_zstd(file.read(4)):  # tarfile lacks this codec
+                findings, archive = decompress(archive, shown_as, plain), plain
         for count, member in enumerate(_members(archive), 1):
             if count > limits.MAX_ARCHIVE_MEMBERS:
                 raise budget.refusal(f"it has more than {limits.MAX_ARCHIVE_MEMBERS:,} members")
@@ -111,6 +115,8 @@ def unpack(archive: Path, shown_as: str, folder: Path) -> tuple[list[Entry], lis
                 findings.append(_damage(error, f"{shown_as}/{path}"))
     except _DAMAGE as error:
         findings = findings or [_damage(error, shown_as)]
+    finally:
+        plain.unlink(missing_ok=True)
     if refused:
         message = f"links and paths that lead outside were not unpacked, such as {refused[0]}"
         findings.append(REFUSED(message, file=shown_as, count=len(refused)))
@@ -118,22 +124,13 @@ def unpack(archive: Path, shown_as: str, folder: Path) -> tuple[list[Entry], lis
     return [Entry(path, (folder / path).stat().st_size, stamps[path]) for path in kept], findings
 
 
-def gunzip(packed: Path, shown_as: str, target: Path) -> list[Diagnostic]:
+def decompress(packed: Path, shown_as: str, target: Path) -> list[Diagnostic]:
     try:
         with packed.open("rb") as file:
-            is_gzip = file.peek(2).startswith(b"\x1f\x8b")  # a browser may have unpacked it and kept the name
-            _Budget(packed, shown_as).copy(gzip.GzipFile(fileobj=file) if is_gzip else file, target)  # type: ignore[arg-type]
+            _Budget(packed, shown_as).copy(compression.decompressed(file), target)
     except _DAMAGE as error:
         return [_damage(error, shown_as)]
     return []
-
-
-def unpacked_head(head: bytes, size: int) -> bytes:
-    """The first bytes of a file that may be gzipped."""
-    try:
-        return zlib.decompressobj(wbits=31).decompress(head, size)
-    except zlib.error:
-        return head
 
 
 def _members(archive: Path) -> Iterator[_Member]:

@@ -12,6 +12,7 @@ from profetl.errors import StorageError
 from profetl.inputs.candidate import Candidate
 from profetl.inputs.forms import Form
 from profetl.inputs.process import UNKNOWN
+from profetl.storage import compression
 
 NOT_RECOGNISED = Code(
     "input.reader_failed",
@@ -109,7 +110,7 @@ class Recogniser:
         return max(matches, key=lambda match: match[0])[1] if matches else None
 
     def _by_content(self, file: Candidate) -> str | None:
-        name = file.path.lower().removesuffix(".gz")
+        name = compression.plain_name(file.path.lower())
         forms = [form for form in self.forms if name.endswith(tuple(form.suffixes))]
         for form, question in [(form, form.sniff) for form in forms] + [(form, form.guess) for form in forms]:
             if question and (kind := self._ask(form, file.path, question, file)):
@@ -140,7 +141,7 @@ def natural(path: str) -> list[str]:
 
 def _path_end(patterns: Sequence[str]) -> re.Pattern[str]:
     nothing = "(?!)"
-    return re.compile(rf"(?:^|/)(?:{'|'.join(patterns) or nothing})(?:\.gz)?$")
+    return re.compile(rf"(?:^|/)(?:{'|'.join(patterns) or nothing})(?:{compression.SUFFIX})?$")
 
 
 def _ancestors(path: str) -> Iterator[str]:

@@ -10,6 +10,7 @@ from profetl import limits
 from profetl.plugins import Deferred
 from profetl.readers import ExportOfRaw, Reader
 from profetl.readers.ascend_layout import LAYOUT
+from profetl.storage.compression import is_compressed
 
 if TYPE_CHECKING:
     from profetl.dataset.process_tables import ProcessTables
@@ -33,7 +34,7 @@ def _sniff(file: Candidate) -> str | None:
 def _start_of_schema(file: Candidate) -> bytes:
     """The list of tables begins on page 1. When it outgrows that, page 1 only points to other pages."""
     head = file.head
-    if head[100:101] != _INTERIOR_PAGE or file.path.endswith(".gz"):
+    if head[100:101] != _INTERIOR_PAGE or is_compressed(file.path):
         return head
     page_bytes, cells = int.from_bytes(head[16:18]) or 1, int.from_bytes(head[103:105])
     pointer = int.from_bytes(head[112:114]) if cells else 108
