@@ -46,7 +46,9 @@ class Inputs:
                 self.findings += decompress(packed, file.path, path)
             once = self.scratch / "once" / file.path / file.name
             if file.name.lower().endswith(_TEXT_SUFFIXES) and (copies := without_copies(path, once)):
-                self.findings.append(REPEATED("its content is repeated, and was read once", file=file.path, count=copies))
+                self.findings.append(
+                    REPEATED("its content is repeated, and was read once", file=file.path, count=copies)
+                )
                 path = once
             self._paths[file.path] = path
         return self._paths[file.path]

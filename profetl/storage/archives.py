@@ -1,4 +1,4 @@
-"""Unpacking archives and compressed files. Nothing is written outside the target folder, or past a limit on expansion."""
+"""Unpacking archives and compressed files. Nothing is written outside the target folder, or past a limit."""
 
 import lzma
 import os

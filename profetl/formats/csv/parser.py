@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from profetl import limits
@@ -32,6 +33,8 @@ IRREGULAR = Code(
 LINE = re.compile(rb"[^\n]*\n?")
 _ZEROS = re.compile(rb"\0+")
 _ZEROED_LINE = re.compile(rb"\0[^\n]*\n?")
+_BARE_CR = re.compile(rb"\r(?<!\r\r)\r*+(?!\n|\Z)")
+_HIDDEN_CR = "\uffff"  # no character, so free to stand in for one that Arrow would take for a line end
 _DOS_END_OF_FILE = b"\x1a"
 
 
@@ -41,8 +44,17 @@ class Parser:
     def __init__(self, width: int, delimiter: str, file: str, report: Callable[[Diagnostic], None]) -> None:
         self._width, self._delimiter, self._file, self._report = width, delimiter, file, report
         self._after_damage = False  # until a row fits again, a short row is a fragment of the damaged one
+        self._has_bare_cr = False
 
     def tables(self, blocks: Iterable[bytes]) -> Iterator[pa.Table]:
+        for table in self._tables(blocks):
+            if self._has_bare_cr:
+                columns = [pc.replace_substring(column, _HIDDEN_CR, "\r") for column in table.columns]
+                yield pa.table(columns, schema=table.schema)
+            else:
+                yield table
+
+    def _tables(self, blocks: Iterable[bytes]) -> Iterator[pa.Table]:
         open_row = b""  # a row whose quoted cell goes on in the next block
         open_line = b""
         for block in blocks:
@@ -53,8 +65,15 @@ class Parser:
             data = open_line + (_ZEROS.sub(b"\0", block) if b"\0" in block else block)
             end = data.rfind(b"\n") + 1
             open_line = data[end:]
-            open_row = yield from self._between_zeros(open_row + cleaned(data[:end], self._delimiter))
-        yield from self._last_rows(open_row + cleaned(open_line.removesuffix(_DOS_END_OF_FILE), self._delimiter))
+            open_row = yield from self._between_zeros(open_row + self._cleaned(data[:end]))
+        yield from self._last_rows(open_row + self._cleaned(open_line.removesuffix(_DOS_END_OF_FILE)))
+
+    def _cleaned(self, lines: bytes) -> bytes:
+        lines = cleaned(lines, self._delimiter)
+        if b"\r" in lines and _BARE_CR.search(lines):
+            self._has_bare_cr = True
+            return _BARE_CR.sub(lambda found: _HIDDEN_CR.encode() * len(found[0]), lines)
+        return lines
 
     def _between_zeros(self, text: bytes) -> Generator[pa.Table, None, bytes]:
         """The rows that no run of zeros has touched. Returns the unfinished row at the end."""

@@ -16,6 +16,7 @@ from profetl.columns.threads import map_ahead
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError
 from profetl.formats import encoding
+from profetl.formats.json import strings
 from profetl.formats.json.document import DAMAGED, standard
 from profetl.formats.json.scanner import Objects, with_objects
 
@@ -25,17 +26,26 @@ UNCLOSED = Code(
     "A trace ends after a whole event, with no closing bracket. Its writer may have been stopped.",
     "Every event in the file was read. If the timeline ends too early, export it again.",
 )
+MENDED = Code(
+    "json.mended_string",
+    "warning",
+    "A string in a JSON file holds a control byte, a bare backslash or a bare quote. The count is of such events.",
+    "Nothing: the events were kept. A control byte reads as U+FFFD.",
+)
 
 T = TypeVar("T")
 
 _CHUNKS_PER_BATCH = 8  # each batch takes some thousand calls into NumPy and Arrow, whatever its size
 _CAREFUL_BYTES = 1 << 14  # a fault is narrowed down to this much text, which is then taken event by event
+_MENDED_BYTES = 1 << 20  # a larger event with a damaged string is lost
+_POSITIONS_SHOWN = 3
 _OVERLAP_BYTES = 256  # searched again, in case a match straddles two windows
 _WRAPPER = re.compile(rb'"traceEvents"\s*:\s*\[')
 _EVENT_END = re.compile(rb"\}(?=\s*,\s*\{)")
 # What may stand between events: commas, the brackets of arrays that were joined, and their byte-order marks.
 _FILLER = re.compile(r"[ \t\r\n,\[\]]*(?:\xef\xbb\xbf[ \t\r\n\[]*)?")
 _NEXT_EVENT = re.compile(r"(?<=[}\0])[ \t\r\n,]*\{")
+_TWO_EVENT_ENDS = re.compile(r'\}[\s,]*\{\s*"(?s:.*?)\}[\s,]*\{\s*"')
 _WRAPPER_END = re.compile(r'[ \t\r\n,]*\][ \t\r\n]*(\}|,[ \t\r\n]*")')
 _FOREIGN_STRING = re.compile(rb'[\x80-\xff][^"\\]*')  # from a byte above ASCII to the end of its string
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str)
@@ -47,10 +57,11 @@ def read_events(
     report: Callable[[Diagnostic], None],
     convert: Callable[[Objects], T],
     span: tuple[int, int] | None = None,
+    key: str | None = "ph",
 ) -> Iterator[T]:
     """`convert` of each batch of events, in order. It runs on threads, so it must change nothing shared.
 
-    `span` is where the trace lies in a file that holds more.
+    `span` is where the trace lies in a file that holds more. `key` is one that every event has, and nothing inside one.
     """
 
     def work(array: bytes) -> T:
@@ -65,7 +76,7 @@ def read_events(
         return convert(events)
 
     encoding.refuse_placeholder(path, file)
-    yield from map_ahead(work, _Splitter(path, file, report, span).arrays())
+    yield from map_ahead(work, _Splitter(path, file, report, span, key).arrays())
 
 
 class _Splitter:
@@ -76,17 +87,19 @@ class _Splitter:
     """
 
     def __init__(
-        self, path: Path, file: str, report: Callable[[Diagnostic], None], span: tuple[int, int] | None
+        self, path: Path, file: str, report: Callable[[Diagnostic], None], span: tuple[int, int] | None, key: str | None
     ) -> None:
-        self._file, self._report = file, report
+        self._file, self._report, self._key = file, report, key
         self._size = resources.current().chunk_bytes * _CHUNKS_PER_BATCH
         self._blocks = encoding.blocks_within(path, self._size, span) if span else encoding.blocks(path, self._size)
         self._data, self._at = b"", 0  # the text in memory, and how far it has been read
+        self._offset = span[0] if span else 0  # of the text in memory, in the file
         self._ended = False  # no more blocks will come
         self._wrapped = False  # the events stand in {"traceEvents": [...]}
         self._closed = False  # the closing bracket was seen, or none is needed
         self._after_damage = False  # the next whole event is being searched for
-        self._faults = 0
+        self._faults: list[int] = []  # where each damaged place starts
+        self._mended: list[int] = []  # where each mended event has its first fault
 
     def arrays(self) -> Iterator[bytes]:
         """Valid JSON arrays that hold every whole event between them."""
@@ -113,9 +126,11 @@ class _Splitter:
                 pieces, held = [], 0
         if pieces:
             yield _joined(pieces)
-        self._report(
-            DAMAGED("parts are cut off or damaged; whole events were kept", file=self._file, count=self._faults)
-        )
+        for code, positions, message in (
+            (DAMAGED, self._faults, "parts are cut off or damaged, near byte {}; whole events were kept"),
+            (MENDED, self._mended, "strings hold characters that JSON forbids, near byte {}; their events were kept"),
+        ):
+            self._report(code(message.format(_listed(positions)), file=self._file, count=len(positions)))
         if not self._closed and not self._faults:
             self._report(UNCLOSED("the closing bracket is missing", file=self._file))
 
@@ -124,6 +139,7 @@ class _Splitter:
         while len(self._data) - self._at < wanted and not self._ended:
             block = next(self._blocks, None)
             self._ended = block is None
+            self._offset += self._at
             self._data, self._at = b"".join((self._data[self._at :], block or b"")), 0
         return self._at < len(self._data)
 
@@ -202,24 +218,38 @@ class _Splitter:
                 return (start if is_last or not at else at), False
             try:
                 if text[start] != "{":
-                    raise json.JSONDecodeError("no event", "", 0)
+                    raise json.JSONDecodeError("no event", text, start)
                 event, at = _DECODER.raw_decode(text, start)
-                if "ph" in event:  # an object without it may be the `args` of a damaged event
+                if not self._key or self._key in event:  # an object without it may be the `args` of a damaged event
                     self._after_damage = False
                 if not self._after_damage:
                     events.append(text[start:at])
             except json.JSONDecodeError as error:
                 is_unfinished = error.msg.startswith("Unterminated") or error.pos > len(text) - 16
+                may_mend = not self._after_damage and text[start] == "{"
+                if may_mend and len(text) - start < _MENDED_BYTES:  # mending needs the event's end
+                    is_unfinished |= not _TWO_EVENT_ENDS.search(text, error.pos)
                 if is_unfinished and not is_last:
                     return (searched if self._after_damage else at), False
+                position = self._offset + self._at + error.pos
+                if may_mend and (mended := strings.mended(text[start : start + _MENDED_BYTES])):
+                    self._mended.append(position)
+                    events.append(mended[0])
+                    at = start + mended[1]
+                    continue
                 if not self._after_damage:
-                    self._faults += 1
+                    self._faults.append(position)
                 at, self._after_damage = start + 1, True
         return at, False
 
 
 def _joined(arrays: list[bytes]) -> bytes:
     return arrays[0] if len(arrays) == 1 else b"[" + b",".join(array[1:-1] for array in arrays) + b"]"
+
+
+def _listed(positions: list[int]) -> str:
+    shown = [f"{position:,}" for position in positions[:_POSITIONS_SHOWN]]
+    return " and ".join(shown + ["later"] * (len(positions) > len(shown)))
 
 
 def _too_deep(file: str) -> InputError:
