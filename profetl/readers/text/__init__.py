@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from profetl.plugins import Deferred
 from profetl.readers import ExportOfRaw, Reader
 from profetl.readers.ascend_layout import LAYOUT
+from profetl.storage.compression import plain_name
 
 if TYPE_CHECKING:
     from profetl.dataset.process_tables import ProcessTables
@@ -30,6 +31,8 @@ _REPORTS = {
     "op_statistic": ("optype", "coretype", "count"),
     "api_statistic": ("level", "apiname"),
 }
+_OTHER_REPORTS = ("npu_mem", "msprof_tx", "aicpu", "aicpu_mi")  # those that are known outside an export's folder
+_TRACES_OR_REPORTS = ("msprof_tx", "step_trace", "task_time")
 # A key that stands near the start of a JSON file, and the file's kind.
 _JSON_KEYS = {
     '"ph":': "trace",
@@ -40,6 +43,21 @@ _JSON_KEYS = {
 }
 _NUMBERS = r"(_slice)?(_\d+)*"  # the device, the slice and the time of the export
 _EXPORT_FOLDER = re.compile(r"(^|/)(ASCEND_PROFILER_OUTPUT|mindstudio_profiler_output|device_\d+/summary)/[^/]+$")
+
+
+def _sniff(file: Candidate) -> str | None:
+    """`--summary-format=json` writes a report as an array of rows, under a name that a trace may have too."""
+    name = re.fullmatch(rf"(.*?){_NUMBERS}\.json", plain_name(file.location.name).lower())
+    report = name[1] if name else None
+    if re.match(r'\[\s*\{\s*"', file.words) and '"ph":' not in file.words:
+        keys = file.words.partition("}")[0]
+        by_keys = (kind for kind, words in _REPORTS.items() if all(f'"{word}' in keys for word in words))
+        return report if report in _REPORTS else "other_report" if report in _OTHER_REPORTS else next(by_keys, None)
+    if report in _TRACES_OR_REPORTS:
+        return "trace"
+    if report in _REPORTS and '"ph":' not in file.words:  # it has no rows, or is damaged
+        return report
+    return file.kind_by_header(_REPORTS)
 
 
 def _guess(file: Candidate) -> str | None:
@@ -67,16 +85,14 @@ def _describe(inputs: Inputs, cards: ProcessTables) -> set[str]:
 READER = Reader(
     name="text",
     patterns={
-        "trace": rf"(trace_view|msprof|msprof_tx|step_trace|task_time|hccl){_NUMBERS}\.json",
+        "trace": rf"(trace_view|msprof|hccl){_NUMBERS}\.json",
         "communication": rf"communication{_NUMBERS}\.json",
         "communication_matrix": rf"communication_matrix{_NUMBERS}\.json",
         "prof_rule": rf"prof_rule{_NUMBERS}\.json",
-        "other_report": (
-            rf"(npu_mem|msprof_tx|aicpu|aicpu_mi){_NUMBERS}\.csv|[^/]*_ascend_ms/parallel_strategy_\d+\.json"
-        ),
+        "other_report": (rf"({'|'.join(_OTHER_REPORTS)}){_NUMBERS}\.csv|[^/]*_ascend_ms/parallel_strategy_\d+\.json"),
         **{kind: rf"{kind}{_NUMBERS}\.csv" for kind in _REPORTS},
     },
-    sniff=lambda file: file.kind_by_header(_REPORTS),
+    sniff=_sniff,
     guess=_guess,
     layout=LAYOUT,
     read=Deferred("profetl.readers.text.reading:read"),

@@ -1,6 +1,7 @@
 """What the parts of the text reader share while one process is read."""
 
-import re
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -19,6 +20,8 @@ from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError
 from profetl.formats.csv.columns import CsvRows, header_key
 from profetl.formats.csv.reader import read_rows
+from profetl.formats.json import table as json_table
+from profetl.inputs.process import InputFile
 from profetl.inputs.staging import Inputs
 from profetl.readers.ascend_layout import device_of
 from profetl.readers.text import files
@@ -44,6 +47,7 @@ ROUNDED = Code(
     "Supply the original file, or `trace_view.json` for the kernels. The times are null, and all else was kept.",
 )
 
+_SAME_REPORTS = {"data_preprocess": "aicpu"}  # the frameworks' name, and msprof's
 _FALSE, _TRUE = ["no", "false", "0"], ["yes", "true", "1"]
 
 Convert = Callable[[CsvRows], Mapping[str, pa.Array]]
@@ -76,6 +80,7 @@ class TextExport:
         self.named_groups: dict[str, list[Ints]] = {}  # the ids of each group's collectives
         self.group_sizes: dict[str, int] = {}
         self._exports: dict[str, list[ExportedFile]] = {}
+        self._other_reports: list[tuple[str, ExportedFile]] | None = None
 
     def new_buffer(self) -> SpillBuffer:
         """A trace fills about eight buffers at once, so each gets that share of the memory."""
@@ -89,11 +94,23 @@ class TextExport:
     def alternatives(self, kind: str) -> list[list[ExportedFile]]:
         return files.alternatives(self.exports(kind), kind, self.cards.report)
 
+    def best(self, kind: str) -> list[ExportedFile]:
+        return self._first(self.alternatives(kind))
+
+    def _first(self, alternatives: list[list[ExportedFile]]) -> list[ExportedFile]:
+        for others in alternatives[1:]:
+            files.report_repeats(alternatives[0][0], others, self.cards.report)
+        return alternatives[0] if alternatives else []
+
     def other_reports(self) -> list[tuple[str, ExportedFile]]:
         """The reports that have no kind of their own, by name. The frameworks copy some of msprof's."""
-        named = [(re.sub(r"(_\d+)+$", "", exported.stem), exported) for exported in self.exports("other_report")]
-        copied = {name.replace("data_preprocess", "aicpu") for name, exported in named if exported.is_frameworks}
-        return [(name, exported) for name, exported in named if exported.is_frameworks or name not in copied]
+        if self._other_reports is None:
+            by_name = defaultdict(list)
+            for exported in self.exports("other_report"):
+                by_name[_SAME_REPORTS.get(exported.report, exported.report)].append(exported)
+            kept = [exported for same in by_name.values() for exported in self._first(files.by_layout(same))]
+            self._other_reports = [(it.report, it) for it in self.exports("other_report") if it in kept]
+        return self._other_reports
 
     @contextmanager
     def guarded(self, report: Callable[[Diagnostic], None] | None = None) -> Iterator[None]:
@@ -120,9 +137,12 @@ class TextExport:
     def read_csv(self, kinds: Collection[str], known: Collection[str], convert: Convert) -> Report:
         """The first whole report among files of these kinds, which hold the same rows; else the fullest."""
         tried: list[Report] = []
-        for candidate in (found for kind in kinds for found in self.alternatives(kind)):
+        candidates = (found for kind in kinds for found in self.alternatives(kind))
+        for candidate in candidates:
             tried.append(self.read_exports(candidate, known, convert))
             if tried[-1].is_whole and not tried[-1].rounded:
+                if not candidate[0].is_frameworks:
+                    files.report_repeats(candidate[0], itertools.chain(*candidates), self.cards.report)
                 break
         if not tried:
             return Report(self.new_buffer())
@@ -142,11 +162,17 @@ class TextExport:
 
         for file in (part for exported in candidate for part in exported.parts):
             with self.guarded(note):
-                for rows in read_rows(self.inputs.path(file), file.path, note, known):
+                for rows in self.rows(file, known, note):
                     device = _devices(rows, device_of(file))
                     report.buffer.add(pa.record_batch({"device": device, **convert(rows)}))
                     report.rounded = report.rounded or rows.layout.rounded_instant
         return report
+
+    def rows(self, file: InputFile, known: Collection[str], report: Callable[[Diagnostic], None]) -> Iterator[CsvRows]:
+        """Of a CSV file, or of the JSON file that `--summary-format=json` writes in its place."""
+        if file.name.lower().endswith(".json"):
+            return json_table.read_rows(self.inputs.path(file), file.path, report)
+        return read_rows(self.inputs.path(file), file.path, report, known)
 
     def report_rounded(self, report: Report) -> None:
         if report.rounded:

@@ -72,7 +72,7 @@ class _Rows:
 
 
 def _files(export: TextExport, kind: str) -> list[InputFile]:
-    return [part for exports in export.alternatives(kind)[:1] for exported in exports for part in exported.parts]
+    return [part for exported in export.best(kind) for part in exported.parts]
 
 
 def _entries(export: TextExport, file: InputFile) -> Iterator[tuple[Place, Any]]:

@@ -51,6 +51,7 @@ _OTHER_KINDS = {
 }
 _SAMPLE_MEANS = re.compile(r"hbm|ddr|llc.*|hccs|pcie|.*_usage")
 _HAS_INSTANTS = re.compile(r"timestamp|start[ _]?time|end[ _]?time|\bstart\b", re.IGNORECASE)
+_JSON_TABLE = re.compile(r'\s*\[\s*(\]|\{\s*"[^{\[]*(\}|\Z))')  # no rows, or a first row with nothing nested
 _ALIASES = {"minddata_pipeline_raw": "minddata_pipeline"}
 _READ_ELSEWHERE = ("minddata_pipeline_summary", "parallel_strategy", "static_op_mem", *timed.KINDS)
 
@@ -62,7 +63,7 @@ def read_statistics(export: TextExport) -> None:
     if not export.cards.wants("reported_statistics"):
         return
     for kind, statistic in _KINDS.items():
-        for exports in export.alternatives(kind)[:1]:
+        if exports := export.best(kind):
             # MindSpore's `operator_details` has no times, but shapes that its trace lacks.
             has_shapes = kind == "operator_details" and "duration" not in _head(export, exports[0]).lower()
             if has_shapes or _is_needed(export, statistic):
@@ -78,8 +79,13 @@ def read_statistics(export: TextExport) -> None:
 
 def _any_table(export: TextExport, kind: str, exported: ExportedFile) -> _Statistic | None:
     """A report that is not known keeps its cells in `extra`, unless it has instants, which that cannot hold."""
-    header = _head(export, exported).partition("\n")[0]
-    if not exported.parts[0].name.endswith(".csv") or "," not in header or _HAS_INSTANTS.search(header):
+    head, name = _head(export, exported), exported.parts[0].name
+    if name.endswith(".json"):
+        is_table, header = bool(_JSON_TABLE.match(head)), head.partition("}")[0]
+    else:
+        header = head.partition("\n")[0]
+        is_table = name.endswith(".csv") and "," in header
+    if not is_table or _HAS_INSTANTS.search(header):
         return None
     return _Statistic({"name": "Name"}, "counters" if _SAMPLE_MEANS.fullmatch(kind) else None, is_known=False)
 

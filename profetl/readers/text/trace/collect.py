@@ -22,7 +22,7 @@ from profetl.diagnostics import Code, Diagnostics
 from profetl.formats.json.events import read_events
 from profetl.readers.ascend_layout import device_of
 from profetl.readers.text.export import TextExport
-from profetl.readers.text.files import ExportedFile
+from profetl.readers.text.files import ExportedFile, report_repeats
 from profetl.readers.text.trace.events import ClassifiedEvents, classify_events
 from profetl.readers.text.trace.lanes import Lanes, number
 
@@ -47,22 +47,28 @@ class CollectedEvents:
         self.file: str | None = None
         self._export, self._wanted = export, wanted
         self._event_count = self._batch_count = self._latest_ns = 0
+        self._has_device_folders = False  # every trace lies in the folder of its device
         self._seen: dict[str, Ints] = {}  # by kind, the sorted fingerprints of the earlier exports' events
         self._remembered: dict[str, int] = defaultdict(int)  # by kind, how many rows `_seen` covers
 
     def read(self, exports: list[ExportedFile]) -> None:
         # The step trace goes before msprof's timeline, which repeats only a part of it.
         ranks = {"trace_view": 0, "step_trace": 1, "msprof": 2}
-        exports = sorted(exports, key=lambda exported: ranks.get(exported.stem.rstrip("_0123456789"), 3))
+        exports = sorted(exports, key=lambda exported: (ranks.get(exported.report, 3), exported.layout))
         self.file = exports[0].path
+        self._has_device_folders = all(device_of(exported.parts[0]) >= 0 for exported in exports)
         is_whole = self._read(exports[0], self._wanted)
+        whole = exports[:1] if is_whole else []
         # `trace_view.json` holds all of msprof's timeline, but for what level 0 prunes: the calls and some counters.
         lacking = {kind for kind in self._wanted if not self.buffers[kind].rows}
         for exported in exports[1:]:
             is_repeat = is_whole and exports[0].stem == "trace_view" and exported.stem.startswith("msprof")
-            if not is_repeat or lacking & {"api_calls", "tasks"}:
+            if same := next((it for it in whole if it.report == exported.report and it.layout < exported.layout), None):
+                report_repeats(same, [exported], self._export.cards.report)
+            elif not is_repeat or lacking & {"api_calls", "tasks"}:
                 self._remember()
-                self._read(exported, lacking if is_repeat else self._wanted)
+                if self._read(exported, lacking if is_repeat else self._wanted):
+                    whole.append(exported)
         self._export.clock.observe(self._latest_ns)
 
     def _read(self, exported: ExportedFile, wanted: Collection[str]) -> bool:
@@ -113,7 +119,9 @@ class CollectedEvents:
         """Equal for the same event in two files. The step trace has a layer of its own in only one of them."""
         lanes, lane, names = self.lanes.all, ints(batch["lane"]), batch.schema.names
         pid = np.array([number(each.layer.pid) for each in lanes], np.int64)[lane]
-        place = np.array([number(each.tid) * 1024 + each.layer.folder_device for each in lanes], np.int64)[lane]
+        # Equal events of two devices are two events, but a trace of all devices has no folder to compare.
+        folders = [each.layer.folder_device if self._has_device_folders else -1 for each in lanes]
+        place = (np.array([number(each.tid) for each in lanes], np.int64) * 1024 + np.array(folders, np.int64))[lane]
         start = ints(batch["start_ns"])
         if "category" in names:
             in_step_trace = mask(pc.is_in(batch["category"], pa.array(traces.STEP_TRACE_CATEGORIES)))
