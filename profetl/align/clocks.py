@@ -17,7 +17,7 @@ from profetl.columns.segments import greatest, least, sums
 
 _DEVIATIONS = 3  # in the stated error
 _PER_RATE = 1e12  # rates are solved as whole parts of this
-_SUSPECTS = 8  # groups that are tried as the one at fault
+_SUSPECTS = 12  # groups that are tried as the one at fault
 _DISTRUSTED_NS = 1e15  # as a bias, this keeps a measurement out of every path that can do without it
 _SHARP_DRIFT = 2e-6  # a drift is reported if known this well, or if it clearly is not zero
 
@@ -81,7 +81,7 @@ def estimate(ops: Ops, found: Measurements, cards: int) -> Clocks:
 def _by_majority(cards: int, found: Measurements) -> Solution:
     """A group can be precise and wrong, as when its collectives always end late on one card.
 
-    The best paths then run through it, and several sound groups seem to contradict them. So each group in the dispute
+    The best paths then run through it, and several sound groups seem to contradict them. So each group near the dispute
     is left out in turn, and the solution that contradicts the fewest groups wins.
     """
 
@@ -94,8 +94,10 @@ def _by_majority(cards: int, found: Measurements) -> Solution:
         return np.unique(found.group[solution.contradicted])
 
     best = without(np.zeros(len(found.group), np.bool_))
-    if len(suspects := disputed(best)) > 1:
-        for group in suspects[:_SUSPECTS]:
+    if len(disputed(best)) > 1:
+        involved = np.union1d(found.card[best.contradicted], found.partner[best.contradicted])
+        nearby = found.group[np.isin(found.card, involved) | np.isin(found.partner, involved)]
+        for group in list(dict.fromkeys([*disputed(best), *nearby]))[:_SUSPECTS]:
             trial = without(found.group == group)
             if trial.bias.max() < _DISTRUSTED_NS and len(disputed(trial)) < len(disputed(best)):
                 best = trial
