@@ -3,8 +3,9 @@
 from collections import defaultdict
 
 import numpy as np
+import pytest
 
-from fixtures.generator.cluster import Cluster, as_tables
+from fixtures.generator.cluster import Cluster, Pipeline, as_tables, write_dataset
 from profetl.ascend.sends import BATCH, RECEIVE, SEND, Sends, pair_sends
 from tests.align.support import Aligned
 
@@ -72,3 +73,17 @@ def test_every_send_of_a_pipeline_of_four_finds_its_receive():
 def test_sends_to_an_absent_stage_are_counted():
     aligned = Aligned(as_tables(Cluster(pp=4, dp=1, steps=3), ranks=[0, 1]))
     assert [finding.count for finding in aligned.found("align.sends_unpaired")] == [6]
+
+
+def test_the_generated_schedule_has_the_bubble_of_1f1b():
+    job = Pipeline(pp=4, dp=1, microbatches=8, noise=0, layer_ns=10**9)  # so long that transfers do not count
+    assert job.step_ns == pytest.approx(((8 + 4 - 1) * 3 * job.layers + 1) * job.layer_ns, rel=1e-3)
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_each_op_of_a_1f1b_schedule_waits_for_its_true_peer(batched, tmp_path):
+    job = Pipeline(pp=5, dp=1, batched=batched, offset_ns=10**8, launches=False, notify_waits=False)
+    found = write_dataset(job, tmp_path).sql("""
+        SELECT list(rank) OVER (PARTITION BY match) AS peers FROM collective_arrivals ORDER BY rank, arrival_ns""")
+    true = [list(op.peers) for ops in job.truth.ops for op in ops if op.group]
+    assert list(map(sorted, found["peers"].to_pylist())) == true
