@@ -17,12 +17,16 @@ def log_event(event: str, text: str, level: int = logging.INFO, **fields: Any) -
     LOGGER.log(level, "%s", text, extra={"event": event, "fields": fields})
 
 
-def log_diagnostics(findings: Iterable[Diagnostic], card_names: Mapping[int | None, str] | None = None) -> None:
+def log_diagnostics(
+    findings: Iterable[Diagnostic], card_names: Mapping[int | None, str] | None = None, *, are_in_table: bool = False
+) -> None:
+    """The command line shows only a few of those that the `diagnostics` table holds, and all others."""
     for finding in findings:
         card = (card_names or {}).get(finding.card)
         text = f"{card}: {finding}" if card and card != finding.file else str(finding)
         fields = {"code": finding.code, "card": card, "file": finding.file, "count": finding.count}
-        log_event("diagnostic", text, logging.getLevelNamesMapping()[finding.severity.upper()], **fields)
+        level = logging.getLevelNamesMapping()[finding.severity.upper()]
+        LOGGER.log(level, "%s", text, extra={"event": "diagnostic", "fields": fields, "is_in_table": are_in_table})
 
 
 def counted(stage: str, items: Iterable[Item], total: int) -> Iterator[Item]:

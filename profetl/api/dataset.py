@@ -1,6 +1,6 @@
 """A converted dataset, as `profetl.open` returns it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from profetl import schema
 from profetl.dataset import views
-from profetl.dataset.reader import Store
+from profetl.dataset.reader import Answer, Store
 from profetl.dataset.selection import Selection
 from profetl.errors import UsageError, did_you_mean
 from profetl.formats.sql import quoted
@@ -52,23 +52,30 @@ class Dataset:
 
         if name not in RELATIONS:
             raise UsageError(unknown_relation(name))
-        with Session(self._store) as session:
-            known = [row["column_name"] for row in session.rows(f"DESCRIBE SELECT * FROM {name}")]
-            wanted = [columns] if isinstance(columns, str) else columns or known
-            conditions = [_condition(item, name, known) for item in filters or ()]
-            sql = (
-                f"SELECT {', '.join(_column(column, name, known) for column in wanted)} FROM {name}"
-                f" WHERE {' AND '.join(text for text, _ in conditions) or 'true'}"
-            )
-            with session.ask(sql, [value for _, values in conditions for value in values]) as result:
-                return _exact(result.read_all())
+
+        def read(store: Store) -> pa.Table:
+            with Session(store) as session:
+                known = [row["column_name"] for row in session.rows(f"DESCRIBE SELECT * FROM {name}")]
+                wanted = [columns] if isinstance(columns, str) else columns or known
+                conditions = [_condition(item, name, known) for item in filters or ()]
+                sql = (
+                    f"SELECT {', '.join(_column(column, name, known) for column in wanted)} FROM {name}"
+                    f" WHERE {' AND '.join(text for text, _ in conditions) or 'true'}"
+                )
+                with session.ask(sql, [value for _, values in conditions for value in values]) as result:
+                    return _exact(result.read_all())
+
+        return self._answer(read)
 
     def sql(self, query: str, parameters: Sequence[Any] = ()) -> pa.Table:
         """The result of one DuckDB query over the tables and views. Each `?` in it takes the next parameter."""
-        from profetl.dataset.sql import Session
+        from profetl.dataset.sql import UserSession
 
-        with Session(self._store) as session, session.ask(query, parameters) as result:
-            return _exact(result.read_all())
+        def ask(store: Store) -> pa.Table:
+            with UserSession(store) as session, session.ask(query, parameters) as result:
+                return _exact(result.read_all())
+
+        return self._answer(ask)
 
     def summary(
         self,
@@ -84,7 +91,7 @@ class Dataset:
         from profetl.analysis.summary import summarise
 
         selection = Selection.parse(capture, *(None if part is None else str(part) for part in (ranks, steps, time)))
-        return summarise(self._store, selection, _top(top, 8 if find is None else 30), find)
+        return self._answer(lambda store: summarise(store, selection, _top(top, 8 if find is None else 30), find))
 
     def diff(
         self,
@@ -100,7 +107,17 @@ class Dataset:
         from profetl.analysis.diff import compare
 
         old, new = (Selection.parse(name, None if ranks is None else str(ranks)) for name in (capture_a, capture_b))
-        return compare((self._store, old), (after._store, new), _top(top, 10), fail_above)
+        rows = _top(top, 10)
+        return self._answer(lambda a: after._answer(lambda b: compare((a, old), (b, new), rows, fail_above)))
+
+    def _answer(self, work: Callable[[Store], Answer]) -> Answer:
+        """Once a run has replaced the dataset, this one stays with the new."""
+
+        def on(store: Store) -> Answer:
+            self._store = store
+            return work(store)
+
+        return self._store.answer(on)
 
 
 def store_of(dataset: Dataset) -> Store:

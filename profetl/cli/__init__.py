@@ -2,15 +2,15 @@
 
 import os
 import signal
-import sys
 from typing import Any
 
 import click
 
 from profetl import __version__, startup
-from profetl.cli import convert, diff, export, inspect, query, schema, summary, trigger, verify, watch
+from profetl.cli import convert, diff, export, inspect, pipes, query, schema, summary, trigger, verify, watch
 from profetl.cli.terminal import fail
 from profetl.errors import ProfetlError
+from profetl.storage.failures import explanation
 
 
 class _Commands(click.Group):
@@ -21,6 +21,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         startup.keep_lean()
+        pipes.outlive_readers()
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is as clean as Ctrl-C
         try:
             return super().invoke(ctx)
@@ -30,14 +31,9 @@ class _Commands(click.Group):
             fail(str(error), error.exit_status)
         except KeyboardInterrupt:
             fail("interrupted. What was published is whole, and the same command finishes the work.", 130)
-        except BrokenPipeError:  # as in `| head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            sys.exit(0)
         except Exception as error:
             if os.environ.get("PROFETL_DEBUG"):
                 raise
-            from profetl.storage.failures import explanation
-
             fail(explanation(error), 1)
 
 
@@ -47,7 +43,7 @@ def main() -> None:
     """Convert Huawei Ascend profiler data into Parquet, SQLite and traces, with no CANN.
 
     Exit status: 0 done; 1 nothing usable, or a difference past its limit; 2 wrong usage; 3 written, but a card is
-    partial or failed.
+    partial or failed, or its input was unreachable.
     """
 
 

@@ -92,7 +92,7 @@ def _print_cards(store: "Store") -> None:
             card["status"],
             f"{store.card_rows(card['card']):,}",
             f"{card['offset_ns'] or 0:,}" + (f" ±{card['align_error_ns']:,}" if card["align_error_ns"] else ""),
-            sum(owner == card["card"] and severity != "info" for owner, severity in findings),
+            sum(owner == card["card"] and severity == "warning" for owner, severity in findings),
             card["name"],
         )
         for card in cards
@@ -106,7 +106,10 @@ def _print_cards(store: "Store") -> None:
     statuses = [card["status"] for card in store.cards]
     totals = [_count(len(statuses), "card"), _count(sum(map(store.rows, store.manifest.tables)), "row")]
     totals += [f"{statuses.count(status):,} {status}" for status in ("partial", "failed") if status in statuses]
-    totals.append(_count(sum(severity != "info" for _, severity in findings), "warning"))
+    severities = [severity for _, severity in findings] + [it.severity for it in store.manifest.output_diagnostics]
+    if errors := severities.count("error"):
+        totals.append(_count(errors, "error"))
+    totals.append(_count(severities.count("warning"), "warning"))
     click.echo(", ".join(totals))
 
 

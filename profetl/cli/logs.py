@@ -13,7 +13,6 @@ import click
 from profetl.cli.terminal import log_json, printable
 
 _SHOWN_PER_CODE = 3
-_SHOWN_INFO = ("timeline.no_timestamps",)  # it explains an output that is missing
 _QUIET_S = 1.0  # progress is shown only once work has taken this long
 _LINE_EVERY_S = 5.0
 
@@ -50,10 +49,11 @@ class _Text(logging.Handler):
         event, fields, text = vars(record)["event"], vars(record)["fields"], printable(record.getMessage())
         if event == "progress":
             self._progress(text, **fields)
+        elif event == "diagnostic" and not vars(record)["is_in_table"]:  # this is the only place to see it
+            self._print(f"{record.levelname.lower()}: {text} [{fields['code']}]")
         elif event == "diagnostic":
             self._seen[fields["code"]] += 1
-            is_shown = record.levelno > logging.INFO or fields["code"] in _SHOWN_INFO
-            if is_shown and self._seen[fields["code"]] <= _SHOWN_PER_CODE:
+            if record.levelno > logging.INFO and self._seen[fields["code"]] <= _SHOWN_PER_CODE:
                 self._print(f"{record.levelname.lower()}: {text} [{fields['code']}]")
             elif record.levelno > logging.INFO and self._seen[fields["code"]] == _SHOWN_PER_CODE + 1:
                 self._print(f"{record.levelname.lower()}: the diagnostics table has more of {fields['code']}")

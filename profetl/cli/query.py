@@ -1,10 +1,19 @@
 """`profetl query`."""
 
 import sys
+from contextlib import ExitStack
+from itertools import chain, takewhile
+from typing import TYPE_CHECKING
 
 import click
 
 import profetl
+from profetl.cli.pipes import is_being_read
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from profetl.dataset.reader import Store
 
 
 @click.command()
@@ -19,9 +28,27 @@ def query(dataset: str, sql: str, form: str) -> None:
     """
     from profetl.api.dataset import store_of
     from profetl.cli.results import PRINTERS
-    from profetl.dataset.sql import Session
     from profetl.formats.encoding import decode
 
     text = decode(sys.stdin.buffer.read()) if sql == "-" else sql
-    with Session(store_of(profetl.open(dataset))) as session, session.ask(text) as result:
+    session, result = store_of(profetl.open(dataset)).answer(lambda store: _begin(store, text))
+    with session:
         PRINTERS[form](result)
+
+
+def _begin(store: "Store", sql: str) -> tuple[ExitStack, "pa.RecordBatchReader"]:
+    """Fetch the result, or the start of a very large one, before any is printed: until then, it can be asked again."""
+    import pyarrow as pa
+
+    from profetl import resources
+    from profetl.dataset.sql import UserSession
+
+    with ExitStack() as stack:
+        result = stack.enter_context(stack.enter_context(UserSession(store)).ask(sql))
+        held, room = [], resources.current().spool_bytes
+        for batch in result:
+            held.append(batch)
+            if (room := room - batch.nbytes) < 0:
+                break
+        batches = takewhile(lambda _: is_being_read(), chain(held, result if room < 0 else ()))
+        return stack.pop_all(), pa.RecordBatchReader.from_batches(result.schema, batches)

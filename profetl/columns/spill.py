@@ -86,7 +86,7 @@ class SpillBuffer:
 
     def _written(self, batches: list[pa.RecordBatch]) -> _File:
         path = self._scratch / f"{uuid.uuid4().hex}.arrow"
-        with pa.ipc.new_stream(str(path), batches[0].schema) as writer:
+        with pa.OSFile(bytes(path), "wb") as file, pa.ipc.new_stream(file, batches[0].schema) as writer:
             for batch in batches:
                 writer.write_batch(batch)
         return _File(path, sum(map(len, batches)))
@@ -112,7 +112,7 @@ def _concatenated(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
 
 def _batches(part: pa.RecordBatch | _File) -> Iterator[pa.RecordBatch]:
     if isinstance(part, _File):
-        with pa.OSFile(str(part.path)) as file:
+        with pa.OSFile(bytes(part.path)) as file:
             yield from pa.ipc.open_stream(file)
     else:
         yield part

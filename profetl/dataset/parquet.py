@@ -34,7 +34,7 @@ def write_file(
     segments = []
     groups = rows = 0
     with (
-        pa.OSFile(str(path), "wb") as sink,
+        pa.OSFile(bytes(path), "wb") as sink,
         pq.ParquetWriter(
             sink,
             with_codes(spec.arrow, coded),

@@ -4,10 +4,10 @@ A dataset may be older than today's schema. A table that it lacks has no rows, a
 `Store.absent_columns` decides that, for the batches here and for SQL alike.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,6 +22,8 @@ from profetl.errors import ProfetlError
 from profetl.storage.location import Location
 from profetl.storage.ranges import RemoteFile
 
+Answer = TypeVar("Answer")
+
 _COLUMNS_AT_ONCE = 16
 _ROWS_FOR_THREADS = 1 << 15
 
@@ -31,7 +33,7 @@ def open_parquet(
     dataset: Location, file: DataFile, metadata: pq.FileMetaData | None = None, coded: Sequence[str] = ()
 ) -> Iterator[pq.ParquetFile]:
     location = dataset / file.path
-    with pa.OSFile(str(location.local)) if location.local else RemoteFile(location, file.bytes) as stream:
+    with pa.OSFile(bytes(location.local)) if location.local else RemoteFile(location, file.bytes) as stream:
         yield pq.ParquetFile(stream, metadata=metadata, read_dictionary=list(coded), pre_buffer=not location.local)
 
 
@@ -65,6 +67,21 @@ class Store:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.location, self.manifest)
+
+    def answer(self, work: Callable[["Store"], Answer]) -> Answer:
+        """`work(self)`, begun again on the new dataset if a run replaces this one under it.
+
+        A published file never changes and its name is never used again, so the answer is of one dataset, whole.
+        """
+        store = self
+        while True:
+            try:
+                return work(store)
+            except (ProfetlError, OSError):
+                latest = manifest.load(store.location)
+                if latest is None or latest.tables == store.manifest.tables:
+                    raise
+                store = Store(store.location, latest)
 
     @cached_property
     def cards(self) -> list[CardRow]:

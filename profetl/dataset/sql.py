@@ -1,5 +1,6 @@
 """DuckDB over exactly the files that a dataset's manifest lists. It reads nothing else and writes nothing."""
 
+import io
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,7 @@ from profetl.storage.ranges import RemoteFile
 RELATIONS = tuple(sorted((*schema.TABLES, *views.VIEWS)))
 
 _TYPES = {"int": "BIGINT", "instant": "BIGINT", "float": "DOUBLE", "bool": "BOOLEAN"}
+_READ_ONLY = "a query cannot write files"
 _MISTAKES = (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError)
 
 
@@ -92,7 +94,7 @@ class Session:
 
     @contextmanager
     def ask(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[pa.RecordBatchReader]:
-        """The result of a user's query. A mistake in it, whenever it shows, is a `UsageError`."""
+        """A query whose mistakes, whenever they show, are a `UsageError`. A user's own SQL needs a `UserSession`."""
         with self._file_errors():
             words = set(re.findall(r"\w+", sql.lower()))
             lists_them = re.search(r"\b(show|describe\W*$|information_schema|duckdb_|pragma|sqlite_)", sql.lower())
@@ -137,11 +139,15 @@ class Session:
         """The paths by which DuckDB opens each table's files."""
         listed = {table: [file.path for file in self.store.manifest.files(table)] for table in schema.TABLES}
         root = self.store.location.url
-        if not self.store.location.local or re.search(r"[*?\[\\]", root):  # DuckDB would read these as a pattern
+        if not self._may_open_directly():
             files = _ListedFiles(self.store)
             self._connection.register_filesystem(files)
             root = f"{files.protocol}:/"
         return {table: [f"{root}/{path}" for path in paths] for table, paths in listed.items()}
+
+    def _may_open_directly(self) -> bool:
+        """DuckDB would read some characters of a path as a pattern, and takes only UTF-8."""
+        return bool(self.store.location.local) and not re.search(r"[*?\[\\\ud800-\udfff]", self.store.location.url)
 
     @contextmanager
     def _file_errors(self) -> Iterator[None]:
@@ -159,6 +165,27 @@ class Session:
                 f" ({str(error).splitlines()[0]}). If a run is writing the dataset, try again after it;"
                 " otherwise convert again."
             ) from None
+
+
+class UserSession(Session):
+    """For SQL that a user wrote.
+
+    DuckDB may write wherever it may read, and a `COPY` can hide in a `SELECT`. So here it is given no path on the
+    disk, only a file system that cannot write.
+    """
+
+    def _may_open_directly(self) -> bool:
+        return False
+
+    @contextmanager
+    def _file_errors(self) -> Iterator[None]:
+        try:
+            with super()._file_errors():
+                yield
+        except ProfetlError as error:
+            if _READ_ONLY in str(error):
+                raise UsageError(f"{_READ_ONLY}. To save its result, redirect the output.") from None
+            raise
 
 
 class _ListedFiles(fsspec.AbstractFileSystem):  # type: ignore[misc]
@@ -184,11 +211,15 @@ class _ListedFiles(fsspec.AbstractFileSystem):  # type: ignore[misc]
     def modified(self, path: str) -> datetime:
         return datetime(2000, 1, 1, tzinfo=UTC)  # a published file never changes
 
-    def _open(self, path: str, mode: str = "rb", **_: Any) -> RemoteFile:
+    def _open(self, path: str, mode: str = "rb", **_: Any) -> io.RawIOBase:
         if mode != "rb":
-            raise PermissionError(path)
+            raise PermissionError(_READ_ONLY)
         facts = self.info(path)
-        return RemoteFile(self._location / facts["name"], facts["size"])
+        file = self._location / facts["name"]
+        return io.FileIO(file.local) if file.local else RemoteFile(file, facts["size"])
+
+    def _rm(self, path: str) -> None:
+        raise PermissionError(_READ_ONLY)
 
 
 def _reader(result: duckdb.DuckDBPyRelation) -> pa.RecordBatchReader:

@@ -67,8 +67,9 @@ def _convert(job: Job, processes: Sequence[Process], findings: Diagnostics, work
 
 def _log_outcome(store: Store) -> None:
     rows = store.read("diagnostics", Diagnostic.__struct_fields__).to_pylist()
-    findings = [*(Diagnostic(**row) for row in rows), *store.manifest.output_diagnostics]
-    progress.log_diagnostics(findings, {card.card: card.name for card in store.manifest.cards})
+    names: dict[int | None, str] = {card.card: card.name for card in store.manifest.cards}
+    progress.log_diagnostics((Diagnostic(**row) for row in rows), names, are_in_table=True)
+    progress.log_diagnostics(store.manifest.output_diagnostics, names)
     statuses = Counter(card.status for card in store.manifest.cards)
     progress.log_event("finished", f"wrote {store.location}", output=str(store.location), cards=dict(statuses))
 

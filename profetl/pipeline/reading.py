@@ -21,7 +21,7 @@ from profetl.inputs.process import Process
 from profetl.inputs.staging import Inputs
 from profetl.readers.forms import read_process
 from profetl.readers.identity.resolve import identify, info_by_name
-from profetl.storage.failures import is_disk_full, redacted
+from profetl.storage.failures import is_disk_full, is_out_of_memory, redacted
 from profetl.storage.location import Location, send_folder
 
 CARD_FAILED = Code(
@@ -67,9 +67,9 @@ class ReadTask:
                 return self._save(cards)
             except InputError as error:
                 return self.failed(CARD_FAILED(f"{error.cause}. {error.remedy}", file=error.file))
-            except MemoryError:
-                return self.failed(CARD_FAILED(f"there was not enough memory to read it. {MORE_MEMORY}"))
             except Exception as error:
+                if is_out_of_memory(error):
+                    return self.failed(CARD_FAILED(f"there was not enough memory to read it. {MORE_MEMORY}"))
                 if isinstance(error, ProfetlError) or is_disk_full(error):
                     raise  # every other card would meet it too
                 if isinstance(error, OSError) and error.filename:

@@ -9,6 +9,10 @@ from typing import Any
 from profetl.errors import ProfetlError, StorageError
 
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_MEMORY = re.compile(
+    "Cannot allocate memory|can't start new thread|Failed to launch worker thread|Resource temporarily unavailable"
+    "|failed to map segment|bad_alloc|Out of Memory Error"
+)
 _SECRET_KEY = re.compile(r"secret|token|pass|key|credential|connection_string|authorization", re.IGNORECASE)
 # The `user:password@` of a URL. The second form is for a password with a slash in it.
 _LOGIN = re.compile(r"(?<=://)[^\s/]*@|(?<=://)[^\s/:]+:[^\s@]*[^\s@\d/][^\s@]*@")
@@ -46,7 +50,9 @@ def explained() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, BrokenPipeError) or not (isinstance(error, OSError) or is_disk_full(error)):
+        if isinstance(error, BrokenPipeError) or not (
+            isinstance(error, OSError) or is_disk_full(error) or is_out_of_memory(error)
+        ):
             raise
         raise ProfetlError(explanation(error)) from error
 
@@ -57,8 +63,8 @@ def explanation(error: Exception) -> str:
     where = f"{error.filename}: " if isinstance(error, OSError) and error.filename else ""
     if is_disk_full(error):
         return f"{where}the disk is full. Free some space or choose another output or --scratch, then run again."
-    if isinstance(error, MemoryError):
-        return "there is not enough memory. Run again with fewer --workers."
+    if is_out_of_memory(error):
+        return "the system gave no more memory or threads. Raise its limits (see `ulimit -a`), or use fewer --workers."
     if isinstance(error, OSError):
         return redacted(f"{where}{error.strerror or error}. Check the path and its permissions.")
     return redacted(f"{type(error).__name__}: {error}. This is a bug in profetl; PROFETL_DEBUG=1 shows where.")
@@ -70,6 +76,11 @@ def is_disk_full(error: BaseException) -> bool:
         getattr(cause, "errno", None) in _FULL or re.search("No space left|disk is full|File too large", str(cause))
         for cause in _chain(error)
     )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Or out of threads, whose stacks are memory too. Python, Arrow, DuckDB and the loader each have their words."""
+    return any(isinstance(cause, MemoryError) or _NO_MEMORY.search(str(cause)) for cause in _chain(error))
 
 
 def redacted(text: str, options: Mapping[str, Any] | None = None) -> str:

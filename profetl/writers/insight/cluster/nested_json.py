@@ -55,7 +55,7 @@ class Nested:
         is_bare = codes[-1][order] < 0
         has_comma = np.append(False, ~is_bare[:-1] | (shared[1:] < len(keys) - 1))
         closings = pa.array(["}" * (len(keys) - 1 - depth) + ", " for depth in range(len(keys))] + [""])
-        with pa.memory_map(str(self._scratch)) as file:
+        with pa.memory_map(bytes(self._scratch)) as file:
             buffers = [None, pa.py_buffer(offsets), file.read_buffer()]
             values = pa.Array.from_buffers(pa.large_string(), len(order), buffers)
             step = max(resources.current().batch_rows // 8, 1)

@@ -1,0 +1,35 @@
+"""A closed pipe, as after `| head`, loses the text but changes neither the work nor the exit status."""
+
+import io
+import sys
+from typing import Any, TextIO
+
+
+class _Pipe(io.FileIO):
+    has_reader = True
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            self.has_reader = False
+            return len(data)
+
+
+def outlive_readers() -> None:
+    """From now on, what is written to a closed standard output or error is dropped."""
+    if sys.stdout and sys.stdout is sys.__stdout__ and not sys.stdout.isatty():
+        sys.stdout = _tolerant(sys.stdout)
+    if sys.stderr and sys.stderr is sys.__stderr__ and not sys.stderr.isatty():
+        sys.stderr = _tolerant(sys.stderr)
+
+
+def is_being_read() -> bool:
+    """False once standard output has been found closed, so that a command that only prints may stop."""
+    pipe = getattr(getattr(sys.stdout, "buffer", None), "raw", None)
+    return not isinstance(pipe, _Pipe) or pipe.has_reader
+
+
+def _tolerant(stream: TextIO) -> TextIO:
+    pipe = _Pipe(stream.fileno(), "w", closefd=False)
+    return io.TextIOWrapper(io.BufferedWriter(pipe), stream.encoding, stream.errors, line_buffering=True)
