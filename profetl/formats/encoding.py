@@ -13,6 +13,7 @@ from pathlib import Path
 
 from profetl.errors import InputError
 
+LFS_POINTER = b"version https://git-lfs"
 _HEAD_BYTES = 128
 _WIDE = ("utf_16", "utf_16_le", "utf_16_be", "utf_32")
 # From two bytes above ASCII to the next space, quote or comma. One such byte alone is no sign of GBK: with the
@@ -61,7 +62,7 @@ def blocks_within(path: Path, size: int, span: tuple[int, int]) -> Iterator[byte
 def refuse_placeholder(path: Path, file: str) -> None:
     """Raise if the file is a Git LFS pointer, which a clone leaves in place of the data."""
     with path.open("rb") as opened:
-        if opened.read(64).startswith(b"version https://git-lfs"):
+        if opened.read(64).startswith(LFS_POINTER):
             raise lfs_refusal(file)
 
 

@@ -1,10 +1,10 @@
 """A file as discovery shows it to the readers, which say whether it is theirs."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
-from profetl.storage.compression import decompressed_head
+from profetl.storage.compression import decompressed_blocks, decompressed_head
 from profetl.storage.location import Location
 
 HEAD_BYTES = 8192
@@ -26,6 +26,10 @@ class Candidate:
             return decompressed_head(self.location.read, size) if self.size else b""
         except OSError:
             return b""  # so no reader claims it, and it is counted among the files that were not read
+
+    def blocks(self) -> Iterator[bytes]:
+        """All of it, unpacked, up to any damage. This is bulk data, so ask for it seldom."""
+        return decompressed_blocks(self.location.read, self.size)
 
     @cached_property
     def head(self) -> bytes:

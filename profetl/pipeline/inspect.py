@@ -1,4 +1,4 @@
-"""What the inputs hold, from file names, side files and table lists alone."""
+"""What the inputs hold, from file names, first bytes, side files and table lists alone."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,7 +17,9 @@ from profetl.inputs.process import Process
 from profetl.inputs.staging import Inputs
 from profetl.pipeline.discovery import discover, nothing_found
 from profetl.pipeline.workspace import scratch_folder
+from profetl.readers.forms import nothing_to_read
 from profetl.readers.identity.resolve import identify
+from profetl.readers.unread import unread_files
 
 # What the card of a job may lack, and the table that would hold it.
 _CONTENTS = {
@@ -69,9 +71,23 @@ def preview(process: Process, scratch: Path) -> Preview:
     return Preview(cards, tables, problems)
 
 
+def _refusals(process: Process, scratch: Path) -> list[str]:
+    """What `convert` would refuse or leave out."""
+    if not process.forms and not process.findings:
+        return [str(nothing_to_read(process, None))]
+    found: list[str] = []
+    with TemporaryDirectory(dir=scratch) as staging:
+        for reader in map(readers.named, process.forms):
+            try:
+                found += reader.refusals(Inputs(process, Path(staging))) if reader.refusals else []
+            except InputError as error:
+                found.append(str(error))
+    return found
+
+
 def _describe(process: Process, scratch: Path) -> list[dict[str, Any]]:
     seen = preview(process, scratch)
-    problems = list(seen.problems)
+    problems = [*seen.problems, *_refusals(process, scratch), *map(str, unread_files(process))]
     for layout in layouts_of(process, readers.installed()):
         problems += layout.problems(process)
     is_job = all(readers.named(form).subject == "job" for form in process.forms)

@@ -5,7 +5,7 @@ Each is a package here whose `__init__.py` declares a `Reader`; other packages a
 """
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -60,6 +60,8 @@ class Reader(Form):
     # For `inspect` and `watch`: sets the cards' devices and info, and returns the tables that `read` would fill, or
     # None if it cannot tell. It reads no bulk data.
     describe: Callable[["Inputs", "ProcessTables"], Collection[str] | None] | None = None
+    # For `inspect`: what `read` would refuse or leave out, from the files' names, first bytes and side files.
+    refusals: Callable[["Inputs"], Iterable[str]] | None = None
     subject: "Subject" = "job"
     # Where a process has several forms, they are read from the lowest number up, and a tie for the base goes to it.
     order: int = 100
@@ -113,6 +115,7 @@ def _plugins() -> tuple[dict[str, Reader], dict[str, ProfetlError]]:
                 version=plugin.version(),
                 read=partial(_blaming_plugin, plugin, reader.read),
                 describe=partial(_blaming_plugin, plugin, reader.describe) if reader.describe else None,
+                refusals=partial(_blaming_plugin, plugin, reader.refusals) if reader.refusals else None,
             )
         except ProfetlError as error:
             errors[plugin.name] = error

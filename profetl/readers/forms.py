@@ -12,6 +12,8 @@ from profetl.formats.encoding import lfs_refusal
 from profetl.inputs.process import Process
 from profetl.inputs.staging import Inputs
 from profetl.readers import Reader, merge
+from profetl.readers.core_types import fill_core_types
+from profetl.readers.unread import unread_files
 
 PASSED_OVER = Code(
     "form.passed_over",
@@ -68,7 +70,7 @@ def read_process(inputs: Inputs, scratch: Path, only: str | None = None) -> Proc
     present = [readers.named(form) for form in inputs.process.forms]
     chosen = [reader for reader in present if only in (None, reader.name)]
     if not chosen:
-        raise _nothing_to_read(inputs.process, only)
+        raise nothing_to_read(inputs.process, only)
     supplements = [it.supplement for it in chosen if it.supplement and inputs.of_kind(it.supplement.kind)]
     devices = max(reader.layout.devices_with_tasks(inputs.process) for reader in present)
     readings: list[_Reading] = []
@@ -101,7 +103,9 @@ def read_process(inputs: Inputs, scratch: Path, only: str | None = None) -> Proc
     pointer = next((finding for finding in base.damage if finding.code == f"{base.form}.lfs_pointer"), None)
     if pointer and not any(map(cards.rows, schema.TABLES)):  # a clone made without Git LFS holds no data at all
         raise lfs_refusal(pointer.file or inputs.process.source)
-    cards.diagnostics.extend(inputs.findings)
+    cards.diagnostics.extend([*inputs.findings, *unread_files(inputs.process)])
+    for card in cards.devices:
+        fill_core_types(card, is_of_2023=cards.info.clock == "monotonic")
     cards.info.form = base.form
     return cards
 
@@ -142,7 +146,7 @@ def _add(other: _Reading, base: _Reading, *, is_preferred: bool) -> None:
         cards.diagnostics.extend(finding for finding in other.cards.diagnostics if finding.code in other.reader.caveats)
 
 
-def _nothing_to_read(process: Process, only: str | None) -> InputError:
+def nothing_to_read(process: Process, only: str | None) -> InputError:
     if process.findings:
         return InputError(process.findings[0].file or process.source, process.findings[0].message.rstrip("."), "")
     if process.forms:

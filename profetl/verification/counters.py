@@ -45,6 +45,10 @@ def compare_counters(our_card: CardTables, their_card: CardTables) -> Comparison
         return f"{series} at {time[row]}"
 
     differs = is_compared & (np.abs(ours_there - value) > tolerance)
+    # The vendor's Python exporter takes microseconds for nanoseconds here. Its C++ one agrees with the raw data.
+    is_misscaled = differs & _is(theirs, "SIO", ".*") & (np.abs(ours_there * 1000 - value) <= tolerance)
+    result.count(is_misscaled, "the export's rate is 1,000 times too high", sample, is_harmless=True)
+    differs &= ~is_misscaled
     result.count(
         differs, "value differs", lambda row: f"{sample(row)} (raw {ours_there[row]:g}, export {value[row]:g})"
     )

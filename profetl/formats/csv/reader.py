@@ -39,7 +39,7 @@ def read_rows(path: Path, file: str, report: Callable[[Diagnostic], None], known
     if b"\n" not in start and b"\r" in start:  # the line ends of classic Mac OS
         start, blocks = start.replace(b"\r", b"\n"), (block.replace(b"\r", b"\n") for block in blocks)
 
-    header, delimiter, header_end = _find_header(start[:_HEAD_BYTES], file, {header_key(name)[0] for name in known})
+    header, delimiter, header_end = find_header(start[:_HEAD_BYTES], file, {header_key(name)[0] for name in known})
     first_lines = start[header_end : start.rfind(b"\n", 0, _HEAD_BYTES) + 1]
     sample = list(itertools.islice(_cells(first_lines, delimiter), _SAMPLE_ROWS))
     layout = CsvLayout(file, header, delimiter, sample, report)
@@ -50,7 +50,7 @@ def read_rows(path: Path, file: str, report: Callable[[Diagnostic], None], known
             yield CsvRows(layout, table)
 
 
-def _find_header(head: bytes, file: str, known: set[str]) -> tuple[list[str], str, int]:
+def find_header(head: bytes, file: str, known: set[str]) -> tuple[list[str], str, int]:
     """The header's cells, the delimiter that gives most of them, and where the header ends."""
     if not head.strip():
         raise InputError(file, "it is empty", "Export it again.")

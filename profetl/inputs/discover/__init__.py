@@ -81,13 +81,21 @@ def find_processes(
 
 
 def _parts(process: Process) -> list[Process]:
-    """Itself, or each of the processes that its files hold."""
+    """Itself, or each of the processes that its files hold. Data that lies beside such files stays a process too."""
     names = dict.fromkeys(name for file in process.files for name in file.parts)
+    rest = tuple(file for file in process.files if not file.parts)
+    has_more = any(file.form for file in rest)
     parts = [
-        replace(process, name=valid_text(f"{process.name}#{name}"), source=f"{process.source}#{name}", part=name)
+        replace(
+            process,
+            name=valid_text(f"{process.name}#{name}"),
+            source=f"{process.source}#{name}",
+            part=name,
+            files=tuple(file for file in process.files if name in file.parts or not (file.parts or has_more)),
+        )
         for name in names
     ]
-    return parts or [process]
+    return [replace(process, files=rest), *parts] if has_more or not parts else parts
 
 
 def _expand(spec: InputSpec) -> list[tuple[str, Location]]:

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from profetl import resources
 from profetl.ascend.db_tables import DEVICE_MARKER, KERNEL_TEXTS
 from profetl.ascend.ids import NO_ID
+from profetl.ascend.reports import IDLE_TASK
 from profetl.columns.arrays import NO_ROW, Ints, Mask, mask, nullable
 from profetl.columns.asof import AsOfIndex
 from profetl.columns.hashing import row_hash
@@ -52,7 +53,8 @@ class Tasks:
         numbers = ("globalTaskId", "blockNum|blockDim", "mixBlockNum|mixBlockDim", "hf32Eligible")
         for info in db.batches("COMPUTE_TASK_INFO", " ".join((*numbers, *KERNEL_TEXTS, *strings))):
             row, task = self.described("COMPUTE_TASK_INFO", info["globalTaskId"])
-            info = {name: column[row] for name, column in info.items()}
+            computes = ~mask(pc.equal(db.text(info["taskType"][row]), IDLE_TASK))
+            info, task = {name: column[row[computes]] for name, column in info.items()}, task[computes]
             self.name[task], self.is_kernel[task] = info["name"], True
             columns = self._shared(task) | {
                 ours: db.text(info[theirs], _unquoted if theirs.startswith(("input", "output")) else None)

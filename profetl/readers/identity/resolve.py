@@ -17,6 +17,7 @@ from profetl.inputs.staging import Inputs
 from profetl.readers.ascend_layout import device_of
 from profetl.readers.identity import side_files
 from profetl.readers.identity.folder_names import from_folder_names
+from profetl.readers.identity.hardware import hardware_in
 from profetl.readers.identity.side_files import rank_number
 
 SIDE_FILE_DAMAGED = Code(
@@ -53,7 +54,8 @@ def identify(inputs: Inputs, cards: ProcessTables) -> None:
         return {file: translate(_content(inputs, file, cards.report)) for file in inputs.of_kind(kind)}
 
     profiler = described("profiler_info", side_files.from_profiler_info)
-    infos = described("info", side_files.from_info)
+    contents = {file: _content(inputs, file, cards.report) for file in inputs.of_kind("info")}
+    infos = {file: side_files.from_info(content) for file, content in contents.items()}
     samples = described("sample", side_files.from_sample)
     job_metadata = _metadata(inputs, cards)
     metadata = side_files.from_metadata(job_metadata)
@@ -90,6 +92,10 @@ def identify(inputs: Inputs, cards: ProcessTables) -> None:
         has_device_rows = any(map(card.rows, ("tasks", "kernels", "collectives")))
         if card.device is None and card.info.device is None and len(devices) == 1 and has_device_rows:
             (card.info.device,) = devices
+        if has_device_rows or card.device is not None:
+            number = card.info.device if card.device is None else card.device
+            nearest = sorted(contents, key=lambda file: (device_of(file) != number, device_of(file) < 0))
+            card.info = card.info.filled_from(*(hardware_in(contents[file], number) for file in nearest))
     _add_groups(cards.host, side_files.groups_in(job_metadata))
 
 

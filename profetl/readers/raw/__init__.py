@@ -40,6 +40,7 @@ READER = Reader(
     layout=LAYOUT,
     read=Deferred("profetl.readers.raw.reading:read"),
     describe=_describe,
+    refusals=Deferred("profetl.readers.raw.preview:refusals"),
     order=30,
     supplement=Supplement("framework", "framework_ops", Deferred("profetl.readers.framework.reading:read")),
     caveats=("raw.unconfirmed", "raw.unknown_kind"),

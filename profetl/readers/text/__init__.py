@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from profetl.plugins import Deferred
 from profetl.readers import ExportOfRaw, Reader
 from profetl.readers.ascend_layout import LAYOUT
+from profetl.readers.text import merged
 from profetl.storage.compression import plain_name
 
 if TYPE_CHECKING:
@@ -71,6 +72,8 @@ def _describe(inputs: Inputs, cards: ProcessTables) -> set[str]:
     def has(*kinds: str, named: str = "") -> bool:
         return any(file.size and file.name.startswith(named) for file in inputs.of_kind(*kinds))
 
+    if inputs.process.part and (rank := merged.rank_number(inputs.process.part)) is not None:
+        cards.info.rank = rank
     has_memory = has("memory_record", "operator_memory", "npu_module_mem") or has("other_report", named="npu_mem")
     is_filled = {
         "tasks": has("trace", "kernel_details", "op_summary", "task_time"),
@@ -94,9 +97,11 @@ READER = Reader(
     },
     sniff=_sniff,
     guess=_guess,
+    split=merged.split,
     layout=LAYOUT,
     read=Deferred("profetl.readers.text.reading:read"),
     describe=_describe,
+    refusals=Deferred("profetl.readers.text.preview:refusals"),
     order=20,
     export_of_raw=ExportOfRaw(
         rivals=("op_summary", "kernel_details", "task_time"),

@@ -23,7 +23,7 @@ from profetl.formats.csv.reader import read_rows
 from profetl.formats.json import table as json_table
 from profetl.inputs.process import InputFile
 from profetl.inputs.staging import Inputs
-from profetl.readers.ascend_layout import device_of
+from profetl.readers.ascend_layout import device_of, devices_in_paths
 from profetl.readers.text import files
 from profetl.readers.text.clock import BootClock
 from profetl.readers.text.files import ExportedFile
@@ -45,6 +45,12 @@ ROUNDED = Code(
     "error",
     "A spreadsheet has saved a CSV file, and rounded its times to a few digits, such as 1.69512E+15.",
     "Supply the original file, or `trace_view.json` for the kernels. The times are null, and all else was kept.",
+)
+NO_DEVICE = Code(
+    "text.no_device",
+    "warning",
+    "A process has several devices, and a report in JSON does not say whose its rows are.",
+    "Export the reports as CSV, which has a `Device_id` column, or convert the db or the raw data.",
 )
 
 _SAME_REPORTS = {"data_preprocess": "aicpu"}  # the frameworks' name, and msprof's
@@ -156,6 +162,8 @@ class TextExport:
     def read_exports(self, candidate: list[ExportedFile], known: Collection[str], convert: Convert) -> Report:
         report = Report(self.new_buffer(), candidate[0].path, sum(exported.absent for exported in candidate))
 
+        is_ambiguous = len(devices_in_paths(self.inputs.process)) > 1 and candidate[0].parts[0].name.endswith(".json")
+
         def note(finding: Diagnostic) -> None:
             if finding.count:
                 report.findings.append(finding)
@@ -164,6 +172,8 @@ class TextExport:
             with self.guarded(note):
                 for rows in self.rows(file, known, note):
                     device = _devices(rows, device_of(file))
+                    if is_ambiguous and device_of(file) < 0 and not rows.has("Device_id", "Device", "Device Type"):
+                        note(NO_DEVICE("its rows name no device, and went to the lowest", file=file.path))
                     report.buffer.add(pa.record_batch({"device": device, **convert(rows)}))
                     report.rounded = report.rounded or rows.layout.rounded_instant
         return report

@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 from profetl import schema
 from profetl.ascend import metrics
 from profetl.ascend.groups import name_parts
-from profetl.ascend.reports import COLLECTIVE_CORES, KERNEL_DETAILS
+from profetl.ascend.reports import COLLECTIVE_CORES, IDLE_TASK, KERNEL_DETAILS
 from profetl.columns import decimals
 from profetl.columns.arrays import Mask, combine_chunks, ints, mask, nullable
 from profetl.columns.joins import gather, lookup
@@ -40,6 +40,7 @@ UNMATCHED = Code(
 )
 
 _HEADER = ("Name", "Op Name", "Duration", "Task Duration", "Accelerator Core", "Task Type")
+_KINDS = ["is_collective", "is_placeholder", "task_type"]
 _FROM_TASK = ["start_ns", "dur_ns", "stream", "task_number", "context", "model"]
 # `l2_cache` has no times, so only the order tells reused task numbers apart. The name tells a task's subtasks apart.
 _L2_RULES = (
@@ -57,19 +58,21 @@ def read_kernel_report(export: TextExport) -> bool:
     report = export.read_csv(["kernel_details", "op_summary"], _HEADER, _kernel_rows)
     if not report.buffer.rows:
         return bool(report.file) and report.is_whole
-    keys = report.buffer.read(["device", "name", "is_collective", "step", "gap_ns", "op_type", *_FROM_TASK])
+    keys = report.buffer.read(["device", "name", *_KINDS, "step", "gap_ns", "op_type", *_FROM_TASK])
     keys = pa.table(
         {name: keys[name] for name in keys.column_names} | {"start_ns": export.clock.wall(keys["start_ns"])}
     )
-    is_collective = mask(keys["is_collective"])
+    is_collective, is_placeholder = mask(keys["is_collective"]), mask(keys["is_placeholder"])
     joined = []  # each card, the positions of its kernels in the report, and what they share with their tasks
     for card, rows in export.by_card(ints(keys["device"])):
         _join_collectives(card, keys.take(rows[is_collective[rows]]))
-        rows = rows[~is_collective[rows]]
+        idle, rows = rows[is_placeholder[rows]], rows[~(is_collective | is_placeholder)[rows]]
         had_tasks = card.rows("tasks")
         joined.append((card, rows, _join_tasks(card, keys.take(rows))))
         added = card.rows("tasks") - had_tasks if had_tasks else 0
         export.cards.report(UNMATCHED("kernels have no task in the trace", file=report.file, count=added))
+        if len(idle):
+            _join_tasks(card, keys.take(idle))
     first = 0
     for batch in report.drain():
         for card, rows, shared in joined:
@@ -120,6 +123,8 @@ def _kernel_rows(rows: CsvRows) -> dict[str, pa.Array]:
     is_kernel = pc.match_substring_regex(columns["name"], "(Aiv|Aicpu)Kernel$").fill_null(False)
     is_collective = pc.and_not(pc.is_in(columns["core_type"], pa.array(COLLECTIVE_CORES)), is_kernel)
     columns["core_type"] = pc.replace_substring_regex(columns["core_type"], "^HCCL$", "COMMUNICATION")
+    is_placeholder = pc.equal(columns["core_type"], IDLE_TASK).fill_null(False)
+    columns |= {"is_placeholder": is_placeholder, "task_type": pc.if_else(is_placeholder, IDLE_TASK, None)}
     values = dict.fromkeys(_METRICS)
     for header in rows.unused():
         if metric := metrics.from_csv(re.sub(r"\s+(?=\w)", "_", unicodedata.normalize("NFKC", header))):

@@ -25,6 +25,7 @@ from profetl.readers.text.export import TextExport
 from profetl.readers.text.files import ExportedFile, report_repeats
 from profetl.readers.text.trace.events import ClassifiedEvents, classify_events
 from profetl.readers.text.trace.lanes import Lanes, number
+from profetl.readers.text.trace.one_rank import OneRank, report_unsplit
 
 UNKNOWN_EVENTS = Code(
     "trace.unknown_events",
@@ -69,6 +70,7 @@ class CollectedEvents:
                 self._remember()
                 if self._read(exported, lacking if is_repeat else self._wanted):
                     whole.append(exported)
+        report_unsplit(self.lanes, self._export.cards, self.file)
         self._export.clock.observe(self._latest_ns)
 
     def _read(self, exported: ExportedFile, wanted: Collection[str]) -> bool:
@@ -76,8 +78,12 @@ class CollectedEvents:
         export, findings = self._export, Diagnostics()
         for file in exported.parts:
             with export.guarded(findings.add):
-                convert = partial(classify_events, wanted=wanted)
-                for batch in read_events(export.inputs.path(file), file.path, findings.add, convert):
+                path, convert = export.inputs.path(file), partial(classify_events, wanted=wanted)
+                if part := export.inputs.process.part:
+                    rank = OneRank(path, part)
+                    rank.describe(export.cards, file.path)
+                    convert = partial(rank.classify, wanted=wanted)
+                for batch in read_events(path, file.path, findings.add, convert):
                     self._add(batch, device_of(file))
                     findings.add(UNKNOWN_EVENTS("events have an unknown phase", file=file.path, count=batch.unknown))
                     findings.add(UNKNOWN_EVENTS("events have no time", file=file.path, count=batch.untimed))
