@@ -17,11 +17,11 @@ def work(scope: Scope, table: str, *, stepwise: bool) -> tuple[str, int]:
     """The kernels or collectives that count, as SQL, and the number that their sums are divided by."""
     steps = f"(SELECT * FROM {scope.periods} WHERE is_counted)"
     if table == "kernels" and is_reported(scope):
-        rows = "(SELECT card, op_type, op_type AS name, total_ns AS dur_ns, count AS runs FROM op_type_statistics)"
+        rows = "(SELECT card, op_type AS kernel_type, total_ns AS dur_ns, count AS runs FROM op_type_statistics)"
         steps = scope.periods  # its totals cover them all
     elif scope.has(table):
         in_steps = f"SEMI JOIN {steps} USING (card, step)" if stepwise else ""
-        rows = f"(SELECT *, 1 AS runs FROM {table} {in_steps})"
+        rows = f"(SELECT *, 1 AS runs FROM {'typed_kernels' if table == 'kernels' else table} {in_steps})"
     else:
         return table, 0
     # A card whose export has only step figures must not lower the mean.

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from profetl.analysis.blocks import Block, Column, Facts, Table, Text
-from profetl.analysis.diff.basis import is_reported, per_step, work
+from profetl.analysis.diff.basis import per_step, work
 from profetl.analysis.diff.section import Section, change, change_columns, status_of
 from profetl.analysis.scope import Scope
 from profetl.analysis.units import listed, written
@@ -12,13 +12,14 @@ from profetl.analysis.units import listed, written
 
 def compare(table: str, by_shape: bool, old: Scope, new: Scope) -> Facts | None:
     def both_have(column: str) -> bool:
-        may_stand_in = (table, column) == ("kernels", "op_type")
-        return all(side.has(table, f"{column} NOTNULL") or (may_stand_in and is_reported(side)) for side in (old, new))
+        return all(side.has(table, f"{column} NOTNULL") for side in (old, new))
 
     if by_shape and not both_have("input_shapes"):
         return None
-    # Profiler level 0 records no types. Names then stand in on both sides.
-    keys = {"op_type": "coalesce(op_type, name, 'unnamed')" if both_have("op_type") else "coalesce(name, 'unnamed')"}
+    if table == "kernels":
+        keys = {"op_type": "kernel_type"}
+    else:  # where a side has no types, names stand in on both
+        keys = {"op_type": f"coalesce({'op_type, ' if both_have('op_type') else ''}name, 'unnamed')"}
     keys |= {"input_shapes": "input_shapes"} if by_shape else {}
     before, after = (_means(scope, table, keys, per_step(old, new)) for scope in (old, new))
     if not (before and after) and (table == "kernels" or not (old.has("kernels") and new.has("kernels"))):

@@ -33,14 +33,13 @@ _TRUSTED_METRICS = f"""
     LEFT JOIN kernel_metrics AS m ON m.card = k.card AND m.id = k.id
          AND (greatest(m.aic_total_time_ns, m.aiv_total_time_ns) / {limits.CORE_TIME_FACTOR} > k.dur_ns) IS NOT TRUE"""
 
-# Profiler level 0 records no types, so there the name stands in.
 _TYPES = """
     SELECT op_type, string_agg(DISTINCT core_type, ', ' ORDER BY core_type) AS core_type, sum(count) AS count,
            sum(total_ns) AS total_ns, min(min_ns) AS min_ns, max(max_ns) AS max_ns, bool_or(is_reported) AS is_reported
     FROM (
-        SELECT coalesce(op_type, name, 'unnamed') AS op_type, core_type, count, total_ns, min_ns, max_ns,
+        SELECT coalesce(op_type, kernel_type, 'unnamed') AS op_type, core_type, count, total_ns, min_ns, max_ns,
                false AS is_reported
-        FROM op_statistics
+        FROM op_statistics LEFT JOIN kernel_types USING (name)
         {reported}
     ) GROUP BY op_type ORDER BY total_ns DESC NULLS LAST, op_type"""
 _REPORTED = """UNION ALL SELECT op_type, core_type, count, total_ns, min_ns, max_ns, true
@@ -92,9 +91,9 @@ def _by_shape(scope: Scope, total_ns: int) -> list[Block]:
     means = "".join(f", nullif(weighted_avg(m.{pipe}, k.dur_ns), 0) AS {pipe}" for pipe in pipes)
     rows = scope.rows(f"""
         SELECT *, total_ns / nullif({total_ns}, 0) AS share, count(*) OVER () AS groups FROM (
-            SELECT k.name, k.op_type, k.input_shapes, count(*) AS count, sum(k.dur_ns) AS total_ns,
+            SELECT k.name, k.kernel_type AS op_type, k.input_shapes, count(*) AS count, sum(k.dur_ns) AS total_ns,
                    avg(k.dur_ns) AS mean_ns {means}
-            FROM kernels AS k {_TRUSTED_METRICS if pipes else ""} GROUP BY ALL
+            FROM typed_kernels AS k {_TRUSTED_METRICS if pipes else ""} GROUP BY ALL
         ) ORDER BY total_ns DESC NULLS LAST, name, op_type, input_shapes LIMIT {scope.top}""")
     columns = [Column("name", "op"), Column("op_type", "type"), Column("input_shapes", "input shapes"), *STATISTICS]
     columns += [Column(pipe, _PIPES[pipe], "fraction") for pipe in pipes]
