@@ -56,7 +56,7 @@ NO_RANK = Code(
     "Give `rank` for this input in the pipeline file.",
 )
 
-_BULKY = ("settings", "metadata", "extra")
+_BULKY = ("settings", "collect_with", "metadata", "extra")
 
 
 def align(

@@ -57,6 +57,8 @@ class CardInfo(msgspec.Struct, kw_only=True):
     profiler_level: str | None = None
     metric_group: str | None = None
     settings: dict[str, Any] | str | None = None
+    # The profiler's option for each kind of data that it can collect, such as `memory`. None is for Ascend's.
+    collect_with: dict[str, str] | str | None = None
     metadata: dict[str, Any] | str | None = None
     extra: dict[str, Any] | str | None = None
 

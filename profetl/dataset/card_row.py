@@ -53,5 +53,6 @@ class CardRow(TypedDict):
     cp_size: int | None
     ep_size: int | None
     settings: str | None  # JSON
+    collect_with: str | None  # JSON
     metadata: str | None  # JSON
     extra: str | None  # JSON

@@ -1,7 +1,7 @@
 """What is missing from the data, and how to collect it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from profetl.analysis.blocks import Block, Column, Facts, Table, Text
 from profetl.analysis.scope import Scope
@@ -46,9 +46,17 @@ def measure(scope: Scope) -> Facts:
         "cards_without_kernels": [
             scope.identity(card) for card in devices if with_kernels and card not in with_kernels
         ],
-        "not_collected": [{"what": what, "collect_with": _REMEDIES[what]} for what in _not_collected(scope)],
+        "not_collected": _with_remedies(scope, _not_collected(scope)),
         "diagnostics": scope.rows(_FINDINGS),
     }
+
+
+def _with_remedies(scope: Scope, lacking: Iterable[str]) -> list[Facts]:
+    """In the words of the cards' own profilers. What none of them can collect is not missing."""
+    stated = dict.fromkeys(card["collect_with"] for card in scope.cards if card["status"] != "failed")
+    profilers = [json.loads(options) if options else _REMEDIES for options in stated]
+    remedies = {what: [options[what] for options in profilers if what in options] for what in lacking}
+    return [{"what": what, "collect_with": "; or ".join(texts)} for what, texts in remedies.items() if texts]
 
 
 def _not_collected(scope: Scope) -> Iterator[str]:
@@ -68,6 +76,9 @@ def _not_collected(scope: Scope) -> Iterator[str]:
         "op types and shapes": kernels and not scope.has("kernels", "input_shapes NOTNULL"),
         "pipe utilisation": kernels and not has("kernel_metrics"),
         "framework ops": any(card["framework"] for card in scope.cards) and not has("framework_ops"),
+        "shapes of framework ops": scope.has("framework_ops")
+        and not scope.narrows_time
+        and not scope.has("framework_ops", "input_shapes NOTNULL"),
         "CANN calls": not has("api_calls") and not has("framework_ops"),
         "collectives": len(cards) > 1 and not has("collectives"),
         "links": len(cards) > 1 and scope.has("collectives") and not has("comm_links"),
