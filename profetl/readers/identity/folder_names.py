@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from profetl.dataset.card_info import CardInfo
 from profetl.inputs.process import Process
+from profetl.readers.identity.worker_names import from_worker_name
 
 _WINDOW = re.compile(r"(?:^|[/\\])rank_?\d+_(start\d+_stop\d+)(?=$|[/\\.~#])")
 _RANK = r"rank[_-]?(?:id[_-]?)?(\d{1,6})(?!\d|-\d{1,6}$)"  # `rank0-7` is a range
@@ -13,7 +14,6 @@ _ROLE = (
     r"(prefill|decode|rollout(?:_generate)?|generate_sequences|(?:actor|critic)_update|update_(?:actor|critic)"
     r"|(?:actor_|ref_)?compute_(?:ref_)?log_prob|compute_(?:values|rm_score)|reward)(?![a-z])"
 )
-_WORKER = re.compile(r"(?:(?P<host>.+)_(?P<pid>\d{1,8})|.*)_\d{14,17}_ascend_(?:pt|ms)")
 _STAMP = re.compile(r"(?<!\d)(20\d{12})\d{0,3}(?!\d)")
 _STAMPED_WORKER = re.compile(r"(.+)_20\d{15}_ascend_(?:pt|ms)")
 _FRAMEWORKS = {"_ascend_pt": "pytorch", "_ascend_ms": "mindspore"}
@@ -58,7 +58,12 @@ def from_folder_names(process: Process) -> CardInfo:
         profile_window=window_in(process.source),
         framework=next((name for suffix, name in _FRAMEWORKS.items() if own.endswith(suffix)), None),
     )
-    # A worker name that the user chose takes the host's place, and usually holds the rank.
-    if (worker := _WORKER.fullmatch(own)) and worker["host"] and not re.search(_RANK, own.lower()):
-        info.host, info.pid = worker["host"], int(worker["pid"])
+    worker, is_engines = from_worker_name(own)
+    if is_engines:
+        # Its own `rank1` may count within one engine. A role further out tells prefill's workers from decode's.
+        role = None if info.label and info.label in (worker.label or "").lower() else info.label
+        info.label = "-".join(filter(None, (role, worker.label))) or None
+        info.rank, info.pid = worker.rank, worker.pid
+    elif not re.fullmatch(_ROLE, (worker.host or "").lower()) and not re.search(_RANK, own.lower()):
+        info.update(worker)  # a worker name that the user chose takes the host's place, and usually holds the rank
     return info
