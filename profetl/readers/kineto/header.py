@@ -23,6 +23,14 @@ _EVENTS_END = re.compile(rb'(?:^|\})\s*(?:,\s*)?\]\s*,\s*(?=")')
 _ESSENTIAL = re.compile(r'"(distributedInfo|deviceProperties|baseTimeNanoseconds)"\s*:\s*')
 _SETTINGS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "with_modules")
 
+_COLLECT_WITH = {
+    "kernels": "the device's ProfilerActivity, such as ProfilerActivity.CUDA",
+    "steps": "a schedule with prof.step(), or convert with --step-marker REGEX",
+    "framework ops": "ProfilerActivity.CPU",
+    "shapes of framework ops": "record_shapes=True",
+    "memory": "profile_memory=True",
+}
+
 
 @dataclass(frozen=True)
 class Header:
@@ -56,6 +64,7 @@ class Header:
             world_size=rank_number(self.distributed.get("world_size")) or None,
             host=host if isinstance(host, str) and host else None,
             framework="pytorch",
+            collect_with=_COLLECT_WITH,
             settings={key: self.keys[key] for key in _SETTINGS if key in self.keys} or None,
             extra=others or None,
         )
