@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 
+from profetl.analysis import operators
 from profetl.analysis.blocks import Block, Column, Facts, Table, Text
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary.section import Section
@@ -46,7 +47,7 @@ def measure(scope: Scope) -> Facts:
         "cards_without_kernels": [
             scope.identity(card) for card in devices if with_kernels and card not in with_kernels
         ],
-        "not_collected": _with_remedies(scope, _not_collected(scope)),
+        "not_collected": _with_remedies(scope, _not_collected(scope)) + operators.not_collected(scope),
         "diagnostics": scope.rows(_FINDINGS),
     }
 

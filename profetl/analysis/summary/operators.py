@@ -1,15 +1,26 @@
 """An operator profile: its busiest pipe, the balance between its blocks, and its costliest instructions and lines."""
 
+from collections.abc import Iterator
+
 from profetl.analysis.blocks import Bars, Block, Column, Facts, Table, Text
-from profetl.analysis.operators import block_times, costliest_instructions, costliest_lines, key_of, launches, pipe_name
+from profetl.analysis.operators import (
+    block_times,
+    costliest_instructions,
+    costliest_lines,
+    key_of,
+    launches,
+    pipe_name,
+    working,
+)
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary.section import Section
-from profetl.analysis.units import counted, duration, percent
+from profetl.analysis.units import counted, duration, listed, percent
 
 _BARS = 12
 _CHARTED_LAUNCHES = 4
 _SHARE_OF = {
     "counters": "busy for {} of its core's time",
+    "memory_table": "busy for {} of its core's time",
     "compute_chart": "busy for {} of its core's time",
     "timeline": "busy for {} of its core's time",
     "cycles": "with {} of the cycles spent working",
@@ -19,7 +30,7 @@ _COSTS = [Column("count", "count", "count"), Column("cycles", "cycles", "count")
 
 
 def measure(scope: Scope) -> Facts | None:
-    if not (found := launches(scope)):
+    if not (found := scope.once(launches)):
         return None
     return {
         "launch_count": len(found),
@@ -46,7 +57,7 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
         if pipes := launch["pipes"]:
             shares = {"share": [pipe["share"] for pipe in pipes]}
             blocks.append(Bars(f"Pipes{of}", list(map(pipe_name, pipes)), shares, "fraction", horizontal=True))
-        if own := [row for row in times if key_of(row) == key_of(launch)]:
+        if own := [row for row in times if launch["balance"] and key_of(row) == key_of(launch)]:
             blocks.append(Bars(f"Time by block{of}", [r["place"] for r in own], {"time": [r["ns"] for r in own]}, "ns"))
         blocks.append(_balance(launch))
     if top := facts["instructions"][:_BARS]:
@@ -68,11 +79,9 @@ def _verdict(facts: Facts) -> list[Block]:
         busiest = launch["pipes"][0]
         share = _SHARE_OF[launch["pipe_basis"]].format(percent(busiest["share"]))
         text += f" Its busiest pipe is {pipe_name(busiest)}, {share}."
-    blocks: list[Block] = [Text(text, "verdict")]
-    if uneven := [row for row in launch["balance"] if row["blocks"] > 1 and row["excess"] is not None]:
-        worst = max(uneven, key=lambda row: row["excess"])
-        peers = counted(worst["blocks"], f"{worst['core'] or ''} block".strip())
-        blocks.append(Text(f"The slowest of {peers} takes {percent(worst['excess'])} longer than their mean."))
+    blocks: list[Block] = [Text(text, "verdict"), *map(Text, _balance_in_words(launch))]
+    if launch["untraced"]:
+        blocks.append(Text(_untraced_in_words(launch["untraced"]), "warning"))
     if launch["pipe_basis"] == "compute_chart":
         blocks.append(Text("The scalar and transfer pipes are unknown: supply PipeUtilization.csv.", "warning"))
     if launch["is_simulated"]:
@@ -80,12 +89,39 @@ def _verdict(facts: Facts) -> list[Block]:
     return blocks
 
 
+def _balance_in_words(launch: Facts) -> Iterator[str]:
+    busy = working(launch)
+    for cores in launch["balance"]:
+        if busy and cores not in busy:
+            others = f"the {_block(cores)}s run for at most {duration(cores['max_ns'])}"
+            yield f"The {_block(busy[0])}s set the time: {others}."
+    if uneven := [row for row in busy if row["blocks"] > 1 and row["excess"] is not None]:
+        worst = max(uneven, key=lambda row: row["max_ns"] - row["mean_ns"])
+        text = f"The slowest of {counted(worst['blocks'], _block(worst))} takes {percent(worst['excess'])} longer"
+        idle = f", as {worst['idle_blocks']:,} of them had almost nothing to do" if worst["idle_blocks"] else ""
+        yield f"{text} than their mean{idle}."
+
+
+def _block(cores: Facts) -> str:
+    return f"{cores['core'] or ''} block".strip()
+
+
+def _untraced_in_words(untraced: Facts) -> str:
+    text = f"There are totals but no trace of {listed(untraced['cores'])}"
+    if not untraced["has_busiest_core"]:
+        return f"{text}, so the time, the pipes and the balance are those of the other cores."
+    text += f", where the work is done, so the time is unknown. The other cores take {duration(untraced['traced_ns'])}"
+    if costliest := untraced["costliest_instruction_ns"]:
+        text += f", but one instruction alone takes {duration(costliest)} on a core with no trace"
+    return f"{text}."
+
+
 def _overview(facts: Facts) -> list[Block]:
     if facts["launch_count"] == 1:
         return []
     rows = []
     for launch in facts["launches"]:
-        row = launch | {"excess": max((cores["excess"] or 0 for cores in launch["balance"]), default=None)}
+        row = launch | {"excess": max((cores["excess"] or 0 for cores in working(launch)), default=None)}
         if pipes := launch["pipes"]:
             row |= {"pipe": pipe_name(pipes[0]), "share": pipes[0]["share"]}
         rows.append(row)

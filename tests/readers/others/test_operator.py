@@ -287,10 +287,11 @@ def test_the_summary_of_a_simulation(simulation, tmp_path, monkeypatch):
 
 def test_the_summary_of_a_board(captures, converted):
     with (captures / "operator/opprof-2024/PipeUtilization.csv").open() as file:
-        shares = [float(row["aic_mte2_ratio"]) for row in csv.DictReader(file)]
+        blocks = [(float(row["aic_mte2_ratio"]), float(row["aic_time(us)"])) for row in csv.DictReader(file)]
+    share = sum(ratio * time for ratio, time in blocks) / sum(time for _, time in blocks)
     facts = profetl.open(converted("operator/opprof-2024").location.url).summary()["captures"][0]["operator"]
     (launch,) = facts["launches"]
-    assert launch["pipes"][0] == {"core": "cube", "pipe": "MTE2", "share": pytest.approx(sum(shares) / 20)}
+    assert launch["pipes"][0] == {"core": "cube", "pipe": "MTE2", "share": pytest.approx(share, rel=1e-5)}
     assert [launch["balance"][0][key] for key in ("blocks", "slowest", "max_ns")] == [20, "block 6 cube0", 21_101]
 
 
