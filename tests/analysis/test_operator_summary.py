@@ -6,7 +6,8 @@ import pytest
 
 import profetl
 from fixtures.generator import operator as made
-from tests.support.converting import command, convert
+from tests.analysis.running import run
+from tests.support.converting import convert
 
 
 def summary_of(source, tmp_path):
@@ -14,7 +15,7 @@ def summary_of(source, tmp_path):
     out = convert(source, tmp_path / "out").location.url
     facts = profetl.open(out).summary()["captures"][0]
     missing = [row["what"] for row in facts["data"]["not_collected"]]
-    return facts["operator"]["launches"][0], missing, " ".join(command("summary", out).output.split())
+    return facts["operator"]["launches"][0], missing, " ".join(run("summary", out).split())
 
 
 def board(folder, *blocks):

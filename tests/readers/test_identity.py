@@ -126,7 +126,7 @@ def test_values_of_the_wrong_kind_are_left_out(tmp_path, odd):
     ("name", "above", "expected"),
     [
         ("node-7_991_20260603141612661_ascend_pt", "/in", {"host": "node-7", "pid": 991}),
-        ("dp0_tp1_rank9_991_20260603141612661_ascend_pt", "/in", {"rank": 9}),
+        ("dp0_tp1_rank9_991_20260603141612661_ascend_pt", "/in", {"rank": 9, "pid": 991}),
         ("rank-2_20240101120000_ascend_ms", "/in", {"rank": 2}),
         ("rank1/rank_4/PROF_1", "/in", {"rank": 4}),
         ("rank0-7/PROF_1", "/home/rank3/in", {}),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from profetl.plugins import Deferred
 from profetl.readers import Reader
+from profetl.readers.kineto.merged import TraceLayout, parts_in
 
 if TYPE_CHECKING:
     from profetl.inputs.candidate import Candidate
@@ -35,6 +36,8 @@ READER = Reader(
     sniff=_sniff,
     guess=_guess,
     suffixes=(".json",),
+    split=parts_in,
+    layout=TraceLayout(),
     read=Deferred("profetl.readers.kineto.reading:read"),
     describe=Deferred("profetl.readers.kineto.reading:describe"),
     order=60,

@@ -65,6 +65,7 @@ def add_collectives(trace: Trace, links: Links, header: Header) -> None:
     is_described = mask(ops["operation"].is_valid())
     described, named = _Around(ops.filter(is_described)), _Around(ops.filter(~is_described))
     groups = {str(group["pg_name"]): _stated_group(group) for group in header.groups if "pg_name" in group}
+    used: set[str] = set()
     for kernels in trace.batches("collectives"):
         launch = links.launch_of(kernels)
         around = described.of(launch)
@@ -74,6 +75,7 @@ def add_collectives(trace: Trace, links: Links, header: Header) -> None:
         names = (told["operation"], named.of(launch)["name"], kernels["name"])
         operation = pc.coalesce(*map(_operations, names), per_label(kernels["name"], function_name).cast(pa.string()))
         _note_groups(told, groups)
+        used.update(told["group"].unique().to_pylist())
         ids = trace.append(
             "collectives",
             kernels,
@@ -85,7 +87,9 @@ def add_collectives(trace: Trace, links: Links, header: Header) -> None:
         )
         links.add_launch_flows(launch, ids)
         trace.cards.report(NO_GROUPS("collectives name no group", file=trace.file, count=told["group"].null_count))
-    rows = [group | {"comm_group": _hash(group)} for group in groups.values()]
+    # A merged trace lists the groups of another rank.
+    own = (group for name, group in groups.items() if name in used or not header.is_merged)
+    rows = [group | {"comm_group": _hash(group)} for group in own]
     for row in rows:
         row["members"] = row["members"] and json.dumps(row["members"], separators=(",", ":"))
     trace.cards.host.append_rows("comm_groups", rows)

@@ -6,7 +6,7 @@ Some stand before the events and some after them, depending on the release, so b
 import re
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ _COLLECT_WITH = {
 class Header:
     keys: dict[str, Any]
     is_damaged: bool = False
+    is_merged: bool = False
 
     @property
     def base_ns(self) -> int | None:
@@ -51,6 +52,12 @@ class Header:
     def groups(self) -> list[dict[str, Any]]:
         return _objects(self.distributed.get("pg_config"))
 
+    def of_part(self, rank: int | None) -> "Header":
+        """A merged trace keeps the header of one of its ranks, so only what holds for all is kept."""
+        job = {key: value for key, value in self.distributed.items() if key != "rank"} | {"rank": rank}
+        keys = {key: value for key, value in self.keys.items() if key not in ("host_name", "traceName")}
+        return replace(self, keys=keys | {"distributedInfo": job}, is_merged=True)
+
     def chip(self, device: int | None) -> str | None:
         names = (each.get("name") for each in _objects(self.keys.get("deviceProperties")) if each.get("id") == device)
         return next((name for name in names if isinstance(name, str)), None)
@@ -60,7 +67,7 @@ class Header:
         others = {key: value for key, value in self.keys.items() if key not in _SETTINGS}
         return CardInfo(
             rank=rank,
-            rank_source=None if rank is None else "distributedInfo",
+            rank_source=None if rank is None else "the merged trace's label" if self.is_merged else "distributedInfo",
             world_size=rank_number(self.distributed.get("world_size")) or None,
             host=host if isinstance(host, str) and host else None,
             framework="pytorch",

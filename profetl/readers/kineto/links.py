@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import NO_ROW, NO_TIME, Ints, combine_chunks, ints, mask
+from profetl.columns.arrays import NO_ROW, NO_TIME, Ints, combine_chunks, dictionary_array, ints, mask
 from profetl.columns.index import KeyIndex
 from profetl.columns.joins import gather, lookup, shared_keys
 from profetl.columns.nesting import IntervalIndex
@@ -80,9 +80,11 @@ class Links:
         return Launch(gather(self._call_id, call), gather(self._op_id, op), thread, time)
 
     def add_launch_flows(self, launch: Launch, ids: Ints) -> None:
-        for kind, source in (("HostToDevice", launch.call_id), ("async_npu", launch.op_id)):
-            linked = source >= 0
-            self._trace.cards.host.append("flows", {"from_id": source[linked], "to_id": ids[linked], "kind": kind})
+        """Row by row, so that their order does not depend on the size of the batches."""
+        sources = np.column_stack([launch.call_id, launch.op_id])
+        row, kind = np.nonzero(sources >= 0)
+        kinds = dictionary_array(kind, ["HostToDevice", "async_npu"])
+        self._trace.cards.host.append("flows", {"from_id": sources[row, kind], "to_id": ids[row], "kind": kinds})
 
     def add_operator_flows(self) -> None:
         """The trace's own flows, such as `fwdbwd` from a forward operator to its backward one."""

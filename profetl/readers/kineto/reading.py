@@ -10,12 +10,14 @@ from profetl.columns.arrays import ints
 from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Code
 from profetl.formats.json.events import read_events
+from profetl.inputs.process import InputFile
 from profetl.inputs.staging import Inputs
 from profetl.readers.kineto.collectives import add_collectives
 from profetl.readers.kineto.events import EARLIEST_UNIX_NS, classify, per_label
 from profetl.readers.kineto.header import Header, read_header
 from profetl.readers.kineto.links import Links
 from profetl.readers.kineto.memory import add_memory
+from profetl.readers.kineto.part import Part
 from profetl.readers.kineto.trace import Trace, columns_for
 
 UNKNOWN_EVENTS = Code(
@@ -30,6 +32,12 @@ DAMAGED_HEADER = Code(
     "The keys before a torch.profiler trace's events are not valid JSON.",
     "The rank, devices and clock origin were kept where they are whole. `add_metadata_json` must be given valid JSON.",
 )
+SEVERAL_PROCESSES = Code(
+    "kineto.several_processes",
+    "warning",
+    "Several processes were merged into a torch.profiler trace, in a way that does not tell them apart.",
+    "Steps, launch links and totals mix the processes. Convert the ranks' own traces.",
+)
 NO_ORIGIN = Code(
     "kineto.no_clock_origin",
     "warning",
@@ -39,16 +47,23 @@ NO_ORIGIN = Code(
 
 
 def describe(inputs: Inputs, cards: ProcessTables) -> None:
+    cards.info.update(_opened(inputs)[1].info())
+
+
+def _opened(inputs: Inputs) -> tuple[InputFile, Header, Part | None]:
     (file,) = inputs.of_kind("kineto_trace")
-    cards.info.update(read_header(inputs.path(file)).info())
+    header = read_header(inputs.path(file))
+    if inputs.process.part is None:
+        return file, header, None
+    part = Part(inputs.process.part, file.parts, file.path)
+    return file, header.of_part(part.rank), part
 
 
 def read(inputs: Inputs, cards: ProcessTables) -> None:
-    (file,) = inputs.of_kind("kineto_trace")
+    file, header, part = _opened(inputs)
     path, trace = inputs.path(file), Trace(cards, file.path)
-    header = read_header(path)
     for events in read_events(path, file.path, cards.report, partial(classify, base_ns=header.base_ns or 0)):
-        trace.add(events)
+        trace.add(events, part.owns(events) if part else None)
     links = Links(trace)
     _add_tasks(trace, links)
     add_collectives(trace, links, header)
@@ -86,12 +101,13 @@ def _add_others(trace: Trace) -> None:
         lane = per_label(
             places.dictionary_encode(), lambda at: (lanes.get(at) or at.rpartition("\n")[2]).strip() or None
         )
-        named = pa.record_batch(columns_for("events", rows) | {"layer": layer_of(rows), "lane": lane})
+        ids = trace.cards.new_ids("events", len(rows))
+        named = pa.record_batch(columns_for("events", rows) | {"id": ids, "layer": layer_of(rows), "lane": lane})
         # A device that ran nothing gets no card for a synchronisation alone.
         device = ints(rows["device"])
         on_device = np.isin(device, [card.device for card in trace.cards.devices if card.device is not None])
         trace.cards.host.append("events", named.filter(~on_device))
-        trace.append("events", named.append_column("device", rows["device"]).filter(on_device))
+        trace.cards.append_by_device("events", device[on_device], columns_for("events", named.filter(on_device)))
     for rows in trace.batches("counters"):
         trace.cards.host.append(
             "counters", columns_for("counters", rows) | {"layer": layer_of(rows), "ts_ns": rows["start_ns"]}
@@ -105,6 +121,10 @@ def _describe_cards(trace: Trace, header: Header) -> None:
         card.info.chip = header.chip(card.device)
     pids = [pid for kind in ("ops", "calls") for pid in trace.read(kind, "pid")["pid"].unique().drop_null().to_pylist()]
     cards.info.pid = next(iter(pids), None)
+    labels = trace.read("metadata", "name", "value").to_pylist()
+    hosts = sum(row["name"] == "process_labels" and "CPU" in (row["value"] or "") for row in labels)
+    if max(hosts, len(set(pids))) > 1:
+        cards.report(SEVERAL_PROCESSES("it holds several processes, which were read as one", file=trace.file))
     if header.is_damaged:
         cards.report(DAMAGED_HEADER("the keys before the events are not valid JSON", file=trace.file))
     if trace.latest_ns is not None and trace.latest_ns < EARLIEST_UNIX_NS:

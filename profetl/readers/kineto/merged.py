@@ -1,0 +1,65 @@
+"""Which processes a trace holds, if a script has merged several ranks into it.
+
+SGLang's merger puts a label before every pid, as in `[TP01-PP00] 4100`, and the labels are the parts' names. In a plain
+concatenation each host process is a part, named like `pid4100`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from profetl.inputs.forms import Layout
+
+if TYPE_CHECKING:
+    from profetl.inputs.candidate import Candidate
+
+LABEL = r"\[((?:[TDPE]P\d{1,6}-?)+|Unknown)\] "
+HOST_PREFIX = "pid"
+
+_LABELLED_PID = re.compile(rf'"pid"\s*:\s*"{LABEL}'.encode())
+_HOST_MARK = re.compile(rb'"labels"\s*:\s*"[^"]{0,40}CPU')
+_PID = re.compile(rb'"pid"\s*:\s*"?([^",}\\]{1,40}?)\s*[",}]')
+# The profiler writes several keys on an indented line, which no JSON library does.
+_AS_THE_PROFILER_WRITES = re.compile(rb'\n +"\w+": [^\n]*, "\w+": ')
+_EVENT_BYTES = 512  # a metadata event is shorter
+_MERGED_NAME = re.compile(r"(.*/|)merged-([^/]+)\.trace\.json(?:\.\w+)?")
+
+
+def parts_in(file: Candidate) -> list[str]:
+    """Only a trace that a script has written is read through for this."""
+    if _LABELLED_PID.search(file.head):
+        found = (label for text in _overlapping(file) for label in dict.fromkeys(_LABELLED_PID.findall(text)))
+        return [label.decode() for label in dict.fromkeys(found)]
+    if _AS_THE_PROFILER_WRITES.search(file.head):
+        return []
+    hosts = dict.fromkeys(pid for text in _overlapping(file) for pid in _host_pids(text))
+    return [HOST_PREFIX + pid.decode(errors="replace") for pid in hosts] if len(hosts) > 1 else []
+
+
+def _overlapping(file: Candidate) -> Iterator[bytes]:
+    text = b""
+    for block in file.blocks():
+        text = text[-2 * _EVENT_BYTES :] + block
+        yield text
+
+
+def _host_pids(text: bytes) -> Iterator[bytes]:
+    """The pid of each event like `{"pid": 4100, "args": {"labels": "CPU"}}`, whose keys may be in any order."""
+    for mark in _HOST_MARK.finditer(text):
+        before = text[max(mark.start() - _EVENT_BYTES, 0) : mark.start()].rsplit(b"{", 2)
+        after = text[mark.end() : mark.end() + _EVENT_BYTES].split(b"}", 2)
+        if len(before) == len(after) == 3 and (pid := _PID.search(before[1] + after[1] + b"}")):
+            yield pid[1]
+
+
+class TraceLayout(Layout):
+    def group(self, kinds: Mapping[str, str], folder_name: str) -> dict[str, list[str]]:
+        """SGLang leaves the ranks' own traces beside the merged one, which then only repeats them."""
+
+        def is_repeat(path: str) -> bool:
+            merged = _MERGED_NAME.fullmatch(path)
+            return merged is not None and any(other.startswith(f"{merged[1]}{merged[2]}-TP-") for other in kinds)
+
+        return {path: [path] for path in kinds if not is_repeat(path)}
