@@ -1,13 +1,13 @@
 """The command line: thin calls into the API. Its modules import only click until a command runs."""
 
 import os
-import signal
 from typing import Any
 
 import click
 
 from profetl import __version__, startup
 from profetl.cli import convert, diff, export, inspect, pipes, query, schema, summary, trigger, verify, watch
+from profetl.cli.stopping import INTERRUPTED, stop_on_sigterm
 from profetl.cli.terminal import fail
 from profetl.errors import ProfetlError
 from profetl.storage.failures import explanation
@@ -22,7 +22,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         startup.keep_lean()
         pipes.outlive_readers()
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is as clean as Ctrl-C
+        stop_on_sigterm(ctx)
         try:
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
@@ -30,7 +30,7 @@ class _Commands(click.Group):
         except ProfetlError as error:
             fail(str(error), error.exit_status)
         except KeyboardInterrupt:
-            fail("interrupted. What was published is whole, and the same command finishes the work.", 130)
+            fail(INTERRUPTED, 130)
         except Exception as error:
             if os.environ.get("PROFETL_DEBUG"):
                 raise

@@ -177,7 +177,7 @@ def _check_is_ours(output: Location) -> None:
 
 def _tidy_after_failure(output: Location, lock: Lease) -> None:
     """Keep only what spares the next run work, or tells it what to delete."""
-    lock.confirm()
+    lock.confirm(hurried=True)
     if listing := manifest.load(output):
         _remove_unlisted(output, listing)
     else:

@@ -1,5 +1,6 @@
 """Runs tasks on this machine, in worker processes once there is enough work to pay for starting them."""
 
+import multiprocessing
 import os
 import signal
 import threading
@@ -85,8 +86,11 @@ def _start_worker() -> Any:
 
 def _prepare_worker(parent: int) -> None:
     def follow_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.05)
+        if os.name == "nt" and (process := multiprocessing.parent_process()):
+            process.join()  # there, an orphan keeps its parent's id
+        else:
+            while os.getppid() == parent:
+                time.sleep(0.05)
         os._exit(1)  # an orphan must not go on writing into an output that the next run owns
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent ends its workers

@@ -16,6 +16,7 @@ _NO_MEMORY = re.compile(
 _SECRET_KEY = re.compile(r"secret|token|pass|key|credential|connection_string|authorization", re.IGNORECASE)
 # The `user:password@` of a URL. The second form is for a password with a slash in it.
 _LOGIN = re.compile(r"(?<=://)[^\s/]*@|(?<=://)[^\s/:]+:[^\s@]*[^\s@\d/][^\s@]*@")
+_AZURE_CONTAINER = re.compile(r"\b(az|abfss?)://[a-z0-9$-]+@$")  # which stands where a login does
 _URL_WITH_QUERY = re.compile(r"(://[^\s?]*)\?[^\s\"'=]+=[^\s\"']*")
 
 
@@ -28,19 +29,17 @@ def explained_remotely(where: str, options: Mapping[str, Any]) -> Iterator[None]
         raise
     except Exception as error:
         facts = " ".join(f"{type(cause).__name__} {cause}" for cause in _chain(error))
-        if "PreconditionFailed" in facts:  # how a store refuses to create a file twice
-            raise FileExistsError(where) from None
-        if re.search("NoSuchBucket|bucket does not exist", facts):
+        if re.search("NoSuchBucket|bucket does not exist|ContainerNotFound", facts):
             remedy = "Check its name, or create it."
         elif isinstance(error, (FileNotFoundError, FileExistsError, NotADirectoryError)) or is_disk_full(error):
             raise
-        elif isinstance(error, PermissionError) or "Credentials" in facts:
+        elif isinstance(error, PermissionError) or re.search("Credentials|Authentication|Authorization", facts):
             remedy = "Check the credentials in the environment, and storage_options."
         elif isinstance(error, (TypeError, ValueError)):
             remedy = "Check the URL and its storage_options."
         else:
             remedy = "Check that the server is up and run again: finished cards are not read twice."
-        cause = redacted(str(error) or type(error).__name__, options).rstrip(".")
+        cause = redacted(str(error) or type(error).__name__, options).partition("\n")[0].rstrip(".")
         raise StorageError(f"{where}: {cause}. {remedy}") from None
 
 
@@ -87,7 +86,8 @@ def redacted(text: str, options: Mapping[str, Any] | None = None) -> str:
     """Without the passwords and signatures of URLs, and without the secrets among `options`."""
     for secret in _secrets(options or {}):
         text = text.replace(secret, "***")
-    return _URL_WITH_QUERY.sub(r"\1", _LOGIN.sub("", text))
+    text = _LOGIN.sub(lambda login: login[0] if _AZURE_CONTAINER.search(login.string, 0, login.end()) else "", text)
+    return _URL_WITH_QUERY.sub(r"\1", text)
 
 
 def _secrets(options: Mapping[str, Any]) -> Iterator[str]:

@@ -34,13 +34,11 @@ def list_files(root: Location, diagnostics: Diagnostics, skip: Callable[[str], b
         return list(_walk(folder, skip, diagnostics))
     if root.is_web:  # a link names one file
         return [_remote_entry("", root.call(lambda fs, path: fs.info(path)))]
-    base, found = root.call(lambda fs, path: (path, fs.find(path, detail=True)))
-    entries = []
-    for path, listed in found.items():
-        relative = path.removeprefix(base).lstrip("/")
-        info = listed or root.call(lambda fs, path: fs.info(path))  # some systems list a lone file without its facts
-        if info["type"] == "file" and not path.endswith("/") and ".." not in relative.split("/"):
-            entries.append(_remote_entry(relative, info))
+    entries = [
+        _remote_entry(path, info)
+        for path, info in root.listing().items()
+        if info["type"] == "file" and not info["name"].endswith("/") and ".." not in path.split("/")
+    ]
     return without_folders(entries, root, skip)
 
 

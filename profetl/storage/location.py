@@ -4,9 +4,11 @@ import errno
 import glob
 import os
 import posixpath
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,13 +16,16 @@ from typing import Any, TypeVar
 
 from profetl.columns.threads import thread_pool
 from profetl.errors import UsageError
+from profetl.storage import clients
 from profetl.storage.failures import explained_remotely, redacted
+from profetl.storage.waiting import detached
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "oss": "oss"}
 _TRANSFERS = 16
+# On Windows, the path of `file:///C:/x` is `C:/x`.
+_FILE_SCHEME = re.compile(r"^file://(/(?=[A-Za-z]:))?" if os.name == "nt" else r"^file://")
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Location:
 
     @staticmethod
     def of(where: "str | os.PathLike[str]", options: dict[str, Any] | None = None) -> "Location":
-        url = os.fspath(where).removeprefix("file://")
+        url = _FILE_SCHEME.sub("", os.fspath(where))
         if "://" not in url:
             path = Path(os.path.expanduser(url)).absolute()  # noqa: PTH111  Path's raises on `~typo`
             if ".." in path.parts:  # `link/..` is the parent of the link's target, so resolve up to the last `..`
@@ -94,16 +99,34 @@ class Location:
             return operation(fsspec.filesystem("file"), self.url)
         protocol = self.url.partition("://")[0]
         try:
-            # Other processes write here too, so a cached listing would lie.
-            fs, path = fsspec.url_to_fs(self.url, **{"use_listings_cache": False} | self.options)
+            fs, path = clients.connect(self.url, self.options)
         except ImportError as error:
-            remedy = f"Run: pip install 'profetl[{_EXTRAS[protocol]}]'" if protocol in _EXTRAS else str(error)
+            extra = clients.EXTRAS.get(protocol)
+            remedy = f"Run: pip install 'profetl[{extra}]'" if extra else str(error)
             raise UsageError(f"{self}: support for {protocol}:// is not installed. {remedy}") from None
         except (TypeError, ValueError) as error:
             cause = redacted(str(error), self.options)
             raise UsageError(f"{self}: {cause}. Check the URL and its storage_options.") from None
         with explained_remotely(str(self), self.options):
+            clients.tune(fs)
             return operation(fs, path)
+
+    def _upload(self, operation: Callable[[Any, str], object]) -> None:
+        """No client times out while it is sending, so a long upload goes on only while the store answers another."""
+        upload = detached(lambda: self.call(operation))
+        second_client = Location(self.url, self.options | {"max_paths": 1})  # other options, so other connections
+        pause_s = clients.SILENCE_S / 3
+        while not wait([upload], pause_s).done:
+            probe = detached(second_client._probe)
+            wait([upload, probe], return_when=FIRST_COMPLETED)
+            if not upload.done():
+                probe.result()
+            pause_s = clients.SILENCE_S * 2 / 3
+        upload.result()
+
+    def _probe(self) -> None:
+        with suppress(FileNotFoundError):
+            self.call(lambda fs, path: fs.async_impl and fs.info(path))
 
     def exists(self) -> bool:
         if path := self.local:
@@ -124,7 +147,22 @@ class Location:
         if self.local:
             return [Location(path) for path in sorted(glob.glob(self.url, recursive=True))]  # noqa: PTH207
         head = self.url.removesuffix(self.call(lambda _, path: path))
-        return [Location(head + path, self.options) for path in sorted(self.call(lambda fs, path: fs.glob(path)))]
+        found = sorted(self.call(lambda fs, path: fs.glob(path)))
+        if head == self.url:  # in `abfs://container@account/folder`, the path is `container/folder`
+            container = "/".join(self.url.split("/")[:3])
+            return [Location(f"{container}/{path.partition('/')[2]}", self.options) for path in found]
+        return [Location(head + path, self.options) for path in found]
+
+    def listing(self) -> dict[str, dict[str, Any]]:
+        """The store's facts on each file below this remote folder, by its relative path. A file's own is empty."""
+
+        def find(fs: Any, top: str) -> dict[str, dict[str, Any]]:
+            found = fs.find(top, detail=True)
+            if not isinstance(found, dict):  # adlfs gives a lone file's name, and others its name with no facts
+                found = dict.fromkeys(found)
+            return {path.removeprefix(top).lstrip("/"): info or fs.info(path) for path, info in found.items()}
+
+        return self.call(find)
 
     def read(self, size: int | None = None, start: int = 0) -> bytes:
         """The file's bytes, or `size` of them."""
@@ -138,7 +176,7 @@ class Location:
     def write(self, data: bytes) -> None:
         """Replace the file, whole or not at all."""
         if not (path := self.local):
-            self.call(lambda fs, path: fs.pipe_file(path, data))
+            self._upload(lambda fs, path: fs.pipe_file(path, data))
             return
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
@@ -149,13 +187,13 @@ class Location:
             draft.unlink(missing_ok=True)
 
     def create(self, data: bytes) -> None:
-        """Write the file, or raise `FileExistsError`."""
+        """Write a new file. A disk raises `FileExistsError` if it is there. Not every store can, so none is asked."""
         if path := self.local:
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("xb") as file:
                 file.write(data)
         else:
-            self.call(lambda fs, path: fs.pipe_file(path, data, mode="create"))
+            self.write(data)
 
     def download(self, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -167,7 +205,7 @@ class Location:
             path.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(source, path)
         else:
-            self.call(lambda fs, path: fs.put_file(str(source), path))
+            self._upload(lambda fs, path: fs.put_file(str(source), path))
             source.unlink()
 
     def move_to(self, target: "Location") -> None:
@@ -175,9 +213,25 @@ class Location:
         if path := self.local:
             target.receive(path)
         else:
-            new_path = target.call(lambda _, path: path)
-            self.call(lambda fs, path: fs.cp_file(path, new_path))
+            self.copy_to(target)
             self.unlink()
+
+    def copy_to(self, target: "Location") -> None:
+        """Copy a file that never changes within its file system, whole or not at all. A disk may just link it."""
+        if not (path := target.local):
+            new_path = target.call(lambda _, path: path)
+            self.call(lambda fs, path: clients.copy(fs, path, new_path))
+            return
+        draft = Path(f"{self.url}.{uuid.uuid4().hex[:8]}.tmp")
+        try:
+            try:
+                draft.hardlink_to(self.url)
+            except OSError:  # as on a mounted bucket
+                shutil.copyfile(self.url, draft)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def children(self) -> list[str]:
         """The names in this folder; none if it is absent."""
@@ -197,13 +251,8 @@ class Location:
 
     def sizes(self) -> dict[str, int]:
         """The size of each file below this folder, by its relative path."""
-
-        def remote(fs: Any, top: str) -> dict[str, int]:
-            found = fs.find(top, detail=True).items()
-            return {path[len(top) + 1 :]: info["size"] for path, info in found if path.startswith(f"{top}/")}
-
         if not (folder := self.local):
-            return self.call(remote)
+            return {path: info["size"] for path, info in self.listing().items() if path}
         paths = filter(Path.is_file, folder.rglob("*"))
         return {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths}
 
