@@ -54,14 +54,13 @@ def is_ready(pieces: Sequence[CardSegment]) -> bool:
     )
 
 
-def pack(dataset: Location, table: str, number: int, pieces: Sequence[CardSegment], scratch: str | None) -> DataFile:
-    """Publish the pieces as one file. A ready file is moved, or stays where it is."""
-    listed_as = new_name(table, number)
+def pack(dataset: Location, table: str, listed_as: str, pieces: Sequence[CardSegment], scratch: str | None) -> DataFile:
+    """Publish the pieces as one file. A ready file is copied, or stays where it is. A repeat writes the same file."""
     if is_ready(pieces):
         file = pieces[0].file
         if not file.path.startswith(WORK):
             return file
-        (dataset / file.path).move_to(dataset / listed_as)
+        (dataset / file.path).copy_to(dataset / listed_as)
         return msgspec.structs.replace(file, path=listed_as)
 
     def cards() -> Iterator[tuple[int, Iterator[pa.RecordBatch]]]:

@@ -36,7 +36,7 @@ def publish(
     files: dict[str, list[DataFile]] = {table: [] for table in schema.TABLES}
     pieces = _pieces(read_results, previous, {card.card: card.offset_ns for card in cards})
     runs = [
-        (table, number, run)
+        (table, packing.new_name(table, number), run)
         for table, by_card in pieces.items()
         for number, run in enumerate(packing.plan([by_card[c.card] for c in cards if c.card in by_card]))
     ]

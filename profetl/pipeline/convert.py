@@ -80,7 +80,7 @@ def _runner(job: Job, granted: Resources, processes: int) -> Runner:
         return LocalRunner(granted, isolate=processes > 1)
     from profetl.runners.beam import BeamRunner
 
-    return BeamRunner(job.beam.runner, job.beam.options, job.output / WORK / "results")
+    return BeamRunner(job.beam.runner, job.beam.options, job.output / WORK / "results", job.scratch)
 
 
 def _read(tasks: Sequence[ReadTask], job: Job, workspace: Workspace, runner: Runner) -> list[ReadResult]:

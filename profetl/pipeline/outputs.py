@@ -43,11 +43,13 @@ def put_in_place(new: Location, old: Location) -> None:
 
 
 def _run_task(task: writers.WriteTask, store: Store, staging: Location, scratch: str | None) -> list[Diagnostic]:
-    with tempfile.TemporaryDirectory(prefix="profetl-", dir=scratch) as temporary:
-        folder, spare = staging.local or Path(temporary, "outputs"), Path(temporary, "scratch")
-        folder.mkdir(parents=True, exist_ok=True)
-        spare.mkdir()
-        findings = task(store, folder, spare)
-        if not staging.local:
-            send_folder(folder, staging)
+    """It writes in folders of its own, as Beam may call it twice at once. On the staging's disk, a move is a rename."""
+    if staging.local:
+        staging.local.mkdir(parents=True, exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory(prefix=".draft-", dir=staging.parent.local or scratch) as folder,
+        tempfile.TemporaryDirectory(prefix="profetl-", dir=scratch) as spare,
+    ):
+        findings = task(store, Path(folder), Path(spare))
+        send_folder(Path(folder), staging)
     return findings

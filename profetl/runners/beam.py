@@ -1,34 +1,47 @@
 """Runs tasks on Apache Beam, as one linear pipeline per stage: the one shape that every runner handles alike.
 
-Beam returns no values, so each result travels through a file under the output's URL.
+The pipeline's elements are only numbers. The tasks travel in one file under the output's URL, which holds what they
+share once, and each result comes back in a file beside it. A runner may call a task twice, even at once.
 """
 
-import hmac
 import os
 import pickle
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from profetl import resources
 from profetl.errors import ProfetlError, UsageError
-from profetl.runners import Died, Result
+from profetl.resources import Resources
+from profetl.runners import Died, Result, parcel
 from profetl.storage.failures import redacted
 from profetl.storage.location import Location, at_once
 
 _DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"
-_SIGNATURE_BYTES = 32
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """All that the job graph holds, besides the tasks' numbers."""
+
+    tasks: Location
+    key: bytes = field(repr=False)
+    secrets: list[Any] = field(repr=False, hash=False)
+    resources: Resources = field(hash=False)
+    scratch: str | None
 
 
 class BeamRunner:
-    def __init__(self, runner: str, options: Mapping[str, Any], exchange: Location) -> None:
+    def __init__(self, runner: str, options: Mapping[str, Any], exchange: Location, scratch: str | None = None) -> None:
         self._runner = _DASK if runner == "DaskRunner" else runner
         # Left alone, Dask puts up to 128 tasks on one worker.
         self._options = ({"dask_partition_size": 1} if self._runner == _DASK else {}) | dict(options)
         self._exchange = exchange
         self._resources = resources.current()
-        self._key = os.urandom(32)  # signs the results, so that nothing else in the bucket is ever unpickled
+        self._scratch = scratch
         try:
             from apache_beam.runners import create_runner
 
@@ -40,32 +53,39 @@ class BeamRunner:
             raise UsageError(f"runner {runner}: {error}") from None
 
     def run(self, tasks: Sequence[Callable[[], Result]], input_bytes: int) -> Iterator[tuple[int, Result | Died]]:
-        folder = self._exchange / uuid.uuid4().hex
-        batches = [list(range(len(tasks)))] if tasks else []
+        if not tasks:
+            return
+        payload, secrets = parcel.pack(list(tasks))
+        stage = _Stage(self._exchange / uuid.uuid4().hex, os.urandom(32), secrets, self._resources, self._scratch)
+        parcel.send(stage.tasks, payload, stage.key)
+        batches = [list(range(len(tasks)))]
         while batches:
-            batch = batches.pop()
-            packed = [pickle.dumps((tasks[n], self._resources, folder / str(n), self._key)) for n in batch]
-            failure = self._run_pipeline(packed)
+            batch, folder = batches.pop(), self._exchange / uuid.uuid4().hex
+            failure = self._run_pipeline(batch, stage, folder)
             present = set(folder.children())
-            finished = [n for n in batch if str(n) in present]
-            yield from zip(finished, at_once(lambda n: self._result(folder / str(n)), finished), strict=True)
-            if not present:
+            if not any(f"{n}.started" in present for n in batch):
                 raise ProfetlError(
                     f"the Beam pipeline ran no task: {failure}. Check the runner's options, and that its workers"
                     " have this version of profetl and can reach the output."
                 )
-            # One dying task fails a whole pipeline, so halve the rest until it stands alone.
-            rest = [n for n in batch if str(n) not in present]
-            if len(batch) == 1 and rest:
-                yield rest[0], Died(f"its Beam worker ended ({failure})")
-            else:
-                middle = len(rest) // 2
-                batches += [half for half in (rest[:middle], rest[middle:]) if half]
+            # If one call of a task succeeded, it does not matter that another failed.
+            files = {
+                n: folder / name for end in ("error", "result") for n in batch if (name := f"{n}.{end}") in present
+            }
+            yield from zip(files, at_once(lambda file: _result(file, stage), files.values()), strict=True)
+            # One dying task fails a whole pipeline, so halve those that were running until it stands alone.
+            suspects = [n for n in batch if n not in files and f"{n}.started" in present]
+            if suspects and len(batch) == 1:
+                yield suspects[0], Died(f"its Beam worker ended ({failure})")
+                continue
+            waiting = sorted({*batch} - {*files, *suspects})
+            middle = len(suspects) // 2
+            batches += filter(None, (waiting, suspects[:middle], suspects[middle:]))
 
     def close(self) -> None:
         pass
 
-    def _run_pipeline(self, packed_tasks: list[bytes]) -> str:
+    def _run_pipeline(self, batch: list[int], stage: _Stage, folder: Location) -> str:
         """Returns why it failed, if it did."""
         import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions
@@ -73,28 +93,33 @@ class BeamRunner:
         options = PipelineOptions.from_dictionary(self._options)
         try:
             with beam.Pipeline(self._runner, options) as pipeline:
-                _ = pipeline | beam.Create(packed_tasks) | beam.Map(_call)
+                _ = pipeline | beam.Create(batch) | beam.Map(_call, pickle.dumps((stage, folder)))
         except Exception as error:
             return redacted(f"{type(error).__name__}: {error}", self._options).strip().splitlines()[-1]
         return "its results did not arrive"
 
-    def _result(self, file: Location) -> Any:
-        data = file.read()
-        signature, payload = data[:_SIGNATURE_BYTES], data[_SIGNATURE_BYTES:]
-        if not hmac.compare_digest(signature, hmac.digest(self._key, payload, "sha256")):
-            raise ProfetlError(f"{file}: no worker of this run wrote this. Check what else writes to the output.")
-        result = pickle.loads(payload)
-        if isinstance(result, Exception):
-            raise result
-        return result
+
+def _result(file: Location, stage: _Stage) -> Any:
+    result = pickle.loads(parcel.receive(file, stage.key))
+    if isinstance(result, Exception):
+        raise result
+    return result
 
 
-def _call(packed_task: bytes) -> None:
-    task, given, file, key = pickle.loads(packed_task)
+@lru_cache(maxsize=1)
+def _tasks(stage: _Stage) -> list[Callable[[], Any]]:
+    return list(parcel.unpack(parcel.receive(stage.tasks, stage.key), stage.secrets))
+
+
+def _call(number: int, packed: bytes) -> None:
+    stage, folder = pickle.loads(packed)
+    task = _tasks(stage)[number]
+    (folder / f"{number}.started").write(b"")
     try:
-        with resources.using(replace(given, threads=resources.DEFAULT.threads)):  # this machine's, not the launcher's
-            result = task()
+        if stage.scratch:
+            Path(stage.scratch).mkdir(parents=True, exist_ok=True)
+        with resources.using(replace(stage.resources, threads=resources.DEFAULT.threads)):  # not the launcher's
+            end, result = "result", task()
     except (ProfetlError, OSError) as error:
-        result = error
-    payload = pickle.dumps(result)
-    file.write(hmac.digest(key, payload, "sha256") + payload)
+        end, result = "error", error
+    parcel.send(folder / f"{number}.{end}", pickle.dumps(result), stage.key)
