@@ -27,8 +27,9 @@ class Dataset:
 
     @property
     def is_complete(self) -> bool:
-        """False if a card is partial or failed; the `cards` and `diagnostics` tables say which, and why."""
-        return all(card.status == "ok" for card in self._store.manifest.cards)
+        """False if a card is partial or failed, or its input was unreachable; `diagnostics` says which, and why."""
+        listing = self._store.manifest
+        return not listing.unreachable and all(card.status == "ok" for card in listing.cards)
 
     @property
     def tables(self) -> tuple[str, ...]:

@@ -31,11 +31,13 @@ def convert(
     workers: int | None = None,
     scratch: Where | None = None,
     strict: bool = False,
+    keep: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Convert profiler data into a dataset at `output`, as `profetl convert` does; `form` is its `--from`.
 
     Damaged cards do not raise, unless `strict` is set or no card is left: see `Dataset.is_complete`.
+    With `keep`, the cards that `output` already holds stay when their inputs are gone.
     """
     job = Job(
         inputs=_input_specs(inputs, storage_options),
@@ -48,6 +50,7 @@ def convert(
         workers=workers,
         scratch=_text(scratch),
         strict=strict,
+        keep=keep,
     )
     return _run(job)
 

@@ -39,7 +39,8 @@ _CARDS_SHOWN = 16
 @click.option("--step-marker", metavar="REGEX", help="Take steps from the ranges whose name matches.")
 @workers_option
 @scratch_option
-@click.option("--strict", is_flag=True, help="Publish nothing if any card is partial or failed.")
+@click.option("--strict", is_flag=True, help="Publish nothing if any card is partial, failed or unreachable.")
+@click.option("--keep", is_flag=True, help="Never drop a card that OUT holds, even if its input is gone.")
 @log_options
 def convert(inputs: tuple[str, ...], offsets: tuple[str, ...], **settings: Any) -> None:
     """Convert profiler data into a dataset.
@@ -106,6 +107,8 @@ def _print_cards(store: "Store") -> None:
     statuses = [card["status"] for card in store.cards]
     totals = [_count(len(statuses), "card"), _count(sum(map(store.rows, store.manifest.tables)), "row")]
     totals += [f"{statuses.count(status):,} {status}" for status in ("partial", "failed") if status in statuses]
+    if unreachable := len(store.manifest.unreachable):
+        totals.append(f"{unreachable:,} unreachable")
     severities = [severity for _, severity in findings] + [it.severity for it in store.manifest.output_diagnostics]
     if errors := severities.count("error"):
         totals.append(_count(errors, "error"))

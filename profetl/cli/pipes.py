@@ -18,10 +18,10 @@ class _Pipe(io.FileIO):
 
 def outlive_readers() -> None:
     """From now on, what is written to a closed standard output or error is dropped."""
-    if sys.stdout and sys.stdout is sys.__stdout__ and not sys.stdout.isatty():
-        sys.stdout = _tolerant(sys.stdout)
-    if sys.stderr and sys.stderr is sys.__stderr__ and not sys.stderr.isatty():
-        sys.stderr = _tolerant(sys.stderr)
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream and stream is getattr(sys, f"__{name}__") and not stream.isatty():
+            setattr(sys, name, _tolerant(stream))
 
 
 def is_being_read() -> bool:

@@ -41,6 +41,7 @@ class CardEntry(msgspec.Struct, frozen=True):
     capture: str | None
     status: str
     offset_ns: int
+    input_files: int | None = None  # how many its process had, so that a later run sees when some have expired
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -56,6 +57,11 @@ class Manifest(msgspec.Struct, kw_only=True):
     subjects: dict[str, Subject] = msgspec.field(default_factory=_FIRST_SUBJECTS.copy)
     outputs: list[str] = []
     output_diagnostics: list[Diagnostic] = []
+    # Every file that a run wrote, with its size and time or ETag then. Empty for one that is about to be written.
+    stamps: dict[str, str] = {}
+    unreachable: list[
+        str
+    ] = []  # the names of the cards that stay from an earlier run, as their input could not be read
 
     def files(self, table: str) -> list[DataFile]:
         """The files that hold rows. A table that is newer than the dataset has none."""

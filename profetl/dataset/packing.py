@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from profetl import resources, schema
 from profetl.dataset.manifest import DataFile, Segment
 from profetl.dataset.parquet import write_file
-from profetl.dataset.reader import open_parquet, read_group
+from profetl.dataset.reader import open_parquet, read_group, with_null_columns
 from profetl.storage.location import Location
 
 WORK = ".work"
@@ -28,6 +28,7 @@ class CardSegment:
     file: DataFile
     segment: Segment
     shift_ns: int  # still to be subtracted
+    lacks_columns: bool = False  # an older profetl wrote the file
 
 
 def plan(pieces: Sequence[CardSegment]) -> list[list[CardSegment]]:
@@ -46,11 +47,15 @@ def plan(pieces: Sequence[CardSegment]) -> list[list[CardSegment]]:
 
 
 def is_ready(pieces: Sequence[CardSegment]) -> bool:
-    """Whether the pieces are one whole file that needs no shift."""
+    """Whether the pieces are one whole file that needs no shift and no new column."""
     file = pieces[0].file
-    return len(pieces) == len(file.segments) and all(
-        (piece.file.path, piece.segment, piece.shift_ns) == (file.path, segment, 0)
-        for piece, segment in zip(pieces, file.segments, strict=True)
+    return (
+        not pieces[0].lacks_columns
+        and len(pieces) == len(file.segments)
+        and all(
+            (piece.file.path, piece.segment, piece.shift_ns) == (file.path, segment, 0)
+            for piece, segment in zip(pieces, file.segments, strict=True)
+        )
     )
 
 
@@ -104,7 +109,7 @@ def shift(rows: pa.Table, table: str, by_ns: int | pa.ChunkedArray) -> pa.Table:
 
 def _shifted(source: pq.ParquetFile, table: str, piece: CardSegment) -> Iterator[pa.RecordBatch]:
     for group in range(piece.segment.first_group, piece.segment.first_group + piece.segment.groups):
-        rows = read_group(source, group)
+        rows = with_null_columns(read_group(source, group), schema.table(table).arrow)
         yield from (shift(rows, table, piece.shift_ns) if piece.shift_ns else rows).to_batches()
 
 

@@ -39,6 +39,7 @@ def write_file(
             sink,
             with_codes(spec.arrow, coded),
             store_schema=False,
+            write_page_checksum=True,
             compression="zstd" if most_rows is None or most_rows >= _ROWS_FOR_ZSTD else "snappy",
             use_dictionary=[c.name for c in spec.columns if c.name not in rising and c.type != "float"],
             column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),

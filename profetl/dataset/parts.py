@@ -18,7 +18,7 @@ from profetl.dataset.parquet import write_file
 from profetl.dataset.process_tables import CardTables, ProcessTables, card_id
 from profetl.dataset.read_result import ReadResult
 from profetl.diagnostics import valid_text
-from profetl.inputs.process import Process
+from profetl.inputs.process import UNKNOWN, Process
 
 
 def write_parts(
@@ -57,7 +57,8 @@ def write_parts(
             tables[table] = tables.get(table, b"") + packed
     host = rows[cards.host]["card"]
     findings = [msgspec.structs.replace(finding, card=host) for finding in cards.diagnostics]
-    return ReadResult(fingerprint, [row["card"] for row in rows.values()], tables, findings, parts)
+    known = sum(file.kind != UNKNOWN for file in process.files)
+    return ReadResult(fingerprint, [row["card"] for row in rows.values()], tables, findings, parts, input_files=known)
 
 
 def _card_rows(process: Process, cards: ProcessTables) -> dict[CardTables, dict[str, Any]]:

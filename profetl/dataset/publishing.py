@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,8 @@ from profetl import __version__, schema
 from profetl.dataset import packing
 from profetl.dataset.manifest import CardEntry, DataFile, Manifest, Segment
 from profetl.dataset.packing import CardSegment
-from profetl.dataset.read_result import ReadResult
+from profetl.dataset.read_result import ACROSS_CARDS, ReadResult
+from profetl.dataset.reader import Store
 from profetl.errors import ProfetlError
 from profetl.runners import Died, Runner
 from profetl.storage.location import Location, at_once
@@ -29,12 +31,16 @@ def publish(
     scratch: str | None,
 ) -> Manifest:
     """Add the new files. The caller saves the manifest; until then, the previous dataset stands."""
+    input_files = {card.card: card.input_files for card in previous.cards} if previous else {}
+    input_files |= {card: it.input_files for it in read_results if it.input_files is not None for card in it.cards}
     cards = [
-        CardEntry(**row | {"offset_ns": row["offset_ns"] or 0})
-        for row in across_cards["cards"].select(CardEntry.__struct_fields__).to_pylist()
+        CardEntry(**row | {"offset_ns": row["offset_ns"] or 0}, input_files=input_files.get(row["card"]))
+        for row in across_cards["cards"].select(["card", "name", "rank", "capture", "status", "offset_ns"]).to_pylist()
     ]
     files: dict[str, list[DataFile]] = {table: [] for table in schema.TABLES}
-    pieces = _pieces(read_results, previous, {card.card: card.offset_ns for card in cards})
+    pieces = _pieces(
+        read_results, Store(output, previous) if previous else None, {card.card: card.offset_ns for card in cards}
+    )
     runs = [
         (table, packing.new_name(table, number), run)
         for table, by_card in pieces.items()
@@ -56,7 +62,7 @@ def publish(
 
 
 def _pieces(
-    read_results: Sequence[ReadResult], previous: Manifest | None, offsets: Mapping[int, int]
+    read_results: Sequence[ReadResult], previous: Store | None, offsets: Mapping[int, int]
 ) -> dict[str, dict[int, CardSegment]]:
     """Where each card's rows are, by table: in its new parts, else where they were published before."""
     pieces: dict[str, dict[int, CardSegment]] = defaultdict(dict)
@@ -66,12 +72,16 @@ def _pieces(
             pieces[table][segment.card] = _piece(table, file, segment, offsets[segment.card])
     if previous:
         unchanged = {card for result in read_results if result.is_published for card in result.cards}
-        applied = {card.card: card.offset_ns for card in previous.cards}
-        for table, files in previous.tables.items():
-            for file in files:
-                for segment in file.segments:
-                    if (card := segment.card) in unchanged:
-                        pieces[table][card] = _piece(table, file, segment, offsets[card] - applied[card])
+        applied = {card.card: card.offset_ns for card in previous.manifest.cards}
+        has_kept_cards = any(result.is_published and not result.is_final for result in read_results)
+        for table in (table for table in schema.TABLES if table not in ACROSS_CARDS):
+            for file in previous.manifest.files(table):
+                segments = [segment for segment in file.segments if segment.card in unchanged]
+                # All files of a table must have the same columns, and only a kept card can be an older profetl's.
+                is_older = bool(segments) and has_kept_cards and previous.lacks_columns(table, file)
+                for segment in segments:
+                    piece = _piece(table, file, segment, offsets[segment.card] - applied[segment.card])
+                    pieces[table][segment.card] = replace(piece, lacks_columns=is_older)
     return pieces
 
 

@@ -33,6 +33,8 @@ class ReadResult(msgspec.Struct):
     parts: list[tuple[str, DataFile]]  # by table; each holds one card, in recorded time
     is_final: bool = True  # false after a failure that another try may not meet
     is_published: bool = False  # its rows are in the published files rather than in parts
+    was_disturbed: bool = False  # by the machine, as by a read error, rather than by what the files hold
+    input_files: int | None = None
 
 
 def pack(rows: pa.Table) -> bytes:

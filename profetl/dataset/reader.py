@@ -37,6 +37,17 @@ def open_parquet(
         yield pq.ParquetFile(stream, metadata=metadata, read_dictionary=list(coded), pre_buffer=not location.local)
 
 
+def is_intact(dataset: Location, file: DataFile) -> bool:
+    """Reads all of the file, and compares each page with its checksum."""
+    location = dataset / file.path
+    with pa.OSFile(bytes(location.local)) if location.local else RemoteFile(location, file.bytes) as stream:
+        try:
+            source = pq.ParquetFile(stream, page_checksum_verification=True)
+            return sum(len(read_group(source, group)) for group in range(source.num_row_groups)) == file.rows
+        except (pa.ArrowInvalid, OSError):
+            return False
+
+
 def read_group(source: pq.ParquetFile, group: int, columns: list[str] | None = None) -> pa.Table:
     """A small row group is read in less time than it takes to hand its columns to threads."""
     is_large = source.metadata.row_group(group).num_rows >= _ROWS_FOR_THREADS
@@ -110,6 +121,9 @@ class Store:
             stored = set(self._footer(files[0]).schema.names) if files else set()
             self._absent[table] = [name for name in schema.table(table).arrow.names if name not in stored]
         return self._absent[table]
+
+    def lacks_columns(self, table: str, file: DataFile) -> bool:
+        return bool(self._footer(file).schema.names != schema.table(table).arrow.names)
 
     def rows(self, table: str, card: int | None = None) -> int:
         if card is None:

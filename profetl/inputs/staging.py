@@ -24,6 +24,7 @@ class Inputs:
         self.process = process
         self.scratch = scratch
         self.findings = list(process.findings)  # what was met while staging
+        self.had_read_error = False  # set it on going on after an OSError, so that the next run reads again
         self._paths: dict[str, Path] = {}
 
     def of_kind(self, *kinds: str) -> list[InputFile]:
@@ -43,7 +44,9 @@ class Inputs:
                 location.download(path)
             if compression.is_compressed(file.path):
                 packed, path = path, self.scratch / "unpacked" / file.path / file.name
-                self.findings += decompress(packed, file.path, path)
+                damage = decompress(packed, file.path, path)
+                self.findings += damage
+                self.had_read_error |= bool(damage) and not _is_readable(packed)
             once = self.scratch / "once" / file.path / file.name
             if file.name.lower().endswith(_TEXT_SUFFIXES) and (copies := without_copies(path, once)):
                 self.findings.append(
@@ -68,3 +71,13 @@ class Inputs:
         if not isinstance(content, dict):
             raise InputError(file.path, "it holds no JSON object", "Copy the file again.")
         return content
+
+
+def _is_readable(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
+    except OSError:
+        return False
+    return True

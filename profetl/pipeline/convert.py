@@ -9,7 +9,7 @@ from dataclasses import replace
 import msgspec
 import pyarrow as pa
 
-from profetl import progress, readers, schema, writers
+from profetl import build, progress, readers, schema, writers
 from profetl.align import align
 from profetl.dataset import read_result
 from profetl.dataset.packing import WORK
@@ -22,7 +22,8 @@ from profetl.inputs.discover import fetch
 from profetl.inputs.process import Process
 from profetl.pipeline.discovery import discover, nothing_found
 from profetl.pipeline.job import Job
-from profetl.pipeline.outputs import put_in_place, stage_outputs
+from profetl.pipeline.keeping import Keeper
+from profetl.pipeline.outputs import Staged, stage_outputs
 from profetl.pipeline.reading import CARD_FAILED, MORE_MEMORY, ReadTask
 from profetl.pipeline.workspace import Workspace, claim
 from profetl.resources import Resources, using
@@ -34,32 +35,41 @@ from profetl.storage.location import send_folder
 
 def convert(job: Job) -> Store:
     with claim(job.output, job.scratch) as workspace:
-        findings = Diagnostics()
-        if not (processes := discover(job.inputs, findings, workspace.scratch, job.output, workspace.archives)):
-            raise nothing_found(job.inputs)
-        return _convert(job, processes, findings, workspace)
+        findings, keeper = Diagnostics(), Keeper(job, workspace)
+        processes = discover(job.inputs, findings, workspace.scratch, job.output, workspace.archives, keeper.misses)
+        return _convert(job, processes, findings, workspace, keeper)
 
 
 def convert_window(job: Job, processes: Sequence[Process], findings: Diagnostics) -> Store:
     """Convert processes that `watch` chose."""
+    job = msgspec.structs.replace(job, is_window=True)
     with claim(job.output, job.scratch) as workspace:
-        return _convert(msgspec.structs.replace(job, is_window=True), processes, findings, workspace)
+        return _convert(job, processes, findings, workspace, Keeper(job, workspace))
 
 
-def _convert(job: Job, processes: Sequence[Process], findings: Diagnostics, workspace: Workspace) -> Store:
+def _convert(
+    job: Job, processes: Sequence[Process], findings: Diagnostics, workspace: Workspace, keeper: Keeper
+) -> Store:
     if not job.beam:  # Beam's workers are elsewhere, and use their own disks
         job = msgspec.structs.replace(job, scratch=str(workspace.scratch))
-    tasks = [ReadTask(process, job.output, job.form, job.step_marker, job.scratch) for process in processes]
-    inputs = ([task.fingerprint for task in tasks], list(workspace.archives.sound()), list(findings))
+    tasks = [ReadTask(it, job.output, job.form, job.step_marker, job.scratch) for it in keeper.named_apart(processes)]
     plugins = writers.plugin_versions(job.to)
-    fingerprint = hashlib.sha256(ascii((job.settings(), job.strict, plugins, inputs)).encode()).hexdigest()[:24]
     with using(resources_for(job.workers)) as granted, closing(_runner(job, granted, len(tasks))) as runner:
-        read_results = _read(tasks, job, workspace, runner)
-        if workspace.is_up_to_date(fingerprint) and all(result.is_published for result in read_results):
+        read_results = keeper.settle(_read(tasks, job, workspace, runner) if tasks else [], findings)
+        if not read_results:
+            raise nothing_found(job.inputs)
+        inputs = ([task.fingerprint for task in tasks], list(workspace.archives.sound()), list(findings))
+        facts = (build.source_digest(), job.settings(), job.strict, plugins, inputs)
+        fingerprint = hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]
+        if all(result.is_published for result in read_results) and workspace.is_up_to_date(fingerprint):
             store = Store(job.output, workspace.previous)
         else:
             store = _publish(job, read_results, findings, workspace, runner)
-            _write_outputs(job, store, fingerprint, workspace, runner)
+            store.manifest.unreachable = keeper.unreachable
+            staged = _stage_outputs(job, store, read_results, workspace, runner)
+            workspace.commit(store.manifest, read_results, staged)
+            progress.log_diagnostics(keeper.dropped)
+            workspace.seal(store.manifest, staged, fingerprint)
     workspace.finish()
     _log_outcome(store)
     return store
@@ -118,7 +128,10 @@ def _publish(
     tables = {table: read_result.gather(read_results, table) for table in read_result.SUMMARISED}
     _check_usable(job, tables["cards"], read_results)
     forms = tables["cards"]["form"].drop_null().unique().to_pylist()
-    subjects = {form: readers.named(form).subject for form in sorted(forms)}
+    # The reader of a kept card may be a plug-in that is no longer installed.
+    earlier = workspace.previous.subjects if workspace.previous else {}
+    known = earlier | {reader.name: reader.subject for reader in readers.installed()}
+    subjects = {form: known.get(form, "job") for form in sorted(forms)}
     tables = align(tables, job.align, job.offsets_ns, findings, subjects=subjects, spare_offsets=job.is_window)
     rows = [msgspec.structs.asdict(f) for f in (*findings, *(f for result in read_results for f in result.diagnostics))]
     tables["diagnostics"] = _with_ranks(pa.Table.from_pylist(rows, schema.table("diagnostics").arrow), tables["cards"])
@@ -126,7 +139,6 @@ def _publish(
         job.output, read_results, tables, workspace.previous, runner, settings=job.settings(), scratch=job.scratch
     )
     listing.subjects = subjects
-    workspace.commit(listing, read_results)
     return Store(job.output, listing)
 
 
@@ -145,13 +157,11 @@ def _with_ranks(rows: pa.Table, cards: pa.Table) -> pa.Table:
     return rows.set_column(1, "rank", pa.array(map(ranks.get, rows["card"].to_pylist()), pa.int64()))
 
 
-def _write_outputs(job: Job, store: Store, fingerprint: str, workspace: Workspace, runner: Runner) -> None:
-    staging, listing = job.output / WORK / "outputs", store.manifest
+def _stage_outputs(
+    job: Job, store: Store, read_results: Sequence[ReadResult], workspace: Workspace, runner: Runner
+) -> Staged:
+    """If a writer fails, an earlier dataset stays in force with its outputs. A first one is published without them."""
     to = [name for name in job.to if name != "parquet"]
-    findings = stage_outputs(store, to, writers.Options(), staging, runner, job.scratch)
-    names = staging.children()
-    workspace.mark_stale(names)
-    for name in names:
-        put_in_place(staging / name, job.output / name)
-    listing.outputs, listing.output_diagnostics, listing.fingerprint = names, findings, fingerprint
-    workspace.save(listing)
+    if to and not workspace.previous:
+        workspace.commit(store.manifest, read_results, Staged({}, {}, []))
+    return stage_outputs(store, to, writers.Options(), job.output / WORK / "outputs", runner, job.scratch)

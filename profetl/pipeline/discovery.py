@@ -6,7 +6,7 @@ from pathlib import Path
 from profetl import readers
 from profetl.diagnostics import Code, Diagnostics
 from profetl.errors import ProfetlError
-from profetl.inputs.discover import ArchiveCache, InputSpec, find_processes
+from profetl.inputs.discover import ArchiveCache, InputSpec, IsMissed, find_processes
 from profetl.inputs.process import Process
 from profetl.storage.location import Location
 
@@ -24,10 +24,11 @@ def discover(
     scratch: Path,
     output: Location | None = None,
     cache: ArchiveCache | None = None,
+    is_missed: IsMissed | None = None,
 ) -> list[Process]:
     """See `find_processes`."""
     diagnostics.extend(BROKEN_PLUGIN(str(error)) for error in readers.broken())
-    return find_processes(specs, readers.installed(), diagnostics, scratch, output, cache)
+    return find_processes(specs, readers.installed(), diagnostics, scratch, output, cache, is_missed)
 
 
 def nothing_found(specs: Sequence[InputSpec]) -> ProfetlError:

@@ -48,6 +48,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     workers: Annotated[int, Meta(ge=1)] | None = None
     scratch: Text | None = None
     strict: bool = False
+    keep: bool = False
     watch: WatchSettings = msgspec.field(default_factory=WatchSettings)
 
 

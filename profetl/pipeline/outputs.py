@@ -2,26 +2,45 @@
 
 import tempfile
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from profetl import progress, writers
+from profetl.dataset import manifest
 from profetl.dataset.reader import Store
-from profetl.diagnostics import Diagnostic, Diagnostics
+from profetl.diagnostics import Code, Diagnostic, Diagnostics
 from profetl.errors import ProfetlError
+from profetl.pipeline.ownership import top_names
 from profetl.runners import Died, Runner
 from profetl.storage.location import Location, at_once, send_folder
+
+FOREIGN_FILE = Code(
+    "output.foreign_file",
+    "warning",
+    "An output's folder holds files that profetl did not write. They were left as they are.",
+    "Nothing, if they are yours. MindStudio Insight keeps what it parsed there: delete that before importing again.",
+)
 
 _BYTES_PER_ROW = 64  # roughly; it only decides whether worker processes are worth starting
 
 
+@dataclass(frozen=True)
+class Staged:
+    """Finished outputs that wait to be put in place. Their paths are relative to where they go."""
+
+    files: dict[str, Location]
+    sizes: dict[str, dict[str, int]]  # by writer and path
+    findings: list[Diagnostic]
+
+
 def stage_outputs(
     store: Store, to: Iterable[str], options: writers.Options, staging: Location, runner: Runner, scratch: str | None
-) -> list[Diagnostic]:
-    """Write the outputs into `staging`, and return the writers' findings."""
+) -> Staged:
+    """Write the outputs below `staging`, each writer's in a folder of its own."""
     staging.remove()
     planned = [(name, task) for name in dict.fromkeys(to) for task in writers.plan(name, store, options)]
-    tasks = [partial(_run_task, task, store, staging, scratch) for _, task in planned]
+    tasks = [partial(_run_task, task, store, staging / name, scratch) for name, task in planned]
     results = runner.run(tasks, sum(map(store.rows, store.manifest.tables)) * _BYTES_PER_ROW)
     findings = {name: Diagnostics() for name, _ in planned}
     for at, result in sorted(progress.counted("writing", results, len(tasks)), key=lambda result: result[0]):
@@ -29,17 +48,25 @@ def stage_outputs(
             raise ProfetlError(f"an output could not be written: {result.cause}. Run again with fewer --workers.")
         name, _ = planned[at]
         findings[name].extend(result)
+    sizes = {name: (staging / name).sizes() for name in findings}
+    files = {path: staging / name / path for name, paths in sizes.items() for path in sorted(paths)}
     # Counts add up over one writer's tasks, but what several writers found alike is told once.
-    return list(dict.fromkeys(finding for found in findings.values() for finding in found))
+    return Staged(files, sizes, list(dict.fromkeys(finding for found in findings.values() for finding in found)))
 
 
-def put_in_place(new: Location, old: Location) -> None:
-    """Replace a file or a whole folder."""
-    old.remove()
-    if new.local or not (files := new.files()):
-        new.move_to(old)
-    else:
-        at_once(lambda path: (new / path).move_to(old / path), files)
+def put_in_place(staged: Staged, folder: Location) -> None:
+    """Each file replaces the old one in one step, so neither is ever absent or cut. A manifest goes last."""
+    at_once(lambda path: staged.files[path].move_to(folder / path), staged.files.keys() - {manifest.NAME})
+    if manifest.NAME in staged.files:
+        staged.files[manifest.NAME].move_to(folder / manifest.NAME)
+
+
+def foreign_files(folder: Location, others: Iterable[str], staged: Staged) -> list[Diagnostic]:
+    """Of the files that profetl did not write, those that stay inside an output's folder."""
+    tops = set(top_names(staged.files))
+    inside = sorted(path for path in others if path.partition("/")[0] in tops)
+    message = "profetl did not write this, so it stays. If a viewer made it, delete it, or it may show the old data"
+    return [FOREIGN_FILE(message, file=str(folder / path), count=len(inside)) for path in inside[:1]]
 
 
 def _run_task(task: writers.WriteTask, store: Store, staging: Location, scratch: str | None) -> list[Diagnostic]:

@@ -64,9 +64,10 @@ class ReadTask:
                 cards = read_process(inputs, Path(scratch), None if self.form == readers.AUTO else self.form)
                 identify(inputs, cards)
                 derive(cards, self.step_marker)
-                return self._save(cards)
+                return self._save(cards, inputs.had_read_error)
             except InputError as error:
-                return self.failed(CARD_FAILED(f"{error.cause}. {error.remedy}", file=error.file))
+                finding = CARD_FAILED(f"{error.cause}. {error.remedy}", file=error.file)
+                return self.failed(finding, was_disturbed=inputs.had_read_error)
             except Exception as error:
                 if is_out_of_memory(error):
                     return self.failed(CARD_FAILED(f"there was not enough memory to read it. {MORE_MEMORY}"))
@@ -82,19 +83,22 @@ class ReadTask:
                 cause = f"profetl could not make sense of it ({type(error).__name__}: {detail})"
                 return self.failed(CARD_FAILED(f"{cause}. Try another form with --from, and please report this."))
 
-    def failed(self, finding: Diagnostic) -> ReadResult:
+    def failed(self, finding: Diagnostic, *, was_disturbed: bool = True) -> ReadResult:
         """The result of a process that could not be read: one failed card, and why."""
         cards = ProcessTables(Path())
         cards.attach_host_rows()
         cards.info = info_by_name(self.process)
         cards.info.status, cards.info.failure = "failed", str(finding)
         cards.report(finding)
-        return msgspec.structs.replace(write_parts(self.process, cards, self.fingerprint, Path(), ""), is_final=False)
+        result = write_parts(self.process, cards, self.fingerprint, Path(), "")
+        return msgspec.structs.replace(result, is_final=False, was_disturbed=was_disturbed)
 
-    def _save(self, cards: ProcessTables) -> ReadResult:
+    def _save(self, cards: ProcessTables, had_read_error: bool) -> ReadResult:
         place = f"{PARTS}/{self.fingerprint}"
         with drafts(self.output, self.scratch) as folder:
             result = write_parts(self.process, cards, self.fingerprint, Path(folder), place)
             send_folder(Path(folder), self.output / place)
+        if had_read_error:  # it may pass with no change to any file's size or time
+            return msgspec.structs.replace(result, is_final=False, was_disturbed=True)
         (self.output / place / RESULT).write(msgspec.msgpack.encode(result))  # last: it vouches for the parts
         return result

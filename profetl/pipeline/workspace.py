@@ -4,28 +4,32 @@ import hashlib
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 import pyarrow as pa
 
-from profetl import build
+from profetl import build, progress
 from profetl.dataset import manifest
 from profetl.dataset.manifest import DataFile, Manifest
 from profetl.dataset.packing import WORK
 from profetl.dataset.read_result import ReadResult
+from profetl.dataset.reader import is_intact
 from profetl.errors import UsageError
 from profetl.inputs.discover.archive_cache import ArchiveCache, Contents
+from profetl.pipeline import ownership
+from profetl.pipeline.outputs import Staged, foreign_files, put_in_place
 from profetl.pipeline.reading import PARTS, RESULT
 from profetl.storage import lease
 from profetl.storage.lease import Lease
+from profetl.storage.listing import Entry
 from profetl.storage.location import Location, at_once
 
 SUMMARIES = ".summaries"
 _STARTED = f"{WORK}/started"
-_STALE = f"{WORK}/stale-outputs.json"
+_STALE = f"{WORK}/stale-outputs.json"  # where a killed run of release 0.1 named its outputs
 _DRAFT = re.compile(r"\.(\.lock|manifest\.json|\.watch\.json|started)\.\w+\.tmp")
 _HARMLESS = {".DS_Store", "Thumbs.db", "lost+found", ".gitkeep", lease.NAME}
 
@@ -44,45 +48,69 @@ class Workspace:
         self.scratch = scratch
         self.previous = manifest.load(output)
         self._lock = lock
-        self._sizes = _sizes(output, "parquet", SUMMARIES, WORK)
-        self._stale: set[str] = set()
-        if _STALE in self._sizes:
-            self._stale = set(msgspec.json.decode((output / _STALE).read(), type=list[str]))
+        self._stamps = self.previous.stamps if self.previous else {}
+        self._files = ownership.files_in(output, ["parquet", SUMMARIES, WORK])
+        self._is_whole: dict[str, bool] = {}
         notes = self._notes()
         self._published = {it.fingerprint: msgspec.structs.replace(it, is_published=True) for it in notes.read_results}
         self.archives = ArchiveCache(notes.archives)
         (output / _STARTED).write(b"")  # marks the folder as ours until it has a manifest
 
     def is_up_to_date(self, fingerprint: str) -> bool:
-        previous = self.previous
-        if not previous or previous.fingerprint != fingerprint or self._stale:
+        """Whether the last run did this very job, and no file of it has changed since."""
+        if not self.previous or self.previous.fingerprint != fingerprint:
             return False
-        published = {path for path in self._sizes if not path.startswith(WORK)}
-        return published == _files_of(previous) and set(previous.outputs) <= set(self.output.children())
+        files = self._files | ownership.files_in(self.output, self.previous.outputs)
+        ours = (file for path, file in files.items() if path in self._stamps or ownership.DATASET_FILE.fullmatch(path))
+        return {file.path: _stamp(file) for file in ours} == self._stamps
+
+    def is_whole(self, file: DataFile) -> bool:
+        """A published file is read through only if it has been touched or copied since it was written."""
+        if file.path not in self._is_whole:
+            found = self._files.get(file.path)
+            self._is_whole[file.path] = (
+                found is not None
+                and found.size == file.bytes
+                and (_stamp(found) == self._stamps.get(file.path) or is_intact(self.output, file))
+            )
+        return self._is_whole[file.path]
 
     def finished_reads(self, fingerprints: Iterable[str]) -> dict[str, ReadResult]:
         """The results of what need not be read again: it is published, or a stopped run left its parts."""
         left = [f"{PARTS}/{key}/{RESULT}" for key in fingerprints if key not in self._published]
-        read_results = at_once(self._left_result, [path for path in left if path in self._sizes])
+        read_results = at_once(self._left_result, [path for path in left if path in self._files])
         return {result.fingerprint: result for result in read_results if result} | self._published
 
-    def commit(self, listing: Manifest, read_results: Sequence[ReadResult]) -> None:
-        """Bring a new dataset into force, then delete what belonged to the old one."""
+    def commit(self, listing: Manifest, read_results: Sequence[ReadResult], staged: Staged) -> None:
+        """Bring a new dataset into force, and put its outputs in place of the old. `seal` completes it."""
+        old_names = self._old_output_names()
+        present = ownership.files_in(self.output, [*old_names, *ownership.top_names(staged.files)])
+        if self._stamps:
+            old = present.keys() & self._stamps.keys()
+        else:
+            old = {path for path in present if path.partition("/")[0] in old_names and ownership.has_output_name(path)}
+        ownership.check_way(self.output, staged.files.keys(), old, present.keys())
+
         final = [msgspec.structs.replace(result, parts=[]) for result in read_results if result.is_final]
         notes = msgspec.msgpack.encode(_Notes(build.source_digest(), final, self.archives.sound()))
         listing.summaries = f"{SUMMARIES}/{hashlib.sha256(notes).hexdigest()[:12]}.msgpack.zst"
         (self.output / listing.summaries).write(pa.compress(notes, "zstd", asbytes=True))
-        self.mark_stale(self.previous.outputs if self.previous else [])
+        # Should this run be killed, the next one knows both the old and the new outputs as its own.
+        listing.stamps = self._stamps_of(_files_of(listing)) | dict.fromkeys(sorted(old | staged.files.keys()), "")
         self.save(listing)
+        self._stamps = listing.stamps
+        put_in_place(staged, self.output)
+        ownership.delete(self.output, old - staged.files.keys())
         _remove_unlisted(self.output, listing)
-        for name in self._stale & set(self.output.children()):
-            (self.output / name).remove()
+        progress.log_diagnostics(foreign_files(self.output, present.keys() - old, staged))
 
-    def mark_stale(self, names: Iterable[str]) -> None:
-        """Note outputs that no manifest lists, so that the next run deletes them if this one is killed."""
-        if names := set(names) - self._stale:
-            self._stale |= names
-            (self.output / _STALE).write(msgspec.json.encode(sorted(self._stale)))
+    def seal(self, listing: Manifest, staged: Staged, fingerprint: str) -> None:
+        """Say in the manifest that every output is in place."""
+        tables = {path: listing.stamps[path] for path in sorted(_files_of(listing))}
+        listing.stamps = tables | self._stamps_of(staged.files.keys())
+        listing.outputs, listing.output_diagnostics = ownership.top_names(staged.files), staged.findings
+        listing.fingerprint = fingerprint
+        self.save(listing)
 
     def save(self, listing: Manifest) -> None:
         self._lock.confirm()
@@ -93,13 +121,25 @@ class Workspace:
             (self.output / name).unlink()
         (self.output / WORK).remove()
 
-    def _are_whole(self, files: Iterable[DataFile]) -> bool:
-        return all(self._sizes.get(file.path) == file.bytes for file in files)
+    def _stamps_of(self, paths: Collection[str]) -> dict[str, str]:
+        files = ownership.files_in(self.output, ownership.top_names(paths))
+        return {path: _stamp(files[path]) if path in files else "" for path in sorted(paths)}
+
+    def _old_output_names(self) -> list[str]:
+        names = [*(self.previous.outputs if self.previous else ()), *ownership.top_names(self._stamps)]
+        if _STALE in self._files:
+            with suppress(msgspec.DecodeError):
+                names += msgspec.json.decode((self.output / _STALE).read(), type=list[str])
+        return [name for name in names if name not in ("parquet", SUMMARIES)]
 
     def _notes(self) -> _Notes:
         """Empty if they are of another build, or they or the dataset are damaged: then all is read again."""
         previous = self.previous
-        if previous and previous.summaries and all(map(self._are_whole, previous.tables.values())):
+        if (
+            previous
+            and previous.summaries
+            and all(self.is_whole(it) for files in previous.tables.values() for it in files)
+        ):
             with suppress(msgspec.DecodeError, OSError):
                 packed = pa.BufferReader((self.output / previous.summaries).read())
                 notes = msgspec.msgpack.decode(pa.CompressedInputStream(packed, "zstd").read(), type=_Notes)
@@ -112,7 +152,8 @@ class Workspace:
             result = msgspec.msgpack.decode((self.output / path).read(), type=ReadResult)
         except msgspec.DecodeError:
             return None
-        return result if self._are_whole(file for _, file in result.parts) else None
+        sizes = {file.path: found.size for _, file in result.parts if (found := self._files.get(file.path))}
+        return result if sizes == {file.path: file.bytes for _, file in result.parts} else None
 
 
 @contextmanager
@@ -178,12 +219,8 @@ def _check_is_ours(output: Location) -> None:
 def _tidy_after_failure(output: Location, lock: Lease) -> None:
     """Keep only what spares the next run work, or tells it what to delete."""
     lock.confirm(hurried=True)
-    if listing := manifest.load(output):
-        _remove_unlisted(output, listing)
-    else:
-        (output / "parquet").remove()
-        (output / SUMMARIES).remove()
-    is_of_use = any(path.endswith(RESULT) or path == _STALE for path in _sizes(output, WORK))
+    _remove_unlisted(output, manifest.load(output))
+    is_of_use = any(path.endswith(RESULT) or path == _STALE for path in ownership.files_in(output, [WORK]))
     kept = {_STARTED, PARTS, _STALE} if is_of_use else {_STARTED}  # the mark of ownership goes last
     for path in {f"{WORK}/{name}" for name in (output / WORK).children()} - kept:
         (output / path).remove()
@@ -191,12 +228,13 @@ def _tidy_after_failure(output: Location, lock: Lease) -> None:
         (output / WORK).remove()
 
 
-def _remove_unlisted(output: Location, listing: Manifest) -> None:
-    at_once(lambda path: (output / path).unlink(), _sizes(output, "parquet", SUMMARIES).keys() - _files_of(listing))
+def _remove_unlisted(output: Location, listing: Manifest | None) -> None:
+    ours = filter(ownership.DATASET_FILE.fullmatch, ownership.files_in(output, ["parquet", SUMMARIES]))
+    ownership.delete(output, set(ours) - (_files_of(listing) if listing else set()))
 
 
-def _sizes(output: Location, *folders: str) -> dict[str, int]:
-    return {f"{top}/{path}": size for top in folders for path, size in (output / top).sizes().items()}
+def _stamp(file: Entry) -> str:
+    return f"{file.size} {file.stamp}"
 
 
 def _files_of(listing: Manifest) -> set[str]:

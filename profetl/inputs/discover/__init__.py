@@ -1,7 +1,7 @@
 """Find the profiled processes below the inputs, by name and by content."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,15 +13,20 @@ from profetl.inputs.discover.recognise import Recogniser
 from profetl.inputs.discover.search import Search, fetch
 from profetl.inputs.forms import Form
 from profetl.inputs.process import Process
+from profetl.storage.failures import is_disk_full
 from profetl.storage.location import Location
 
-__all__ = ["ArchiveCache", "InputSpec", "fetch", "find_processes"]
+__all__ = ["ArchiveCache", "InputSpec", "IsMissed", "fetch", "find_processes"]
+
+# Told of an input that gives nothing, with the error if there was one. True means that it had cards before, and that
+# the caller reports their absence.
+IsMissed = Callable[[Location, str | None], bool]
 
 NOTHING_HERE = Code(
     "input.empty",
     "warning",
     "One of several inputs holds no profiler data, or one that `watch` looks at holds none yet.",
-    "Check its path, and that its disk is mounted. Cards that an earlier run took from it are dropped.",
+    "Check its path, and that its disk is mounted.",
 )
 
 
@@ -42,24 +47,26 @@ def find_processes(
     scratch: Path,
     output: Location | None = None,
     cache: ArchiveCache | None = None,
+    is_missed: IsMissed | None = None,
 ) -> list[Process]:
     """Every process of these forms once, under a name of its own. `output` is never searched.
 
     Archives are unpacked into `scratch`, except those that `cache` knows: `fetch` their processes before reading them.
     """
+    is_missed = is_missed or (lambda *_: False)
     recogniser = Recogniser(forms)
     search = Search(recogniser, diagnostics, scratch, output, cache or ArchiveCache())
     by_place: dict[str, Process] = {}
     empty, searched = [], 0
     for spec in specs:
-        matches = _expand(spec)
+        matches = _expand(spec, is_missed)
         searched += len(matches)
         found = [
             replace(process, name="/".join(filter(None, (matched, process.name))) or location.name)
             for matched, location in matches
-            for process in search.below(location)
+            for process in _below(location, search, is_missed)
         ]
-        if not found:
+        if not found and not is_missed(spec.location, None):
             empty.append(str(spec.location))
         for process in found:
             name = process.name
@@ -98,15 +105,37 @@ def _parts(process: Process) -> list[Process]:
     return [replace(process, files=rest), *parts] if has_more or not parts else parts
 
 
-def _expand(spec: InputSpec) -> list[tuple[str, Location]]:
+def _below(location: Location, search: Search, is_missed: IsMissed) -> list[Process]:
+    try:
+        found = search.below(location)
+    except OSError as error:
+        if is_disk_full(error) or not is_missed(location, _fault(location, error)):
+            raise
+        return []
+    if not found:
+        is_missed(location, None)
+    return found
+
+
+def _fault(location: Location, error: OSError) -> str:
+    return f"{location} cannot be read ({error.strerror or type(error).__name__})"
+
+
+def _expand(spec: InputSpec, is_missed: IsMissed) -> list[tuple[str, Location]]:
     """Each match of a glob, with its path below the glob's fixed part. A name that exists is never a glob."""
-    if (location := spec.location).exists():
-        return [("", location)]
+    location = spec.location
+    try:
+        if location.exists():
+            return [("", location)]
+    except OSError as error:
+        if not is_missed(location, _fault(location, error)):
+            raise
+        return []
     fixed = location
     while any(mark in fixed.path for mark in "*?[") and not fixed.exists():
         fixed = fixed.parent
     matches = [] if fixed is location else location.matches()
-    if not matches and not spec.may_be_absent:
+    if not matches and not spec.may_be_absent and not is_missed(location, None):
         cause = "there is no such file or folder" if fixed is location else "nothing matches this pattern"
         remedy = "Check the link, and that it has not expired." if location.is_web else "Check the path."
         raise UsageError(f"{location}: {cause}. {remedy}")

@@ -22,8 +22,8 @@ NOT_RECOGNISED = Code(
 )
 
 # What operating systems and tools leave behind, and profetl's own scratch.
-_LITTER_FILES = (r"\._[^/]*", r"\.DS_Store", r"Thumbs\.db", r"desktop\.ini")
-_LITTER_FOLDERS = ("__MACOSX", r"\.git", r"\.venv", r"profetl-[0-9a-f]{12}-\w+")
+_LITTER_FILES = (r"\._[^/]*", r"\.DS_Store", r"Thumbs\.db", r"desktop\.ini", r"\.profetl-[^/]+\.files")
+_LITTER_FOLDERS = ("__MACOSX", r"\.git", r"\.venv", r"profetl-[0-9a-f]{12}-\w+", r"\.profetl-[0-9a-f]{8}")
 _NAMES_MATCHED = 3  # a pattern sees the file's name and those of the two folders above it
 
 Answer = TypeVar("Answer")

@@ -64,6 +64,7 @@ class Database:
         try:
             self._pages = Pages(self._committed(inputs, file), file.path)
         except OSError as error:
+            inputs.had_read_error = True
             raise InputError(file.path, f"it cannot be read ({error.strerror})", "Check its permissions.") from None
         self.tables = self._read_schema()
         if not self.tables:

@@ -120,6 +120,7 @@ def _content(inputs: Inputs, file: InputFile, report: Callable[[Diagnostic], Non
     try:
         return inputs.json(file)
     except (InputError, OSError) as error:
+        inputs.had_read_error |= isinstance(error, OSError)
         cause = error.cause if isinstance(error, InputError) else f"it cannot be read ({type(error).__name__})"
         report(SIDE_FILE_DAMAGED(f"{cause}, so it was left out", file=file.path))
         return {}

@@ -48,5 +48,6 @@ def _write(selection: Selection, store: Store, folder: Path, scratch: Path) -> l
         fingerprint=None,
         outputs=[],
         output_diagnostics=[],
+        stamps={},
     ).save(Location.of(folder))
     return []
