@@ -9,7 +9,7 @@ import profetl
 from fixtures.generator.raw import CommTask, Prof, collective, kernel
 from tests.readers.raw_samples.conftest import sampled_export
 from tests.support import vendor
-from tests.support.captures import MSPROF, PYTORCH, RANK0, folder_of, sweep
+from tests.support.captures import MSPROF, PYTORCH, RANK0, SYNTHETIC_PROFS, folder_of, sweep
 from tests.support.converting import profetl as run
 
 WITH_EXPORTS = ("310b-addcmul", "910b-add-pmu", "910b-div-level1", "910b-mix-contexts", "910b-qwen", "910b-spmm-l2")
@@ -36,9 +36,7 @@ def change_db(root, sql):
         assert db.execute(sql).rowcount
 
 
-@pytest.mark.parametrize(
-    "capture", [PYTORCH, MSPROF, "synthetic/msprof-310b", *sweep(*(f"raw/{name}" for name in WITH_EXPORTS))]
-)
+@pytest.mark.parametrize("capture", [PYTORCH, *SYNTHETIC_PROFS, *sweep(*(f"raw/{name}" for name in WITH_EXPORTS))])
 def test_every_capture_passes(capture):
     results = profetl.verify(folder_of(capture))
     assert differences(results) == {}

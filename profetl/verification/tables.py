@@ -46,6 +46,7 @@ RULES = (
 # Derived later from the compared columns, or said of the export itself.
 UNCOMPARED = ("card", "rank", "id", "extra", "lane", "step", "gap_ns", "is_wrapper", "is_start_rounded")
 UNRECORDED = {"int": 0, "float": 0.0, "bool": False, "text": "RESERVED"}  # what the vendor writes in place of null
+PHASES_OF_STEPS = ("FP_BP Time", "Iteration Refresh")  # slices that a trace draws from the columns of `steps`
 CARRIED_OVER = ("attributes", "stream_pointer")  # the vendor repeats these on later rows that have none
 # Half of the last digit that the vendor prints, by unit, with a little to spare.
 PRINTED = {"fraction": 6e-4, "ratio": 6e-4, "bytes/s": 6e-4 * 2**30}
@@ -62,6 +63,7 @@ def compare_tables(
     """
     their_ids, our_ids = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     for ours, theirs in pairs:
+        _respell_step_trace(theirs)
         for rule in RULES:
             if not theirs.rows(rule.table):
                 continue
@@ -74,6 +76,14 @@ def compare_tables(
                 yield ours, rows.compare_metrics()
     for ours, theirs in pairs:
         yield ours, _compare_flows(ours, theirs, np.concatenate(their_ids), np.concatenate(our_ids))
+
+
+def _respell_step_trace(card: CardTables) -> None:
+    """A trace numbers its `Reduce` slices, and has another word for `GetNext`."""
+    if card.rows("events"):
+        name, category = (column.cast(pa.string()) for column in card.read("events", ["name", "category"]).columns)
+        name = pc.if_else(pc.equal(category, "Reduce").fill_null(False), category, name)
+        card.replace("events", name=name, category=pc.replace_substring(category, "GetNext Time", "GetNext"))
 
 
 class _Rows:
@@ -96,6 +106,9 @@ class _Rows:
             findings.append(f"the export's times have a constant shift of {self._shift:+,} ns")
         our_series, their_series = shared_keys(self._our_rows, self._their_rows, rule.series)
         is_expected = np.isin(their_series, our_series) if rule.series else np.ones(len(found), np.bool_)
+        if rule.table == "events":
+            category = self._theirs.read("events", ["category"])["category"].cast(pa.string())
+            is_expected &= ~mask(pc.is_in(category, pa.array(PHASES_OF_STEPS)))
         result.count((found < 0) & is_expected, "the raw data lacks what the export has", self._their_row)
         result.count((found < 0) & ~is_expected, "the export has other sources", self._their_row, is_harmless=True)
         is_surplus = ~np.isin(np.arange(len(self._our_time)), found) & np.isin(our_series, their_series)
@@ -192,6 +205,11 @@ def _compare_flows(ours: CardTables, theirs: CardTables, their_ids: Ints, our_id
     key = combined_key(sources, targets)
     result = Comparison("", None, "flows", len(our_flows), len(their_flows), int(is_compared.sum()))
     is_absent = is_compared & ~np.isin(key[len(our_flows) :], key[: len(our_flows)])
+    # A trace may link a launch to each task of its collective, where the other forms link it to the collective.
+    tasks = ours.read("comm_tasks", ["id", "collective_id"])
+    collective = gather(ints(tasks["collective_id"]), lookup(ends[1], ints(tasks["id"])))
+    key = combined_key(sources, np.append(targets[: len(our_flows)], collective))
+    is_absent &= ~(np.isin(key[len(our_flows) :], key[: len(our_flows)]) & (collective >= 0))
     result.count(is_absent, "the raw data lacks the export's link", lambda row: f"a {their_flows['kind'][row]} link")
     return result
 

@@ -43,6 +43,12 @@ def read(tmp_path, content):
     return values, {finding.code for finding in found}
 
 
+def test_a_bare_cr_stays_in_its_cell(tmp_path):
+    for end in ("\n", "\r\n", "\r\r\n"):
+        values, codes = read(tmp_path, written(lineterminator=end).replace("add; b", "add\r\rb"))
+        assert (values, codes) == ([VALUES[0], ("add\r\rb", *VALUES[1][1:]), VALUES[2]], set())
+
+
 @pytest.fixture(params=[1 << 20, 11], autouse=True)
 def chunk_bytes(request, monkeypatch, set_sizes):
     set_sizes(chunk_bytes=request.param)

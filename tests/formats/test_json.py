@@ -72,6 +72,45 @@ def test_bad_bytes_in_a_name_are_replaced(tmp_path):
     assert read(tmp_path, content) == ([("a\ufffd\ufffdb", 1000, None), ("c\ufffd", 2000, None)], set())
 
 
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [
+        ("lay\x01er", "lay\ufffder"),
+        ("a\0b\tc", "a\ufffdb\tc"),
+        (r"D:\work\train.py", r"D:\work\train.py"),
+        ("D:\\work\\", "D:\\work\\"),
+        (r"a\nb\nc\q", "a\nb\nc\\q"),
+        ('5" disk', '5" disk'),
+        ('<"kind": "x">(9)', '<"kind": "x">(9)'),
+        ('{"stream": "5","count": "1"}', '{"stream": "5","count": "1"}'),
+    ],
+)
+def test_damage_inside_a_string_costs_only_those_characters(tmp_path, any_chunks, written, name):
+    expected = [(name, *row[1:]) if row[0] == "add" else row for row in VALUES[:41]]
+    for text in (json.dumps(EVENTS[:41]), json.dumps({"traceEvents": EVENTS[:41]}, indent=1)):
+        text = text.replace('"add"', f'"{written}"').replace('"size": 4}', '"size": 4, "stack": "\x02"}')
+        assert read(tmp_path, text) == (expected, {"json.mended_string"})
+
+
+def test_lost_text_is_not_taken_into_a_string(tmp_path):
+    text = json.dumps([{"name": f"op{at}", "ph": "X", "ts": str(at), "args": {"size": "7"}} for at in range(4)])
+    start = text.index("op1") + 2
+    for end in range(start + 2, text.index("op2") - 1):
+        values, codes = read(tmp_path, text[:start] + text[end:])
+        assert "json.mended_string" not in codes or (1000, 7) in [row[1:] for row in values], text[:start] + text[end:]
+        assert {("op0", 0, 7), ("op3", 3000, 7)} <= set(values)
+
+
+def test_damage_is_given_with_its_position(tmp_path, any_chunks):
+    first, second = (len(json.dumps(EVENTS[:count])) + 1 for count in (50, 170))
+    text = "".join("?" if at in (first, second) else character for at, character in enumerate(CLEAN))
+    (path := tmp_path / "trace.json").write_text(text)
+    found = Diagnostics()
+    list(read_events(path, "trace.json", found.add, columns))
+    ((message, count),) = [(finding.message, finding.count) for finding in found]
+    assert (f"near byte {first:,} and {second:,};" in message, count) == (True, 2)
+
+
 def test_a_cut_keeps_whole_events_and_is_named(tmp_path, any_chunks):
     ends = [len(json.dumps(EVENTS[:count])) - 1 for count in range(1, 13)]
     for size in range(1, ends[-1], 37):

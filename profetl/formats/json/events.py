@@ -232,7 +232,7 @@ class _Splitter:
                 if is_unfinished and not is_last:
                     return (searched if self._after_damage else at), False
                 position = self._offset + self._at + error.pos
-                if may_mend and (mended := strings.mended(text[start : start + _MENDED_BYTES])):
+                if may_mend and (mended := strings.mended(text[start : start + _MENDED_BYTES], self._key)):
                     self._mended.append(position)
                     events.append(mended[0])
                     at = start + mended[1]

@@ -10,32 +10,36 @@ Text that was lost or overwritten must not pass for this, so a string never take
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 _MOST_TRIES = 64
 _STRING = re.compile(r'(:\s*)?"(?:[^"\\]++|\\.)*+"?', re.DOTALL)  # with the colon before it, if it is a value
 _POSSIBLE_END = re.compile(r'"(?=\s*(?:,\s*"[^"\\]*"\s*:|\}))')
-_LOST_TEXT = re.compile(r'\0\0|"(?:ph|pid|tid|ts|dur|cat|args)"\s*:|"\s*\}+\s*,\s*\{\s*"')
+_LOST_TEXT = re.compile(r'\0\0|"(?:ph|pid|tid|ts|dur|cat|args)"\s*:|\}\s*,\s*\{\s*"')
+_END_OF_KEY = re.compile(r'[^"]*"\s*:')  # a value that runs into the middle of a later key
 _AFTER_OBJECT = re.compile(r"\s*(?:,?\s*[{\]]|,?\s*\Z)")
 _SPECIAL = re.compile(r'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|["\\\0-\x1f]')  # a whole escape, or a bare character
 
 
-def mended(text: str) -> tuple[str, int] | None:
-    """The object that `text` starts with as valid JSON, and its length in `text`. None if it has other damage."""
+def mended(text: str, key: str | None) -> tuple[str, int] | None:
+    """The object that `text` starts with as valid JSON, and its length in `text`. None if it has other damage.
+
+    An object without `key` has lost more than a string.
+    """
     tries = [(text, 0)]  # each with the position up to which its strings are settled
     for _ in range(_MOST_TRIES):
         if not tries:
             break
         tried, settled = tries.pop()
         try:
-            _, end = _DECODER.raw_decode(tried)
+            keys, end = _DECODER.raw_decode(tried)
         except json.JSONDecodeError as error:
             tries += reversed(list(_with_string_escaped(tried, settled, error.pos)))
         except KeyError:
             continue
         else:
-            if _AFTER_OBJECT.match(tried, end):
+            if _AFTER_OBJECT.match(tried, end) and (key is None or key in keys):
                 return tried[:end], end - (len(tried) - len(text))
     return None
 
@@ -46,11 +50,14 @@ def _with_string_escaped(text: str, settled: int, fault: int) -> Iterator[tuple[
     if not values:
         return
     start = values[-1]
-    lost = _LOST_TEXT.search(text, start)
+    lost = _END_OF_KEY.match(text, start) or _LOST_TEXT.search(text, start)
     for _, end in zip(range(_MOST_TRIES), _POSSIBLE_END.finditer(text, start), strict=False):
         if lost and end.start() > lost.start():
             return
-        head = f'{text[:start]}{_escaped(text[start : end.start()])}"'
+        content = text[start : end.start()]
+        if re.search(r'\{\s*"', content) and content.count("{") > content.count("}"):
+            continue  # it would end inside an object, which may be the next event
+        head = f'{text[:start]}{_escaped(content)}"'
         yield head + text[end.end() :], len(head)
 
 
@@ -66,10 +73,11 @@ def _escape(character: str) -> str:
     return json.dumps(character if character in '"\\\t\r\n' else "\ufffd")[1:-1]
 
 
-def _with_distinct_keys(members: list[tuple[str, Any]]) -> None:
+def _with_distinct_keys(members: list[tuple[str, Any]]) -> Collection[str]:
     """A key that comes twice shows that parts of two objects have met."""
-    if len(dict(members)) < len(members):
+    if len(keys := dict(members)) < len(members):
         raise KeyError
+    return keys
 
 
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, object_pairs_hook=_with_distinct_keys)

@@ -49,7 +49,7 @@ class _Strategy(msgspec.Struct):
 
 def read_advice(export: TextExport) -> None:
     if export.cards.wants("advice"):
-        for exported in export.exports("prof_rule"):
+        for exported in export.best("prof_rule"):
             with export.guarded():
                 _add_rules(export, exported.parts[0])
     for file in export.inputs.of_kind("other_report", "framework"):

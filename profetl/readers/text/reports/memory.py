@@ -77,6 +77,10 @@ def _rows(table: str, headers: Mapping[str, str], sample_kind: str | None, rows:
         columns["kind"] = pa.repeat(sample_kind, len(rows))
     elif not rows.has("Release Time"):
         columns |= _graph_engines(columns)
+    else:  # a framework marks the graph engine's blocks by their name, where the other forms have the component
+        is_graph_engines = pc.starts_with(columns["name"], "cann::")
+        columns["component"] = pc.if_else(is_graph_engines, "GE", None)
+        columns["name"] = pc.replace_substring_regex(columns["name"], "^cann::", "")
     name = columns["component" if sample_kind else "name"]
     return columns | {"extra": rows.rest(), "is_real": pc.not_equal(name, PLACEHOLDER).fill_null(True)}
 
