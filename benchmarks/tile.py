@@ -43,6 +43,14 @@ def shifted(records: np.ndarray, words: tuple[int, ...], ticks: int) -> bytes:
     return copy.tobytes()
 
 
+def recounted(records: np.ndarray, first: int) -> np.ndarray:
+    """The device's records with their 4-bit counter running on from `first`. A gap in it would read as lost records."""
+    copy = records.copy()
+    header = copy.view("<u2")[:, 0]
+    header[:] = header & 0xFC3F | (first + np.arange(len(copy))) % 16 << 6
+    return copy
+
+
 def tile_raw(source: Path, out: Path, copies: int) -> None:
     shutil.copytree(source, out, ignore=EXPORTS, copy_function=shutil.copyfile)
     (device_dir,) = out.glob("device_*")
@@ -88,7 +96,9 @@ def tile_raw(source: Path, out: Path, copies: int) -> None:
             mhz = host_mhz if folder is host else device_mhz
             with (folder / f"{kind}.slice_0").open("wb") as f:
                 for k in range(copies):
-                    f.write(shifted(records, words, round(k * period_us * mhz)))
+                    is_counted = kind.startswith(("stars_soc", "ffts_profile"))
+                    copy = recounted(records, k * len(records)) if is_counted else records
+                    f.write(shifted(copy, words, round(k * period_us * mhz)))
     for path in out.glob("*/end_info*"):
         stop = json.loads(path.read_text())
         for key, per_us in (("collectionTimeEnd", 1), ("clockMonotonicRaw", 1000)):

@@ -103,7 +103,7 @@ DISPATCHED = (
     Row("model_exeom", "platform 9's models", (9,)),
     Row("*.dbg", "platform 9's operators", (9,)),
 )
-# The vendor reads these by other means.
+# The vendor reads these by other means, or in other releases.
 OTHERS = (
     Row("host_cpu", "the process's CPU usage"),
     Row("host_mem", "its memory"),
@@ -111,6 +111,9 @@ OTHERS = (
     Row("host_network", "the host's network traffic"),
     Row("host_syscall", "system calls"),
     Row("host_pthreadcall", "pthread calls"),
+    Row("task_track_v2", "task launches, newer form"),
+    Row("capture_stream_info_v2", "captured graphs, newer form"),
+    Row("Msprof.msproftx Msprof.msproftx_ex", "marks, older form", BEFORE_V6),
     Row("DATA_PREPROCESS.DP", "data queues, older form", BEFORE_V6),
     Row("host_platform_uncore.bin", "the host CPU's uncore counters"),
 )

@@ -1,9 +1,11 @@
 """The files of a `FRAMEWORK` folder as columns, with whatever was lost counted."""
 
+import io
 import re
+import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 import numpy as np
@@ -12,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from profetl import resources
-from profetl.columns.arrays import Ints, Mask
+from profetl.columns.arrays import Ints, Mask, ints
 from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Code
 from profetl.errors import InputError
@@ -20,6 +22,7 @@ from profetl.inputs.process import InputFile
 from profetl.inputs.staging import Inputs
 from profetl.readers.framework import tlv
 from profetl.readers.framework.tlv import TlvLayout
+from profetl.readers.repeats import SeenRecords, of_columns, single_size
 
 DAMAGED = Code(
     "framework.damaged",
@@ -32,6 +35,12 @@ UNKNOWN_LAYOUT = Code(
     "warning",
     "The records of a `FRAMEWORK` file fit no known release of the framework, so none was read.",
     "Parse the capture with the framework that wrote it and convert its export, or update profetl.",
+)
+REPEATED = Code(
+    "framework.repeated",
+    "warning",
+    "A `FRAMEWORK` file holds its content twice, or some of its records recur.",
+    "Each record was counted once. Check how the folder was copied.",
 )
 UNREAD = Code(
     "framework.unread",
@@ -121,8 +130,11 @@ class Files:
             else:
                 self.report_damage(file, "bytes hold no whole record", size)
             return
+        if layout.numbers:  # texts alone, such as shapes, rightly recur with every step
+            size = self._single_size(file)
         reached = used = stretch = 0
-        for chunk in tlv.chunks(path, layout):
+        seen = SeenRecords()
+        for chunk in tlv.chunks(path, layout, size):
             texts = {}
             for column, field_id in layout.texts.items():
                 texts[column], zeroed = chunk.text(field_id)
@@ -132,7 +144,7 @@ class Files:
             used += int((chunk.end - chunk.start).sum())
             records = Records(layout.read_numbers(chunk.data, chunk.start + tlv.HEADER.itemsize), texts, chunk.start)
             sound = is_sound(records) if is_sound else np.ones(len(gaps), np.bool_)
-            stretch = yield from self._sound_part(file, records, sound, gaps, stretch)
+            stretch = yield from self._sound_part(file, records, sound, gaps, stretch, seen)
         self.report_damage(file, "bytes hold no whole record", size - used)
 
     def flat_records(self, name: str, layout: TlvLayout, is_sound: Check) -> Iterator[Records]:
@@ -141,7 +153,7 @@ class Files:
         if not file:
             return
         path = self.inputs.path(file)
-        count, rest = divmod(path.stat().st_size, layout.size)
+        count, rest = divmod(self._single_size(file), layout.size)
 
         def piece(first: int, rows: int) -> tuple[Records, Mask, tlv.Bytes]:
             data = np.fromfile(path, np.uint8, min(rows, count - first) * layout.size, offset=first * layout.size)
@@ -154,7 +166,7 @@ class Files:
         if sound.sum() < (data.reshape(-1, layout.size).any(axis=1).sum() - 2) / 2:
             self._cards.report(UNKNOWN_LAYOUT("its records fit no known release", file=file.path))
             return
-        stretch = 0
+        stretch, seen = 0, SeenRecords()
         for first in range(0, count, resources.current().batch_rows):
             before = min(first, 1)
             records, sound, _ = piece(first - before, before + resources.current().batch_rows + 1)
@@ -163,14 +175,14 @@ class Files:
             sound[1:] &= records["pid"][:-1] != 0
             own = slice(before, before + resources.current().batch_rows)
             records, sound = records.where(own), sound[own]
-            stretch = yield from self._sound_part(file, records, sound, np.zeros_like(sound), stretch)
+            stretch = yield from self._sound_part(file, records, sound, np.zeros_like(sound), stretch, seen)
         self.report_damage(file, "bytes hold no whole record", rest)
 
     def lines(self, name: str, line: str, heading: str = "^$") -> Iterator[tuple[InputFile, pa.StructArray]]:
         """The groups of a pattern in the lines of a text file. A line that does not match, or has no end, is damage."""
         if not (file := self.take(name)):
             return
-        with self.inputs.path(file).open(encoding="utf-8-sig", errors="replace") as text:
+        with io.TextIOWrapper(self._once(file), encoding="utf-8-sig", errors="replace") as text:
             while piece := text.readlines(resources.current().chunk_bytes):
                 is_cut = not piece[-1].endswith("\n")
                 lines = pc.utf8_trim_whitespace(pa.array(piece[:-1] if is_cut else piece, pa.string()))
@@ -190,13 +202,38 @@ class Files:
             self.report_damage(file, "it is not whole JSON", 1)
         return None
 
+    def _single_size(self, file: InputFile) -> int:
+        path = self.inputs.path(file)
+        if (size := single_size(path, whole := path.stat().st_size)) < whole:
+            self._cards.report(REPEATED("it holds its content more than once", file=file.path))
+        return size
+
+    def _once(self, file: InputFile) -> BinaryIO:
+        path, size = self.inputs.path(file), self._single_size(file)
+        return path.open("rb") if size == path.stat().st_size else io.BytesIO(np.fromfile(path, np.uint8, size).data)
+
     def _sound_part(
-        self, file: InputFile, records: Records, sound: Mask, gaps: Mask, stretch: int
+        self, file: InputFile, records: Records, sound: Mask, gaps: Mask, stretch: int, seen: SeenRecords
     ) -> Generator[Records, None, int]:
-        """Yields the sound records, in a new stretch after each gap or unsound one. Returns the last stretch."""
+        """Yields the sound records once, in a new stretch after each gap or unsound one. Returns the last stretch."""
         stretches = stretch + np.cumsum(gaps | ~sound, dtype=np.int32)
         records = Records(records.numbers, records.texts, stretches)
         self.report_damage(file, "records hold impossible values, and were left out", int((~sound).sum()))
-        if sound.any():
-            yield records.where(sound)
+        is_copy = sound & _copies(records, seen)
+        self._cards.report(REPEATED("records are copies of earlier ones", file=file.path, count=int(is_copy.sum())))
+        if (kept := sound & ~is_copy).any():
+            yield records.where(kept)
         return int(stretches[-1])
+
+
+def _copies(records: Records, seen: SeenRecords) -> Mask:
+    """Only a time shows that equal records are copies. Nested Python frames may open or close within one tick."""
+    if "time" not in records.numbers:
+        return np.zeros(len(records), np.bool_)
+    columns = list(records.numbers.values())
+    if (names := records.texts.get("name")) is not None:  # each batch numbers its texts anew
+        checksums = [zlib.crc32(name) for name in names.dictionary.cast(pa.binary()).to_pylist()]
+        columns.append(np.array([*checksums, 0])[ints(names.indices)])
+    thread = records.numbers.get("tid", np.zeros(len(records), np.int8))
+    is_frame_edge = "kind" in records.numbers and "correlation" not in records.numbers
+    return seen.copies(of_columns(columns), records["time"], thread, may_be_equal=is_frame_edge)

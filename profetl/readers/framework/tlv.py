@@ -99,8 +99,9 @@ def is_chain(path: Path) -> bool:
     return at <= size
 
 
-def chunks(path: Path, layout: TlvLayout) -> Iterator[TlvChunk]:
-    size, at, step = path.stat().st_size, 0, 8 * resources.current().chunk_bytes
+def chunks(path: Path, layout: TlvLayout, size: int) -> Iterator[TlvChunk]:
+    """The records in the first `size` bytes."""
+    at, step = 0, 8 * resources.current().chunk_bytes
     while at < size:
         data = np.fromfile(path, np.uint8, min(step, size - at), offset=at)
         chunk, done = _scan(data, at, layout, is_last=at + step >= size)

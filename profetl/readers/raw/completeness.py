@@ -56,14 +56,19 @@ def report_small_files(prof: ProfDirectory) -> None:
             prof.report(SETTINGS_MISSING("sample.json is absent or damaged", file=folder.path))
 
 
+def report_unknown_hashes(prof: ProfDirectory) -> None:
+    if "texts" in vars(prof) and not prof.host.file("hash_dic").has_reported_loss:  # that report has the cause
+        prof.report(prof.texts.unknown_hashes())
+
+
 def report_missing(prof: ProfDirectory, launched_on: NDArray[Any], *, has_nodes: bool) -> None:
     """Name the files that the rest of the capture shows to be absent. `launched_on` is each launch's device."""
     host = prof.host
-    if host.file("api_event") or host.file("task_track"):
+    if host.file("api_event") or host.either_version("task_track"):
         wanted = ["type_info_dic", "api_event"]
         if has_nodes:
             wanted += ["hash_dic", "task_track"]
-        if absent := [kind for kind in wanted if not host.file(kind)]:
+        if absent := [kind for kind in wanted if not host.either_version(kind)]:
             prof.report(HOST_DATA_MISSING(f"absent: {', '.join(absent)}", file=host.path))
     if not prof.chip.scheduler:
         return

@@ -9,7 +9,16 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from profetl.columns.arrays import Mask, dictionary_array, ints, mask
+from profetl.diagnostics import Code, Diagnostic
 from profetl.readers.raw.record_file import RecordFile
+
+UNKNOWN_HASH = Code(
+    "raw.unknown_hash",
+    "warning",
+    "Records name texts by hashes that `hash_dic` does not hold, so those names are null. The dictionary is "
+    "incomplete or another run's, or the records are in an unknown layout. The count is of distinct hashes.",
+    "Copy the folder again. If it is whole, distrust the other fields of those records, and run `profetl verify`.",
+)
 
 Codes = NDArray[np.int32]
 NO_TEXT = -1
@@ -21,8 +30,10 @@ class Texts:
     def __init__(self, hash_dic: RecordFile, type_info_dic: RecordFile) -> None:
         self._codes: dict[str, int] = {}
         self._array = pa.array([], pa.string())
+        self._path, self._unknown = hash_dic.path, set[int]()
         self._matches: dict[str, Mask] = {}
         hashed = {int(key): text for key, text in _entries(hash_dic, r"(\d{1,20}):(.*)") if int(key) < 2**64}
+        self.is_whole = bool(hash_dic) and not hash_dic.has_reported_loss
         self._hashes = pa.array(list(hashed), pa.uint64())
         self._hash_codes = np.array([*map(self.code, hashed.values()), NO_TEXT], np.int32)
         entries = _entries(type_info_dic, r"(\d{1,5})_(\d{1,10}):(.*)")
@@ -32,8 +43,19 @@ class Texts:
         return NO_TEXT if text is None else self._codes.setdefault(text, len(self._codes))
 
     def of_hashes(self, hashes: NDArray[np.uint64]) -> Codes:
-        found = pc.index_in(pa.array(np.ascontiguousarray(hashes)), self._hashes)
-        return self._hash_codes[ints(found)]
+        """Every hash is looked up here, so that none that is unknown passes unremarked."""
+        hashes = np.ascontiguousarray(hashes)
+        found = pc.index_in(pa.array(hashes), self._hashes)
+        rows = ints(found)
+        if found.null_count:
+            self._unknown.update(hashes[(rows < 0) & _is_hash(hashes)].tolist())
+        return self._hash_codes[rows]
+
+    def lacks(self, hashes: NDArray[np.uint64]) -> Mask:
+        return _is_hash(hashes) & ~mask(pc.is_in(pa.array(np.ascontiguousarray(hashes)), self._hashes))
+
+    def unknown_hashes(self) -> Diagnostic:
+        return UNKNOWN_HASH("hashes are in no dictionary", file=self._path, count=len(self._unknown))
 
     def of_numbers(self, numbers: NDArray[Any], names: dict[int, str], *, or_digits: bool = True) -> Codes:
         """The codes of an enumeration's names. A number with no name is shown as it is."""
@@ -65,6 +87,11 @@ class Texts:
         if len(self._array) != len(self._codes):
             self._array = pa.concat_arrays([self._array, pa.array(list(self._codes)[len(self._array) :], pa.string())])
         return self._array
+
+
+def _is_hash(values: NDArray[np.uint64]) -> Mask:
+    """Fields for hashes also hold 0 or all ones for no text, and small numbers such as a step's."""
+    return np.asarray((values >= 2**32) & (values < 2**64 - 1))
 
 
 def _entries(file: RecordFile, pattern: str) -> list[tuple[str, ...]]:

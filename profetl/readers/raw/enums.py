@@ -30,6 +30,7 @@ CORE_OF_TASK = {
     "KERNEL_AICORE": "AI_CORE", "KERNEL_AICPU": "AI_CPU", "KERNEL_AIVEC": "AI_VECTOR_CORE",
     "KERNEL_SIMT": "AI_VECTOR_CORE", "KERNEL_MIX_AIC": "MIX_AIC", "KERNEL_MIX_AIV": "MIX_AIV",
 }  # fmt: skip
+ALGORITHM_PHASES = dict(enumerate(("NONE", "MESH", "RING", "NB", "HD", "NHR", "PIPELINE", "PAIRWISE", "STAR")))
 COPY_DIRECTIONS = dict(
     enumerate((
         "host to host", "host to device", "device to host", "device to device", "managed memory",

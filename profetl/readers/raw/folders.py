@@ -12,7 +12,8 @@ from profetl.errors import InputError
 from profetl.inputs.process import InputFile
 from profetl.inputs.staging import Inputs
 from profetl.readers.ascend_layout import SIDE_KINDS
-from profetl.readers.raw.record_file import RecordFile, Slice
+from profetl.readers.raw.record_file import RecordFile
+from profetl.readers.raw.slices import Slice
 
 
 class Folder:
@@ -34,6 +35,10 @@ class Folder:
     def file(self, kind: str) -> RecordFile:
         """The slices of a kind, such as `task_track` or `hbm`; false and empty if there are none."""
         return self.kinds.get(kind, self._empty)
+
+    def either_version(self, kind: str) -> RecordFile:
+        """Newer toolkits write some records again as `<kind>_v2`. As in the vendor's parser, the first version wins."""
+        return self.file(kind) or self.file(f"{kind}_v2")
 
     @cached_property
     def info(self) -> dict[str, Any]:

@@ -19,17 +19,20 @@ _SEARCH_RECORDS = 256
 class Stretch:
     """Files that continue one another, read as one."""
 
-    def __init__(self, paths: Sequence[Path], starts_whole: bool) -> None:
+    def __init__(self, paths: Sequence[Path], sizes: Sequence[int], starts_whole: bool) -> None:
         self._paths = paths
-        self._starts = [0, *accumulate(path.stat().st_size for path in paths)]
+        self._starts = [0, *accumulate(sizes)]
         self.size = self._starts[-1]
         self.starts_whole = starts_whole  # whether its first byte is known to begin a record
+
+    def file_at(self, offset: int) -> int:
+        return bisect_right(self._starts, offset) - 1
 
     def read(self, start: int, size: int) -> Bytes:
         data = np.zeros(max(0, min(size, self.size - start)), np.uint8)
         done = 0
         while done < len(data):
-            index = bisect_right(self._starts, start + done) - 1
+            index = self.file_at(start + done)
             part = min(len(data) - done, self._starts[index + 1] - start - done)
             with self._paths[index].open("rb") as file:
                 file.seek(start + done - self._starts[index])

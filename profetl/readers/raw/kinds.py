@@ -59,6 +59,7 @@ _CORE = (
     Kind("type_info_dic", "host", real=(5, 7), vendor=_EVERY),
     Kind("api_event", "host", real=(5, 7), vendor=_EVERY),
     Kind("task_track", "host", real=(5, 7), vendor=_EVERY),
+    Kind("task_track_v2", "host"),
     Kind("node_basic_info", "host", real=(5, 7), vendor=_EVERY),
     Kind("tensor_info", "host", real=(7,), vendor=_EVERY),
     Kind("expand_stream_spec", "host", real=(5,)),
@@ -69,6 +70,7 @@ _CORE = (
     Kind("hccl_op_info", "host", vendor=(5,)),
     Kind("mc2_comm_info", "host", vendor=(5,)),
     Kind("capture_stream_info", "host", vendor=(5,)),
+    Kind("capture_stream_info_v2", "host"),
     Kind("capture_op_info", "host", vendor=(5,)),
     Kind("fusion_op_info", "host", vendor=_EVERY),
     Kind("graph_id_map", "host", vendor=_EVERY),
@@ -89,6 +91,8 @@ _CORE = (
 
 _SAMPLED = (
     Kind("msproftx", "host", marks.read_marks, vendor=_EVERY),
+    Kind("Msprof.msproftx", "host", marks.read_first_marks, vendor=(5,)),
+    Kind("Msprof.msproftx_ex", "host", marks.read_first_mstx, vendor=(5,)),
     Kind("ts_track", "device", marks.read_unnamed_stamps, vendor=(1, 4, *_STARS), part="marks"),
     Kind("task_memory_info", "host", memory.read_allocations, vendor=_EVERY),
     Kind("static_op_mem", "host", memory.read_static, vendor=_EVERY),

@@ -5,7 +5,7 @@ from profetl.dataset.card_info import CardInfo
 from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.diagnostics import Code, Diagnostic
 from profetl.inputs.staging import Inputs
-from profetl.readers.raw.completeness import report_small_files
+from profetl.readers.raw.completeness import report_small_files, report_unknown_hashes
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder, prof_directories
 from profetl.readers.raw.kinds import KINDS, Kind
@@ -31,6 +31,7 @@ def read(inputs: Inputs, cards: ProcessTables) -> None:
         report_small_files(prof)
         join_tasks(prof)
         report_unconfirmed(prof, [kind for folder in folders for kind in _read_other_kinds(prof, folder)])
+        report_unknown_hashes(prof)
         for folder in folders:
             if not prof.clocks(folder).is_anchored:
                 _forget_instants(prof.card(folder))

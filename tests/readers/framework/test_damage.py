@@ -104,4 +104,4 @@ def test_numbers_that_look_like_a_record_are_not_one(chunk, tmp_path, set_sizes)
     layout, path = tlv.TlvLayout(16, {}), tmp_path / "records"
     # From its seventh byte on, the first record reads as another that ends inside the second.
     path.write_bytes(framed(3, framed(3, b"\1" * 16)[:16]) + framed(3, b"\1" * 16) * 2)
-    assert [int(at) + found.offset for found in tlv.chunks(path, layout) for at in found.start] == [0, 22, 44]
+    assert [int(at) + found.offset for found in tlv.chunks(path, layout, 66) for at in found.start] == [0, 22, 44]

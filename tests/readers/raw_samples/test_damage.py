@@ -74,7 +74,8 @@ def test_random_bytes_give_no_traceback(tmp_path):
             for at in chance.sample(range(len(data)), len(data) // 12):
                 data[at] = chance.randrange(256)
             path.write_bytes(data)
-        assert findings(convert(root, tmp_path / f"out{index}"), "error").keys() == {"raw.damaged"}
+        errors = findings(convert(root, tmp_path / f"out{index}"), "error")
+        assert errors.keys() - {"raw.impossible_values"} == {"raw.damaged"}
 
 
 def test_empty_files_and_absent_settings(tmp_path):

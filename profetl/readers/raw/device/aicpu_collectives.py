@@ -29,31 +29,60 @@ from profetl.readers.raw.device.tasks import Device
 from profetl.readers.raw.dictionaries import NO_TEXT, Codes
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.host.communication import OPERATOR_FIELDS, operator_details, task_details
-from profetl.readers.raw.host.launches import CAPTURE
-from profetl.readers.raw.layouts import Layout, Records, host_layout, layout
+from profetl.readers.raw.host.communication import (
+    OLD_OPERATOR_FIELDS,
+    OPERATOR_FIELDS,
+    TASK_FIELDS,
+    operator_details,
+    task_details,
+)
+from profetl.readers.raw.host.tracks import captures_of
+from profetl.readers.raw.layouts import AMOUNT, RANK, Field, Layout, Records, Within, host_layout, layout
+from profetl.readers.raw.record_file import IMPOSSIBLE
 from profetl.readers.raw.task_ids import stream_of, task_key
+from profetl.readers.raw.versions import fitting
 
 STREAMS = host_layout(
-    256, group=(24, "<u8"), size=(32, "<i4"), rank=(36, "<i4"), stream=(44, "<u4"), count=(48, "<u4"),
-    workers=(52, ("<u4", 8)),
+    256, group=(24, "<u8"), size=(32, "<i4", RANK), rank=(36, "<i4", RANK), stream=(44, "<u4"),
+    count=(48, "<u4", Within(0, 8)), workers=(52, ("<u4", 8)),
 )  # fmt: skip
 _TASK = layout(
-    116, name=(0, "<u8"), group=(16, "<u8"), rank=(24, "<i4"), peer=(28, "<i4"), size=(32, "<i4"), notify=(40, "<u8"),
-    time=(48, "<i8"), estimate=(56, "<f8"), bytes=(80, "<i8"), task=(88, "<u4"), stream=(96, "<u2"), plane=(98, "<u2"),
-    data_type=(101, "u1"), link=(102, "u1"), transport=(103, "u1"), rdma_type=(104, "u1"),
+    116, name=(0, "<u8"), group=(16, "<u8"), rank=(24, "<i4", RANK), peer=(28, "<i4", RANK), size=(32, "<i4", RANK),
+    notify=(40, "<u8"), time=(48, "<i8"), estimate=(56, "<f8"), bytes=(80, "<i8", AMOUNT), task=(88, "<u4"),
+    stream=(96, "<u2"), plane=(98, "<u2"), data_type=(101, "u1"), link=(102, "u1"), transport=(103, "u1"),
+    rdma_type=(104, "u1"),
 )  # fmt: skip
-_TYPE = (4, "<u4")
-OPERATOR = host_layout(256, type=_TYPE, **OPERATOR_FIELDS, stream=(54, "<u2"), task=(56, "<u4"))
-EDGE = host_layout(256, type=_TYPE, kernel=(24, ("<u2", 2)), task=(28, ("<u2", 2)), is_last=(32, "<u2"))
-TASKS = host_layout(256, type=_TYPE, tasks=(24, (_TASK.dtype, 2)))
-_OPERATOR, _EDGE, _TASKS = 10, 12, 13
+
+
+def typed(number: int, /, **fields: Field) -> Layout:
+    """One of the types of record in `aicpu.data`."""
+    return host_layout(256, type=(4, "<u4"), **fields).of_type(number)
+
+
+OPERATORS = (
+    typed(10, **OPERATOR_FIELDS, stream=(54, "<u2"), task=(56, "<u4")),
+    typed(10, **OLD_OPERATOR_FIELDS, stream=(48, "<u2"), task=(50, "<u4")),
+)
+EDGE = typed(12, kernel=(24, ("<u2", 2)), task=(28, ("<u2", 2)), is_last=(32, "<u2"))
+TASKS = typed(13, tasks=(24, (_TASK.dtype, 2)))
+OLD_TASK = typed(6, **TASK_FIELDS, task=(140, "<u4"), stream=(144, "<u2"))  # until March 2025
 _C_CORE = 20  # the hardware's type of a task that only an MC2 operator's main stream runs
 
 
-def of_type(folder: Folder, form: Layout, number: int) -> Records:
-    parts = [chunk.records[chunk.records["type"] == number] for chunk in folder.file("aicpu").chunks(form)]
+def records_of(folder: Folder, form: Layout) -> Records:
+    parts = [chunk.records for chunk in folder.file("aicpu").chunks(form)]
     return np.concatenate(parts, dtype=form.dtype) if parts else np.empty(0, form.dtype)
+
+
+def _task_records(folder: Folder) -> Records:
+    file, records = folder.file("aicpu"), records_of(folder, TASKS)["tasks"].reshape(-1)
+    if not len(records):
+        return records_of(folder, OLD_TASK)
+    records = records[records["group"] != 0]  # the second half of a record may be empty
+    is_possible = _TASK.is_possible(records)
+    if count := int(np.count_nonzero(~is_possible)):
+        file.report_loss(IMPOSSIBLE("communication tasks hold impossible values", file=file.path, count=count))
+    return records[is_possible]
 
 
 @dataclass
@@ -125,7 +154,8 @@ class _Expansion:
     def _runs(self) -> tuple[Runs, Positions]:
         """Also the tasks that open them."""
         tasks, prof, kernels = self._tasks, self._prof, self._tasks.take(self._kernels)
-        records = of_type(self._device.folder, OPERATOR, _OPERATOR)
+        folder = self._device.folder
+        records = records_of(folder, fitting(folder.file("aicpu"), OPERATORS, prof.texts))
         kernel = self._running(self._key(records["stream"], records["task"]), records["time"])
         details = operator_details(prof, records).with_sentinel().take(KeyIndex(kernel).first(np.arange(len(kernels))))
         details.group = np.where(details.group != 0, details.group, self._groups)
@@ -140,7 +170,7 @@ class _Expansion:
         )
 
         # The kernel only hands the tasks over. The collective lasts from its first task to its last.
-        edges = of_type(self._device.folder, EDGE, _EDGE)
+        edges = records_of(folder, EDGE)
         kernel = self._running(prof.packing.key(*edges["kernel"].T), edges["time"])
         task = self._nearest(prof.packing.key(*edges["task"].T), edges["time"])
         is_known = (kernel != NO_ROW) & (task != NO_ROW)
@@ -151,8 +181,7 @@ class _Expansion:
 
     def _members(self, runs: Runs, first_tasks: Positions) -> Members:
         rows, streams = self._unlaunched, self._task_streams
-        records = of_type(self._device.folder, TASKS, _TASKS)["tasks"].reshape(-1)
-        records = records[records["group"] != 0]
+        records = _task_records(self._device.folder)
         by_task = KeyIndex(self._nearest(self._key(records["stream"], records["task"]), records["time"]))
         # A task with two records has been given that of a run that was lost, and nothing says which is its own.
         record = np.where(by_task.count(rows) == 1, by_task.first(rows), NO_ROW)
@@ -213,11 +242,11 @@ def _streams(prof: ProfDirectory) -> tuple[_Streams, _Streams]:
     """The streams that AI CPU kernels run on, and those that their tasks run on. Each ends in a sentinel row."""
     records = prof.host.file("mc2_comm_info").gather(STREAMS)
     of_kernels = _Streams(records["stream"], records["group"], records["rank"], records["size"])
-    counts = np.minimum(records["count"], 8)
+    counts = records["count"]
     of_tasks = of_kernels.take(np.repeat(np.arange(len(counts)), counts))
     of_tasks.stream = records["workers"][np.arange(8) < counts[:, None]]
 
-    captures = prof.host.file("capture_stream_info").gather(CAPTURE)  # a graph runs on streams of its own
+    captures = captures_of(prof)  # a graph runs on streams of its own
     origin = lookup(captures["origin"], of_kernels.stream)
     of_graphs = of_kernels.take(origin[origin != NO_ROW])
     of_graphs.stream = captures["stream"][origin != NO_ROW]

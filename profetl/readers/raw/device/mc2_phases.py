@@ -3,33 +3,34 @@
 import numpy as np
 
 from profetl.columns.arrays import dictionary_array
-from profetl.readers.raw.device.aicpu_collectives import of_type
+from profetl.readers.raw.device.aicpu_collectives import OLD_TASK, records_of, typed
 from profetl.readers.raw.device.spans import OTHER_RECORDS
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import host_layout
+from profetl.readers.raw.samples.sampler import UNKNOWN_SAMPLE
 
-COMMUNICATING = host_layout(256, type=(4, "<u4"), edges=(24, ("<i8", 7)), ids=(92, ("<u2", 2)), turn=(98, "u1"))
-COMPUTING = host_layout(256, type=(4, "<u4"), edges=(24, ("<i8", 3)), ids=(60, ("<u2", 2)), turn=(66, "u1"))
-_MODEL_POINT = 2
-_PHASES = (
-    (
-        4,
-        COMMUNICATING,
-        ("StartServer", "TaskWaitRequest", "TaskOrchestration", "TaskLaunch", "TaskExecute", "Finalize"),
-    ),
-    (5, COMPUTING, ("WaitCompute", "Compute")),
-)
+COMMUNICATING = typed(4, edges=(24, ("<i8", 7)), ids=(92, ("<u2", 2)), turn=(98, "u1"))
+COMPUTING = typed(5, edges=(24, ("<i8", 3)), ids=(60, ("<u2", 2)), turn=(66, "u1"))
+_ANY_TYPE = host_layout(256, type=(4, "<u4"))
+_MODEL_POINT, _KNOWN_TYPES = 2, (0, 1, 2, 3, 4, 5, 6, 10, 11, 12, 13)
+_PHASES = ("StartServer", "TaskWaitRequest", "TaskOrchestration", "TaskLaunch", "TaskExecute", "Finalize")
+# The seven times had other meanings until March 2025. Only the old records of tasks, which ended with them, show it.
+_OLD_PHASES = ("WaitNotify", "KfcAlgExe", "SendTask", "WaitActive", "Active", "WaitExeEnd")
 
 
 def read_phases(prof: ProfDirectory, folder: Folder) -> None:
-    points = len(of_type(folder, COMPUTING, _MODEL_POINT))
-    prof.report(OTHER_RECORDS("model points are not read", file=folder.file("aicpu").path, count=points))
+    file = folder.file("aicpu")
+    types = file.gather(_ANY_TYPE)["type"]
+    prof.report(OTHER_RECORDS("model points are not read", file=file.path, count=(types == _MODEL_POINT).sum()))
+    unknown = np.count_nonzero(~np.isin(types, _KNOWN_TYPES))
+    prof.report(UNKNOWN_SAMPLE("records of unknown types are not read", file=file.path, count=int(unknown)))
     if not prof.cards.wants("events"):
         return
     clock = prof.clocks(folder).device
-    for number, form, phases in _PHASES:
-        records = of_type(folder, form, number)
+    communicating = _OLD_PHASES if OLD_TASK.only_type in types else _PHASES
+    for form, phases in ((COMMUNICATING, communicating), (COMPUTING, ("WaitCompute", "Compute"))):
+        records = records_of(folder, form)
         edges, is_timed = clock.ns(records["edges"]), clock.is_plausible(records["edges"])
         row, phase = np.nonzero(is_timed[:, :-1] & is_timed[:, 1:])
         streams, lane = np.unique(prof.packing.unpack(*records["ids"].T)[0][row], return_inverse=True)

@@ -51,8 +51,10 @@ _IDS |= {"start": (112, "<i8"), "end": (120, "<i8")}
 FFTS = layout(
     128, DEVICE_MAGIC, **_IDS, subtask=(16, "u1"), context=(18, "<u2"), flags=(20, "<u2"), cycles=(32, "<i8"),
     counters=(48, ("<i8", 8)),
-)  # fmt: skip
-FFTS_V6 = layout(128, DEVICE_MAGIC, **_IDS, cycles=(8, "<i8"), flags=(20, "u1"), counters=(32, ("<i8", 10)))
+).never_equal()  # fmt: skip
+FFTS_V6 = layout(
+    128, DEVICE_MAGIC, **_IDS, cycles=(8, "<i8"), flags=(20, "u1"), counters=(32, ("<i8", 10))
+).never_equal()
 AI_CORE = layout(128, DEVICE_MAGIC, task=(6, "<u2"), cycles=(16, "<i8"), counters=(32, ("<i8", 8)), stream=(96, "<u4"))
 EVENT_COUNTS = tagged(112, stream=(10, "<u2"), task=(12, "<u2"), counters=(24, ("<i8", 8)), cycles=(88, "<i8"))
 

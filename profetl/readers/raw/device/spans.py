@@ -51,9 +51,11 @@ OTHER_RECORDS = Code(
 
 _STARS_FIELDS = {"header": (0, "<u2"), "first": (4, "<u2"), "second": (6, "<u2"), "ticks": (8, "<i8")}
 _SUBTASK_FIELDS = {"subtask": (16, "u1"), "context": (18, "<u2"), "thread": (22, "<u2")}
-STARS = layout(64, DEVICE_MAGIC, **_STARS_FIELDS, **_SUBTASK_FIELDS)
-STARS_V6 = layout(32, DEVICE_MAGIC, **_STARS_FIELDS, **_SUBTASK_FIELDS)
-HWTS = layout(64, DEVICE_MAGIC, header=(0, "u1"), type=(1, "u1"), task=(6, "<u2"), ticks=(8, "<i8"), stream=(16, "<u4"))
+STARS = layout(64, DEVICE_MAGIC, **_STARS_FIELDS, **_SUBTASK_FIELDS).never_equal()
+STARS_V6 = layout(32, DEVICE_MAGIC, **_STARS_FIELDS, **_SUBTASK_FIELDS).never_equal()
+HWTS = layout(
+    64, DEVICE_MAGIC, header=(0, "u1"), type=(1, "u1"), task=(6, "<u2"), ticks=(8, "<i8"), stream=(16, "<u4")
+).never_equal()
 TIMELINE = tagged(32, type=(8, "<u2"), state=(10, "<u2"), stream=(12, "<u2"), task=(14, "<u2"), ticks=(16, "<i8"))
 TASK_STATE = tagged(stream=(16, "<u2"), task=(18, "<u2"), type=(20, "<u2"), state=(22, "u1"))
 FLIP = tagged(stream=(16, "<u2"), number=(18, "<u2"), task=(22, "<u2"))

@@ -15,7 +15,7 @@ _MAGIC = Magic(2, _SIZE, lambda record: record[1] in _TAGS)  # each record state
 
 
 def tagged(size: int = _SIZE, /, **fields: Field) -> Layout:
-    return layout(size, _MAGIC, **{"tag": (1, "u1"), "ticks": (8, "<i8")} | fields)
+    return layout(size, _MAGIC, **{"tag": (1, "u1"), "ticks": (8, "<i8")} | fields).never_equal()
 
 
 def integrity(prof: ProfDirectory, folder: Folder) -> Integrity:

@@ -63,7 +63,7 @@ API = layout(
     begin=(16, "<i8"),
     end=(24, "<i8"),
     item=(32, "<u8"),
-)
+).never_equal(unless=lambda records: records["end"] == _EVENT)  # the two ends of a call may share a tick
 _EVENT = -1  # in place of the end: the record is one edge of a call
 
 

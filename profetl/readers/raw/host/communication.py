@@ -1,6 +1,7 @@
 """What the host says about collectives and their tasks."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
@@ -11,20 +12,29 @@ from profetl.columns.keys import pair
 from profetl.readers.raw.column_set import ColumnSet
 from profetl.readers.raw.dictionaries import Codes
 from profetl.readers.raw.directory import ProfDirectory
+from profetl.readers.raw.enums import ALGORITHM_PHASES
 from profetl.readers.raw.host.calls import Calls
-from profetl.readers.raw.layouts import Field, Records, host_layout
+from profetl.readers.raw.layouts import AMOUNT, HASH, RANK, Field, Records, host_layout
 from profetl.readers.raw.record_file import RecordChunk
+from profetl.readers.raw.versions import fitting
 
 OPERATOR_FIELDS: dict[str, Field] = {
-    "flags": (24, "u1"), "data_type": (25, "u1"), "algorithm": (26, "<u8"), "count": (34, "<i8"), "group": (42, "<u8"),
+    "flags": (24, "u1"), "data_type": (25, "u1"), "algorithm": (26, "<u8", HASH), "count": (34, "<i8", AMOUNT),
+    "group": (42, "<u8", HASH),
+}  # fmt: skip
+OLD_OPERATOR_FIELDS: dict[str, Field] = {  # until November 2024
+    "flags": (24, "u1"), "data_type": (25, "u1"), "phases": (26, "<u2"), "count": (28, "<i8", AMOUNT),
+    "group": (36, "<u8", HASH),
 }  # fmt: skip
 RELAYED, RETRIED = 1, 2  # bits of `flags`
-OPERATOR = host_layout(64, **OPERATOR_FIELDS)
-TASK = host_layout(
-    256, name=(24, "<u8"), group=(40, "<u8"), rank=(48, "<i4"), peer=(52, "<i4"), size=(56, "<i4"), plane=(64, "<i4"),
-    context=(68, "<u4"), notify=(72, "<u8"), estimate=(88, "<f8"), bytes=(112, "<i8"), data_type=(124, "<u4"),
-    link=(128, "<u4"), transport=(132, "<u4"), rdma_type=(136, "<u4"),
-)  # fmt: skip
+OPERATORS = (host_layout(64, **OPERATOR_FIELDS), host_layout(64, **OLD_OPERATOR_FIELDS))
+TASK_FIELDS: dict[str, Field] = {
+    "name": (24, "<u8", HASH), "group": (40, "<u8", HASH), "rank": (48, "<i4", RANK), "peer": (52, "<i4", RANK),
+    "size": (56, "<i4", RANK), "plane": (64, "<i4"), "context": (68, "<u4"), "notify": (72, "<u8"),
+    "estimate": (88, "<f8"), "bytes": (112, "<i8", AMOUNT), "data_type": (124, "<u4"), "link": (128, "<u4"),
+    "transport": (132, "<u4"), "rdma_type": (136, "<u4"),
+}  # fmt: skip
+TASK = host_layout(256, **TASK_FIELDS)
 
 
 @dataclass
@@ -73,8 +83,21 @@ def operator_details(prof: ProfDirectory, records: Records) -> OperatorDetails:
         data_type=records["data_type"].astype(np.int16),
         count=records["count"].copy(),
         group=records["group"].copy(),
-        algorithm=prof.texts.of_hashes(records["algorithm"]),
+        algorithm=_algorithms(prof, records),
     )
+
+
+def _algorithms(prof: ProfDirectory, records: Records) -> Codes:
+    if "algorithm" in (records.dtype.names or ()):
+        return prof.texts.of_hashes(records["algorithm"])
+    phases = records["phases"]
+    return prof.texts.of_numbers(phases, {number: _phases_named(number) for number in np.unique(phases).tolist()})
+
+
+def _phases_named(number: int) -> str:
+    """Four bits for each phase, from the lowest up to the first that is 0: 0x21 is MESH-RING."""
+    phases = takewhile(bool, (number >> shift & 15 for shift in (0, 4, 8, 12)))
+    return "-".join(ALGORITHM_PHASES.get(phase, str(phase)) for phase in phases) or ALGORITHM_PHASES[0]
 
 
 class Communication:
@@ -95,7 +118,8 @@ class Communication:
         file = prof.host.file("hccl_info")
         self._tasks = file.decode(TASK, of_tasks).with_sentinel()
         self._has_lost_tasks = file.integrity(TASK).is_incomplete
-        self._operators = prof.host.file("hccl_op_info").decode(OPERATOR, of_operators).with_sentinel()
+        file = prof.host.file("hccl_op_info")
+        self._operators = file.decode(fitting(file, OPERATORS, prof.texts), of_operators).with_sentinel()
         self._by_call, self._by_node = KeyIndex(np.concatenate(task_keys)), KeyIndex(np.concatenate(nodes))
 
     def of_nodes(self, node: Positions) -> OperatorDetails:

@@ -8,9 +8,11 @@ from profetl.columns.arrays import nullable
 from profetl.columns.joins import gather, lookup
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.host.calls import Calls
-from profetl.readers.raw.layouts import host_layout
+from profetl.readers.raw.layouts import Within, host_layout
 
-FUSION = host_layout(256, name=(24, "<u8"), count=(32, "<u4"), sizes=(36, ("<i8", 5)), parts=(76, ("<u8", 8)))
+FUSION = host_layout(
+    256, name=(24, "<u8"), count=(32, "<u4", Within(0, 8)), sizes=(36, ("<i8", 5)), parts=(76, ("<u8", 8))
+)
 MODEL_NAME = host_layout(256, name=(24, "<u8"), model=(36, "<u4"))
 _SIZES = ("input_bytes", "output_bytes", "weight_bytes", "workspace_bytes", "total_bytes")
 
@@ -21,7 +23,7 @@ def add_fusions(prof: ProfDirectory, calls: Calls) -> None:
     if not len(fusions["name"]):
         return
     model = calls.model_at(fusions["thread"], fusions["time"])
-    counts = np.minimum(fusions["count"], 8)
+    counts = fusions["count"]
     parts = prof.texts.named(fusions["parts"][np.arange(8) < counts[:, None]]).cast(pa.string())
     columns = {
         "name": prof.texts.named(fusions["name"]),

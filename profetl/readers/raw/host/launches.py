@@ -28,27 +28,20 @@ from profetl.readers.raw.flips import Flips
 from profetl.readers.raw.gaps import Gaps
 from profetl.readers.raw.host.calls import Calls
 from profetl.readers.raw.host.operators import Operators
-from profetl.readers.raw.layouts import host_layout
+from profetl.readers.raw.host.tracks import WITH_BLOCKS, WITHOUT_BINARY, captures_of, check_second_versions, versioned
+from profetl.readers.raw.layouts import AMOUNT, Within, host_layout
 from profetl.readers.raw.record_file import RecordChunk
 from profetl.readers.raw.task_ids import task_key, task_of
+from profetl.readers.raw.versions import fitting
 
-TRACK = host_layout(
-    64,
-    length=(12, "<u4"),
-    device=(24, "<u2"),
-    stream=(26, "<u2"),
-    task=(28, "<u4"),
-    type=(32, "<u8"),
-    binary=(40, "<u8"),
-    blocks=(48, "<u2"),
-    ratio=(52, "u1"),
+_DIRECTIONS = len(COPY_DIRECTIONS)
+COPIES = (
+    host_layout(64, bytes=(24, "<i8", AMOUNT), most=(32, "<i8", Within(_DIRECTIONS, 2**63 - 1)), direction=(40, "<u2")),
+    host_layout(
+        64, bytes=(24, "<i8", AMOUNT), direction=(32, "<u2", Within(0, _DIRECTIONS - 1))
+    ),  # until December 2024
 )
-CAPTURE = host_layout(
-    64, has_ended=(24, "<u2"), stream=(26, "<u2"), origin=(28, "<u2"), model=(30, "<u2"), device=(32, "<u2")
-)
-COPY = host_layout(64, bytes=(24, "<i8"), most=(32, "<i8"), direction=(40, "<u2"))
-LOGICAL = host_layout(256, logical=(24, "<u4"), count=(28, "<u4"), real=(32, ("<u4", 56)))
-_WITH_BLOCKS = 40  # the payload length of a track that states its blocks
+LOGICAL = host_layout(256, logical=(24, "<u4"), count=(28, "<u4", Within(0, 56)), real=(32, ("<u4", 56)))
 _NEVER = 2**62
 
 
@@ -121,9 +114,10 @@ class LaunchLog:
         self.calls = Calls(prof)
         self.operators = Operators(prof, self.calls)
 
-        file = prof.host.file("task_track")
-        tracks = file.decode(TRACK, self._decode)
-        integrity = file.integrity(TRACK)
+        check_second_versions(prof)
+        file, form = versioned(prof, "task_track")
+        tracks = file.decode(form, self._decode)
+        integrity = file.integrity(form)
         self.is_incomplete = integrity.is_incomplete or not file
         self._is_damaged = integrity.is_damaged
         self.gaps = Gaps(tracks.losses, tracks.ticks, integrity.losses, self._clock)
@@ -154,7 +148,8 @@ class LaunchLog:
         records, texts = chunk.records, self._prof.texts
         names = TASK_TYPES | {number: name for (level, number), name in texts.type_names.items() if level == RUNTIME}
         task_type = texts.of_numbers(records["type"], names, or_digits=False)
-        has_blocks = (records["length"] == _WITH_BLOCKS) & (task_type != texts.code("KERNEL_SIMT"))
+        has_blocks = (records["length"] == WITH_BLOCKS) & (task_type != texts.code("KERNEL_SIMT"))
+        binary = np.where(records["length"] == WITHOUT_BINARY, 0, records["binary"])
         return _Tracks(
             thread=records["thread"].copy(),
             ticks=records["time"].copy(),
@@ -162,8 +157,8 @@ class LaunchLog:
             stream=records["stream"].copy(),
             key=task_key(records["stream"], records["task"], self._prof.chip),
             type=task_type,
-            binary=texts.of_hashes(records["binary"]),
-            has_binary=records["binary"] != 0,
+            binary=texts.of_hashes(binary),
+            has_binary=binary != 0,
             blocks=np.where(has_blocks, records["blocks"], np.int32(-1)),
             ratio=(records["ratio"] & 7).astype(np.int8),
             is_static=np.full(len(records), chunk.is_static),
@@ -233,14 +228,15 @@ class LaunchLog:
         return np.asarray((call == NO_ROW) & (ticks > last_node))
 
     def _has_lost_graph_records(self) -> bool:
-        descriptions, captures = self._prof.host.file("capture_op_info"), self._prof.host.file("capture_stream_info")
-        return descriptions.integrity(None).is_incomplete or captures.integrity(CAPTURE).is_incomplete
+        descriptions = self._prof.host.file("capture_op_info")
+        captures, form = versioned(self._prof, "capture_stream_info")
+        return descriptions.integrity(None).is_incomplete or captures.integrity(form).is_incomplete
 
     def _models(self, tracks: _Tracks) -> Column:
         """The model whose call holds the launch, or else the graph that its stream was capturing."""
         model = self.calls.model_at(tracks.thread, tracks.ticks)
-        if file := self._prof.host.file("capture_stream_info"):
-            marks = file.gather(CAPTURE)
+        if self._prof.host.either_version("capture_stream_info"):
+            marks = captures_of(self._prof)
             by_stream = AsOfIndex(pair(marks["device"], marks["stream"]), marks["time"])
             latest = by_stream.before(pair(tracks.device, tracks.stream), tracks.ticks)
             capturing = np.where(marks["has_ended"], -1, marks["model"].astype(np.int64))
@@ -251,25 +247,26 @@ class LaunchLog:
         if not (file := self._prof.host.file("logic_stream_info")):
             return None
         splits = file.gather(LOGICAL)
-        counts = np.minimum(splits["count"], 56)
+        counts = splits["count"]
         by_stream = AsOfIndex(splits["real"][np.arange(56) < counts[:, None]], np.repeat(splits["time"], counts))
         found = np.where(model >= 0, by_stream.nearest(tracks.stream, tracks.ticks), NO_ROW)
         return LogicalStreams(np.repeat(splits["logical"], counts).tolist(), np.append(found, np.int32(NO_ROW)))
 
     def _copies(self, tracks: _Tracks) -> Copies | None:
         """A copy's record has the thread and time of its tasks. A large copy is split among several."""
-        texts, records = self._prof.texts, self._prof.host.file("memcpy_info").gather(COPY)
+        texts, file = self._prof.texts, self._prof.host.file("memcpy_info")
+        records = file.gather(fitting(file, COPIES, texts))
         if not len(records["time"]):
             return None
         rows = np.flatnonzero(texts.matches(tracks.type, "^MEMCPY_ASYNC$"))
         record = AsOfIndex(records["thread"], records["time"]).before(tracks.thread[rows], tracks.ticks[rows])
         is_own = (record != NO_ROW) & (records["time"][record] == tracks.ticks[rows])
         rows, record = rows[is_own], record[is_own]
-        size, most = records["bytes"][record], records["most"][record]
-        is_old_layout = most < len(COPY_DIRECTIONS)  # it has the direction in that field, and splits nothing
-        direction = np.where(is_old_layout, most, records["direction"][record])
-        copied_before = most * repeats(record)[0]
+        size = records["bytes"][record]
+        if "most" in records:  # older toolkits split nothing
+            most = records["most"][record]
+            size = np.clip(size - most * repeats(record)[0], 0, most)
         copies = Copies(bytes=np.full(len(tracks), -1), direction=np.full(len(tracks), NO_TEXT, np.int32))
-        copies.bytes[rows] = np.where(is_old_layout, size, np.clip(size - copied_before, 0, most))
-        copies.direction[rows] = texts.of_numbers(direction, COPY_DIRECTIONS, or_digits=False)
+        copies.bytes[rows] = size
+        copies.direction[rows] = texts.of_numbers(records["direction"][record], COPY_DIRECTIONS, or_digits=False)
         return copies.with_sentinel()

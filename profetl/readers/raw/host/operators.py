@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from profetl.columns.arrays import NO_ROW, Column, Mask, Positions
+from profetl.columns.arrays import NO_ROW, Column, Ints, Mask, Positions
 from profetl.columns.asof import AsOfIndex
 from profetl.columns.index import KeyIndex
 from profetl.columns.joins import gather, lookup
@@ -17,34 +17,29 @@ from profetl.readers.raw.column_set import ColumnSet, Fields, taken
 from profetl.readers.raw.dictionaries import NO_TEXT, Codes
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.enums import COMMUNICATION, CORE_TYPES, NODE
-from profetl.readers.raw.framing import chained
+from profetl.readers.raw.framing import Bytes, chained
 from profetl.readers.raw.host.calls import Calls
 from profetl.readers.raw.host.tensors import WORDS, Signatures
-from profetl.readers.raw.layouts import Records, host_layout
-from profetl.readers.raw.record_file import RecordChunk
+from profetl.readers.raw.layouts import HASH, Field, Layout, Likely, Records, Within, host_layout
+from profetl.readers.raw.record_file import IMPOSSIBLE, RecordChunk, RecordFile
 from profetl.readers.raw.task_ids import task_key
+from profetl.readers.raw.versions import SAMPLE_RECORDS, best_fit
 
 _NAME = (24, "<u8")
 BASICS = host_layout(
     64, name=_NAME, core=(32, "<u4"), op_type=(36, "<u8"), blocks=(44, "<u2"), ratio=(46, "<u2"), hf32=(48, "<u4")
 )
 ATTRIBUTES = host_layout(64, name=_NAME, text=(36, "<u8"))
-TENSORS = host_layout(256, name=_NAME, count=(32, "<u4"), tensors=(36, ("<u4", (5, WORDS))))
-CONTEXTS = host_layout(256, level=(2, "<u2"), name=_NAME, count=(32, "<u4"), ids=(36, ("<u4", 55)))
-CAPTURED = host_layout(
-    88,
-    model=(24, "<u4"),
-    device=(28, "<u4"),
-    stream=(32, "<u4"),
-    task=(36, "<u4"),
-    core=(40, "<u4"),
-    blocks=(44, "<u2"),
-    ratio=(46, "<u2"),
-    name=(48, "<u8"),
-    op_type=(56, "<u8"),
-    attributes=(64, "<u8"),
-    hf32=(80, "<u4"),
-    count=(84, "<u4"),
+TENSORS = host_layout(256, name=_NAME, count=(32, "<u4", Within(0, 5)), tensors=(36, ("<u4", (5, WORDS))))
+CONTEXTS = host_layout(256, level=(2, "<u2"), name=_NAME, count=(32, "<u4", Within(0, 55)), ids=(36, ("<u4", 55)))
+_CAPTURED: dict[str, Field] = {
+    "model": (24, "<u4"), "device": (28, "<u4"), "stream": (32, "<u4"), "task": (36, "<u4"), "core": (40, "<u4"),
+    "blocks": (44, "<u2"), "ratio": (46, "<u2"), "name": (48, "<u8"), "op_type": (56, "<u8"),
+}  # fmt: skip
+_FLAG = Likely(Within(0, 1))
+CAPTURED = (  # the head of a record, which its tensors follow
+    host_layout(88, **_CAPTURED, attributes=(64, "<u8", HASH), hf32=(80, "<u4", _FLAG), count=(84, "<u4")),
+    host_layout(72, **_CAPTURED, hf32=(64, "<u4", _FLAG), count=(68, "<u4")),  # December 2025
 )
 
 
@@ -112,7 +107,7 @@ class Operators:
         """Ids are reused, so the description nearest in time holds, if it is of the launch's graph."""
         found = self._captured_by_id.nearest(pair(device, key), ticks)
         fits = gather(self._captured_models, found) == model
-        if not self._prof.host.file("capture_stream_info"):  # then nothing says which graph a stream was capturing
+        if not self._prof.host.either_version("capture_stream_info"):  # then nothing says what a stream was capturing
             fits |= model < 0
         return np.where((found != NO_ROW) & fits, found + self._first_captured, NO_ROW)
 
@@ -172,7 +167,7 @@ class Operators:
         """Operators' keys, and the number of each one's list of tensors. More than five take several records."""
 
         def decode(chunk: RecordChunk) -> Fields:
-            counts = np.minimum(chunk.records["count"], 5)
+            counts = chunk.records["count"]
             numbers = self._signatures.number(counts, chunk.records["tensors"][np.arange(5) < counts[:, None]])
             losses = np.full(len(counts), chunk.losses, np.int32)
             return {"key": self._key(chunk.records), "number": numbers, "losses": losses}
@@ -189,27 +184,22 @@ class Operators:
 
     def _captured(self) -> tuple[Descriptions, Records]:
         """The descriptions of captured graphs, and their records. Each record is a head and then its tensors."""
-        file, size = self._prof.host.file("capture_op_info"), CAPTURED.size
-        heads, numbers = [np.empty((0, size), np.uint8)], [np.empty(0, np.int32)]
-        for content in file.contents():
-            data = np.frombuffer(content, np.uint8)
-            starts = np.flatnonzero((data[: -size + 1] == 0x5A) & (data[1 : -size + 2] == 0x5A)[: len(data) - size + 1])
-            sizes = 24 + data[starts[:, None] + np.arange(12, 16)].view("<u4")[:, 0].astype(np.int64)
-            if all(".additional." in piece.stem for piece in file.slices):
-                sizes[:] = 256
-            levels = data[starts + 2] | data[starts + 3].astype(np.int32) << 8
-            fits = (sizes >= size) & (levels % 500 == 0) & (levels > 0)
-            starts, sizes, lost = chained(starts[fits], sizes[fits], len(data))
-            file.report_damage(lost, "records are cut short or overwritten")
-            heads.append(data[starts[:, None] + np.arange(size)])
-            counts = np.minimum(heads[-1].view(CAPTURED.dtype)["count"][:, 0], (sizes - size) // (4 * WORDS))
-            nth = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-            places = np.repeat(starts + size, counts) + nth * 4 * WORDS
-            numbers.append(self._signatures.number(counts, data[places[:, None] + np.arange(4 * WORDS)]))
-        records = np.concatenate(heads).view(CAPTURED.dtype)[:, 0]
+        file, texts = self._prof.host.file("capture_op_info"), self._prof.texts
+        data, starts, sizes = _framed(file)
+        first = starts[:SAMPLE_RECORDS], sizes[:SAMPLE_RECORDS]
+        form = best_fit(file, {form: _heads(data, *first, form)[0] for form in CAPTURED}, len(first[0]), texts)
+        if form.is_refused:
+            starts, sizes = starts[:0], sizes[:0]
+        records, at = _heads(data, starts, sizes, form)
+        if lost := len(starts) - len(at):
+            file.report_loss(IMPOSSIBLE("records count more tensors than they hold", file=file.path, count=lost))
+        counts = records["count"].astype(np.int64)
+        nth = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        places = np.repeat(at + form.size, counts) + nth * 4 * WORDS
         described = self._described(records, is_static=all(piece.is_static for piece in file.slices))
-        described.attributes = self._prof.texts.of_hashes(records["attributes"])
-        described.tensors = np.concatenate(numbers)
+        if "attributes" in form.names:
+            described.attributes = texts.of_hashes(records["attributes"])
+        described.tensors = self._signatures.number(counts, data[places[:, None] + np.arange(4 * WORDS)])
         return described, records
 
     def _contexts(self) -> tuple[_Subtasks, Mask]:
@@ -221,7 +211,7 @@ class Operators:
             records = chunk.records
             of_collectives = records[records["level"] == COMMUNICATION]
             has_subtasks[communication.find(of_collectives["thread"], of_collectives["time"])] = True
-            counts = np.where(records["level"] == NODE, np.minimum(records["count"], 55), 0)
+            counts = np.where(records["level"] == NODE, records["count"], 0)
             most = int(counts.max(initial=0))
             return _Subtasks(
                 node=np.repeat(self._node(records), counts),
@@ -232,6 +222,34 @@ class Operators:
         listed = self._prof.host.file("context_id_info").decode(CONTEXTS, decode)
         has_subtasks[NO_ROW] = False
         return listed.take(listed.node != NO_ROW), has_subtasks
+
+
+def _framed(file: RecordFile) -> tuple[Bytes, Ints, Ints]:
+    """The bytes of `capture_op_info`, and the start and size of each record in them."""
+    least, contents = min(form.size for form in CAPTURED), list(file.contents())
+    found, offset = [np.empty((2, 0), np.int64)], 0
+    for content in contents:
+        data = np.frombuffer(content, np.uint8)
+        starts = np.flatnonzero((data[: -least + 1] == 0x5A) & (data[1 : -least + 2] == 0x5A)[: len(data) - least + 1])
+        sizes = 24 + data[starts[:, None] + np.arange(12, 16)].view("<u4")[:, 0].astype(np.int64)
+        if all(".additional." in piece.stem for piece in file.slices):
+            sizes[:] = 256
+        levels = data[starts + 2] | data[starts + 3].astype(np.int32) << 8
+        fits = (sizes >= least) & (levels % 500 == 0) & (levels > 0)
+        starts, sizes, lost = chained(starts[fits], sizes[fits], len(data))
+        file.report_damage(lost, "records are cut short or overwritten")
+        found.append(np.stack([starts + offset, sizes]))
+        offset += len(data)
+    starts, sizes = np.concatenate(found, axis=1)
+    return np.frombuffer(b"".join(contents), np.uint8), starts, sizes
+
+
+def _heads(data: Bytes, starts: Ints, sizes: Ints, form: Layout) -> tuple[Records, Ints]:
+    """The heads of the records that have room for their tensors, and where those start."""
+    starts, sizes = starts[sizes >= form.size], sizes[sizes >= form.size]
+    heads = data[starts[:, None] + np.arange(form.size)].view(form.dtype)[:, 0]
+    has_room = heads["count"] <= (sizes - form.size) // (4 * WORDS)
+    return heads[has_room], starts[has_room]
 
 
 def _name_key(node: Positions, name: Codes) -> Column:

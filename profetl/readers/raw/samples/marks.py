@@ -15,10 +15,11 @@ from profetl.readers.raw.column_set import Fields, taken
 from profetl.readers.raw.device.ts_track import tagged, with_tag
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.layouts import HOST_MAGIC, layout
+from profetl.readers.raw.layouts import HASH, HOST_MAGIC, Field, Layout, Likely, Magic, Within, layout
 from profetl.readers.raw.samples.sampler import Sampler
 from profetl.readers.raw.samples.texts import lengths, strings
 from profetl.readers.raw.task_ids import NARROW_STREAM
+from profetl.readers.raw.versions import fitting
 
 RANGE_CUT = Code(
     "raw.range_cut",
@@ -27,12 +28,36 @@ RANGE_CUT = Code(
     "Its host side was kept. End every range before the profiler stops.",
 )
 
-MESSAGE_BYTES = 156
-MARK = layout(
-    256, HOST_MAGIC, is_mstx=(24, "<u2"), segment=(26, "<u2"), pid=(36, "<u4"), tid=(40, "<u4"), category=(44, "<u4"),
-    kind=(48, "<u4"), payload_type=(52, "<i4"), payload=(56, "<u8"), time=(64, "<i8"), end=(72, "<i8"),
-    mark=(80, "<i8"), domain=(88, "<u8"), message=(100, ("u1", MESSAGE_BYTES)),
+_SMALL = Likely(Within(0, 255))
+
+
+def _mark_fields(at: int) -> dict[str, Field]:
+    """What has stayed the same, from the process id on."""
+    return {
+        "pid": (at, "<u4"), "tid": (at + 4, "<u4"), "category": (at + 8, "<u4"), "kind": (at + 12, "<u4"),
+        "payload_type": (at + 16, "<i4"), "payload": (at + 20, "<u8"),
+        "time": (at + 28, "<i8"), "end": (at + 36, "<i8"),
+    }  # fmt: skip
+
+
+_MARK: dict[str, Field] = {"is_mstx": (24, "<u2", Within(0, 1)), **_mark_fields(36), "mark": (80, "<i8")}
+MARKS = (
+    layout(
+        256, HOST_MAGIC, **_MARK, segment=(26, "<u2"), domain=(88, "<u8", HASH), message_type=(96, "<i4", _SMALL),
+        message=(100, ("u1", 156)),
+    ).never_equal(),
+    # Until February 2025.
+    layout(256, HOST_MAGIC, **_MARK, message_type=(88, "<i4", _SMALL), message=(92, ("u1", 128))).never_equal(),
 )  # fmt: skip
+# Until August 2024 the two sorts of mark had a file each. Until that April, a call stack made the record 256 bytes.
+_FIRST_MAGIC = Magic(0, 0x5A5A, lambda record: record[2] == 120)
+FIRST_MARKS = tuple(
+    layout(size, _FIRST_MAGIC, **_mark_fields(4), message=(52, ("u1", 128))).never_equal() for size in (180, 256)
+)
+FIRST_MSTX = layout(
+    176, Magic(0, 0x5A5A), kind=(2, "<u2"), pid=(8, "<u4"), tid=(12, "<u4"), time=(24, "<i8"), end=(32, "<i8"),
+    mark=(40, "<i8"), message=(48, ("u1", 128)),
+).never_equal()  # fmt: skip
 STAMP = tagged(mark=(16, "<i8"), stream=(32, "<u2"), point=(36, "<u2"))
 STAMP_V6 = tagged(mark=(16, "<i8"), point=(32, "<u2"), stream=(34, "<u2"))
 KINDS = ("marker", "push/pop", "start/end", "marker_ex")
@@ -41,30 +66,52 @@ STEP_TRACE, POINT, RANGE_END = 10, 11, 12
 
 def read_marks(prof: ProfDirectory, folder: Folder) -> None:
     """The host's marks, and then each device's, which take their names from them."""
-    if not prof.cards.wants("markers"):
-        return
-    sampler = Sampler(prof, folder, "msproftx")
-    records = sampler.file.gather(MARK)
-    messages = records.pop("message")  # too wide to be copied with every choice of rows
+    if prof.cards.wants("markers"):
+        sampler = Sampler(prof, folder, "msproftx")
+        form = fitting(sampler.file, MARKS, prof.texts)
+        records, messages = _read(sampler, form)
+        _add_plain(prof, taken(records, records["is_mstx"] == 0), messages)
+        _add_mstx(prof, taken(records, records["is_mstx"] != 0), messages, sampler.file.integrity(form).is_incomplete)
+
+
+def read_first_marks(prof: ProfDirectory, folder: Folder) -> None:
+    sampler = Sampler(prof, folder, "Msprof.msproftx")
+    _add_plain(prof, *_read(sampler, fitting(sampler.file, FIRST_MARKS, prof.texts)))
+
+
+def read_first_mstx(prof: ProfDirectory, folder: Folder) -> None:
+    _add_mstx(prof, *_read(Sampler(prof, folder, "Msprof.msproftx_ex"), FIRST_MSTX), has_losses=False)
+
+
+def _read(sampler: Sampler, form: Layout) -> tuple[Fields, NDArray[np.uint8]]:
+    """The marks, each with its `row` of the messages, which are too wide to be copied with every choice of rows."""
+    records = sampler.file.gather(form)
+    messages = records.pop("message")
     records = sampler.stamped(records | {"row": np.arange(len(messages))}, sampler.host_ticks)
-    records["dur"] = np.where(
-        records["end"] > 0, np.maximum(sampler.host_ticks(records["end"]) - records["time"], 0), 0
-    )
+    dur = np.maximum(sampler.host_ticks(records["end"]) - records["time"], 0)
+    return records | {"dur": np.where(records["end"] > 0, dur, 0)}, messages
 
-    plain = taken(records, records["is_mstx"] == 0)
-    extra = objects(category=plain["category"], payload_type=plain["payload_type"], payload=plain["payload"])
-    prof.cards.host.append("markers", _columns(plain) | {"name": strings(messages[plain["row"]]), "extra": extra})
 
-    has_losses = sampler.file.integrity(MARK).is_incomplete
-    marks, names = _joined_segments(taken(records, records["is_mstx"] != 0), messages, has_losses)
-    described = pa.table(_columns(marks) | {"name": names, "domain": prof.texts.named(marks["domain"])})
+def _add_plain(prof: ProfDirectory, marks: Fields, messages: NDArray[np.uint8]) -> None:
+    extra = objects(category=marks["category"], payload_type=marks["payload_type"], payload=marks["payload"])
+    prof.cards.host.append("markers", _columns(marks) | {"name": strings(messages[marks["row"]]), "extra": extra})
+
+
+def _add_mstx(prof: ProfDirectory, marks: Fields, messages: NDArray[np.uint8], has_losses: bool) -> None:
+    if "segment" in marks:
+        marks, names = _joined_segments(marks, messages, has_losses)
+    else:
+        marks = taken(marks, np.lexsort((marks["mark"], marks["pid"])))
+        names = strings(messages[marks["row"]]).cast(pa.string())
+    domain = prof.texts.named(marks.get("domain", np.zeros(len(names), np.uint64)))
+    described = pa.table(_columns(marks) | {"name": names, "domain": domain})
     ids = prof.cards.host.append("markers", described)
     for device in prof.devices:
         _add_stamps(prof, device, described.select(["name", "domain", "kind"]), marks["mark"], ids)
 
 
 def read_unnamed_stamps(prof: ProfDirectory, folder: Folder) -> None:
-    if not prof.host.file("msproftx"):
+    if not prof.host.file("msproftx") and not prof.host.file("Msprof.msproftx_ex"):
         nothing = pa.table(dict.fromkeys(("name", "domain", "kind"), pa.array([], pa.string())))
         _add_stamps(prof, folder, nothing, np.empty(0, np.int64), np.empty(0, np.int64))
 
@@ -82,7 +129,7 @@ def _joined_segments(segments: Fields, messages: NDArray[np.uint8], has_losses: 
     is_cut = np.bincount(mark, segments["segment"] != occurrence(mark)) > 0
     if has_losses:  # a full last segment may have had another after it
         last = np.flatnonzero(np.diff(mark, append=-1))
-        is_cut |= lengths(messages[segments["row"][last]]) >= MESSAGE_BYTES - 1
+        is_cut |= lengths(messages[segments["row"][last]]) >= messages.shape[1] - 1
     names = strings(messages[segments["row"]], first).cast(pa.string())
     return taken(segments, first), pc.if_else(is_cut, None, names)
 

@@ -12,15 +12,15 @@ from profetl.formats.printing import objects
 from profetl.readers.raw.column_set import Fields, taken
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.layouts import host_layout, layout
+from profetl.readers.raw.layouts import AMOUNT, Within, host_layout, layout
 from profetl.readers.raw.samples.sampler import Sampler, previous
 
 USAGE = layout(32, time=(0, "<u4"), holder=(4, "<u4"), ddr=(16, "<i8"), hbm=(24, "<i8"))
 USAGE_2 = layout(32, holder=(4, "<u4"), time=(8, "<u8"), ddr=(16, "<i8"), hbm=(24, "<i8"))
 MODULE = layout(24, module=(0, "<u4"), time=(8, "<u8"), bytes=(16, "<i8"))
 CHANGE = host_layout(
-    256, address=(24, "<i8"), bytes=(32, "<i8"), op=(40, "<u8"), allocated=(48, "<i8"), reserved=(56, "<i8"),
-    device=(64, "<u4"),
+    256, address=(24, "<i8"), bytes=(32, "<i8", Within(-AMOUNT.most, AMOUNT.most)), op=(40, "<u8"),
+    allocated=(48, "<i8", AMOUNT), reserved=(56, "<i8", AMOUNT), device=(64, "<u4"),
 )  # fmt: skip
 PLANNED = host_layout(
     256, bytes=(24, "<i8"), op=(32, "<u8"), first=(40, "<u8"), last=(48, "<u8"), model=(64, "<u8"), graph=(72, "<u4")

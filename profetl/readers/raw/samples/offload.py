@@ -10,20 +10,20 @@ from profetl.formats.printing import objects
 from profetl.readers.raw.column_set import Fields, taken
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
-from profetl.readers.raw.layouts import host_layout, layout
+from profetl.readers.raw.host.tracks import versioned
+from profetl.readers.raw.layouts import AMOUNT, RANK, host_layout, layout
 from profetl.readers.raw.samples.sampler import Sampler
 
 MISSION = layout(
     64, delays=(0, ("<u2", 16)), wait_start=(32, "<i8"), wait_instruction=(40, "<u2"), loop_end=(42, "<i8"),
     loop_start=(50, "<i8"), loop_instruction=(58, "<u2"), task=(60, "<u4"),
 )  # fmt: skip
-LOOP_GROUP = host_layout(256, task=(60, "<u4"), instruction=(66, "<u2"), bytes=(72, "<i8"))
+LOOP_GROUP = host_layout(256, task=(60, "<u4"), instruction=(66, "<u2"), bytes=(72, "<i8", AMOUNT))
 DELAY_TICKS = 4
-LAUNCH = host_layout(64, device=(24, "<u2"), task=(28, "<u4"), name=(40, "<u8"))
 DPU_TASK = host_layout(64, device=(24, "<u2"), stream=(26, "<u2"), task=(28, "<u4"), start=(40, "<i8"))
 DPU_TRANSFER = host_layout(
-    256, name=(24, "<u8"), group=(40, "<u8"), src=(48, "<i4"), dst=(52, "<i4"), start=(72, "<i8"), bytes=(104, "<i8"),
-    task=(112, "<u4"), stream=(120, "<u2"), device=(126, "<u2"),
+    256, name=(24, "<u8"), group=(40, "<u8"), src=(48, "<i4", RANK), dst=(52, "<i4", RANK), start=(72, "<i8"),
+    bytes=(104, "<i8", AMOUNT), task=(112, "<u4"), stream=(120, "<u2"), device=(126, "<u2"),
 )  # fmt: skip
 DPU_NUMBER, IS_DPU = 0xFFF, 0x1000
 
@@ -61,9 +61,10 @@ def _read_missions(prof: ProfDirectory, sampler: Sampler) -> None:
 def read_dpu_tasks(prof: ProfDirectory, folder: Folder) -> None:
     sampler = Sampler(prof, folder, "dpu_track")
     tasks = sampler.records(DPU_TASK, sampler.host_ticks)
-    launches = folder.file("task_track").gather(LAUNCH)
+    file, form = versioned(prof, "task_track")
+    launches = file.gather(form)
     launch = _first_with(launches, device=tasks["device"] & DPU_NUMBER | IS_DPU, task=tasks["task"])
-    _add_dpu_events(sampler, tasks, prof.texts.named(gather(launches["name"], launch, 0)))
+    _add_dpu_events(sampler, tasks, prof.texts.named(gather(launches["binary"], launch, 0)))
 
 
 def read_dpu_transfers(prof: ProfDirectory, folder: Folder) -> None:

@@ -1,0 +1,114 @@
+"""Find data that a binary or log file holds twice, as a retried download or `>>` leaves it."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from profetl import resources
+from profetl.columns.arrays import Column, Mask
+from profetl.columns.keys import firsts
+
+Fingerprints = NDArray[np.uint64]
+SHORTEST_COPY = 16  # bytes; fewer may be equal by chance
+_MOST_COPIES = 8
+_RECENT_RECORDS = 1024
+
+
+def single_size(path: Path, size: int, shortest: int = SHORTEST_COPY) -> int:
+    """The size of a file's content, if the file is that content several times over; otherwise `size`."""
+    for copies in range(_MOST_COPIES, 1, -1):
+        unit, rest = divmod(size, copies)
+        if not rest and unit >= shortest and is_copy(path, path, size - unit, offset=unit):
+            return single_size(path, unit, shortest)
+    return size
+
+
+def is_copy(original: Path, other: Path, size: int, offset: int = 0) -> bool:
+    """Whether `other`, from `offset`, holds the first `size` bytes of `original`. Zeros are damage, and no copy."""
+    is_blank, step = True, 256  # most files differ at once
+    with original.open("rb", buffering=0) as first, other.open("rb", buffering=0) as second:
+        second.seek(offset)
+        while size > 0:
+            piece = first.read(min(step, size))
+            if not piece or piece != second.read(len(piece)):
+                return False
+            is_blank = is_blank and not piece.strip(b"\0")
+            size, step = size - len(piece), resources.current().chunk_bytes
+    return not is_blank
+
+
+def of_bytes(data: NDArray[np.uint8], size: int) -> Fingerprints:
+    """A 64-bit fingerprint of each record of `size` bytes, a multiple of four."""
+    words = data.view("<u4" if size % 8 else "<u8").reshape(len(data) // size, -1)
+    return np.asarray(np.einsum("ij,j->i", words, _factors(words.shape[1])))
+
+
+def of_columns(columns: Sequence[Column]) -> Fingerprints:
+    """A 64-bit fingerprint of each row of integer columns."""
+    total = np.zeros(len(columns[0]), np.uint64)
+    for column, factor in zip(columns, _factors(len(columns)), strict=True):
+        total += column.astype(np.uint64) * factor
+    return total
+
+
+@cache
+def _factors(count: int) -> Fingerprints:
+    return np.random.default_rng(0).integers(2**64, size=count, dtype=np.uint64) | np.uint64(1)
+
+
+class SeenRecords:
+    """Finds the records that a file has held before, one batch after another.
+
+    Records that bear a time are equal only if one is a copy, with one exception. A thread may write equal records
+    with one stamp, as for an operator with many like tensors. Such a group is a copy only if its first record is,
+    or if it continues a run of copies:
+
+        record  A1  A1  B1  C2  A1  A1  B1     the digit is the stamp
+        copy    no  no  no  no  yes yes yes
+    """
+
+    def __init__(self) -> None:
+        self._batches: list[tuple[int, int, Fingerprints]] = []  # first and last time, and sorted fingerprints
+        self._recent = np.empty((3, 0), np.int64)  # thread, time and verdict, as a group may span two batches
+
+    def copies(self, fingerprints: Fingerprints, time: Column, thread: Column, may_be_equal: Mask | bool) -> Mask:
+        is_copy = self._is_known(fingerprints, time)
+        if is_copy.any():
+            threads, times, known = np.concatenate([self._recent, _rows(thread, time, is_copy)], axis=1)
+            order = np.argsort(threads, kind="stable")
+            is_head = firsts(threads[order], times[order])
+            known[order] = known[order][is_head][np.cumsum(is_head) - 1]
+            recent, place = self._recent.shape[1], np.arange(len(known))
+            is_sure = known != 0
+            is_sure[:recent] = self._recent[2] != 0
+            is_sure[recent:] = is_copy & (is_sure[recent:] | np.logical_not(may_be_equal))
+            is_original = np.concatenate([~is_sure[:recent], ~is_copy])
+            last_sure, last_original = (np.maximum.accumulate(np.where(m, place, -1)) for m in (is_sure, is_original))
+            is_copy = (last_sure > last_original)[recent:]
+        last = _rows(*(column[-_RECENT_RECORDS:] for column in (thread, time, is_copy)))
+        self._recent = np.concatenate([self._recent, last], axis=1)[:, -_RECENT_RECORDS:]
+        return is_copy
+
+    def _is_known(self, fingerprints: Fingerprints, time: Column) -> Mask:
+        known, ordered, time = np.zeros(len(time), np.bool_), np.sort(fingerprints), np.ascontiguousarray(time)
+        if not len(time):
+            return known
+        if (ordered[1:] == ordered[:-1]).any():
+            order = np.argsort(fingerprints, kind="stable")
+            known[order] = ~firsts(ordered)
+        first, last = int(time.min()), int(time.max())
+        for start, end, earlier in self._batches:
+            if start <= last and first <= end:  # files are roughly in time order, so few records are looked up
+                rows = np.flatnonzero((time >= start) & (time <= end))
+                found = earlier.take(np.searchsorted(earlier, fingerprints[rows]), mode="clip")
+                known[rows] |= found == fingerprints[rows]
+        if not known.all():
+            self._batches.append((first, last, ordered))
+        return known
+
+
+def _rows(*columns: Column) -> Column:
+    return np.stack([column.astype(np.int64) for column in columns])
