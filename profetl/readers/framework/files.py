@@ -22,7 +22,7 @@ from profetl.inputs.process import InputFile
 from profetl.inputs.staging import Inputs
 from profetl.readers.framework import tlv
 from profetl.readers.framework.tlv import TlvLayout
-from profetl.readers.repeats import SeenRecords, of_columns, single_size
+from profetl.readers.repeats import SeenRecords, is_copy, of_columns, single_size
 
 DAMAGED = Code(
     "framework.damaged",
@@ -97,6 +97,7 @@ class Files:
         self.inputs = inputs
         self.damaged: set[str] = set()  # file names
         self._cards = cards
+        self._most_copies = 1  # how often a file has held its content
         self._unread = inputs.of_kind("framework")
 
     def take(self, pattern: str, *, peek: bool = False) -> InputFile | None:
@@ -130,8 +131,7 @@ class Files:
             else:
                 self.report_damage(file, "bytes hold no whole record", size)
             return
-        if layout.numbers:  # texts alone, such as shapes, rightly recur with every step
-            size = self._single_size(file)
+        size = self._single_size(file, is_stamped=bool(layout.numbers))
         reached = used = stretch = 0
         seen = SeenRecords()
         for chunk in tlv.chunks(path, layout, size):
@@ -202,9 +202,17 @@ class Files:
             self.report_damage(file, "it is not whole JSON", 1)
         return None
 
-    def _single_size(self, file: InputFile) -> int:
+    def _single_size(self, file: InputFile, *, is_stamped: bool = True) -> int:
+        """Texts alone, such as shapes, rightly recur with every step. They are copies only as often as other files."""
         path = self.inputs.path(file)
-        if (size := single_size(path, whole := path.stat().st_size)) < whole:
+        whole = path.stat().st_size
+        if is_stamped:
+            size = single_size(path, whole)
+            self._most_copies = max(self._most_copies, whole // max(size, 1))
+        else:
+            unit, rest = divmod(whole, self._most_copies)
+            size = unit if not rest and is_copy(path, path, whole - unit, offset=unit) else whole
+        if size < whole:
             self._cards.report(REPEATED("it holds its content more than once", file=file.path))
         return size
 
@@ -219,9 +227,9 @@ class Files:
         stretches = stretch + np.cumsum(gaps | ~sound, dtype=np.int32)
         records = Records(records.numbers, records.texts, stretches)
         self.report_damage(file, "records hold impossible values, and were left out", int((~sound).sum()))
-        is_copy = sound & _copies(records, seen)
-        self._cards.report(REPEATED("records are copies of earlier ones", file=file.path, count=int(is_copy.sum())))
-        if (kept := sound & ~is_copy).any():
+        copies = sound & _copies(records, seen)
+        self._cards.report(REPEATED("records are copies of earlier ones", file=file.path, count=int(copies.sum())))
+        if (kept := sound & ~copies).any():
             yield records.where(kept)
         return int(stretches[-1])
 

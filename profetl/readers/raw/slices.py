@@ -55,7 +55,8 @@ class Content(NamedTuple):
 
 def contents_of(inputs: Inputs, slices: Sequence[Slice], record_bytes: int) -> dict[Slice, Content]:
     """Less than a record may recur by chance, unless it is the start of the first, with its stamp."""
-    found, by_head = {}, defaultdict(list)
+    found = {}
+    by_head: dict[tuple[int, bytes], list[Slice]] = defaultdict(list)
     # Of equal slices, the original is the one that has a `.done` file, then the ageing one, then the first.
     for piece in sorted(slices, key=lambda piece: (not piece.done, piece.is_static, piece.number)):
         if piece.file is piece.done:

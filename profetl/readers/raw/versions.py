@@ -65,7 +65,7 @@ def _doubts(version: Layout, records: Records, texts: Texts) -> int:
     doubts = 0
     for name, rule in version.rules:
         if isinstance(rule, Hash):
-            doubts += np.count_nonzero(texts.lacks(records[name]))
+            doubts += int(texts.lacks(records[name]).sum())
         elif isinstance(rule, Likely):
-            doubts += np.count_nonzero(~rule.values.holds(records[name]))
-    return int(doubts)
+            doubts += int((~rule.values.holds(records[name])).sum())
+    return doubts

@@ -1,6 +1,5 @@
 """Older and newer layouts, against today's layout of the same job and against the vendor's parser of their date."""
 
-import json
 import struct
 import subprocess
 import sys
@@ -22,6 +21,8 @@ ENDED = {
     "4a19ffc04": "2025-12-28",
 }  # fmt: skip
 TABLES = ("api_calls", "tasks", "kernels", "collectives", "comm_tasks", "comm_groups", "markers", "events", "flows")
+# Old toolkits have no domains and no names of binaries, and they divide MC2 into other phases.
+NOT_RECORDED = {"markers": ["domain"], "tasks": ["kernel_name"], "events": ["name"]}
 GUARDS = {"raw.unknown_layout", "raw.impossible_values", "raw.unknown_hash", "raw.repeated", "raw.versions_differ"}
 START = Prof().start_ns
 
@@ -79,7 +80,7 @@ def test_an_old_layout_gives_todays_rows(recorded, scene, date):
     (_, old), (_, new) = recorded(scene, date), recorded(scene)
     assert problems(old) == problems(new) == {}
     for name in TABLES:
-        not_recorded = {"markers": ["domain"], "events": ["name"]}.get(name, [])  # the phases of MC2 were others
+        not_recorded = NOT_RECORDED.get(name, [])
         assert table(old, name, *not_recorded) == table(new, name, *not_recorded), name
     assert {domain for (domain,) in rows(old, "markers", "domain")} <= {None}
 
@@ -101,9 +102,9 @@ def test_collectives_copies_and_marks_are_those_of_the_old_parser(recorded, comm
         for m in marks
     )
     (copy,) = export.table("MemcpyInfo", "runtime.db")
-    (task,) = (row for row in rows(store, "tasks") if row["stream"] == 9)
-    assert (copy["data_size"], copy["memcpy_direction"]) == (4096, 2)
-    assert {4096, "device to host"} <= {*task.values(), *json.loads(task["extra"] or "{}").values()}
+    assert (copy["data_size"], "device to host") in rows(store, "tasks", "bytes", "direction")
+    if ENDED[commit] < "2024-12-17":  # since then, the vendor's Python parser reads another field as the direction
+        assert copy["memcpy_direction"] == 2
 
 
 def test_the_ai_cpus_collectives_are_those_of_the_old_parser(recorded):

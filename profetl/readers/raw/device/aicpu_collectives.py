@@ -82,7 +82,7 @@ def _task_records(folder: Folder) -> Records:
     is_possible = _TASK.is_possible(records)
     if count := int(np.count_nonzero(~is_possible)):
         file.report_loss(IMPOSSIBLE("communication tasks hold impossible values", file=file.path, count=count))
-    return records[is_possible]
+    return np.asarray(records[is_possible])
 
 
 @dataclass

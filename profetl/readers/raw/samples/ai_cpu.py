@@ -25,8 +25,9 @@ from profetl.readers.raw.task_ids import NARROW_STREAM
 def _operator(at: int) -> dict[str, Field]:
     ticks = {"start": 16, "end": 56, "submitted": 72, "finished": 96}
     microseconds = {"computing": 24, "copying": 32, "copied": 40}
-    fields = {name: (at + offset, "<i8") for name, offset in (ticks | microseconds).items()}
-    return fields | {"dispatch": (at + 108, "<u4")}
+    fields: dict[str, Field] = {name: (at + offset, "<i8") for name, offset in (ticks | microseconds).items()}
+    fields["dispatch"] = (at + 108, "<u4")
+    return fields
 
 
 OPERATOR = host_layout(256, type=(4, "<u4"), stream=(24, "<u2"), task=(26, "<u2"), **_operator(24))
