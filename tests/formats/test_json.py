@@ -95,7 +95,8 @@ def test_damage_inside_a_string_costs_only_those_characters(tmp_path, any_chunks
 def test_lost_text_is_not_taken_into_a_string(tmp_path):
     text = json.dumps([{"name": f"op{at}", "ph": "X", "ts": str(at), "args": {"size": "7"}} for at in range(4)])
     start = text.index("op1") + 2
-    for end in range(start + 2, text.index("op2") - 1):
+    # A loss that ends past the next name's key leaves just the bytes of a name with a bare quote.
+    for end in range(start + 2, text.index(': "op2')):
         values, codes = read(tmp_path, text[:start] + text[end:])
         assert "json.mended_string" not in codes or (1000, 7) in [row[1:] for row in values], text[:start] + text[end:]
         assert {("op0", 0, 7), ("op3", 3000, 7)} <= set(values)

@@ -17,7 +17,8 @@ _MOST_TRIES = 64
 _STRING = re.compile(r'(:\s*)?"(?:[^"\\]++|\\.)*+"?', re.DOTALL)  # with the colon before it, if it is a value
 _POSSIBLE_END = re.compile(r'"(?=\s*(?:,\s*"[^"\\]*"\s*:|\}))')
 _LOST_TEXT = re.compile(r'\0\0|"(?:ph|pid|tid|ts|dur|cat|args)"\s*:|\}\s*,\s*\{\s*"')
-_END_OF_KEY = re.compile(r'[^"]*"\s*:')  # a value that runs into the middle of a later key
+# A value that runs into the middle of a later key, or into the next event's name.
+_END_OF_KEY = re.compile(r'[^"]*"(?:name")?\s*:')
 _AFTER_OBJECT = re.compile(r"\s*(?:,?\s*[{\]]|,?\s*\Z)")
 _SPECIAL = re.compile(r'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|["\\\0-\x1f]')  # a whole escape, or a bare character
 
