@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from profetl import resources
 from profetl.diagnostics import Diagnostic
 
 Item = TypeVar("Item")
@@ -29,9 +30,19 @@ def log_diagnostics(
         LOGGER.log(level, "%s", text, extra={"event": "diagnostic", "fields": fields, "is_in_table": are_in_table})
 
 
+def log_progress(stage: str, done: float, total: int) -> None:
+    log_event("progress", f"{stage}: {done} of {total}", stage=stage, done=done, total=total)
+
+
 def counted(stage: str, items: Iterable[Item], total: int) -> Iterator[Item]:
     if total:
-        log_event("progress", f"{stage}: 0 of {total}", stage=stage, done=0, total=total)
+        log_progress(stage, 0, total)
     for done, item in enumerate(items, 1):
-        log_event("progress", f"{stage}: {done} of {total}", stage=stage, done=done, total=total)
+        log_progress(stage, done, total)
         yield item
+
+
+def count_read(size: int) -> None:
+    """Call for each block of bulk input, so that one large process shows progress."""
+    if meter := resources.current().meter:
+        meter(size)

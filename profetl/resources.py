@@ -4,7 +4,7 @@ A runner hands a `Resources` value to each task, which binds it with `using` whi
 with `current()`. The binding belongs to one thread, so jobs that run at once in one program each keep their own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ class Resources:
     file_bytes: int = 128 << 20  # the size of a published Parquet file
     pool_bytes: int = 32 << 20  # less input than this is done before worker processes could start
     sql_bytes: int = 384 << 20  # past this, profetl's own queries spill to disk
+    meter: Callable[[int], None] | None = None  # told of the bytes that a task has read; see `progress.count_read`
 
 
 # What holds outside a job, as when a dataset is queried.

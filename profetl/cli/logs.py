@@ -66,7 +66,7 @@ class _Text(logging.Handler):
         self._end_bar()
         super().close()
 
-    def _progress(self, text: str, stage: str, done: int, total: int) -> None:
+    def _progress(self, text: str, stage: str, done: float, total: int) -> None:
         if not sys.stderr.isatty():
             if time.monotonic() >= self._next_line:
                 self._next_line = time.monotonic() + _LINE_EVERY_S
@@ -78,7 +78,8 @@ class _Text(logging.Handler):
 
             columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn())
             self._bar = progress.Progress(stage, *columns, console=console.Console(stderr=True), transient=True)
-            self._bar.add_task(stage, total=total, completed=done)
+            self._bar.add_task(stage, total=total)
+            self._bar.update(self._bar.task_ids[0], completed=done)
             self._bar.start()
         else:
             self._bar.update(self._bar.task_ids[0], completed=done)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
+from profetl import progress
 from profetl.errors import InputError
 
 LFS_POINTER = b"version https://git-lfs"
@@ -48,6 +49,7 @@ def blocks(path: Path, size: int) -> Iterator[bytes]:
         file.seek(len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
         decoder = codecs.getincrementaldecoder(wide)(errors="replace") if wide else None
         while block := file.read(size):
+            progress.count_read(len(block))
             yield decoder.decode(block).encode() if decoder else block
 
 
@@ -56,6 +58,7 @@ def blocks_within(path: Path, size: int, span: tuple[int, int]) -> Iterator[byte
     with path.open("rb") as file:
         file.seek(span[0])
         while block := file.read(min(size, span[1] - file.tell())):
+            progress.count_read(len(block))
             yield block
 
 

@@ -23,6 +23,7 @@ from profetl.inputs.process import Process
 from profetl.pipeline.discovery import discover, nothing_found
 from profetl.pipeline.job import Job
 from profetl.pipeline.keeping import Keeper
+from profetl.pipeline.metering import tallied
 from profetl.pipeline.outputs import Staged, stage_outputs
 from profetl.pipeline.reading import CARD_FAILED, MORE_MEMORY, ReadTask
 from profetl.pipeline.workspace import Workspace, claim
@@ -103,12 +104,15 @@ def _read(tasks: Sequence[ReadTask], job: Job, workspace: Workspace, runner: Run
     fetch(task.process for task in pending)
     if job.beam:
         pending = [_within_reach(task) for task in pending]
-    results = runner.run(pending, sum(task.input_bytes for task in pending))
-    for position, result in progress.counted("reading", results, len(pending)):
-        task = pending[position]
-        if isinstance(result, Died):
-            result = task.failed(CARD_FAILED(f"{result.cause}. {MORE_MEMORY}"))
-        done[task.fingerprint] = result
+    else:
+        pending = [replace(task, note=workspace.scratch / f"read-{at}") for at, task in enumerate(pending)]
+    with tallied([task.note for task in pending]) as tally:
+        for position, result in runner.run(pending, sum(task.input_bytes for task in pending)):
+            task = pending[position]
+            if isinstance(result, Died):
+                result = task.failed(CARD_FAILED(f"{result.cause}. {MORE_MEMORY}"))
+            done[task.fingerprint] = result
+            tally.finish(position)
     return [done[task.fingerprint] for task in tasks]
 
 

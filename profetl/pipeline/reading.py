@@ -3,13 +3,13 @@
 import hashlib
 import os
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import msgspec
 
-from profetl import build, readers
+from profetl import build, readers, resources
 from profetl.dataset.packing import WORK, drafts
 from profetl.dataset.parts import write_parts
 from profetl.dataset.process_tables import ProcessTables
@@ -19,6 +19,7 @@ from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError, ProfetlError
 from profetl.inputs.process import Process
 from profetl.inputs.staging import Inputs
+from profetl.pipeline.metering import Meter
 from profetl.readers.forms import read_process
 from profetl.readers.identity.resolve import identify, info_by_name
 from profetl.storage.failures import is_disk_full, is_out_of_memory, redacted
@@ -42,6 +43,7 @@ class ReadTask:
     form: str = "auto"
     step_marker: str | None = None
     scratch: str | None = None
+    note: Path | None = None  # where it says how far it is; see `metering`
 
     @property
     def input_bytes(self) -> int:
@@ -58,7 +60,11 @@ class ReadTask:
         return hashlib.sha256(repr((facts, facts_of_input)).encode(errors="replace")).hexdigest()[:24]
 
     def __call__(self) -> ReadResult:
-        with tempfile.TemporaryDirectory(prefix="profetl-", dir=self.scratch) as scratch:
+        meter = Meter(self.note, self.input_bytes) if self.note else None
+        with (
+            resources.using(replace(resources.current(), meter=meter)),
+            tempfile.TemporaryDirectory(prefix="profetl-", dir=self.scratch) as scratch,
+        ):
             inputs = Inputs(self.process, Path(scratch))
             try:
                 cards = read_process(inputs, Path(scratch), None if self.form == readers.AUTO else self.form)

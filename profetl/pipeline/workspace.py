@@ -220,6 +220,10 @@ def _tidy_after_failure(output: Location, lock: Lease) -> None:
     """Keep only what spares the next run work, or tells it what to delete."""
     lock.confirm(hurried=True)
     _remove_unlisted(output, manifest.load(output))
+    if root := output.local:  # a folder that was made for a file that never came would pass for a user's
+        for folder in (*root.glob("parquet/*"), root / "parquet", root / SUMMARIES):
+            with suppress(OSError):
+                folder.rmdir()
     is_of_use = any(path.endswith(RESULT) or path == _STALE for path in ownership.files_in(output, [WORK]))
     kept = {_STARTED, PARTS, _STALE} if is_of_use else {_STARTED}  # the mark of ownership goes last
     for path in {f"{WORK}/{name}" for name in (output / WORK).children()} - kept:

@@ -12,6 +12,7 @@ from typing import BinaryIO, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from profetl import progress
 from profetl.errors import InputError
 
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -56,6 +57,7 @@ class Pages:
     def read(self, numbers: Sequence[int]) -> Bytes:
         """These pages, back to back. Neighbours are read together."""
         data = np.zeros(len(numbers) * self.size + PADDING, np.uint8)
+        progress.count_read(len(numbers) * self.size)
         edges = [0, *(np.flatnonzero(np.diff(numbers) != 1) + 1).tolist(), len(numbers)]
         with self.path.open("rb", buffering=0) as file:
             for first, last in pairwise(edges):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from profetl import resources
+from profetl import progress, resources
 from profetl.columns.arrays import Ints, Mask
 from profetl.readers.raw.layouts import Layout, Magic
 
@@ -30,6 +30,7 @@ class Stretch:
 
     def read(self, start: int, size: int) -> Bytes:
         data = np.zeros(max(0, min(size, self.size - start)), np.uint8)
+        progress.count_read(len(data))
         done = 0
         while done < len(data):
             index = self.file_at(start + done)

@@ -1,0 +1,77 @@
+"""Progress within a process, by the share of its bytes that have been read.
+
+A task may run in a worker, so it notes its share in a scratch file, and a thread of the run reads those.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from profetl import progress
+
+_POLL_S = 0.2
+
+
+class Meter:
+    """One task's side. The share is an estimate, as a reader may skip a file or read it twice, so it stops at 99%."""
+
+    def __init__(self, note: Path, input_bytes: int) -> None:
+        self._note, self._input_bytes = note, input_bytes
+        self._bytes = self._percent = 0
+
+    def __call__(self, read_bytes: int) -> None:
+        self._bytes += read_bytes
+        if (percent := min(self._bytes * 100 // self._input_bytes, 99)) > self._percent:
+            self._percent = percent
+            with suppress(OSError):
+                self._note.write_bytes(b"%d" % percent)
+
+
+class Tally:
+    """The run's side: the tasks that have finished, plus the shares of the others."""
+
+    def __init__(self, notes: Sequence[Path | None]) -> None:
+        self._notes = notes
+        self._finished: set[int] = set()
+        self._logged = -1
+        self._lock = threading.Lock()
+
+    def finish(self, position: int) -> None:
+        with self._lock:
+            self._finished.add(position)
+        self.log()
+
+    def log(self) -> None:
+        with self._lock:
+            unfinished = (note for at, note in enumerate(self._notes) if note and at not in self._finished)
+            percent = 100 * len(self._finished) + sum(map(_percent, unfinished))
+            if percent > self._logged and self._notes:
+                self._logged = percent
+                progress.log_progress("reading", percent / 100 if percent % 100 else percent // 100, len(self._notes))
+
+
+@contextmanager
+def tallied(notes: Sequence[Path | None]) -> Iterator[Tally]:
+    """Log the progress of reading while the block runs. A task with no note counts only when it has finished."""
+    tally, ended = Tally(notes), threading.Event()
+
+    def poll() -> None:
+        while not ended.wait(_POLL_S):
+            tally.log()
+
+    tally.log()
+    poller = threading.Thread(target=poll, daemon=True)
+    poller.start()
+    try:
+        yield tally
+    finally:
+        ended.set()
+        poller.join()
+
+
+def _percent(note: Path) -> int:
+    try:
+        return int(note.read_bytes())
+    except (OSError, ValueError):  # not begun, or just being written
+        return 0
