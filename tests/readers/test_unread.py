@@ -107,3 +107,15 @@ def test_inspect_says_what_convert_would_refuse(copy_of, tmp_path):
     for _, cause in damage.values():
         assert any(cause in problem for problem in problems)
     assert any("not JSON" in message for message in refused)
+
+
+@pytest.mark.parametrize(("kept", "sign"), [(True, "op_summary.csv.lz4"), (False, "was set to collect")])
+def test_no_option_is_advised_for_what_was_collected(copy_of, tmp_path, kept, sign):
+    root = copy_of(RANK0, "*.db", "data", "FRAMEWORK", "kernel_details.csv", "op_summary*", "l2_cache*")
+    if kept:
+        (root / "op_summary.csv.lz4").write_bytes(b"\x04\x22\x4d\x18")
+    (capture,) = profetl.open(convert(root, tmp_path / "out").location.url).summary()["captures"]
+    unread = {row["what"]: row["why"] for row in capture["data"]["not_read"]}
+    assert sign in unread["op types and shapes"]
+    assert sign in unread["pipe utilisation"]
+    assert not unread.keys() & {row["what"] for row in capture["data"]["not_collected"]}

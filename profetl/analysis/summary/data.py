@@ -1,12 +1,13 @@
 """What is missing from the data, and how to collect it."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from profetl.analysis import operators
 from profetl.analysis.blocks import Block, Column, Facts, Table, Text
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary.section import Section
+from profetl.analysis.summary.unread import why_unread
 from profetl.analysis.units import counted, listed, spans
 
 _FINDINGS_ON_SCREEN = 3
@@ -43,6 +44,7 @@ def measure(scope: Scope) -> Facts:
             for card in scope.cards
             if card["status"] != "ok"
         ],
+        "not_read": [{"what": what, "why": why} for what, why in scope.once(_not_read).items()],
         "missing_ranks": sorted({rank for ranks in missing for rank in ranks}),
         "cards_without_kernels": [
             scope.identity(card) for card in devices if with_kernels and card not in with_kernels
@@ -60,11 +62,19 @@ def _with_remedies(scope: Scope, lacking: Iterable[str]) -> list[Facts]:
     return [{"what": what, "collect_with": "; or ".join(texts)} for what, texts in remedies.items() if texts]
 
 
-def _not_collected(scope: Scope) -> Iterator[str]:
+def _not_read(scope: Scope) -> dict[str, str]:
+    return {what: why for what in scope.once(_absent) if (why := why_unread(scope, what))}
+
+
+def _not_collected(scope: Scope) -> list[str]:
+    return [what for what in scope.once(_absent) if what not in scope.once(_not_read)]
+
+
+def _absent(scope: Scope) -> list[str]:
     """Of the cards' whole window, as a selection that holds no kernel needs no other profiler option."""
     cards = [card["card"] for card in scope.cards if card["status"] != "failed"]
     if not cards or not scope.is_timeline:
-        return
+        return []
     store = scope.session.store
 
     def has(table: str) -> bool:
@@ -85,7 +95,7 @@ def _not_collected(scope: Scope) -> Iterator[str]:
         "links": len(cards) > 1 and scope.has("collectives") and not has("comm_links"),
         "memory": not has("memory_samples") and not has("allocations"),
     }
-    yield from (what for what, is_lacking in lacks.items() if is_lacking)
+    return [what for what, is_lacking in lacks.items() if is_lacking]
 
 
 def show(facts: Facts) -> list[Block]:
@@ -133,7 +143,9 @@ def _gaps(facts: Facts) -> list[Block]:
 
 
 def _remedies(facts: Facts) -> list[Block]:
-    return [Text(f"No {row['what']}: use {row['collect_with']}.", "note") for row in facts["not_collected"]]
+    texts = [f"No {row['what']}: {row['why']}." for row in facts["not_read"]]
+    texts += [f"No {row['what']}: use {row['collect_with']}." for row in facts["not_collected"]]
+    return [Text(text, "note") for text in texts]
 
 
 SECTION = Section("data", "Missing from the data", measure, show, detail)
