@@ -81,6 +81,7 @@ def align(
     ids = table["card"].combine_chunks()
     ops = read_ops(tables["collectives"], ids)
     captures = _named_captures(cards, ops, diagnostics)
+    _mark_host_only(cards, captures, tables)
     given = given_offsets(cards, offsets_ns, diagnostics if spare_offsets else None)
     capture = np.empty(len(cards), np.int64)
     for number, members in enumerate(captures):
@@ -139,6 +140,16 @@ def _named_captures(cards: list[Card], ops: Ops, diagnostics: Diagnostics) -> li
     return captures
 
 
+def _mark_host_only(cards: list[Card], captures: list[list[int]], tables: Mapping[str, pa.Table]) -> None:
+    """Beside cards with devices, one with none is no rank, whatever its files say: it may be a rank's data loader."""
+    steps = tables["steps"].filter(tables["steps"]["computing_ns"].is_valid())
+    working = {*steps["card"].unique().to_pylist(), *tables["collectives"]["card"].unique().to_pylist()}
+    for members in captures:
+        lacking = {at for at in members if cards[at]["device"] is None and cards[at]["card"] not in working}
+        for at in members:
+            cards[at]["is_host_only"] = at in lacking and len(lacking) < len(members) and cards[at]["status"] == "ok"
+
+
 def _match_groups(ops: Ops, capture: Ints, groups: Groups) -> Ints:
     """A number per lane, equal for those that may hold the same collectives: of one capture, group and style.
 
@@ -155,7 +166,8 @@ def _capture_row(
 ) -> dict[str, Any]:
     name = cards[0]["capture"]
     expected = groups.expected[name]
-    missing = _check_ranks(cards, expected, diagnostics)
+    on_devices = [card for card in cards if not card["is_host_only"]]
+    missing = _check_ranks(on_devices, expected, diagnostics)
     starts, ends = [], []
     for card, alignment in zip(cards, alignments, strict=True):
         if card["start_ns"] is not None:
@@ -163,7 +175,7 @@ def _capture_row(
             ends.append((card["end_ns"] or card["start_ns"]) - alignment.offset_ns)
     return {
         "capture": name,
-        "cards_present": len(cards),
+        "cards_present": len(on_devices),
         "cards_expected": expected,
         "missing_ranks": json.dumps(missing, separators=(",", ":")),
         "start_ns": min(starts, default=None),

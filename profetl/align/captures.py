@@ -43,6 +43,7 @@ class Card(CardRow):
     """A row of `cards` while it is aligned. Its instants are as recorded, and its JSON columns are left out."""
 
     subject: str  # what it is a profile of; see `Manifest.subjects`
+    is_host_only: bool  # it has no device, while others of its capture have
 
 
 @dataclass

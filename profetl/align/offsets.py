@@ -100,8 +100,9 @@ class Alignment(NamedTuple):
 
 
 def reference_of(cards: list[Card], members: list[int]) -> int | None:
-    """The position of a capture's first card that has times."""
-    return next((at for at in members if cards[at]["start_ns"] is not None), None)
+    """The position of a capture's first card that has times, and if possible a device."""
+    timed = [at for at in members if cards[at]["start_ns"] is not None]
+    return min(timed, key=lambda at: cards[at]["is_host_only"], default=None)
 
 
 class Offsets:
@@ -124,7 +125,7 @@ class Offsets:
             return Alignment("reference")
         if method == "start":
             return Alignment("start", start - reference_start)
-        if self._cards[at]["subject"] == "single_operator":
+        if self._cards[at]["subject"] == "single_operator" or self._cards[at]["is_host_only"]:
             return Alignment("none")
         estimated = self._linked(at) if self._clocks.root[at] == reference else self._unlinked(at, reference)
         count, card = int(self._clocks.contradictions[at]), self._cards[at]["card"]

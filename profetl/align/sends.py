@@ -45,10 +45,9 @@ def match_sends(
     lanes = np.flatnonzero((ops.style[ops.lane_first] == P2P) & (match_group >= 0))
     card = ops.card[ops.lane_first]
     pipeline, members, stage = np.full((3, len(card)), -1)
-    for lane in lanes.tolist():
-        pipeline[lane], members[lane], stage[lane] = groups.place_of_sends(
-            int(card[lane]), ops.group_names[ops.group[ops.lane_first[lane]]]
-        )
+    for at in lanes.tolist():
+        name = ops.group_names[ops.group[ops.lane_first[at]]]
+        pipeline[at], members[at], stage[at] = groups.place_of_sends(int(card[at]), name)
     group = combined_key(match_group, clocks.root[card], pipeline)  # only related clocks compare
     rows = np.flatnonzero(np.isin(ops.lane, lanes[np.bincount(group)[group[lanes]] > 1]))
     lane, card = ops.lane[rows], ops.card[rows]

@@ -17,7 +17,7 @@ def stragglers_table(cards: list[Card], waiting: Waiting, expected: dict[str | N
     """A verdict on every card of a capture that has several, or should have."""
     captures = defaultdict(list)
     for at, card in enumerate(cards):
-        if card["subject"] == "job":
+        if card["subject"] == "job" and not card["is_host_only"]:
             captures[card["capture"]].append(at)
     rows = []
     for capture, members in captures.items():
@@ -37,6 +37,8 @@ def stragglers_table(cards: list[Card], waiting: Waiting, expected: dict[str | N
 def _verdict(waiting: Waiting, at: int, name: str, scope: str, otherwise: str) -> dict[str, Any]:
     if not waiting.is_judged[at]:
         lacking = "no other card of its stage is present" if waiting.matched[at] else "it has no matched collective"
+        if waiting.matched[at] and not waiting.has_steps[at] and waiting.has_steps.any():
+            lacking = "it has no steps, and the other cards have"
         return {"verdict": f"not judged: {lacking}"}
     row = {"waited_ns": int(waiting.waited[at]), "times_last": int(waiting.times_last[at])}
     if not waiting.is_straggler[at]:

@@ -77,8 +77,10 @@ class Waiting:
         step, transit = ints(collectives["step"])[ops.row], ints(collectives["transit_ns"], 0)[ops.row]
         transit = np.where(ops.style == SYMMETRIC, transit, 0)
         late = self._arrive(ops, arrivals, transit, cards)
-        # A card with nothing matched is its own only peer.
-        peers = combined_key(peers, clocks.root, np.where(self.matched > 0, -1, np.arange(cards)))
+        # A card with nothing matched is its own only peer. Cards are compared step by step, so one that has no steps
+        # is no peer of those that have.
+        self.has_steps: Mask = sums(step >= 0, ops.card, cards) > 0
+        peers = combined_key(peers, clocks.root, self.has_steps, np.where(self.matched > 0, -1, np.arange(cards)))
         self.is_judged = np.bincount(peers)[peers] > 1
 
         def on_all_peers(totals: Ints) -> Mask:
@@ -103,12 +105,12 @@ class Waiting:
         compute = np.maximum(by_step.excess(sums(computing[row >= 0], row[row >= 0], len(by_step.keys))), 0)
         link = np.maximum(by_step.excess(by_step.of_ops(transit[kept])), 0)
         self._cause = np.stack([compute, spared - compute - link, link]).argmax(axis=0)
-        self._has_steps = on_all_peers(time)
+        self._has_figures = on_all_peers(time)
 
     def cause(self, card: int) -> str | None:
         """Without step figures, computing and idling cannot be told apart."""
         cause = CAUSES[int(self._cause[card])]
-        return cause if cause == "link" or self._has_steps[card] else None
+        return cause if cause == "link" or self._has_figures[card] else None
 
     def _arrive(self, ops: Ops, arrivals: Arrivals, transit: Ints, cards: int) -> Ints:
         """Returns each card's total lateness. A slow link holds the others up just as a late start does."""

@@ -1,7 +1,7 @@
 """The cards and the time that an analysis looks at."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -74,6 +74,12 @@ class Scope:
         """Selected rows."""
         return sum(self.row(f"SELECT count(*) AS n FROM {table}")["n"] for table in tables if self.has(table))
 
+    def has_device(self, card: Mapping[str, Any]) -> bool:
+        """Some exports do not name their device, so its rows count too. A failed card may have had one."""
+        if card["device"] is not None or card["status"] == "failed":
+            return True
+        return any(self.session.store.rows(table, card["card"]) for table in ("kernels", "collectives", "overlap"))
+
     def called(self, card: int) -> str:
         """`rank 3`, else `device 3`, or the card's name where those do not tell it from the others."""
         return self._names.get(card, str(card))
@@ -116,6 +122,7 @@ class Scope:
         captures = {card["capture"] for card in self.cards}
         cards = [card for card in self._by_id.values() if card["capture"] in captures]
         names = {card["card"]: card["name"] for card in cards}
+        cards = [card for card in cards if self.has_device(card)] or cards  # one with no device is no rank
         share_one_rank = len({card["rank"] for card in cards}) == 1
         keys = ("device", "rank") if share_one_rank else ("rank",)  # the later wins
         for key in keys:

@@ -37,6 +37,7 @@ _CARDS_SHOWN = 16
     help="Move a card left by NS nanoseconds. CARD is RANK, CAPTURE:RANK or a card's name. Repeatable.",
 )
 @click.option("--step-marker", metavar="REGEX", help="Take steps from the ranges whose name matches.")
+@click.option("--comm-kernels", metavar="REGEX", help="Count the kernels whose name or type matches as communication.")
 @workers_option
 @scratch_option
 @click.option("--strict", is_flag=True, help="Publish nothing if any card is partial, failed or unreachable.")

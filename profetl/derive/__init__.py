@@ -3,20 +3,22 @@
 from profetl.dataset.process_tables import ProcessTables
 from profetl.derive import checks
 from profetl.derive.call_tree import derive_parents
+from profetl.derive.comm_kernels import mark_comm_kernels
 from profetl.derive.communication import derive_communication
 from profetl.derive.impossible import forget_impossible_times
 from profetl.derive.launches import Launches
+from profetl.derive.lost_launches import lost_launches
 from profetl.derive.overlap import derive_gaps, derive_overlap
 from profetl.derive.skew import bound_skew
 from profetl.derive.steps import derive_steps
 
 
-def derive(cards: ProcessTables, step_marker: str | None = None) -> None:
+def derive(cards: ProcessTables, step_marker: str | None = None, comm_kernels: str | None = None) -> None:
     """Fill in what the input lacks. What the vendor already computed is kept, unless it rests on impossible times."""
     forget_impossible_times(cards)
     derive_parents(cards.host)
     launches = Launches(cards.host)
-    lost = checks.lost_launches(cards, launches)
+    lost = lost_launches(cards, launches)
     earliest = checks.earliest_plausible(cards)
     for card in cards.devices:
         # The vendor's figures for a card with false stamps count those stamps, so they are derived again.
@@ -25,10 +27,12 @@ def derive(cards: ProcessTables, step_marker: str | None = None) -> None:
         checks.report_overrun_counters(cards, card)
         launches.fill_framework_ops(card)
         derive_gaps(card, overrule=overrule)
+        if comm_kernels and mark_comm_kernels(cards, card, comm_kernels):
+            overrule = True  # the vendor took them for computing
         if overrule:
             card.clear("overlap")
         if not card.rows("overlap"):
-            derive_overlap(card)
+            derive_overlap(cards, card)
         derive_steps(cards, card, launches, lost, marker=step_marker, overrule=overrule)
         derive_communication(card)
     if earliest is not None:

@@ -1,14 +1,13 @@
-"""Losses and wrong clocks that show in the tables, whichever form they were read from."""
+"""Wrong stamps and counters that show in the tables, whichever form they were read from."""
 
 import numpy as np
 import pyarrow as pa
 
 from profetl import limits, schema
-from profetl.columns.arrays import NO_TIME, Ints, nullable
+from profetl.columns.arrays import NO_TIME, nullable
 from profetl.columns.joins import gather, lookup
 from profetl.dataset.process_tables import CardTables, ProcessTables
-from profetl.derive.launches import Launches
-from profetl.derive.rows import integers, matching, one_of, pieces, spans, timed_pieces
+from profetl.derive.rows import integers, pieces, spans, timed_pieces
 from profetl.diagnostics import Code
 
 STAMPED_AT_ZERO = Code(
@@ -22,13 +21,6 @@ EARLY_HOST_ROW = Code(
     "info",
     "A host row starts long before the profiler did, as a call does that was under way when collection began.",
     "The row is kept as recorded, and does not set the card's start. Leave it out of sums of host time.",
-)
-LAUNCH_WITHOUT_TASK = Code(
-    "derive.launch_without_task",
-    "warning",
-    "An operator was launched, but no task of it was recorded: the window closed first, or the device lost records.",
-    "Free time is overstated by whatever did run; `steps.lost_launches` says where. Synchronise before stopping the "
-    "profiler, or collect a shorter window.",
 )
 COUNTERS_OVERRUN = Code(
     "derive.counters_overrun",
@@ -105,19 +97,6 @@ def keep_origin(cards: ProcessTables, earliest: int) -> None:
     if count and starts:
         cards.host.info.start_ns = min(starts)
         cards.report(EARLY_HOST_ROW("rows start long before the profiler; the timeline begins after them", count=count))
-
-
-def lost_launches(cards: ProcessTables, launches: Launches) -> Ints:
-    """The times of the operator launches that lead to no device work."""
-    linked, host = launches.calls.source_id, cards.host
-    if not len(linked):
-        return np.empty(0, np.int64)  # the input has no links, or no device data, and its reader has said so
-    lost = matching(host, "api_calls", "name", one_of("launch"))
-    lost[np.flatnonzero(lost)] = lookup(integers(host, "api_calls", "id", lost), linked) < 0
-    if lost.any():
-        lost &= matching(host, "api_calls", "level", one_of("node"))
-    cards.report(LAUNCH_WITHOUT_TASK("launches have no device task", count=int(lost.sum())))
-    return integers(host, "api_calls", "start_ns", lost, NO_TIME)
 
 
 def report_overrun_counters(cards: ProcessTables, card: CardTables) -> None:

@@ -4,11 +4,10 @@ import re
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from profetl.columns.arrays import Mask
 from profetl.dataset.process_tables import CardTables, ProcessTables
-from profetl.derive.rows import Spans, TextTest, integers, like, matching, one_of, spans, texts_where
+from profetl.derive.rows import Spans, TextTest, integers, like, matching, one_of, searched, spans, texts_where
 
 PROFILER_STEP = r"ProfilerStep#(\d+)"
 _DEVICE_LAYERS = ("Ascend Hardware", "Step Trace", "Communication", "HCCL")
@@ -30,11 +29,8 @@ def find_marks(cards: ProcessTables, card: CardTables, pattern: str) -> list[Mar
     """
     regex = re.compile(pattern)
 
-    def search(names: pa.Array) -> pa.Array:
-        return pa.array([bool(name and regex.search(name)) for name in names.to_pylist()], pa.bool_())
-
     # Arrow's matcher is faster, but users write Python's syntax.
-    test: TextTest = like(pattern) if pattern == PROFILER_STEP else search
+    test: TextTest = like(pattern) if pattern == PROFILER_STEP else searched(pattern)
     for on_device, owner in ((False, cards.host), (True, card)):
         for table in filter(owner.rows, ("framework_ops", "markers", "events")):
             chosen = matching(owner, table, "name", test)

@@ -12,10 +12,18 @@ import numpy as np
 
 from profetl import resources
 from profetl.ascend.traces import OVERLAP_NAMES
-from profetl.columns.arrays import Mask, dictionary_array, nullable
+from profetl.columns.arrays import Mask, dictionary_array, mask, nullable
 from profetl.columns.intervals import Intervals, subtract, union
-from profetl.dataset.process_tables import CardTables
+from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.derive.rows import Spans, joined, like, matching, one_of, spans, time_range
+from profetl.diagnostics import Code
+
+OUTSIDE_COLLECTIVE = Code(
+    "derive.communication_counted_as_free",
+    "warning",
+    "Kernels that are named like those of a collective ran outside any. By the vendor's rule, their time is free.",
+    "Name them with `--comm-kernels REGEX`, and they count as communication.",
+)
 
 # Kernels that carry out a collective.
 _COMMUNICATING = like("(Aicpu|Aiv)Kernel$")
@@ -24,12 +32,17 @@ _PROFILER = ("PROFILING_ENABLE", "PROFILING_DISABLE")
 _SHELLS = ("KERNEL_AICORE", "KERNEL_AIVEC", "KERNEL_MIX_AIC", "KERNEL_MIX_AIV", "FFTS_PLUS")
 
 
-def derive_overlap(card: CardTables) -> None:
+def derive_overlap(cards: ProcessTables, card: CardTables) -> None:
     # Collectives alone, as in a communication summary, say nothing of when the device computed.
     if not card.rows("kernels") and not (card.rows("tasks") and card.rows("collectives")):
         return
-    computing = _covered_by(spans(card, "kernels", ~matching(card, "kernels", "name", _COMMUNICATING)))
-    communication = _covered_by(spans(card, "collectives"))
+    carries_collective = matching(card, "kernels", "name", _COMMUNICATING)
+    is_named = np.zeros_like(carries_collective)
+    if card.has("kernels", "is_communication"):
+        is_named = mask(card.read("kernels", ["is_communication"])["is_communication"])
+    computing = _covered_by(spans(card, "kernels", ~carries_collective & ~is_named))
+    communication = _covered_by(joined([spans(card, "collectives"), spans(card, "kernels", is_named)]))
+    _report_uncovered(cards, spans(card, "kernels", carries_collective), communication)
     busy = computing
     if len(communication.start):
         busy = union(np.append(computing.start, communication.start), np.append(computing.end, communication.end))
@@ -41,6 +54,13 @@ def derive_overlap(card: CardTables) -> None:
     exposed = subtract(communication, computing) if len(communication.start) else communication
     for track, intervals in enumerate((computing, communication, exposed, free)):
         _append(card, track, intervals)
+
+
+def _report_uncovered(cards: ProcessTables, kernels: Spans, communication: Intervals) -> None:
+    begun = np.searchsorted(communication.start, kernels.end, "right")
+    ended = np.searchsorted(communication.end, kernels.start, "left")
+    count = int(np.count_nonzero(kernels.timed & (begun == ended)))
+    cards.report(OUTSIDE_COLLECTIVE("communication kernels ran outside any collective, and count as free", count=count))
 
 
 def _covered_by(rows: Spans) -> Intervals:

@@ -4,6 +4,7 @@ The tables may have been spilled to disk, so these read a batch at a time and ho
 always a mask over all rows of the table.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -112,3 +113,8 @@ def one_of(*texts: str) -> TextTest:
 
 def like(pattern: str) -> TextTest:
     return lambda column: pc.match_substring_regex(column, pattern)
+
+
+def searched(pattern: str) -> TextTest:
+    """For a user's pattern, which is in Python's syntax."""
+    return lambda column: pa.array([bool(text and re.search(pattern, text)) for text in column.to_pylist()], pa.bool_())

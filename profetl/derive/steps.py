@@ -80,9 +80,9 @@ class _Step:
 
 
 def derive_steps(
-    cards: ProcessTables, card: CardTables, launches: Launches, lost: Ints, *, marker: str | None, overrule: bool
+    cards: ProcessTables, card: CardTables, launches: Launches, lost: Ints | None, *, marker: str | None, overrule: bool
 ) -> None:
-    """`lost` holds the times of launches with no task. With `overrule`, the vendor's figures are not trusted."""
+    """`lost` holds the times of lost launches, if known. With `overrule`, the vendor's figures are not trusted."""
     work = joined(spans(card, table) for table in _WORK)
     user_marks = find_marks(cards, card, marker) if marker else []
     if marker and not user_marks:
@@ -105,7 +105,9 @@ def derive_steps(
     start, end = _device_ranges(card, counted, work, given_numbers, launches)
     # Work with no start belongs to the step that launched it, whose free time it overstates as lost work does.
     asked = launches.time_of(work.id[~work.timed])
-    _fill_figures(cards, card, counted, start, end, np.concatenate([lost, asked[asked != NO_TIME]]))
+    if len(untimed := asked[asked != NO_TIME]):
+        lost = untimed if lost is None else np.append(lost, untimed)
+    _fill_figures(cards, card, counted, start, end, lost)
 
     position = step_at(work.start, start, end)
     position[~work.timed] = np.where(asked == NO_TIME, -1, innermost(asked, *_host_spans(counted)))
@@ -185,18 +187,19 @@ def _device_ranges(
 
 
 def _fill_figures(
-    cards: ProcessTables, card: CardTables, steps: list[_Step], start: Ints, end: Ints, lost: Ints
+    cards: ProcessTables, card: CardTables, steps: list[_Step], start: Ints, end: Ints, lost: Ints | None
 ) -> None:
     columns, first_work = step_figures(card, start, end)
-    step_of_lost = innermost(lost, *_host_spans(steps))
-    lost_in = np.bincount(step_of_lost[step_of_lost >= 0], minlength=len(steps))
+    if lost is not None:
+        step_of_lost = innermost(lost, *_host_spans(steps))
+        lost_in = np.bincount(step_of_lost[step_of_lost >= 0], minlength=len(steps))
+        for step, count in zip(steps, lost_in.tolist(), strict=True):
+            step.fill({"lost_launches": len(lost) if step.number is None else count})
     for at, step in enumerate(steps):
         if step.number is None:  # the whole window
             host_start = _first_operator_start(cards.host)
-            step.fill({"lost_launches": len(lost)})
         else:
             host_start = None if step.on_device else step.start
-            step.fill({"lost_launches": int(lost_in[at])})
         if start[at] != NO_TIME:
             step.fill({"device_start_ns": int(start[at]), "device_end_ns": int(end[at])})
             step.fill_span(int(start[at]), int(end[at] - start[at]))

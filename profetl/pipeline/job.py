@@ -45,6 +45,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     form: Annotated[str, Meta(extra_json_schema={"enum": list(FROM)})] = "auto"
     step_marker: str | None = None
+    comm_kernels: str | None = None
     workers: Annotated[int, Meta(ge=1)] | None = None
     scratch: Text | None = None
     strict: bool = False
@@ -81,10 +82,11 @@ class Job(Settings, frozen=True):
         for card, offset in self.offsets_ns.items():
             if not isinstance(offset, int) or abs(offset) >= 2**62:
                 raise UsageError(f"the offset of {card} is {offset}: expected whole nanoseconds, within 146 years.")
-        try:
-            re.compile(self.step_marker or "")
-        except (re.error, OverflowError, RecursionError, ValueError) as error:
-            raise UsageError(f"--step-marker {self.step_marker}: this is no regular expression ({error}).") from None
+        for flag, pattern in (("--step-marker", self.step_marker), ("--comm-kernels", self.comm_kernels)):
+            try:
+                re.compile(pattern or "")
+            except (re.error, OverflowError, RecursionError, ValueError) as error:
+                raise UsageError(f"{flag} {pattern}: this is no regular expression ({error}).") from None
 
     def settings(self) -> dict[str, Any]:
         """For the manifest, so with no secrets."""
@@ -95,6 +97,7 @@ class Job(Settings, frozen=True):
             "align": self.align,
             "offsets_ns": self.offsets_ns,
             "step_marker": self.step_marker,
+            "comm_kernels": self.comm_kernels,
         }
 
 

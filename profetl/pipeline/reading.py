@@ -43,6 +43,7 @@ class ReadTask:
     form: str = "auto"
     step_marker: str | None = None
     scratch: str | None = None
+    comm_kernels: str | None = None
     note: Path | None = None  # where it says how far it is; see `metering`
 
     @property
@@ -55,7 +56,7 @@ class ReadTask:
         """Changes whenever reading again could give other rows."""
         process = self.process
         plugins = [readers.named(form).version for form in process.forms]
-        facts = (build.source_digest(), plugins, self.form, self.step_marker)
+        facts = (build.source_digest(), plugins, self.form, self.step_marker, self.comm_kernels)
         facts_of_input = (process.name, process.source, sorted(process.given.items()), process.files, process.findings)
         return hashlib.sha256(repr((facts, facts_of_input)).encode(errors="replace")).hexdigest()[:24]
 
@@ -69,7 +70,7 @@ class ReadTask:
             try:
                 cards = read_process(inputs, Path(scratch), None if self.form == readers.AUTO else self.form)
                 identify(inputs, cards)
-                derive(cards, self.step_marker)
+                derive(cards, self.step_marker, comm_kernels=self.comm_kernels)
                 return self._save(cards, inputs.had_read_error)
             except InputError as error:
                 finding = CARD_FAILED(f"{error.cause}. {error.remedy}", file=error.file)

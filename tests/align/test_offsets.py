@@ -140,3 +140,19 @@ def test_a_precise_group_is_outvoted_by_two_that_agree():
     aligned = Aligned(card("a", 0, late + shared), card("b", 1, ops(UNEVEN_ENDS) + shared, start=T0 + 40))
     assert aligned.cards[1]["offset_ns"] == 40
     assert aligned.found("align.contradicted")
+
+
+def test_a_card_with_no_device_is_no_rank():
+    loader = card("a", 0, device=None, world_size=3)
+    aligned = Aligned(loader, card("b", 1, ops(UNEVEN_ENDS)), card("c", 2, ops(UNEVEN_ENDS), start=T0 + 9))
+    assert aligned.column("align_method") == ["none", "reference", "collectives"]
+    assert [(row["cards_present"], row["missing_ranks"]) for row in aligned.rows("captures")] == [(2, "[0]")]
+    assert aligned.column("rank", "stragglers") == [1, 2]
+
+
+def test_a_card_without_steps_is_not_judged_against_those_with():
+    tables = as_tables(JOB)
+    own = tables["collectives"].to_pylist()
+    rows = [row | {"step": None} if row["rank"] == 1 else row for row in own]
+    tables["collectives"] = tables["collectives"].from_pylist(rows, tables["collectives"].schema)
+    assert Aligned(tables).column("verdict", "stragglers")[1].startswith("not judged: it has no steps")

@@ -35,3 +35,21 @@ def test_skew_within_its_bounds_is_no_warning(captures, tmp_path):
     assert bounds == [{"skew_min_ns": 41_090, "skew_max_ns": 50_270}]
     found = dataset.sql("SELECT code, severity, count FROM diagnostics WHERE code LIKE 'derive.%'").to_pylist()
     assert found == [{"code": "derive.clock_skew", "severity": "info", "count": 3927}]
+
+
+def communication(dataset):
+    return dataset.summary()["captures"][0]["communication"]
+
+
+def test_the_wait_for_an_absent_rank_is_waiting(converted):
+    facts = communication(profetl.open(converted("pytorch/text-level1", align="auto").location.url))
+    assert (facts["wait_ns"], facts["transit_ns"]) == pytest.approx((197.9e6, 7.54e6), rel=1e-3)
+    assert [(row["rank"], row["card"]) for row in facts["waited_for"]] == [(5, None)]
+
+
+def test_the_vendors_zeros_are_not_taken_for_no_wait(converted):
+    dataset = profetl.open(converted("pytorch/qwen3-4ranks", align="auto").location.url)
+    facts = communication(dataset)
+    assert facts["wait_ns"] / facts["total_ns"] == pytest.approx(0.71, abs=0.005)
+    assert facts["by_kind"][0]["kind"] == "pp"
+    assert dataset.sql("SELECT DISTINCT rank FROM idle_gaps ORDER BY 1")["rank"].to_pylist() == [0, 2]

@@ -129,10 +129,11 @@ def test_start_up_is_told_apart_in_a_window_without_steps(converted):
     assert "75.5% of the time is before the first op or after the last" in printed
 
 
-def test_past_its_limit_it_says_that_it_leaves_the_idle_causes_out(demo, monkeypatch):
-    assert "late launch" in run("summary", demo)
+def test_past_its_limit_it_keeps_the_idle_causes_and_says_what_it_leaves_out(demo, monkeypatch, tmp_path):
     monkeypatch.setattr(limits, "SUMMARY_SWEEP_ROWS", 10)
-    assert "query idle_gaps" in run("summary", demo)
+    assert "late launch" in run("summary", demo)
+    run("export", demo, "--to", "report", "-o", tmp_path, "--workers", "1")
+    assert "Too many rows to sum by range" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_a_remote_dataset_gives_the_same_answers(demo, tmp_path):

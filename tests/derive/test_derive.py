@@ -217,3 +217,50 @@ def test_counters_that_outlast_their_kernel_are_kept_and_counted(process):
     process.derive()
     assert process.findings == {"derive.counters_overrun": 2}
     assert process.rows("kernel_metrics", "aiv_total_time_ns") == [26_000, None, 9, None]
+
+
+def test_launches_whose_tasks_ran_are_unlinked_and_not_lost(process):
+    process.kernel(20, 30, launched=10), process.kernel(100, 110, launched=50)
+    process.launch(20), process.launch(30), process.kernel(40, 50), process.kernel(60, 70)
+    process.launch(60), process.launch(70), process.kernel(120, 130)
+    process.derive()
+    assert process.findings == {"derive.launch_unlinked": 3, "derive.launch_without_task": 1}
+    assert process.rows("steps", "lost_launches") == [1]
+
+
+def test_tasks_that_share_one_launch_account_for_the_other_launches(process):
+    first, _ = process.launch(10), process.launch(15)
+    for start in (20, 40):
+        process.link("HostToDevice", first, process.kernel(start, start + 10))
+    process.derive()
+    assert process.findings == {"derive.launch_unlinked": 1}
+
+
+def test_work_from_before_the_window_does_not_hide_a_loss_at_its_end(process):
+    process.kernel(0, 5), process.kernel(20, 30, launched=10), process.launch(40)
+    process.derive()
+    assert process.findings == {"derive.launch_without_task": 1}
+
+
+def test_without_links_it_is_unknown_whether_launches_were_lost(process):
+    process.launch(10), process.kernel(20, 30)
+    process.derive()
+    assert process.findings == {"derive.no_launch_links": 1}
+    assert process.rows("steps", "lost_launches") == [None]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "figures", "findings"),
+    [
+        (None, (30, 0, 10), {"derive.communication_counted_as_free": 1}),
+        ("Dispatch|AivKernel", (10, 30, 0), {}),
+        ("Combine", (30, 0, 10), {"derive.communication_counted_as_free": 1, "derive.comm_kernels_unmatched": 1}),
+    ],
+)
+def test_an_engines_own_kernels_can_be_named_as_communication(process, pattern, figures, findings):
+    process.kernel(0, 20, name="MoeDistributeDispatch"), process.kernel(20, 30, name="reduce_scatterAivKernel")
+    process.kernel(30, 40)
+    process.cards.attach_host_rows()
+    derive(process.cards, comm_kernels=pattern)
+    assert process.rows("steps", "computing_ns", "exposed_communication_ns", "free_ns") == [figures]
+    assert process.findings == findings

@@ -85,7 +85,7 @@ def test_op_summary_from_raw_equals_the_vendors(capture, theirs, allowed, insigh
 SYNTHETIC_REPORTS = [
     *((RANK0, form, "op_statistic", None, {}) for form in ("raw", "db", "text")),
     *((RANK0, form, "api_statistic", "API Name", {}) for form in ("raw", "db", "text")),
-    *((RANK0, form, "operator_details", "Host Total Duration(us)", {}) for form in ("db", "text")),
+    *((RANK0, form, "operator_details", "Host Total Duration(us)", {}) for form in ("raw", "db", "text")),
     (RANK0, "text", "step_trace_time", None, {}),
     (RANK0, "raw", "step_trace_time", None, {"Stage": FLOAT_ERROR}),
     *((RANK0, "text", report, None, {}) for report in ("kernel_details", "memory_record", "operator_memory")),

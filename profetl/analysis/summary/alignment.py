@@ -22,7 +22,8 @@ _KEYS: Final = ("card", "offset_ns", "align_method", "align_error_ns", "align_an
 
 
 def measure(scope: Scope) -> Facts | None:
-    cards: list[Facts] = [{key: card[key] for key in _KEYS} for card in scope.cards if card["status"] != "failed"]
+    read = [card for card in scope.cards if card["status"] != "failed"]
+    cards: list[Facts] = [{key: card[key] for key in _KEYS} for card in list(filter(scope.has_device, read)) or read]
     if not scope.is_timeline or not cards or (len(cards) == 1 and not cards[0]["offset_ns"]):
         return None
     return {

@@ -13,6 +13,11 @@ _MAP_SIDE = 64
 _MAP_COLUMNS = 16  # of the cards that are waited for, so that one among a thousand can be seen
 _BULK_BYTES = 1 << 20  # less than this measures a link's latency, not its bandwidth
 _BANDWIDTH = Column("bytes_per_s", "bandwidth", "bytes/s")
+_TOTALS = """coalesce(sum(count), 0) AS count, sum(dur_ns) AS total_ns, sum(waiting_ns) AS wait_ns,
+             sum(transit_ns) AS transit_ns, bool_or(is_partial) AS is_partial"""
+_TIMES = [Column("count", "count", "count")]
+_TIMES += [Column(f"{word}_ns", word, "ns") for word in ("total", "wait", "transit")]
+_KINDS = {"pp": "pipeline", None: "other"}
 
 
 def measure(scope: Scope) -> Facts | None:
@@ -22,18 +27,41 @@ def measure(scope: Scope) -> Facts | None:
     stragglers = sorted((row for row in judged if row.pop("is_straggler")), key=lambda row: -row["cost_ns"])
     verdicts = Counter(row["verdict"] for row in judged)
     verdict = min(verdicts, key=lambda text: (text.startswith("not judged"), -verdicts[text]), default=None)
-    awaited = scope.rows(f"""SELECT last_card AS card, sum(waited_ns) AS waited_ns FROM collective_arrivals
-                             WHERE waited_ns > 0 GROUP BY ALL ORDER BY waited_ns DESC, card LIMIT {scope.top}""")
-    totals = scope.row("SELECT count(*) AS count, sum(dur_ns) AS total_ns, sum(wait_ns) AS wait_ns FROM collectives")
-    return totals | {
+    times = _times(scope)
+    awaited = scope.rows(f"""
+        SELECT awaited_card AS card, awaited_rank AS rank, sum(waiting_ns) AS waited_ns FROM {times}
+        WHERE coalesce(awaited_card, awaited_rank) NOTNULL GROUP BY ALL ORDER BY waited_ns DESC, rank, card
+        LIMIT {scope.top}""")
+    return scope.row(f"SELECT {_TOTALS}, count(DISTINCT card) AS cards FROM {times}") | {
+        "by_kind": scope.rows(f"SELECT kind, {_TOTALS} FROM {times} GROUP BY kind ORDER BY total_ns DESC, kind"),
         "verdict": stragglers[0]["verdict"] if stragglers else verdict,
         "stragglers": stragglers,
-        "waited_for": [scope.identity(row["card"]) | row for row in awaited],
+        "waited_for": [row | _awaited(scope, row["card"], row["rank"]) for row in awaited],
         "links": scope.rows("""
             SELECT link, sum(bytes) AS bytes, sum(bytes) * 1e9 / nullif(sum(transit_ns), 0) AS bytes_per_s
             FROM comm_links WHERE link <> 'LOCAL' AND bytes > 0 GROUP BY link ORDER BY bytes DESC, link"""),
         "is_selection": scope.narrows_time,
     }
+
+
+def _times(scope: Scope) -> str:
+    """Names `collective_times`, summed as far as every figure here allows."""
+    return scope.session.keep(
+        "collective_totals",
+        """SELECT card, op_type, comm_group, kind, awaited_card, awaited_rank, count(*) AS count, sum(dur_ns) AS dur_ns,
+                  sum(waiting_ns) AS waiting_ns, sum(transit_ns) AS transit_ns, sum(bytes) AS bytes,
+                  sum(dur_ns) FILTER (bytes NOTNULL) AS sized_ns, bool_or(is_partial) AS is_partial
+           FROM collective_times GROUP BY ALL""",
+    )
+
+
+def _awaited(scope: Scope, card: int | None, rank: int | None) -> Facts:
+    """The identity of a card that is waited for. It has no `card` if the input lacks it."""
+    if card is None:  # a selection may hide it
+        capture = scope.cards[0]["capture"]
+        cards = (row for row in scope.session.store.cards if row["capture"] == capture and row["rank"] == rank)
+        card = next((row["card"] for row in cards), None)
+    return {"card": None, "rank": rank, "called": f"rank {rank}"} if card is None else scope.identity(card)
 
 
 def show(facts: Facts) -> list[Block]:
@@ -47,20 +75,39 @@ def show(facts: Facts) -> list[Block]:
     if more := stragglers[_STRAGGLERS_ON_SCREEN:]:
         blocks.append(Text(f"Also slow: {listed([row['called'] for row in more], 8)}.", "warning"))
     if facts["count"] and facts["total_ns"]:
-        waiting = f", {percent(ratio(facts['wait_ns'], facts['total_ns']))} of it waiting" if facts["wait_ns"] else ""
-        text = f"{counted(facts['count'], 'collective')} took {duration(facts['total_ns'])}{waiting}."
-        if (awaited := facts["waited_for"]) and not stragglers:
-            text += f" The longest wait is for {awaited[0]['called']}: {duration(awaited[0]['waited_ns'])} in all."
-        blocks.append(Text(text))
+        blocks += map(Text, filter(None, (_split(facts), _waiting(facts))))
     if links := [f"{row['link']} {_BANDWIDTH.cell(row)}" for row in facts["links"] if row["bytes_per_s"]]:
         moved = written(sum(row["bytes"] for row in facts["links"]), "bytes")
         blocks.append(Text(f"Links moved {moved}: {', '.join(links)}."))
     return blocks
 
 
+def _split(facts: Facts) -> str:
+    summed = f", summed over {facts['cards']:,} cards" if facts["cards"] > 1 else ""
+    wait, transit = (percent(ratio(facts[key], facts["total_ns"])) for key in ("wait_ns", "transit_ns"))
+    bound = "at least " if facts["is_partial"] else ""
+    waiting = f"{bound}{wait} waiting for peers" if wait else "the wait for peers is unknown"
+    parts = waiting + (f", {transit} in transit" if transit else "")
+    return f"{counted(facts['count'], 'collective')} took {duration(facts['total_ns'])}{summed}: {parts}."
+
+
+def _waiting(facts: Facts) -> str:
+    """In which kinds of group, and for whom."""
+    kinds = sorted((row for row in facts["by_kind"] if row["wait_ns"]), key=lambda row: -row["wait_ns"])
+    sentences = []
+    if any(row["kind"] for row in kinds):
+        shares = [f"{_KINDS.get(row['kind'], row['kind'])} {duration(row['wait_ns'])}" for row in kinds]
+        sentences.append(f"Waiting by group: {listed(shares, 3)}.")
+    for row in facts["waited_for"][:1]:
+        absent = ", which is not in the input" if row["card"] is None else ""
+        sentences.append(f"Most waited for is {row['called']}{absent}: {duration(row['waited_ns'])}.")
+    return " ".join(sentences)
+
+
 def detail(scope: Scope, facts: Facts) -> list[Block]:
     maps = [*_who_waits(scope, facts["stragglers"]), *_link_matrix(scope)]
-    return [*show(facts), *maps, _collectives(scope), _links(scope)]
+    kinds = Table([Column("kind", "role"), *_TIMES], facts["by_kind"], "By kind of group, summed over the cards")
+    return [*show(facts), *maps, kinds, _collectives(scope), _links(scope)]
 
 
 def _sentence(verdict: str) -> str:
@@ -69,26 +116,28 @@ def _sentence(verdict: str) -> str:
 
 
 def _who_waits(scope: Scope, stragglers: list[Facts]) -> list[Block]:
-    waits = scope.session.keep(
-        "waits",
-        "SELECT card, last_card, sum(waited_ns) AS ns FROM collective_arrivals WHERE waited_ns > 0 GROUP BY ALL",
-    )
-    awaited = scope.rows(f"SELECT last_card AS card FROM {waits} GROUP BY ALL ORDER BY sum(ns) DESC, card")
-    if not awaited:
+    waits = scope.rows(f"""
+        SELECT card, awaited_card, awaited_rank, sum(waiting_ns) AS ns FROM {_times(scope)}
+        WHERE coalesce(awaited_card, awaited_rank) NOTNULL GROUP BY ALL ORDER BY ALL""")
+    if not waits:
         return []
     cards = scope.per_card([{"card": card["card"]} for card in scope.cards])
-    wanted = [*stragglers, *awaited]
+    awaited: Counter[tuple[int | None, int | None]] = Counter()
+    for wait in waits:
+        awaited[wait["awaited_card"], wait["awaited_rank"]] += wait["ns"]
+    wanted = [*((row["card"], row["rank"]) for row in stragglers), *(key for key, _ in awaited.most_common())]
     if len(cards) <= _MAP_COLUMNS:
-        wanted += cards
-    shown = list(dict.fromkeys(row["card"] for row in wanted))[:_MAP_COLUMNS]
-    last = scope.per_card([{"card": card} for card in shown])
+        wanted += [(row["card"], row["rank"]) for row in cards]
+    shown = sorted(list(dict.fromkeys(wanted))[:_MAP_COLUMNS], key=lambda key: (key[1] is None, key[1] or 0))
+    last = [_awaited(scope, *key) for key in shown]
     noun, labels = axis(cards)
     width, rows = bands(labels, _MAP_SIDE)
-    row_of, column_of = ({row["card"]: at for at, row in enumerate(side)} for side in (cards, last))
+    row_of, column_of = {row["card"]: at for at, row in enumerate(cards)}, {key: at for at, key in enumerate(shown)}
     values: list[list[float | None]] = [[None] * len(last) for _ in rows]
-    for wait in scope.rows(f"SELECT * FROM {waits} WHERE last_card IN ({', '.join(map(str, shown))})"):
-        line, at = values[row_of[wait["card"]] // width], column_of[wait["last_card"]]
-        line[at] = max(line[at] or 0, wait["ns"])
+    for wait in waits:
+        if (at := column_of.get((wait["awaited_card"], wait["awaited_rank"]))) is not None:
+            line = values[row_of[wait["card"]] // width]
+            line[at] = max(line[at] or 0, wait["ns"])
     title = "Who waits for whom"
     if width > 1:
         title += f": the longest total wait among each {width} cards"
@@ -118,18 +167,16 @@ def _link_matrix(scope: Scope) -> list[Block]:
 
 def _collectives(scope: Scope) -> Table:
     rows = scope.rows(f"""
-        SELECT op_type, coalesce(any_value(g.name), comm_group) AS name, any_value(g.kind) AS kind, count(*) AS count,
-               sum(dur_ns) AS total_ns, avg(dur_ns) AS mean_ns, sum(wait_ns) AS wait_ns, sum(transit_ns) AS transit_ns,
-               sum(bytes) AS bytes, sum(bytes) * 1e9 / nullif(sum(dur_ns) FILTER (bytes NOTNULL), 0) AS bytes_per_s
-        FROM collectives
-        LEFT JOIN (SELECT comm_group, min(name) AS name, min(kind) AS kind FROM comm_groups GROUP BY 1) AS g
-            USING (comm_group)
+        SELECT op_type, coalesce(any_value(g.name), comm_group) AS name, any_value(kind) AS kind, {_TOTALS},
+               sum(dur_ns) / sum(count) AS mean_ns, sum(bytes) AS bytes,
+               sum(bytes) * 1e9 / nullif(sum(sized_ns), 0) AS bytes_per_s
+        FROM {_times(scope)}
+        LEFT JOIN (SELECT comm_group, min(name) AS name FROM comm_groups GROUP BY 1) AS g USING (comm_group)
         GROUP BY op_type, comm_group ORDER BY total_ns DESC NULLS LAST, op_type, comm_group LIMIT {scope.top}""")
     columns = [Column("op_type", "collective"), Column("name", "group"), Column("kind", "role")]
-    columns += [Column("count", "count", "count")]
-    columns += [Column(f"{word}_ns", word, "ns") for word in ("total", "mean", "wait", "transit")]
+    columns += [*_TIMES, Column("mean_ns", "mean", "ns")]
     columns += [Column("bytes", "payload", "bytes"), Column("bytes_per_s", "payload over duration", "bytes/s")]
-    return Table(columns, rows, "Collectives")
+    return Table(columns, rows, "Collectives, summed over the cards")
 
 
 def _links(scope: Scope) -> Table:

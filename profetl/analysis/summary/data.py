@@ -26,8 +26,10 @@ _REMEDIES = {
 _FINDINGS = """
     SELECT severity, code, count(DISTINCT card) AS cards, sum(count) AS count,
            first(message ORDER BY rank, card, message) AS message, first(file ORDER BY rank, card, message) AS file
-    FROM diagnostics WHERE code <> 'capture.ranks_missing'
-         OR EXISTS (SELECT 1 FROM captures WHERE starts_with(message, 'capture ' || capture || ' lacks '))
+    FROM diagnostics WHERE NOT (code = 'derive.before_launch' AND list_contains(?::BIGINT[], card)) AND (
+        code <> 'capture.ranks_missing'
+        OR EXISTS (SELECT 1 FROM captures WHERE starts_with(message, 'capture ' || capture || ' lacks '))
+    )
     GROUP BY severity, code
     ORDER BY list_position(['error', 'warning', 'info'], severity), cards DESC, code"""
 
@@ -50,8 +52,15 @@ def measure(scope: Scope) -> Facts:
             scope.identity(card) for card in devices if with_kernels and card not in with_kernels
         ],
         "not_collected": _with_remedies(scope, _not_collected(scope)) + operators.not_collected(scope),
-        "diagnostics": scope.rows(_FINDINGS),
+        "diagnostics": scope.rows(_FINDINGS, _merely_skewed(scope)),
     }
+
+
+def _merely_skewed(scope: Scope) -> list[int]:
+    """Older datasets warn of every kernel that starts before its launch, even where a constant skew explains it."""
+    if not scope.has("diagnostics", "code = 'derive.before_launch'"):
+        return []
+    return [row["card"] for row in scope.rows("SELECT card FROM clock_skews WHERE skew_min_ns <= skew_max_ns")]
 
 
 def _with_remedies(scope: Scope, lacking: Iterable[str]) -> list[Facts]:
@@ -100,6 +109,8 @@ def _absent(scope: Scope) -> list[str]:
 
 def show(facts: Facts) -> list[Block]:
     findings = [row for row in facts["diagnostics"] if row["severity"] != "info"]
+    if facts["missing_ranks"]:  # they have a line of their own
+        findings = [row for row in findings if row["code"] != "capture.ranks_missing"]
     blocks = _gaps(facts)
     blocks += [Text(_finding(row), "warning") for row in findings[:_FINDINGS_ON_SCREEN]]
     if more := [row["code"] for row in findings[_FINDINGS_ON_SCREEN:]]:
@@ -138,7 +149,7 @@ def _gaps(facts: Facts) -> list[Block]:
     if facts["missing_ranks"]:
         texts.append(f"Ranks of the job that are not in the input: {spans(facts['missing_ranks'])}.")
     if cards := [card["called"] for card in facts["cards_without_kernels"]]:
-        texts.append(f"No kernels, so not in the ops' figures: {listed(cards)}.")
+        texts.append(f"No kernels, so not in the figures of ops and gaps: {listed(cards)}.")
     return [Text(text, "warning") for text in texts]
 
 

@@ -1,14 +1,22 @@
 """Why the device idles, and what the host did."""
 
+from collections import defaultdict
+
+import numpy as np
+
 from profetl import limits
 from profetl.analysis.blocks import Bars, Block, Column, Facts, Table, Text
+from profetl.analysis.idle import CAUSES, Gaps, find_gaps
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary.ops import STATISTICS
 from profetl.analysis.summary.section import Section
 from profetl.analysis.units import duration, percent, ratio
+from profetl.columns.segments import greatest, sums
 from profetl.dataset.views import view
 
 _COUNT, _SHARE = Column("count", "count", "count"), Column("share", "share", "fraction")
+_LONGEST, _LONGEST_ON_SCREEN = 10, 3
+_WORDS = {"dispatch": "next op already queued"}  # which is all that is known of those gaps
 _REPORTED = "kind = 'api_statistic'"
 _OP_TIMES = ("host_total_ns", "host_self_ns", "device_total_ns", "device_self_ns")
 
@@ -17,35 +25,74 @@ def measure(scope: Scope) -> Facts | None:
     if not (scope.has("api_calls") or scope.has("framework_ops") or scope.has("reported_statistics", _REPORTED)):
         return None
     swept = max(scope.size("kernels", "api_calls"), scope.size("framework_ops"))
-    facts: Facts = {"is_too_large": swept > limits.SUMMARY_SWEEP_ROWS}
-    if facts["is_too_large"] or not scope.has("kernels") or not scope.has("api_calls"):
-        return facts | {"idle_ns": None, "causes": [], "host_calls": []}
-    gaps = scope.session.keep(
-        "gap_totals",
-        """SELECT coalesce(cause, 'unknown') AS cause, host_call, count(*) AS count, sum(dur_ns)::BIGINT AS total_ns,
-                  max(dur_ns) AS max_ns
-           FROM idle_gaps AS g WHERE NOT EXISTS (  -- the time between two selected steps is no gap
-               SELECT 1 FROM selection.windows AS w
-               WHERE w.card = g.card AND w.end_ns >= g.start_ns AND w.end_ns < g.start_ns + g.dur_ns
-           ) GROUP BY ALL""",
-    )
-    totals = "sum(count) AS count, sum(total_ns) AS total_ns, max(max_ns) AS max_ns"
-    causes = scope.rows(f"SELECT cause, {totals} FROM {gaps} GROUP BY ALL ORDER BY total_ns DESC, cause")
-    calls = scope.rows(f"""SELECT host_call, cause, {totals} FROM {gaps} WHERE host_call NOTNULL
-                           GROUP BY ALL ORDER BY total_ns DESC, host_call, cause LIMIT {scope.top}""")
-    idle = sum(row["total_ns"] for row in causes)
-    for row in (*causes, *calls):
-        row["share"] = ratio(row["total_ns"], idle)
-    return facts | {"idle_ns": idle, "causes": causes, "host_calls": calls}
+    facts: Facts = {"is_too_large": swept > limits.SUMMARY_SWEEP_ROWS}  # for the report's ranges and framework ops
+    cards = [card for card in scope.cards if scope.session.store.rows("kernels", card["card"])]
+    if not scope.has("kernels") or not scope.has("api_calls"):
+        return facts | {"idle_ns": None, "cards": 0, "causes": [], "host_calls": [], "longest": []}
+    skews = {row["card"]: row["skew_ns"] for row in scope.rows("SELECT card, skew_ns FROM clock_skews")}
+    by_call, longest = [], []
+    for card in cards:
+        gaps = find_gaps(scope.session.store, scope.selection, card, skews[card["card"]])
+        by_call += _by_call(gaps)
+        longest += [scope.identity(card["card"]) | row for row in _longest(gaps, _LONGEST)]
+    idle = sum(row["total_ns"] for row in by_call)
+    return facts | {
+        "idle_ns": idle,
+        "cards": len(cards),
+        "causes": _totals(by_call, ("cause",), idle),
+        "host_calls": _totals([row for row in by_call if row["host_call"]], ("host_call", "cause"), idle)[: scope.top],
+        "longest": sorted(longest, key=lambda row: -row["dur_ns"])[:_LONGEST],
+    }
+
+
+def _by_call(gaps: Gaps) -> list[Facts]:
+    key, names = (gaps.call + 1) * len(CAUSES) + gaps.cause, [None, *gaps.call_names]
+    count = np.bincount(key)
+    total, most = sums(gaps.dur, key, len(count)), greatest(gaps.dur, key, len(count))
+    return [
+        {"host_call": names[at // len(CAUSES)], "cause": CAUSES[at % len(CAUSES)]}
+        | {"count": int(count[at]), "total_ns": int(total[at]), "max_ns": int(most[at])}
+        for at in np.flatnonzero(count).tolist()
+    ]
+
+
+def _longest(gaps: Gaps, count: int) -> list[Facts]:
+    names = [*gaps.call_names, None]
+    chosen = np.sort(np.argpartition(-gaps.dur, count)[:count]) if len(gaps.dur) > count else range(len(gaps.dur))
+    return [
+        {"start_ns": int(gaps.start[at]), "dur_ns": int(gaps.dur[at])}
+        | {"cause": CAUSES[gaps.cause[at]], "host_call": names[gaps.call[at]]}
+        for at in chosen
+    ]
+
+
+def _totals(rows: list[Facts], keys: tuple[str, ...], idle: int) -> list[Facts]:
+    """The rows of all cards, summed by these keys, the greatest first."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(row[key] for key in keys)].append(row)
+    totals = []
+    for values, members in sorted(groups.items()):
+        total = {figure: sum(row[figure] for row in members) for figure in ("count", "total_ns")}
+        total["max_ns"] = max(row["max_ns"] for row in members)
+        totals.append(dict(zip(keys, values, strict=True)) | total | {"share": ratio(total["total_ns"], idle)})
+    return sorted(totals, key=lambda row: -row["total_ns"])
 
 
 def show(facts: Facts) -> list[Block]:
-    if facts["is_too_large"]:
-        return [Text("Too many rows to explain idle time here: select --ranks or --steps, or query idle_gaps.", "note")]
-    if not facts["idle_ns"] or [row["cause"] for row in facts["causes"]] == ["unknown"]:
+    if not facts["idle_ns"]:
         return []
-    causes = ", ".join(f"{row['cause']} {percent(row['share'])}" for row in facts["causes"] if row["share"] >= 0.005)
-    return [Text(f"{duration(facts['idle_ns'])} of gaps between ops: {causes}.")]
+    summed = f", summed over {facts['cards']:,} cards" if facts["cards"] > 1 else ""
+    notable = [row for row in facts["causes"] if row["share"] >= 0.005]
+    causes = ", ".join(f"{_WORDS.get(row['cause'], row['cause'])} {percent(row['share'])}" for row in notable)
+    if [row["cause"] for row in facts["causes"]] == ["unknown"]:
+        causes = "their causes are unknown, as no kernel is linked to its launch"
+    longest = defaultdict(list)
+    for row in facts["longest"][:_LONGEST_ON_SCREEN]:
+        card = f" on {row['called']}" if facts["cards"] > 1 else ""
+        longest[row["host_call"] or "no CANN call"].append(duration(row["dur_ns"]) + card)
+    listing = "; ".join(f"{', '.join(gaps)} in {call}" for call, gaps in longest.items())
+    return [Text(f"{duration(facts['idle_ns'])} of gaps between ops{summed}: {causes}."), Text(f"Longest: {listing}.")]
 
 
 def detail(scope: Scope, facts: Facts) -> list[Block]:
@@ -55,7 +102,11 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
         columns = [Column("host_call", "host call"), Column("cause", "cause"), *STATISTICS]
         blocks.append(Bars("Idle time by cause", names, {"idle": totals}, "ns", horizontal=True))
         blocks.append(Table(columns, facts["host_calls"], "Idle gaps, by the host call that ran longest in them"))
-    if not facts["is_too_large"] and scope.has("kernels"):
+        columns = [Column("called", "card"), Column("dur_ns", "gap", "ns"), *columns[:2]]
+        blocks.append(Table(columns, facts["longest"], "The longest gaps"))
+    if facts["is_too_large"]:
+        blocks.append(Text("Too many rows to sum by range and framework op: select --ranks or --steps.", "note"))
+    elif scope.has("kernels"):
         blocks += [_ranges(scope), _framework_ops(scope)]
     return [*blocks, _api_calls(scope)]
 

@@ -56,7 +56,9 @@ def measure(scope: Scope) -> Facts | None:
         row | {"share": ratio(row["total_ns"], total), "mean_ns": ratio(row["total_ns"], row["count"])}
         for row in types[: scope.top]
     ]
-    return {"total_ns": total, "op_types": len(types), "top": top}
+    cards = scope.row("""SELECT count(DISTINCT card) AS cards FROM (
+        SELECT card FROM kernels UNION ALL SELECT card FROM reported_statistics WHERE kind = 'op_statistic')""")
+    return {"total_ns": total, "op_types": len(types), "top": top} | cards
 
 
 def show(facts: Facts) -> list[Block]:
@@ -78,7 +80,8 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
 
 def _extent(facts: Facts) -> Text:
     shown, types = len(facts["top"]), counted(facts["op_types"], "op type")
-    time = f"{duration(facts['total_ns'])} of kernel time in all" if facts["total_ns"] else "their times are unknown"
+    extent = f", summed over {facts['cards']:,} cards" if facts["cards"] > 1 else " in all"
+    time = f"{duration(facts['total_ns'])} of kernel time{extent}" if facts["total_ns"] else "their times are unknown"
     text = f"{shown:,} of {types}; {time}." if shown < facts["op_types"] else f"{types}; {time}."
     if any(row["is_reported"] for row in facts["top"]):
         text += " Where a card has no kernels, the vendor's op_statistic stands in."

@@ -6,7 +6,8 @@ from profetl.analysis.blocks import Bars, Block, Column, Facts, Table, Text
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary.cards import axis
 from profetl.analysis.summary.section import Section
-from profetl.analysis.units import counted, duration, spans
+from profetl.analysis.units import counted, duration, listed, spans
+from profetl.dataset.card_row import CardRow
 
 _PARTS = {"computing_ns": "computing", "exposed_communication_ns": "exposed communication", "free_ns": "free"}
 _MEANS = ", ".join(f"round(sum({key}) / count(*))::BIGINT AS {key}" for key in ("device_ns", *_PARTS))
@@ -28,7 +29,23 @@ def measure(scope: Scope) -> Facts | None:
         "steps": scope.rows(steps),
         "cards": cards,
         "steps_left_out": [row["step"] for row in left_out],
+        "cards_left_out": _left_out(scope, {card["card"] for card in cards}),
     }
+
+
+def _left_out(scope: Scope, included: set[int]) -> list[Facts]:
+    """The cards that are in no figure here, and why. Failed ones are named with what is missing."""
+    others = [card for card in scope.cards if card["card"] not in included and card["status"] != "failed"]
+    steps = scope.session.store.read("steps", ["card", "step", "computing_ns"]).to_pylist() if others else []
+    timed = {row["card"] for row in steps if row["computing_ns"] is not None}
+    numbered = {row["card"] for row in steps if row["step"] is not None}
+
+    def reason(card: CardRow) -> str:
+        if card["card"] not in timed:
+            return "no timed work" if scope.has_device(card) else "no device"
+        return "no steps" if scope.has_steps and card["card"] not in numbered else "nothing in the selection"
+
+    return [scope.identity(card["card"]) | {"reason": reason(card)} for card in others]
 
 
 def _period(scope: Scope) -> str:
@@ -76,6 +93,9 @@ def _notes(facts: Facts) -> list[Block]:
         notes.append(Text(f"Mean of {counted(len(cards), 'card')}. Computing ranges from {least} to {most}.", "note"))
     if left_out := facts["steps_left_out"]:
         notes.append(Text(f"Left out on the cards where it lost device tasks: step {spans(left_out)}.", "warning"))
+    for reason in dict.fromkeys(card["reason"] for card in facts["cards_left_out"]):
+        called = [card["called"] for card in facts["cards_left_out"] if card["reason"] == reason]
+        notes.append(Text(f"Left out, having {reason}: {listed(called)}.", "warning"))
     return notes
 
 

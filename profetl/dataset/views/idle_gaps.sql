@@ -1,7 +1,7 @@
 -- A time in which a card ran no kernel or collective. `cause` is `event wait`, `host synchronisation`, `late launch`
 -- or `dispatch` (the next op was already queued); null if its launch is unknown. `host_call` filled most of the gap.
 -- Host times are moved by `clock_skews`. A card with no kernels has no gaps, since what it ran is unknown.
-WITH skews AS MATERIALIZED (
+WITH skews AS (
     SELECT card, skew_ns FROM clock_skews WHERE card IN (SELECT card FROM kernels)
 ), gaps AS (
     SELECT * FROM (

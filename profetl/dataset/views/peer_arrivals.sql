@@ -3,13 +3,15 @@
 -- the card hears from each peer directly, or `ring` if it hears only from neighbours, which may be passing a delay on.
 -- `is_rank_assumed` if no file lists the group's members or the job's size, and the group was taken for the whole job.
 WITH remote AS (
-    SELECT card, collective_id, plane, name, dst_group_rank, start_ns, dur_ns,
-           min(CASE WHEN name NOT LIKE 'Notify%' AND coalesce(rdma_type, '') <> 'RDMA_SEND_NOTIFY' THEN start_ns END)
-               OVER (PARTITION BY card, collective_id) AS first_transfer_ns
-    FROM comm_tasks
+    SELECT card, collective_id, plane, name, rdma_type, dst_group_rank, start_ns, dur_ns FROM comm_tasks
     WHERE dst_group_rank >= 0 AND dst_group_rank <> src_group_rank AND start_ns + dur_ns NOTNULL
 ), handshakes AS (
-    SELECT * FROM remote WHERE name LIKE 'Notify%' AND coalesce(start_ns < first_transfer_ns, true)
+    SELECT r.* FROM remote AS r
+    LEFT JOIN (
+        SELECT card, collective_id, min(start_ns) AS start_ns FROM remote
+        WHERE name NOT LIKE 'Notify%' AND coalesce(rdma_type, '') <> 'RDMA_SEND_NOTIFY' GROUP BY card, collective_id
+    ) AS transfer ON transfer.card = r.card AND transfer.collective_id = r.collective_id
+    WHERE r.name LIKE 'Notify%' AND coalesce(r.start_ns < transfer.start_ns, true)
 ), shapes AS (
     -- A plane of a mesh greets one peer. A plane of a ring greets the next member and the previous one.
     SELECT card, collective_id, max(CASE WHEN lowest <> highest THEN 1 ELSE 0 END) AS greets_two

@@ -1,8 +1,8 @@
 """`operator_details.csv`: each framework operator's time on the host and on the device.
 
 The view `framework_op_times` defines these figures, and a test holds the file to it. They are summed again here
-because the view takes two to five times the CPU. The file departs from the view in two ways: only a kernel's core type
-makes it AI Core time, as in today's torch_npu, and an FFTS+ wrapper that has a flow counts beside its kernel.
+because the view takes two to five times the CPU. The file departs from the view in one way: only a kernel's core type
+makes it AI Core time, as in today's torch_npu.
 """
 
 import numpy as np
@@ -79,6 +79,8 @@ def _launched(export: Export, ops: Ints) -> tuple[Ints, Ints, Mask]:
     work, dur = (
         np.concatenate([export.column(t, n, missing=0) for t in ("tasks", "collectives")]) for n in ("id", "dur_ns")
     )
+    # An FFTS+ wrapper spans its kernel, and can have the same flow.
+    dur[np.flatnonzero(mask(export.store.read("tasks", ["is_wrapper"], export.id)["is_wrapper"]))] = 0
     linked = export.is_among("flows", "kind", ["async_npu"], export.host)
     linked &= np.isin(export.column("flows", "to_card", export.host), (export.id, -1))
     targets = [export.column("flows", "to_id", export.host)[linked]]

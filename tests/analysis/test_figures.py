@@ -1,0 +1,115 @@
+"""The summary's figures agree with the views, and say what they cover."""
+
+import random
+
+import pytest
+
+import profetl
+from profetl.analysis.idle import CAUSES, find_gaps
+from profetl.api.dataset import store_of
+from profetl.dataset.selection import Selection
+from tests.analysis.running import run
+from tests.analysis.test_views import at, handshake, launched
+from tests.support.captures import RANK0, folder_of
+from tests.support.datasets import row_id
+
+
+def section(dataset, key):
+    return dataset.summary()["captures"][0][key]
+
+
+def words(dataset):
+    return " ".join(run("summary", dataset).split())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_summarys_idle_gaps_are_the_views(seed, made):
+    chance = random.Random(seed)
+
+    def spans(count, longest):
+        starts = sorted(chance.sample(range(100, 20_000), count))
+        return [(start, start + chance.randrange(1, longest)) for start in starts]
+
+    kernels = spans(150, 150)
+    calls = [(start - lead, start - lead + 5) for start, _ in kernels[:120] for lead in [chance.randrange(-20, 99)]]
+    names = ["aclnnAdd", "aclnnMul", "aclrtSynchronizeStream", "aclrtMemcpy"]
+    scene = launched(kernels, calls, [at(*span, name=chance.choice(names)) for span in spans(150, 300)])
+    waits = [at(*span, task_type="EVENT_WAIT", id=row_id("tasks", 900 + n)) for n, span in enumerate(spans(80, 300))]
+    dataset = made([{"skew_min_ns": 20}], **scene, tasks=waits)
+    gaps = find_gaps(store_of(dataset), Selection(), store_of(dataset).cards[0], 20)
+    called = [*gaps.call_names, None]
+    ours = [(start, dur, CAUSES[cause], called[call]) for start, dur, cause, call in zip(*gaps[:4], strict=True)]
+    view = dataset.sql("SELECT start_ns, dur_ns, coalesce(cause, 'unknown'), host_call FROM idle_gaps ORDER BY 1")
+    assert ours == [tuple(row.values()) for row in view.to_pylist()]
+    assert {row[2] for row in ours} == set(CAUSES)
+
+
+def test_the_longest_gaps_are_listed_with_their_calls(made):
+    scene = launched([(10, 20), (900, 910), (1000, 1010)], [(0, 5), (880, 890), (990, 995)], [at(50, 800, name="slow")])
+    assert "Longest: 880 ns in slow; 90 ns in launch." in words(made(**scene))
+
+
+def test_gaps_without_launch_links_are_given_no_cause(made):
+    assert "their causes are unknown" in words(made(kernels=[at(0, 10), at(50, 60)], api_calls=[at(20, 30, name="a")]))
+
+
+def test_cards_that_are_in_no_mean_are_named(made):
+    figures = {"computing_ns": 5, "exposed_communication_ns": 0, "free_ns": 0}
+    steps = [figures | {"step": 1}, figures | {"card": 2}]
+    printed = words(made([{}, {}, {"device": None, "name": "loader"}], steps=steps))
+    assert "Left out, having no steps: rank 1." in printed
+    assert "Left out, having no device: loader." in printed
+
+
+def test_the_wait_for_a_rank_that_is_not_in_the_input(made):
+    dataset = made(**handshake([(1, 1, 30), (2, 2, 80_000), (3, 3, 5_000)]))
+    facts = section(dataset, "communication")
+    assert (facts["wait_ns"], facts["transit_ns"], facts["is_partial"]) == (80_000, 19_000, False)
+    assert dataset.sql("SELECT wait_ns FROM collective_bandwidth").to_pylist() == [{"wait_ns": 80_000}]
+    assert "rank 12, which is not in the input" in words(dataset)
+
+
+def test_a_neighbour_in_a_ring_is_not_blamed(made):
+    facts = section(made(**handshake([(1, 3, 80_000)])), "communication")
+    assert (facts["wait_ns"], facts["is_partial"], facts["waited_for"]) == (80_000, True, [])
+
+
+def test_the_vendors_zeros_are_unknown(made):
+    dataset = made(collectives=[at(0, 500, wait_ns=0, transit_ns=0)])
+    facts = section(dataset, "communication")
+    assert (facts["wait_ns"], facts["transit_ns"]) == (None, None)
+    assert "the wait for peers is unknown" in words(dataset)
+
+
+@pytest.mark.parametrize(("size", "is_partial", "transit"), [(2, False, 200), (8, True, None)])
+def test_arrivals_of_some_members_give_only_a_bound(size, is_partial, transit, made):
+    first, group = row_id("collectives", 0), {"comm_group": "1"}
+    arrival = group | {"collective_id": first, "match": 0, "last_card": 2, "last_rank": 1}
+    dataset = made(
+        [{}, {}],
+        collectives=[at(0, 500) | group, at(400, 500, card=2, id=first) | group],
+        collective_arrivals=[arrival | {"waited_ns": 400}, arrival | {"card": 2, "waited_ns": 0}],
+        comm_groups=[group | {"card": card, "kind": "tp", "size": size} for card in (1, 2)],
+    )
+    (row,) = section(dataset, "communication")["by_kind"]
+    assert (row["kind"], row["wait_ns"], row["transit_ns"], row["is_partial"]) == ("tp", 400, transit, is_partial)
+
+
+def test_an_older_dataset_is_not_warned_of_a_constant_skew(made):
+    scene = launched([(100, 200)], [(141, 145)], [at(160, 250, name="aclrtSynchronizeDevice")])
+    warning = {"severity": "warning", "code": "derive.before_launch", "message": "early", "count": 1}
+    assert section(made(**scene, diagnostics=[warning]), "data")["diagnostics"] == []
+    scene["api_calls"][-1] = at(160, 230, name="aclrtSynchronizeDevice")
+    assert len(section(made(**scene, diagnostics=[warning]), "data")["diagnostics"]) == 1
+
+
+def test_named_kernels_replace_the_vendors_figures_and_a_changed_name_is_read_again(tmp_path):
+    def totals(**options):
+        dataset = profetl.convert(folder_of(RANK0), tmp_path, form="text", to="parquet", workers=1, **options)
+        return dataset.sql("""SELECT sum(computing_ns)::BIGINT AS computing, (
+            SELECT sum(dur_ns)::BIGINT FROM kernels WHERE is_communication) AS named FROM steps""").to_pylist()[0]
+
+    before, after = totals(), totals(comm_kernels="^MatMul")
+    assert before["named"] is None
+    assert before["computing"] - after["computing"] == pytest.approx(after["named"], abs=10)
+    assert "no regular expression" in run("convert", folder_of(RANK0), "-o", tmp_path, "--comm-kernels", "(", status=2)
