@@ -47,7 +47,7 @@ def dataset(folder, cards=({},), **tables):
             ]
         path = f"parquet/{name}/part-0.parquet"
         files[name] = [write_file(folder / path, path, name, by_card)]
-    entries = [CardEntry(**{key: card[key] for key in CardEntry.__struct_fields__}) for card in cards]
+    entries = [CardEntry(**{key: card[key] for key in CardEntry.__struct_fields__ if key in card}) for card in cards]
     Manifest(profetl_version=__version__, settings={}, cards=entries, tables=files).save(Location.of(folder))
     return Store(Location.of(folder))
 
