@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 
 import profetl
+from fixtures.generator import kineto
 from fixtures.generator.cluster import Cluster
 from fixtures.generator.framework import RELEASES
 from fixtures.generator.framework.scenes import mindspore_scene, torch_scene
@@ -173,6 +174,7 @@ SCENES = {
     "operator-core": lambda folder: simulated(folder, "core0*/*"),
     "operator-board": partial(files, BOARD),
     "operator-views": partial(exported, partial(files, BOARD), "insight"),
+    "kineto-job": lambda folder: kineto.training(1, 2, steps=1).write(folder / "a.pt.trace.json"),
     "horizon-log": write_j6,
     **alone("horizon", {"profiler.csv": SHEET.encode(), "run.txt": CONSOLE}),
     **alone("packed", {"pax.tar": tarred(tarfile.PAX_FORMAT), "gnu.tar": tarred(tarfile.GNU_FORMAT)}),

@@ -33,6 +33,7 @@ TARGETS = {
     "json": Target("text-", r"/(?!profiler_)[^/]*\.json$"),
     "csv": Target("text-", r"\.csv$"),
     "operator": Target("operator-"),
+    "kineto": Target("kineto-"),
     "horizon": Target("horizon-"),
     "discovery": Target("packed-|renamed-"),
     "pipeline": Target("pipelines"),

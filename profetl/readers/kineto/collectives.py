@@ -25,7 +25,7 @@ from profetl.readers.kineto.trace import Trace
 NO_GROUPS = Code(
     "kineto.no_groups",
     "info",
-    "A torch.profiler trace does not name the groups of its collectives, as before PyTorch 2.3 or in a replayed graph.",
+    "A torch.profiler trace does not name the groups of its collectives, as in older releases or in a replayed graph.",
     "Their `comm_group` is null, so cards are matched by the order and the kind of these collectives alone.",
 )
 

@@ -21,7 +21,7 @@ Columns = dict[str, pa.Array]
 
 EARLIEST_UNIX_NS = 10**18  # 2001
 
-# Categories, in any case. Until PyTorch 1.12 they were `Operator`, `Runtime`, `Kernel`, `Memcpy` and `Memset`.
+# Categories, in any case. Early releases had `Operator`, `Runtime`, `Kernel`, `Memcpy` and `Memset`.
 _OP = "cpu_op|operator|user_annotation"
 _FRAME = "python_function"
 _CALL = r"(\w+_)?(runtime|driver)"

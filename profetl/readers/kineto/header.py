@@ -10,17 +10,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from profetl import limits
+from profetl.columns import decimals
 from profetl.dataset.card_info import CardInfo
 from profetl.formats import encoding
 from profetl.formats.json import document
+from profetl.inputs.candidate import Candidate
 from profetl.readers.identity.side_files import rank_number, section
 
 _BLOCK_BYTES = 1 << 20
 _BLOCKS_AT_AN_END = 16  # the lists of the groups' members take megabytes in a job of thousands of ranks
 _EVENTS_START = re.compile(rb'"traceEvents"\s*:\s*\[')
 _EVENTS_END = re.compile(rb'(?:^|\})\s*(?:,\s*)?\]\s*,\s*(?=")')
-_ESSENTIAL = re.compile(r'"(distributedInfo|deviceProperties|baseTimeNanoseconds)"\s*:\s*')
+_BASE = re.compile(rb'"baseTimeNanoseconds"\s*:\s*"?([0-9][0-9.eE+]{0,40})["\s,}]')
+_ESSENTIAL = re.compile(r'"(distributedInfo|deviceProperties)"\s*:\s*')
 _SETTINGS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "with_modules")
 
 _COLLECT_WITH = {
@@ -35,14 +40,9 @@ _COLLECT_WITH = {
 @dataclass(frozen=True)
 class Header:
     keys: dict[str, Any]
+    base_ns: int | None = None  # what the events' times count from; older releases count from 1970
     is_damaged: bool = False
     is_merged: bool = False
-
-    @property
-    def base_ns(self) -> int | None:
-        """What the events' times count from. Before PyTorch 2.3 there is none, and they count from 1970."""
-        base = str(self.keys.get("baseTimeNanoseconds"))
-        return int(base) if re.fullmatch(r"[0-3]?[0-9]{1,18}", base) else None
 
     @property
     def distributed(self) -> dict[str, Any]:
@@ -59,7 +59,8 @@ class Header:
         return replace(self, keys=keys | {"distributedInfo": job}, is_merged=True)
 
     def chip(self, device: int | None) -> str | None:
-        names = (each.get("name") for each in _objects(self.keys.get("deviceProperties")) if each.get("id") == device)
+        devices = _objects(self.keys.get("deviceProperties"))
+        names = (each.get("name") for each in devices if rank_number(each.get("id")) == device)
         return next((name for name in names if isinstance(name, str)), None)
 
     def info(self) -> CardInfo:
@@ -78,21 +79,32 @@ class Header:
 
 
 def read_header(path: Path) -> Header:
-    before, after = _ends(path)
+    return _parsed(*_ends(path))
+
+
+def peek_header(file: Candidate) -> Header:
+    """What the start of the file says, without unpacking or downloading the rest."""
+    head = encoding.decode(file.start(_BLOCK_BYTES)).encode()
+    return _parsed(_EVENTS_START.split(head)[0], b"")
+
+
+def _parsed(before: bytes, after: bytes) -> Header:
+    base = _BASE.search(before) or _BASE.search(after)  # from its text, as a float would round it
+    base_ns = decimals.scaled(pa.array([base[1].decode()]), 0)[0].as_py() if base else None
     keys: dict[str, Any] = {}
     for closing in _EVENTS_END.finditer(after):  # a list inside an event matches too, but what follows it is no object
         if found := _object(b"{" + after[closing.end() :]):
             keys = found
             break
     if not before:
-        return Header(keys)
+        return Header(keys, base_ns)
     if (found := _object(before.rstrip().removesuffix(b",") + b"}")) is not None:
-        return Header(keys | found)
+        return Header(keys | found, base_ns)
     text = encoding.repaired(before).decode()
     for key in _ESSENTIAL.finditer(text):
         if value := document.value_at(text, key.end()):
             keys[key[1]] = value[0]
-    return Header(keys, is_damaged=True)
+    return Header(keys, base_ns, is_damaged=True)
 
 
 def members_in(ranks: Any) -> list[int] | None:

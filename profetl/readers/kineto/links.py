@@ -1,7 +1,7 @@
 """What on the host launched each piece of device work, and the flows between operators.
 
 Work shares its `correlation` with the runtime call that launched it. Its `External id` is that of its operator, except
-where Kineto knew none: some releases then repeat the correlation there, and around PyTorch 2.0 they always do. Then the
+where Kineto knew none: some releases then repeat the correlation there, and those of 2023 always do. Then the
 operator is the innermost one that was open on the call's thread.
 
     event             thread  time    correlation  External id

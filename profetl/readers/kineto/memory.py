@@ -23,7 +23,7 @@ def add_memory(trace: Trace, links: Links) -> None:
     totals = {f"{total}_bytes": rows[total] for total in _TOTALS}
     trace.cards.append_by_device("memory_samples", ints(rows["device"]), samples | totals)
 
-    rows = rows.filter(rows["address"].is_valid())  # before PyTorch 1.10 there is none
+    rows = rows.filter(rows["address"].is_valid())  # early releases give none
     time, size = ints(rows["start_ns"]), ints(rows["bytes"], 0)
     numbers = {name: ints(rows[name]) for name in ("device", "address")}
     numbers |= {total: ints(rows[total]) for total in _TOTALS if not rows[total].null_count}

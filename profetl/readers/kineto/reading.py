@@ -10,11 +10,12 @@ from profetl.columns.arrays import ints
 from profetl.dataset.process_tables import ProcessTables
 from profetl.diagnostics import Code
 from profetl.formats.json.events import read_events
+from profetl.inputs.candidate import Candidate
 from profetl.inputs.process import InputFile
 from profetl.inputs.staging import Inputs
 from profetl.readers.kineto.collectives import add_collectives
 from profetl.readers.kineto.events import EARLIEST_UNIX_NS, classify, per_label
-from profetl.readers.kineto.header import Header, read_header
+from profetl.readers.kineto.header import Header, peek_header, read_header
 from profetl.readers.kineto.links import Links
 from profetl.readers.kineto.memory import add_memory
 from profetl.readers.kineto.part import Part
@@ -47,20 +48,19 @@ NO_ORIGIN = Code(
 
 
 def describe(inputs: Inputs, cards: ProcessTables) -> None:
-    cards.info.update(_opened(inputs)[1].info())
-
-
-def _opened(inputs: Inputs) -> tuple[InputFile, Header, Part | None]:
     (file,) = inputs.of_kind("kineto_trace")
-    header = read_header(inputs.path(file))
-    if inputs.process.part is None:
-        return file, header, None
-    part = Part(inputs.process.part, file.parts, file.path)
-    return file, header.of_part(part.rank), part
+    header, part = peek_header(Candidate(inputs.process.root / file.path, file.size)), _part(inputs, file)
+    cards.info.update((header.of_part(part.rank) if part else header).info())
+
+
+def _part(inputs: Inputs, file: InputFile) -> Part | None:
+    return None if inputs.process.part is None else Part(inputs.process.part, file.parts, file.path)
 
 
 def read(inputs: Inputs, cards: ProcessTables) -> None:
-    file, header, part = _opened(inputs)
+    (file,) = inputs.of_kind("kineto_trace")
+    header, part = read_header(inputs.path(file)), _part(inputs, file)
+    header = header.of_part(part.rank) if part else header
     path, trace = inputs.path(file), Trace(cards, file.path)
     for events in read_events(path, file.path, cards.report, partial(classify, base_ns=header.base_ns or 0)):
         trace.add(events, part.owns(events) if part else None)

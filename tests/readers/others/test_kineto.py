@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from collections import Counter
 from decimal import Decimal
 
@@ -11,7 +12,9 @@ import profetl
 from fixtures.generator import kineto as made
 from fixtures.generator.kineto import BASE_NS, FIRST_STEP_NS, STEP_NS, Trace, dump, training
 from profetl.pipeline.job import OUTPUTS
+from tests.analysis.running import run
 from tests.support.converting import contents, convert, findings, rows
+from tests.support.perfetto_trace import expected, export, loaded
 
 START = BASE_NS + FIRST_STEP_NS
 
@@ -147,7 +150,7 @@ def test_an_external_id_that_repeats_the_correlation_names_no_op(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("told", "expected"),
+    ("told", "row"),
     [
         ({"Collective name": "_allgather_base", "In msg nelems": 8, "Out msg nelems": 32}, ("allgather", 32, False)),
         ({"Collective name": "reduce_scatter", "In msg nelems": 32, "Out msg nelems": 8}, ("reducescatter", 32, False)),
@@ -155,14 +158,14 @@ def test_an_external_id_that_repeats_the_correlation_names_no_op(tmp_path):
         ({"Collective name": "send", "In msg nelems": 3, "Out msg nelems": 3, "dtype": "Half"}, ("send", 6, True)),
     ],
 )
-def test_a_collective_that_only_its_op_describes(tmp_path, told, expected):
+def test_a_collective_that_only_its_op_describes(tmp_path, told, row):
     trace = Trace(0, 4)
     op = trace.op("record_param_comms", 0, 90_000)
     op["args"] |= {"dtype": "Float", "Group size": 4, "Process Group Name": "7", "Process Group Ranks": "[0, 1, 2, 3]"}
     op["args"] |= told
     trace.kernel("ncclDevKernel_Generic(ncclDevComm*)", 50_000, 100, op=op, launched=10_000)
     store = read(trace, tmp_path)
-    assert rows(store, "collectives", "op_type", "bytes", "is_p2p") == [expected]
+    assert rows(store, "collectives", "op_type", "bytes", "is_p2p") == [row]
     assert ("7", *rows(store, "collectives", "comm_group")[0]) in rows(store, "comm_groups", "name", "comm_group")
 
 
@@ -204,6 +207,18 @@ def test_a_users_metadata_that_is_no_json_costs_nothing_else(tmp_path):
     store = convert(path, tmp_path / "out")
     assert (rows(store, "cards", "rank", "start_ns"), store.rows("kernels")) == ([(1, START)], 6)
     assert "kineto.damaged_header" in findings(store)
+
+
+@pytest.mark.parametrize("base", [f"{BASE_NS}.0", f'"{BASE_NS}"', "1.751410836e+18"])
+def test_a_clock_origin_as_scripts_write_it(tmp_path, base):
+    path = training().write(tmp_path / "a.json")
+    path.write_text(path.read_text().replace(str(BASE_NS), base), "utf-16")
+    assert rows(convert(path, tmp_path / "out"), "cards", "start_ns", "chip") == [(START, "Synthetic GPU")]
+
+
+def test_inspect_gives_the_rank(tmp_path):
+    training(5, 8).write(tmp_path / "a.json.gz")
+    assert re.search(r"a\.json\.gz +5 +kineto", run("inspect", tmp_path))
 
 
 def labelled(ranks):
@@ -274,7 +289,7 @@ class TestRealTraces:
         store = converted(f"kineto/{name}")
         kernels, collectives = (Counter(rows(store, table, "rank")) for table in ("kernels", "collectives"))
         assert {n: (kernels[n,] + collectives[n,], collectives[n,]) for (n,) in rows(store, "cards", "rank")} == counts
-        expected = Counter(
+        written = Counter(
             (
                 d["distributedInfo"]["rank"],
                 e["name"],
@@ -291,7 +306,13 @@ class TestRealTraces:
             for table in ("tasks", "collectives", "api_calls", "framework_ops", "markers", "events")
             for rank, name, start, dur in rows(store, table, "rank", "name", "start_ns", "dur_ns")
         )
-        assert found == expected
+        assert found == written
+
+    @pytest.mark.parametrize("name", ["alexnet", "nccl"])
+    def test_perfetto_shows_every_row(self, converted, tmp_path, name):
+        store = converted(f"kineto/{name}")
+        export(store, "perfetto", tmp_path / "out")
+        assert loaded(tmp_path / "out/trace.pftrace") == expected(store)
 
     def test_a_trace_without_a_device(self, converted):
         assert rows(converted("kineto/cpu-only"), "cards", "rank", "device", "status") == [(34, None, "ok")]
