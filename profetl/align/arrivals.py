@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from profetl.align.captures import Card
 from profetl.align.clocks import Clocks
-from profetl.align.ops import P2P, Ops
+from profetl.align.ops import P2P, SYMMETRIC, Ops
 from profetl.columns.arrays import Ints, Mask, mask, nullable
 from profetl.columns.joins import combined_key, occurrence
 from profetl.columns.keys import firsts, order_by
@@ -81,7 +81,10 @@ def find_arrivals(ops: Ops, match_group: Ints, clocks: Clocks, transfers: Ints) 
         found = leading[nearest(axis[left], axis[leading])]
         miss = np.abs(end[left] - end[found])
         slack = ops.tolerance(left, found) + clocks.error[ops.card[left]] + clocks.error[ops.card[found]]
-        ran_at_once = np.maximum(start[left], start[found]) <= np.minimum(end[left], end[found]) + slack
+        overlap = np.minimum(end[left], end[found]) - np.maximum(start[left], start[found])
+        # Two long ops that merely touch are one after the other, unless a root lets them run apart.
+        shorter = np.where(ops.style[left] == SYMMETRIC, np.minimum(ops.dur[left], ops.dur[found]), 0)
+        ran_at_once = overlap + slack >= np.minimum(shorter, 2 * slack)
         fits = np.flatnonzero(ops.alike(left, found) & ran_at_once)
         fits = fits[_closest_claims(ops.lane[left[fits]], found[fits], miss[fits])]
         leader[left[fits]] = found[fits]

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from profetl import resources
+from profetl.analysis.older_sends import pair_older_sends
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 from profetl.dataset.sql import Session
@@ -134,6 +135,7 @@ class Scope:
 @contextmanager
 def opened(store: Store, selection: Selection, top: int, scratch: str | None = None) -> Iterator[Scope]:
     with Session(store, selection, scratch, memory_bytes=resources.current().sql_bytes) as session:
+        pair_older_sends(session)
         yield Scope(session, top)
 
 

@@ -87,6 +87,13 @@ class Session:
         self._connection.register(f"held_{name}", rows)
         return f"held_{name}"
 
+    def add_rows(self, table: str, rows: pa.Table) -> None:
+        """Let our own queries see further rows in a table."""
+        self._defined.add(table)
+        both = f"{self._table(table)} UNION ALL BY NAME SELECT * FROM {self.hold(f'more_{table}', rows)}"
+        self._define(views.named_in(both))
+        self._connection.execute(f"CREATE OR REPLACE VIEW {table} AS {both}")
+
     def batches(self, sql: str, *parameters: Any) -> Iterator[pa.RecordBatch]:
         """The result of one of our own queries, in pieces. Read it to its end before the next query."""
         with self._file_errors():

@@ -156,3 +156,10 @@ def test_a_card_without_steps_is_not_judged_against_those_with():
     rows = [row | {"step": None} if row["rank"] == 1 else row for row in own]
     tables["collectives"] = tables["collectives"].from_pylist(rows, tables["collectives"].schema)
     assert Aligned(tables).column("verdict", "stragglers")[1].startswith("not judged: it has no steps")
+
+
+def test_a_collective_that_starts_as_another_ends_is_not_the_same_one():
+    first, second = [("allReduce", "1001", 60 * MS, 70 * MS)], [("allReduce", "1001", 70 * MS + 9_000, 80 * MS)]
+    aligned = Aligned(card("a", 0, ops(UNEVEN_ENDS) + first), card("b", 1, ops(UNEVEN_ENDS) + second))
+    assert len(aligned.rows("collective_arrivals")) == 2 * len(UNEVEN_ENDS)
+    assert len(aligned.found("align.unmatched")) == 2

@@ -7,6 +7,7 @@ import pytest
 import profetl
 from profetl.analysis.idle import CAUSES, find_gaps
 from profetl.api.dataset import store_of
+from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 from tests.analysis.running import run
 from tests.analysis.test_views import at, handshake, launched
@@ -113,3 +114,22 @@ def test_named_kernels_replace_the_vendors_figures_and_a_changed_name_is_read_ag
     assert before["named"] is None
     assert before["computing"] - after["computing"] == pytest.approx(after["named"], abs=10)
     assert "no regular expression" in run("convert", folder_of(RANK0), "-o", tmp_path, "--comm-kernels", "(", status=2)
+
+
+@pytest.mark.parametrize(("selection", "waited"), [({}, 700_000), ({"steps": "2"}, 300_000)])
+def test_an_older_dataset_has_its_sends_paired_too(selection, waited, made, monkeypatch):
+    def op(card, step, name, start, end):
+        return at(start * 1000, end * 1000, card=card, step=step, op_type=name, is_p2p=True, comm_group="1")
+
+    dataset = made(
+        [{"align_method": "collectives"}] * 3,
+        steps=[at(0, 10**6, card=card, step=step) for card in (1, 2, 3) for step in (1, 2)],
+        collectives=[op(1, 1, "send", 400, 500), op(2, 1, "receive", 0, 520)]
+        + [op(2, 2, "send", 600, 990), op(3, 2, "receive", 900, 999)],
+        comm_groups=[{"card": n + 1, "comm_group": "1", "kind": "pp", "group_rank": n, "size": 3} for n in range(3)],
+    )
+    absent = Store.absent_columns
+    monkeypatch.setattr(
+        Store, "absent_columns", lambda s, table: absent(s, table) + ["skew_min_ns"] * (table == "cards")
+    )
+    assert dataset.summary(**selection)["captures"][0]["communication"]["wait_ns"] == waited
