@@ -124,8 +124,12 @@ def test_an_older_dataset_has_its_sends_paired_too(selection, waited, made, monk
     dataset = made(
         [{"align_method": "collectives"}] * 3,
         steps=[at(0, 10**6, card=card, step=step) for card in (1, 2, 3) for step in (1, 2)],
-        collectives=[op(1, 1, "send", 400, 500), op(2, 1, "receive", 0, 520)]
-        + [op(2, 2, "send", 600, 990), op(3, 2, "receive", 900, 999)],
+        collectives=[
+            op(1, 1, "send", 400, 500),
+            op(2, 1, "receive", 0, 520),
+            op(2, 2, "send", 600, 990),
+            op(3, 2, "receive", 900, 999),
+        ],
         comm_groups=[{"card": n + 1, "comm_group": "1", "kind": "pp", "group_rank": n, "size": 3} for n in range(3)],
     )
     absent = Store.absent_columns

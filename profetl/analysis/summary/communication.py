@@ -98,7 +98,8 @@ def _waiting(facts: Facts) -> str:
     if any(row["kind"] for row in kinds):
         shares = [f"{_KINDS.get(row['kind'], row['kind'])} {duration(row['wait_ns'])}" for row in kinds]
         sentences.append(f"Waiting by group: {listed(shares, 3)}.")
-    for row in facts["waited_for"][:1]:
+    # The card that is waited for may only pass a straggler's delay on.
+    for row in (row for row in facts["waited_for"][:1] if row["card"] is None or not facts["stragglers"]):
         absent = ", which is not in the input" if row["card"] is None else ""
         sentences.append(f"Most waited for is {row['called']}{absent}: {duration(row['waited_ns'])}.")
     return " ".join(sentences)
