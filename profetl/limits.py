@@ -3,6 +3,10 @@
 # Past this many rows, the summary and the report say that they leave out what takes a sweep over all of them.
 SUMMARY_SWEEP_ROWS = 2_000_000
 
+# Past either of these, the model replays only the first steps, and says so. They bound its memory and its time.
+REPLAYED_OPS = 4_000_000
+REPLAYED_MATCHES_PER_CARD = 25_000
+
 # Refusals, set far above real data.
 MAX_NESTING = 200
 MAX_EVENT_BYTES = 64 << 20

@@ -1,15 +1,21 @@
 """The critical path: the work that a step's end waited for."""
 
+import numpy as np
 import pyarrow as pa
 
+from profetl.analysis.replay.model import model_of
+from profetl.analysis.replay.ops import NO_STEP, card_ids
+from profetl.analysis.replay.timeline import ABSENT_RANK, KINDS
 from profetl.analysis.scope import Scope
+from profetl.columns.arrays import nullable
+from profetl.columns.keys import firsts
 
 PATH = pa.schema(
     [
         ("card", pa.int64()),
         ("step", pa.int64()),  # null in a window without steps
-        ("kind", pa.string()),  # `computing`, `transfer`, `host`, `dispatch` or `absent_rank`
-        ("id", pa.int64()),  # the card's `kernels` or `collectives` row; for idle time, the one that ends it
+        ("kind", pa.string()),  # one of `timeline.KINDS`
+        ("id", pa.int64()),  # the card's `kernels` or `collectives` row; for a gap, the one that ends it
         ("awaited_rank", pa.int64()),  # of `absent_rank`, where the data names it
         ("start_ns", pa.int64()),
         ("dur_ns", pa.int64()),
@@ -29,22 +35,25 @@ def path_table(scope: Scope) -> str:
 
 def step_count(scope: Scope) -> int:
     """What a total over the path is divided by to give a step's: 1 for a window without steps."""
-    return max(len(critical_path(scope)["step"].unique()), 1)
+    return len(model.steps) if (model := model_of(scope)) else 1
 
 
 def step_ns(scope: Scope) -> int | None:
     """The mean step, or the window: what a saving is a share of."""
-    total: int | None = scope.row(f"SELECT sum(dur_ns) AS ns FROM {path_table(scope)}")["ns"]
-    return total // step_count(scope) if total else None
+    return model.step_ns if (model := model_of(scope)) else None
 
 
 def _segments(scope: Scope) -> pa.Table:
-    """Along the card that computes longest."""
-    query = """
-        SELECT card, step, kind, id, NULL::BIGINT AS awaited_rank, start_ns, dur_ns FROM (
-            SELECT *, coalesce(lag(start_ns + dur_ns) OVER (ORDER BY start_ns), start_ns) AS before_ns FROM kernels
-            WHERE card = (SELECT card FROM kernels GROUP BY card ORDER BY sum(dur_ns) DESC LIMIT 1)
-        ) AS k, LATERAL (VALUES ('host', k.before_ns, k.start_ns - k.before_ns), ('computing', k.start_ns, k.dur_ns))
-            AS s(kind, begin_ns, ns) WHERE ns > 0 ORDER BY begin_ns"""
-    query = query.replace("awaited_rank, start_ns, dur_ns", "awaited_rank, begin_ns AS start_ns, ns AS dur_ns")
-    return pa.Table.from_batches([batch.cast(PATH) for batch in scope.session.batches(query)], PATH)
+    if not (model := model_of(scope)):
+        return PATH.empty_table()
+    ops, timeline, piece = model.ops, model.timeline, model.path
+    first = np.flatnonzero(firsts(timeline.op[piece], timeline.kind[piece], piece - np.arange(len(piece))))
+    dur, piece = np.add.reduceat(timeline.dur[piece], first), piece[first]
+    op, kind = timeline.op[piece], timeline.kind[piece]
+    awaited = np.full(len(op), -1)
+    awaited[kind == ABSENT_RANK] = model.collectives.absent_rank[model.collective_of(op[kind == ABSENT_RANK])]
+    # A card without steps takes the step of the segment before it, or else the first.
+    stepped = np.maximum.accumulate(np.where(ops.step[op] == NO_STEP, 0, np.arange(len(op))))
+    step = np.maximum(ops.step[op[stepped]], model.steps[0])
+    columns = [card_ids(scope)[ops.card[op]], nullable(step), pa.array(KINDS).take(kind), nullable(ops.id[op])]
+    return pa.table([*columns, nullable(awaited), timeline.start[piece], dur], schema=PATH)

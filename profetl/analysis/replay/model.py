@@ -1,0 +1,155 @@
+"""The model of one scope, and what a change to it would save."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from profetl.analysis.replay.graph import Durations, Graph
+from profetl.analysis.replay.ops import NO_STEP, Collectives, Ops, columns, covered_part, read_ops
+from profetl.analysis.replay.peers import Peers, find_peers
+from profetl.analysis.replay.timeline import COMPUTING, cut
+from profetl.analysis.scope import Scope
+from profetl.columns.arrays import Ints, Mask
+from profetl.columns.joins import lookup
+from profetl.columns.segments import greatest, spread_out, sums
+
+Floats = NDArray[np.float64]
+
+
+class Model:
+    """A grid has a row per card and a column per step, and a cell is one place in it."""
+
+    def __init__(self, scope: Scope, ops: Ops, collectives: Collectives, *, is_whole: bool) -> None:
+        self.scope, self.ops, self.collectives, self.is_whole = scope, ops, collectives, is_whole
+        self.timeline = cut(ops, collectives)
+        self.graph = Graph(ops, collectives, self.timeline, len(scope.cards))
+        self.recorded = self.graph.recorded
+        steps = np.unique(ops.step)
+        self.steps = steps[steps != NO_STEP] if len(steps) > 1 else steps
+        self.path = self._walk_back()
+        self.total_ns = int(self.timeline.dur[self.path].sum())
+        self.step_ns = self.total_ns // len(self.steps)
+
+    def saving(self, changed: Durations) -> int:
+        """Of one step."""
+        return (self._as_recorded - self.graph.replay(changed)) // len(self.steps)
+
+    def replayed_step(self, durations: Durations) -> int:
+        """Counted as the real step is, from the start of the card on which the path begins."""
+        begins = self.graph.begins[np.searchsorted(self.graph.last_piece, self.path[0])]
+        return (self.graph.replay(durations) - int(begins)) // len(self.steps)
+
+    def scaled(self, pieces: Mask, factor: Floats) -> Durations:
+        """The recorded durations, with those of some pieces multiplied by their cell's factor in a grid."""
+        dur = self.timeline.dur
+        factors = np.broadcast_to(factor, self.shape).ravel()[self.cell[self.timeline.op]]
+        return replace(self.recorded, pieces=np.where(pieces, dur * factors, dur).astype(np.int64))
+
+    def collective_of(self, op: Ints) -> Ints:
+        return np.searchsorted(self.collectives.op, op)
+
+    def on_path(self, pieces: Mask) -> Ints:
+        return self.path[pieces[self.path]]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.scope.cards), len(self.steps)
+
+    @cached_property
+    def cell(self) -> Ints:
+        """Of each op."""
+        return self.ops.card * len(self.steps) + np.searchsorted(self.steps, self.ops.step)
+
+    def grid(self, values: Ints | Mask, op: Ints) -> Ints:
+        """The sums of some ops' values."""
+        return sums(values, self.cell[op], self.shape[0] * self.shape[1]).reshape(self.shape)
+
+    @cached_property
+    def peers(self) -> Peers:
+        return find_peers(self.scope, self.ops, self.collectives, self.graph.job)
+
+    @cached_property
+    def has_kernels(self) -> Mask:
+        """Of each card."""
+        return sums(~self.ops.is_collective & (self.ops.id >= 0), self.ops.card, self.shape[0]) > 0
+
+    @cached_property
+    def computing(self) -> Ints:
+        """A grid, as are `idle` and `is_comparable`."""
+        return self._time_in(self.timeline.kind == COMPUTING, "computing_ns")
+
+    @cached_property
+    def idle(self) -> Ints:
+        return self._time_in(self.timeline.is_gap, "free_ns")
+
+    @cached_property
+    def is_comparable(self) -> Mask:
+        """False where a card has no figures, and for a first or last step that its profiler saw only part of."""
+        op = self.collectives.op
+        count = self.grid(self.ops.is_collective[op], op)
+        is_usable = self.computing > 0
+        if self.steps[0] != NO_STEP:
+            is_usable &= self.grid(self.ops.step == NO_STEP, np.arange(len(self.cell))) == 0
+        for edge in (0, -1):
+            is_usable[:, edge] &= count[:, edge] == greatest(count[:, edge], self.peers.of, len(count))[self.peers.of]
+        return is_usable
+
+    def _time_in(self, pieces: Mask, column: str) -> Ints:
+        """For a card without kernels, it is what `steps` says."""
+        grid = self.grid(self.timeline.dur[pieces], self.timeline.op[pieces])
+        if not self.has_kernels.all():
+            rows = columns(self.scope, f"SELECT card, step, {column} AS ns FROM steps WHERE {column} NOTNULL")
+            step = lookup(rows["step"], self.steps)
+            stated = ~self.has_kernels[rows["card"]] & (step >= 0)
+            grid[rows["card"][stated], step[stated]] = rows["ns"][stated]
+        return grid
+
+    @cached_property
+    def _as_recorded(self) -> int:
+        return self.graph.replay(self.recorded)
+
+    def _walk_back(self) -> Ints:
+        """The pieces of the critical path. Wherever a card waited for another, the path goes over to that one."""
+        timeline, graph, match, waited = self.timeline, self.graph, self.collectives.match, self.collectives.waited
+        last_arrival = np.zeros(len(match), np.int64)  # by match, the piece at which its last card came
+        is_last = (match >= 0) & (waited == 0)
+        last_arrival[match[is_last]] = timeline.arrives[is_last]
+        waits = np.flatnonzero(timeline.blocks & (waited > 0))
+        waits = waits[np.lexsort((timeline.last_arrives[waits], timeline.ends[waits]))]
+        wait_ends = timeline.ends[waits]
+
+        legs, seen = [], set()
+        end = int(graph.last_piece[graph.finishes.argmax()])
+        while True:
+            begin = int(graph.first_piece[graph.last_piece.searchsorted(end)])
+            latest = int(wait_ends.searchsorted(end, side="right")) - 1
+            while latest in seen:  # only a wrong match leads back
+                latest -= 1
+            if latest < 0 or wait_ends[latest] <= begin:
+                legs.append((begin, end))
+                break
+            seen.add(latest)
+            legs.append((int(timeline.last_arrives[waits[latest]]), end))
+            end = int(last_arrival[match[waits[latest]]])
+        begins, ends = np.array(legs[::-1]).T
+        leg, position = spread_out(ends - begins)
+        pieces: Ints = begins[leg] + position
+        return pieces[timeline.dur[pieces] > 0]
+
+
+def model_of(scope: Scope) -> Model | None:
+    """None if no kernel or collective has a time."""
+    return scope.once(_build)
+
+
+def _build(scope: Scope) -> Model | None:
+    if not scope.is_timeline or not (scope.has("kernels") or scope.has("collectives")):
+        return None
+    part = covered_part(scope)
+    ops, collectives = read_ops(scope, part or "true")
+    if not len(ops.card):
+        return None
+    model = Model(scope, ops, collectives, is_whole=part is None)
+    return model if model.step_ns else None

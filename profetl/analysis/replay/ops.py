@@ -1,0 +1,240 @@
+"""Every card's kernels and collectives as columns. Throughout the model, an op is one of either."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from profetl import limits
+from profetl.analysis.scope import Scope
+from profetl.columns.arrays import Ints, Mask, ints
+from profetl.columns.joins import combined_key, gather, lookup
+from profetl.columns.keys import order_by
+from profetl.columns.segments import greatest, least, sums
+
+NO_STEP = NO_MATCH = UNKNOWN = -1
+
+_TIMED = "start_ns > 0 AND dur_ns > 0"
+_OPS = """
+    SELECT w.card, w.id, w.step, w.start_ns AS start, w.start_ns + w.dur_ns AS end,
+           (w.source = 'collectives')::BIGINT AS is_collective, (hash(w.name) >> 1)::BIGINT AS name,
+           {launched} AS launched
+    FROM {source}
+    WHERE {timed} AND {covered} AND (w.source = 'collectives' OR NOT coalesce(regexp_matches(w.name, ?), false))"""
+_WITH_LAUNCHES = {
+    "launched": "coalesce(call_end_ns, op_end_ns) - coalesce(k.skew_ns, 0)",
+    "source": "launches AS w LEFT JOIN clock_skews AS k USING (card)",
+}
+_WORK = """(
+    SELECT card, id, step, name, start_ns, dur_ns, 'kernels' AS source FROM kernels
+    UNION ALL SELECT card, id, step, name, start_ns, dur_ns, 'collectives' FROM collectives
+) AS w"""
+_COMMUNICATING = "(Aicpu|Aiv)Kernel$"  # kernels that carry out a collective
+
+_COLLECTIVES = """
+    SELECT card, o.id, a.match, a.waited_ns AS waited, nullif(o.transit_ns, 0) AS transit, o.bytes, o.seq,
+           (hash(o.comm_group) >> 1)::BIGINT AS group, (hash(o.op_type) >> 1)::BIGINT AS op_type,
+           (coalesce(o.is_p2p, false) AND o.comm_group NOTNULL)::BIGINT AS is_p2p
+    FROM (SELECT * FROM collectives WHERE {timed} AND {covered}) AS o
+    LEFT JOIN (SELECT card, collective_id AS id, match, waited_ns FROM collective_arrivals) AS a USING (card, id)"""
+
+# The peer that came last to each collective, where the input lacks it, and how long the one before it took.
+_ABSENT = """
+    SELECT card, collective_id AS id, waited_ns AS absent_wait, runner_up AS runner_up_wait,
+           CASE WHEN topology = 'mesh' THEN peer_rank END AS absent_rank
+    FROM (
+        SELECT *, row_number() OVER latest AS place, coalesce(lead(waited_ns) OVER latest, 0) AS runner_up
+        FROM peer_arrivals WHERE {covered}
+        WINDOW latest AS (PARTITION BY card, collective_id ORDER BY waited_ns DESC, peer_group_rank)
+    ) WHERE place = 1 AND peer_card ISNULL AND waited_ns > 0"""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Columns of equal length."""
+
+    def take(self, rows: Ints | Mask) -> Self:
+        return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+
+@dataclass(frozen=True)
+class Ops(Rows):
+    """In order of card and start."""
+
+    card: Ints  # position in `Scope.cards`
+    id: Ints  # UNKNOWN for computing that only the card's step totals show
+    step: Ints
+    start: Ints
+    end: Ints
+    name: Ints  # a hash
+    launched: Ints  # on the device's clock, or UNKNOWN
+    is_collective: Mask
+
+    @cached_property
+    def dur(self) -> Ints:
+        return self.end - self.start
+
+
+@dataclass(frozen=True)
+class Collectives(Rows):
+    """The ops that are collectives, in the same order. The waits count from the op's start."""
+
+    op: Ints
+    match: Ints  # from 0; NO_MATCH if no other selected card has it
+    waited: Ints  # until the last card of the match came
+    absent_wait: Ints  # until a rank that the input lacks came; `waited` if none came later
+    runner_up_wait: Ints  # what the wait would be without that rank
+    absent_rank: Ints  # UNKNOWN in a ring, where a neighbour may only pass a delay on
+    transit: Ints
+    bytes: Ints
+    group: Ints  # a hash
+    op_type: Ints  # a hash
+    is_p2p: Mask
+
+
+def covered_part(scope: Scope) -> str | None:
+    """A condition for the first steps of a capture that is too large to replay whole, or None if it is not."""
+    counts = scope.rows(f"""
+        SELECT o.step, sum(ops) AS ops, max(matched) AS matched, min(first_ns) AS first_ns, max(last_ns) AS last_ns
+        FROM (
+            SELECT card, step, count(*) AS ops, min(start_ns) AS first_ns, max(start_ns) AS last_ns
+            FROM {_WORK} WHERE {_TIMED} GROUP BY ALL
+        ) AS o LEFT JOIN (SELECT card, step, count(*) AS matched FROM collective_arrivals GROUP BY ALL) AS a
+            ON a.card = o.card AND a.step IS NOT DISTINCT FROM o.step
+        GROUP BY o.step ORDER BY o.step NULLS LAST""")
+    counts = [row for row in counts if row["step"] is not None] or counts
+    load = np.maximum(
+        np.cumsum([row["ops"] for row in counts]) / limits.REPLAYED_OPS,
+        np.cumsum([row["matched"] or 0 for row in counts]) / limits.REPLAYED_MATCHES_PER_CARD,
+    )
+    if (whole := int((load <= 1).sum())) == len(counts):
+        return None
+    if whole:
+        return f"step <= {counts[whole - 1]['step']}"
+    first, last = counts[0]["first_ns"], counts[0]["last_ns"]
+    return f"start_ns <= {first + int((last - first) / load[0])}"
+
+
+def read_ops(scope: Scope, covered: str) -> tuple[Ops, Collectives]:
+    has_launches = scope.has("flows") or scope.has("framework_ops")
+    source = _WITH_LAUNCHES if has_launches else {"launched": "NULL::BIGINT", "source": _WORK}
+    found = columns(scope, _OPS.format(**source, timed=_TIMED, covered=covered), _COMMUNICATING)
+    ops = Ops(**found | {"is_collective": found["is_collective"] > 0})  # type: ignore[arg-type]
+    ops = _in_order(ops.take(_within_steps(ops, len(scope.cards))))
+    ops = _end_before_the_next(_with_unseen_computing(ops, scope))
+    return ops, _collectives(scope, ops, covered)
+
+
+def columns(scope: Scope, sql: str, *parameters: object) -> dict[str, Ints]:
+    """A query's integer columns, with -1 for null, and with `card` as a position. Other cards' rows are left out."""
+    batches = list(scope.session.batches(sql, *parameters))
+    if not batches:
+        return {row["column_name"]: np.empty(0, np.int64) for row in scope.rows(f"DESCRIBE {sql}", *parameters)}
+    rows = pa.Table.from_batches(batches)
+    card = lookup(ints(rows["card"]), card_ids(scope))
+    kept = slice(None) if (card >= 0).all() else card >= 0
+    return {name: (card if name == "card" else ints(rows[name]))[kept] for name in rows.column_names}
+
+
+def card_ids(scope: Scope) -> Ints:
+    return np.array([card["card"] for card in scope.cards], np.int64)
+
+
+def on_one_axis(ops: Ops) -> Ints:
+    """What to add to each op's times so that the cards lie end to end, and one search or scan serves them all."""
+    cards = int(ops.card.max(initial=0)) + 1
+    first, last = least(ops.start, ops.card, cards), greatest(ops.end, ops.card, cards)
+    room = last - first + 1
+    shift: Ints = (np.cumsum(room) - room - first)[ops.card]
+    return shift
+
+
+def _in_order(ops: Ops) -> Ops:
+    return ops.take(order_by(ops.card, ops.start + on_one_axis(ops)))
+
+
+def _within_steps(ops: Ops, cards: int) -> Mask:
+    """Where there are steps: their ops, and what the cards without steps ran meanwhile."""
+    if not (in_step := ops.step != NO_STEP).any():
+        return ~in_step
+    is_stepless = sums(in_step, ops.card, cards) == 0
+    meanwhile = (ops.end > ops.start[in_step].min()) & (ops.start < ops.end[in_step].max())
+    kept: Mask = in_step | (is_stepless[ops.card] & meanwhile)
+    return kept
+
+
+def _with_unseen_computing(ops: Ops, scope: Scope) -> Ops:
+    """A card may have step totals but no kernels. It is taken to compute for the same share of each gap."""
+    is_blind = sums(~ops.is_collective, ops.card, len(scope.cards)) == 0
+    if not is_blind[ops.card].any():
+        return ops
+    totals = columns(scope, "SELECT card, computing_ns, computing_ns + coalesce(free_ns, 0) AS ns FROM steps")
+    computing, whole = (sums(np.maximum(totals[key], 0), totals["card"], len(is_blind)) for key in ("computing_ns", "ns"))
+    shift = on_one_axis(ops)
+    gap = np.append(0, (ops.start + shift)[1:] - np.maximum.accumulate(ops.end + shift)[:-1])
+    dur = (gap * (is_blind * computing / np.maximum(whole, 1))[ops.card]).astype(np.int64)
+    after = ops.take(has_gap := (dur > 0) & (np.diff(ops.card, prepend=-1) == 0))
+    unknown = np.full(len(after.card), UNKNOWN)
+    unseen = Ops(after.card, unknown, after.step, after.start - dur[has_gap], after.start, unknown, unknown, unknown > 0)
+    return _in_order(Ops(*(np.append(getattr(ops, f.name), getattr(unseen, f.name)) for f in fields(Ops))))
+
+
+def _end_before_the_next(ops: Ops) -> Ops:
+    """Rounded times let a collective overlap the op that waited for it, by a small part of either. Undo that."""
+    at, start = np.flatnonzero(ops.is_collective), ops.start + on_one_axis(ops)
+    following = np.minimum(np.searchsorted(start, start[at], side="right"), len(start) - 1)
+    overlap = ops.end[at] - ops.start[following]
+    is_slight = (overlap > 0) & (2 * overlap < np.minimum(ops.dur[at], ops.dur[following]))
+    end = ops.end.copy()
+    end[at] -= np.where(is_slight & (ops.card[following] == ops.card[at]), overlap, 0)
+    return replace(ops, end=end)
+
+
+def _collectives(scope: Scope, ops: Ops, covered: str) -> Collectives:
+    op = np.flatnonzero(ops.is_collective)
+
+    def joined(sql: str) -> dict[str, Ints]:
+        found = columns(scope, sql.format(timed=_TIMED, covered=covered))
+        key = combined_key(np.append(ops.card[op], found.pop("card")), np.append(ops.id[op], found.pop("id")))
+        row = lookup(key[: len(op)], key[len(op) :])
+        return {name: gather(values, row) for name, values in found.items()}
+
+    own = joined(_COLLECTIVES)
+    absent = joined(_ABSENT)
+    start, end = ops.start[op], ops.end[op]
+    match, waited = _matches(own, start, end)
+    absent_wait = np.maximum(np.minimum(absent["absent_wait"], end - start), waited)
+    return Collectives(
+        op,
+        match,
+        waited,
+        absent_wait,
+        np.clip(absent["runner_up_wait"], waited, absent_wait),
+        absent["absent_rank"],
+        own["transit"],
+        own["bytes"],
+        own["group"],
+        own["op_type"],
+        own["is_p2p"] > 0,
+    )
+
+
+def _matches(own: dict[str, Ints], start: Ints, end: Ints) -> tuple[Ints, Ints]:
+    """Each collective's match among the selected cards, and how long it waited for the last of them."""
+    match, waited = own["match"].copy(), own["waited"].copy()
+
+    # Alignment pairs a send and a receive only if they end together. Two more are a pair by their number.
+    left = np.flatnonzero((match == NO_MATCH) & (own["is_p2p"] > 0) & (own["seq"] >= 0))
+    pair, count = combined_key(own["group"][left], own["seq"][left]), len(left)
+    last_start = greatest(start[left], pair, count)[pair]
+    fits = (np.bincount(pair)[pair] == 2) & (last_start < least(end[left], pair, count)[pair])
+    match[left[fits]] = match.max(initial=0) + 1 + pair[fits]
+    waited[left[fits]] = (last_start - start[left])[fits]
+
+    match = np.where((match >= 0) & (np.bincount(match + 1)[match + 1] > 1), match, NO_MATCH)
+    is_matched = match >= 0
+    match[is_matched] = np.unique(match[is_matched], return_inverse=True)[1]
+    # The last card may be one that is not selected.
+    return match, np.where(is_matched, waited - least(waited, match + 1, len(match) + 1)[match + 1], 0)

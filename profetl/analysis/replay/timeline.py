@@ -1,0 +1,97 @@
+"""Each card's time from its first op to its last, cut into pieces of one kind.
+
+    kernels       a 0-10            b 25-40
+    collectives                        c 30-70           d 75-80
+    pieces        a 0-10, gap 10-25, b 25-40, c 40-70, gap 70-75, d 75-80
+
+A kernel hides whatever runs beside it. A gap belongs to the op that ends it, and is the host's if that op was launched
+only after the device had run out of work. Pieces are also cut wherever an op starts or a wait ends.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from profetl.analysis.replay.ops import NO_STEP, UNKNOWN, Collectives, Ops, on_one_axis
+from profetl.columns.arrays import Ints, Mask
+from profetl.columns.segments import least
+
+KINDS = ("computing", "transfer", "absent_rank", "host", "dispatch", "idle")
+COMPUTING, TRANSFER, ABSENT_RANK, HOST, DISPATCH, IDLE = range(len(KINDS))
+
+# By the error of the clocks, a collective can seem to end this long before its last member came.
+_CLOCK_SLACK_NS = 100_000
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The pieces are in order of card and time. An empty piece follows each card's last."""
+
+    op: Ints
+    kind: Ints
+    start: Ints
+    dur: Ints
+    is_blocked: Mask  # by a matched collective, so that the other cards decide how long it lasts
+    # One value per collective. A position is that of the piece which starts at the instant.
+    arrives: Ints
+    last_arrives: Ints
+    ends: Ints
+    needs_last: Mask  # False for one that ended before the last card came, such as a buffered send
+    blocks: Mask  # it needs the last card, and its own card had stopped computing by its end
+
+    @property
+    def is_gap(self) -> Mask:
+        return self.kind >= HOST
+
+
+def cut(ops: Ops, collectives: Collectives) -> Timeline:
+    shift = on_one_axis(ops)
+    start, end, at = ops.start + shift, ops.end + shift, collectives.op
+    waits = (collectives.waited, collectives.runner_up_wait, collectives.absent_wait)
+    last_came, runner_up_came, absent_came = (np.minimum(start[at] + wait, end[at]) for wait in waits)
+    edges = np.sort(np.concatenate([start, end, last_came, runner_up_came, absent_came]))
+    edges = edges[np.diff(edges, prepend=-1) > 0]
+    arrives, last_arrives, ends = (np.searchsorted(edges, time) for time in (start[at], last_came, end[at]))
+
+    def running(rows: Ints) -> Ints:
+        """For each piece, the earliest of these ops that runs during it, or -1."""
+        first = np.searchsorted(np.maximum.accumulate(end[rows]), edges, side="right")
+        return np.where(np.append(start[rows], edges[-1] + 1)[first] <= edges, np.append(rows, -1)[first], -1)
+
+    kernel = running(np.flatnonzero(~ops.is_collective))
+    needs_last = (collectives.match >= 0) & (collectives.waited <= ops.dur[at] + _CLOCK_SLACK_NS)
+    blocks = needs_last & (kernel[ends - 1] < 0)
+    blocker = running(at[blocks])
+    collective = np.where(blocker >= 0, blocker, running(at))
+
+    previous = np.searchsorted(start, edges, side="right") - 1
+    following = np.minimum(previous + 1, len(start) - 1)
+    is_last = (kernel < 0) & (collective < 0) & ((following == previous) | (ops.card[following] != ops.card[previous]))
+    recorded = edges - shift[previous]
+    is_late = ops.launched[following] > recorded
+    # Between two kernels that a collective runs beside, the device may be waiting for the host all the same.
+    collective[is_late & ~ops.is_collective[following] & (start[following] < end[collective])] = -1
+
+    op = np.select([kernel >= 0, collective >= 0, is_last], [kernel, collective, previous], default=following)
+    awaits_absent = np.zeros(len(edges), np.bool_)
+    row = np.searchsorted(at, collective[collective >= 0])
+    awaits_absent[collective >= 0] = (edges[collective >= 0] >= last_came[row]) & (edges[collective >= 0] < absent_came[row])
+    kind = np.select(
+        [kernel >= 0, awaits_absent, collective >= 0, is_late, ops.launched[following] != UNKNOWN],
+        [COMPUTING, ABSENT_RANK, TRANSFER, HOST, DISPATCH],
+        default=IDLE,
+    )
+    dur = np.where(is_last, 0, np.diff(edges, append=edges[-1]))
+    dur -= _unrecorded(ops, np.where(kind >= HOST, dur, 0), previous, following)
+    is_blocked = (kernel < 0) & (collective >= 0) & (blocker >= 0)
+    return Timeline(op, kind, recorded, dur, is_blocked, arrives, last_arrives, ends, needs_last, blocks)
+
+
+def _unrecorded(ops: Ops, gap: Ints, previous: Ints, following: Ints) -> Ints:
+    """The part of each gap in which steps ran that were not profiled or are not selected. It is equal on all cards."""
+    before, after = ops.step[previous], ops.step[following]
+    skips = np.flatnonzero((gap > 0) & (before != NO_STEP) & (after > before + 1))
+    step = np.unique(after[skips], return_inverse=True)[1]
+    unrecorded = np.zeros_like(gap)
+    unrecorded[skips] = least(gap[skips], step, len(skips))[step]
+    return unrecorded
