@@ -3,12 +3,22 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from profetl.analysis.findings import absent, computing, host, links
 from profetl.analysis.findings.finding import Finding, NotJudged
 from profetl.analysis.scope import Scope
 
 Source = Callable[[Scope], Iterable[Finding | NotJudged]]
 
-SOURCES: tuple[Source, ...] = ()
+SOURCES: tuple[Source, ...] = (
+    absent.absent_ranks,
+    computing.slow_cards,
+    computing.heavy_stages,
+    computing.uneven_work,
+    links.slow_links,
+    host.collections,
+    host.slow_hosts,
+    host.late_launches,
+)
 
 
 class Verdict(NamedTuple):

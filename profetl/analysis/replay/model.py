@@ -28,7 +28,7 @@ class Model:
         self.recorded = self.graph.recorded
         steps = np.unique(ops.step)
         self.steps = steps[steps != NO_STEP] if len(steps) > 1 else steps
-        self.path = self._walk_back()
+        self.path, self._origin = self._walk_back()
         self.total_ns = int(self.timeline.dur[self.path].sum())
         self.step_ns = self.total_ns // len(self.steps)
 
@@ -38,8 +38,7 @@ class Model:
 
     def replayed_step(self, durations: Durations) -> int:
         """Counted as the real step is, from the start of the card on which the path begins."""
-        begins = self.graph.begins[np.searchsorted(self.graph.last_piece, self.path[0])]
-        return (self.graph.replay(durations) - int(begins)) // len(self.steps)
+        return (self.graph.replay(durations) - self._origin) // len(self.steps)
 
     def scaled(self, pieces: Mask, factor: Floats) -> Durations:
         """The recorded durations, with those of some pieces multiplied by their cell's factor in a grid."""
@@ -53,6 +52,9 @@ class Model:
     def on_path(self, pieces: Mask) -> Ints:
         return self.path[pieces[self.path]]
 
+    def share_of_path(self, pieces: Mask) -> float:
+        return int(self.timeline.dur[self.on_path(pieces)].sum()) / self.total_ns
+
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.scope.cards), len(self.steps)
@@ -65,6 +67,10 @@ class Model:
     def grid(self, values: Ints | Mask, op: Ints) -> Ints:
         """The sums of some ops' values."""
         return sums(values, self.cell[op], self.shape[0] * self.shape[1]).reshape(self.shape)
+
+    @cached_property
+    def piece_card(self) -> Ints:
+        return self.ops.card[self.timeline.op]
 
     @cached_property
     def peers(self) -> Peers:
@@ -110,8 +116,8 @@ class Model:
     def _as_recorded(self) -> int:
         return self.graph.replay(self.recorded)
 
-    def _walk_back(self) -> Ints:
-        """The pieces of the critical path. Wherever a card waited for another, the path goes over to that one."""
+    def _walk_back(self) -> tuple[Ints, int]:
+        """The pieces of the critical path, and when it begins. Where a card waited, it goes over to the last one."""
         timeline, graph, match, waited = self.timeline, self.graph, self.collectives.match, self.collectives.waited
         last_arrival = np.zeros(len(match), np.int64)  # by match, the piece at which its last card came
         is_last = (match >= 0) & (waited == 0)
@@ -136,7 +142,7 @@ class Model:
         begins, ends = np.array(legs[::-1]).T
         leg, position = spread_out(ends - begins)
         pieces: Ints = begins[leg] + position
-        return pieces[timeline.dur[pieces] > 0]
+        return pieces[timeline.dur[pieces] > 0], int(graph.begins[graph.first_piece.searchsorted(begin)])
 
 
 def model_of(scope: Scope) -> Model | None:

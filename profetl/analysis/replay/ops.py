@@ -11,7 +11,7 @@ from profetl import limits
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, Mask, ints
 from profetl.columns.joins import combined_key, gather, lookup
-from profetl.columns.keys import order_by
+from profetl.columns.keys import firsts, order_by
 from profetl.columns.segments import greatest, least, sums
 
 NO_STEP = NO_MATCH = UNKNOWN = -1
@@ -34,9 +34,9 @@ _WORK = """(
 _COMMUNICATING = "(Aicpu|Aiv)Kernel$"  # kernels that carry out a collective
 
 _COLLECTIVES = """
-    SELECT card, o.id, a.match, a.waited_ns AS waited, nullif(o.transit_ns, 0) AS transit, o.bytes, o.seq,
+    SELECT card, o.id, a.match, a.waited_ns AS waited, nullif(o.transit_ns, 0) AS transit, o.bytes,
            (hash(o.comm_group) >> 1)::BIGINT AS group, (hash(o.op_type) >> 1)::BIGINT AS op_type,
-           (coalesce(o.is_p2p, false) AND o.comm_group NOTNULL)::BIGINT AS is_p2p
+           coalesce(o.is_p2p, false)::BIGINT AS is_p2p
     FROM (SELECT * FROM collectives WHERE {timed} AND {covered}) AS o
     LEFT JOIN (SELECT card, collective_id AS id, match, waited_ns FROM collective_arrivals) AS a USING (card, id)"""
 
@@ -170,14 +170,18 @@ def _with_unseen_computing(ops: Ops, scope: Scope) -> Ops:
     is_blind = sums(~ops.is_collective, ops.card, len(scope.cards)) == 0
     if not is_blind[ops.card].any():
         return ops
-    totals = columns(scope, "SELECT card, computing_ns, computing_ns + coalesce(free_ns, 0) AS ns FROM steps")
-    computing, whole = (sums(np.maximum(totals[key], 0), totals["card"], len(is_blind)) for key in ("computing_ns", "ns"))
-    shift = on_one_axis(ops)
-    gap = np.append(0, (ops.start + shift)[1:] - np.maximum.accumulate(ops.end + shift)[:-1])
+    totals = columns(scope, "SELECT card, computing_ns, computing_ns + coalesce(free_ns, 0) AS whole_ns FROM steps")
+    card, cards, shift = totals.pop("card"), len(is_blind), on_one_axis(ops)
+    computing, whole = (sums(np.maximum(ns, 0), card, cards) for ns in totals.values())
+    gap = np.append(0, (ops.start + shift)[1:] - np.maximum.accumulate(ops.end + shift)[:-1]).clip(0)
+    first = firsts(ops.card)
+    gap[first] = 0
+    # What the gaps have no room for ran before the card's first collective, as far back as other cards' ops reach.
+    gap[first] = np.minimum((whole - sums(gap, ops.card, cards))[ops.card[first]], ops.start[first] - ops.start.min())
     dur = (gap * (is_blind * computing / np.maximum(whole, 1))[ops.card]).astype(np.int64)
-    after = ops.take(has_gap := (dur > 0) & (np.diff(ops.card, prepend=-1) == 0))
-    unknown = np.full(len(after.card), UNKNOWN)
-    unseen = Ops(after.card, unknown, after.step, after.start - dur[has_gap], after.start, unknown, unknown, unknown > 0)
+    after, start = ops.take(dur > 0), (ops.start - gap)[dur > 0]
+    unknown = np.full(len(start), UNKNOWN)
+    unseen = Ops(after.card, unknown, after.step, start, start + dur[dur > 0], unknown, unknown, unknown > 0)
     return _in_order(Ops(*(np.append(getattr(ops, f.name), getattr(unseen, f.name)) for f in fields(Ops))))
 
 
@@ -203,9 +207,8 @@ def _collectives(scope: Scope, ops: Ops, covered: str) -> Collectives:
 
     own = joined(_COLLECTIVES)
     absent = joined(_ABSENT)
-    start, end = ops.start[op], ops.end[op]
-    match, waited = _matches(own, start, end)
-    absent_wait = np.maximum(np.minimum(absent["absent_wait"], end - start), waited)
+    match, waited = _among_selected(own["match"], own["waited"])
+    absent_wait = np.maximum(np.minimum(absent["absent_wait"], ops.dur[op]), waited)
     return Collectives(
         op,
         match,
@@ -221,20 +224,9 @@ def _collectives(scope: Scope, ops: Ops, covered: str) -> Collectives:
     )
 
 
-def _matches(own: dict[str, Ints], start: Ints, end: Ints) -> tuple[Ints, Ints]:
-    """Each collective's match among the selected cards, and how long it waited for the last of them."""
-    match, waited = own["match"].copy(), own["waited"].copy()
-
-    # Alignment pairs a send and a receive only if they end together. Two more are a pair by their number.
-    left = np.flatnonzero((match == NO_MATCH) & (own["is_p2p"] > 0) & (own["seq"] >= 0))
-    pair, count = combined_key(own["group"][left], own["seq"][left]), len(left)
-    last_start = greatest(start[left], pair, count)[pair]
-    fits = (np.bincount(pair)[pair] == 2) & (last_start < least(end[left], pair, count)[pair])
-    match[left[fits]] = match.max(initial=0) + 1 + pair[fits]
-    waited[left[fits]] = (last_start - start[left])[fits]
-
-    match = np.where((match >= 0) & (np.bincount(match + 1)[match + 1] > 1), match, NO_MATCH)
-    is_matched = match >= 0
+def _among_selected(match: Ints, waited: Ints) -> tuple[Ints, Ints]:
+    """Matches and waits among the selected cards alone."""
+    match = np.where(np.bincount(match + 1)[match + 1] > 1, match, NO_MATCH)
+    is_matched = match != NO_MATCH
     match[is_matched] = np.unique(match[is_matched], return_inverse=True)[1]
-    # The last card may be one that is not selected.
     return match, np.where(is_matched, waited - least(waited, match + 1, len(match) + 1)[match + 1], 0)

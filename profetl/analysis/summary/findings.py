@@ -5,6 +5,8 @@ from dataclasses import asdict
 
 from profetl.analysis.blocks import Block, Facts, Text
 from profetl.analysis.findings import verdict
+from profetl.analysis.findings.fit import replay_figures
+from profetl.analysis.replay.model import model_of
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary.section import Section
 from profetl.analysis.units import counted, duration, percent
@@ -15,7 +17,11 @@ _LEAST_SAVING_ON_SCREEN = 0.01
 
 def measure(scope: Scope) -> Facts:
     findings, not_judged = verdict(scope)
-    return {"findings": [asdict(item) for item in findings], "not_judged": [asdict(item) for item in not_judged]}
+    return {
+        "findings": [asdict(item) for item in findings],
+        "not_judged": [asdict(item) for item in not_judged],
+        "replay": replay_figures(model) if (model := model_of(scope)) else None,
+    }
 
 
 def show(facts: Facts) -> list[Block]:
@@ -24,11 +30,11 @@ def show(facts: Facts) -> list[Block]:
     blocks = _numbered(shown, facts)
     if hidden := len(findings) - len(shown):
         blocks.append(Text(f"The report and --json have {counted(hidden, 'smaller finding')}.", "note"))
-    return blocks + _not_judged(facts)
+    return blocks + _not_judged(facts) + _replay(facts.get("replay"))
 
 
 def detail(_: Scope, facts: Facts) -> list[Block]:
-    return _numbered(facts["findings"], facts) + _not_judged(facts)
+    return _numbered(facts["findings"], facts) + _not_judged(facts) + _replay(facts["replay"])
 
 
 def _numbered(findings: list[Facts], facts: Facts) -> list[Block]:
@@ -42,7 +48,26 @@ def _numbered(findings: list[Facts], facts: Facts) -> list[Block]:
 def _saving(row: Facts, facts: Facts) -> str:
     if not row["saving_ns"]:
         return ""
-    return f": about {duration(row['saving_ns'])}, {percent(row['saving_ratio'])} of the time"
+    if not (replay := facts["replay"]):
+        return f": about {duration(row['saving_ns'])}"
+    whole = f"{duration(replay['step_ns'])} {'step' if replay['steps'] else 'of work'}"
+    return f": about {duration(row['saving_ns'])} of the {whole} ({percent(row['saving_ratio'])})"
+
+
+def _replay(replay: Facts | None) -> list[Block]:
+    if not replay:
+        return []
+    shares = {kind: ns / replay["step_ns"] for kind, ns in replay["path"].items()}
+    parts = [
+        f"{kind.removesuffix('_ns').replace('_', ' ')} {percent(share)}"
+        for kind, share in sorted(shares.items(), key=lambda item: -item[1])
+        if share >= 0.005
+    ]
+    text = f"Critical path: {', '.join(parts)}. Replay error {percent(replay['error_ratio'])}"
+    text += f", slowdown {replay['slowdown']:.2f}." if replay["slowdown"] else "."
+    if not replay["is_whole"]:
+        text += " Only the start of this large capture was replayed: choose another part with --steps or --time."
+    return [Text(text, "note")]
 
 
 def _not_judged(facts: Facts) -> list[Block]:

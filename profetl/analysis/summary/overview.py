@@ -1,6 +1,9 @@
 """What bounds the run, and what the run is."""
 
 from profetl.analysis.blocks import Block, Facts, Text
+from profetl.analysis.findings import verdict
+from profetl.analysis.replay.model import model_of
+from profetl.analysis.replay.timeline import ABSENT_RANK, COMPUTING, TRANSFER
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary.section import Section
 from profetl.analysis.units import counted, duration, listed, percent, ratio
@@ -11,6 +14,15 @@ _VERDICTS = {
     "communication": "Communication-bound: communication that no computing hides takes {exposed_communication}",
     "host": "Host-bound: the device is free for {free} of its time",
 }
+_CAUSES = {
+    "absent_rank": "Held up by a rank that is not in the input",
+    "slow_card": "Held up by a slow card",
+    "heavy_stage": "Held up by a heavy pipeline stage",
+    "uneven_work": "Held up by uneven work",
+    "slow_link": "Held up by a slow link",
+    "gc_pause": "Held up by garbage collection",
+}
+_HOST_BOUND_SAVING = 0.25  # of the step
 _NOTABLE_EDGES = 0.1
 
 
@@ -23,8 +35,10 @@ def measure(scope: Scope) -> Facts | None:
                coalesce(sum(lost_launches), 0) AS lost
         FROM {scope.periods} WHERE is_counted""")
     capture = scope.row("SELECT dur_ns FROM captures")
+    cause = _cause(scope)
     return {
-        "bound": max(_BOUNDS, key=lambda bound: totals[_BOUNDS[bound]]) if totals["device"] else None,
+        "bound": _bound(scope, cause, totals) if totals["device"] else None,
+        "cause": cause,
         **{f"{part}_share": ratio(totals[part], totals["device"]) for part in _BOUNDS.values()},
         "edge_share": _edge_share(scope) if totals["device"] else None,
         "lost_launches": totals["lost"],
@@ -37,6 +51,30 @@ def measure(scope: Scope) -> Facts | None:
         "chips": sorted({card["chip"] for card in scope.cards} - {None}),
         "labels": sorted({card["label"] for card in scope.cards} - {None}),
     }
+
+
+def _cause(scope: Scope) -> str | None:
+    """The code of the first finding that explains the run as a whole."""
+    for finding in verdict(scope).findings:
+        is_host_bound = finding.code == "host_bound" and (finding.saving_ratio or 0) >= _HOST_BOUND_SAVING
+        if is_host_bound or finding.code in _CAUSES:
+            return finding.code
+    return None
+
+
+def _bound(scope: Scope, cause: str | None, totals: Facts) -> str:
+    """What fills most of the critical path, on which one card's wait is another's work."""
+    if cause == "host_bound":
+        return "host"
+    if not (model := model_of(scope)) or not model.has_kernels.any():
+        return max(_BOUNDS, key=lambda bound: totals[_BOUNDS[bound]])
+    kind = model.timeline.kind
+    pieces = {
+        "compute": kind == COMPUTING,
+        "communication": (kind == TRANSFER) | (kind == ABSENT_RANK),
+        "host": model.timeline.is_gap,
+    }
+    return max(pieces, key=lambda bound: model.share_of_path(pieces[bound]))
 
 
 def _edge_share(scope: Scope) -> float | None:
@@ -54,16 +92,19 @@ def _edge_share(scope: Scope) -> float | None:
 
 def show(facts: Facts) -> list[Block]:
     shares = {part: percent(facts[f"{part}_share"]) for part in _BOUNDS.values()}
-    if bound := facts["bound"]:
+    if facts["cause"] in _CAUSES:
+        split = ", ".join(f"{part.replace('_', ' ')} {share}" for part, share in shares.items() if share)
+        headline = _CAUSES[facts["cause"]] + (f" ({split})." if split else ".")
+    elif bound := facts["bound"]:
         rest = [
             f"{part.replace('_', ' ')} {share}"
             for part, share in shares.items()
             if part != _BOUNDS[bound] and facts[f"{part}_share"]
         ]
-        verdict = _VERDICTS[bound].format(**shares) + (f" ({', '.join(rest)})." if rest else ".")
+        headline = _VERDICTS[bound].format(**shares) + (f" ({', '.join(rest)})." if rest else ".")
     else:
         subject = "the selection" if facts["is_selection"] else "the data"
-        verdict = f"What bounds the run is unknown: {subject} has no timed work on a device."
+        headline = f"What bounds the run is unknown: {subject} has no timed work on a device."
     kinds = listed([*facts["chips"], *facts["labels"]])
     parts = [counted(facts["cards"], "card") + (f" ({kinds})" if kinds else "")]
     parts += [counted(facts[key], key[:-1]) for key in ("steps", "kernels", "collectives") if facts[key]]
@@ -71,7 +112,7 @@ def show(facts: Facts) -> list[Block]:
     described = f"{', '.join(parts)}{extent}."
     if facts["is_selection"]:
         described = f"Selected: {described}"
-    blocks: list[Block] = [Text(verdict, "verdict"), Text(described)]
+    blocks: list[Block] = [Text(headline, "verdict"), Text(described)]
     if lost := facts["lost_launches"]:
         blocks.append(Text(f"The free time is too high: no device task was recorded for {lost:,} launches.", "warning"))
     if (edges := facts["edge_share"] or 0) > _NOTABLE_EDGES:

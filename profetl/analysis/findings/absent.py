@@ -1,0 +1,128 @@
+"""Ranks that the input lacks, and that the cards present wait for."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from profetl.analysis.findings.finding import NotJudged
+from profetl.analysis.findings.replayed import (
+    LEAST_SAVING,
+    NOTABLE_SHARE,
+    Said,
+    called,
+    finding,
+    from_model,
+    op_name,
+    opening,
+)
+from profetl.analysis.replay.graph import Durations
+from profetl.analysis.replay.model import Model
+from profetl.analysis.replay.ops import NO_MATCH, UNKNOWN, columns
+from profetl.analysis.replay.timeline import ABSENT_RANK, TRANSFER
+from profetl.analysis.units import counted, duration, spans
+from profetl.columns.arrays import Ints, Mask
+from profetl.columns.segments import sums
+
+_MOST_RANKS_ALONE = 3
+_GROUPS_WITHIN_A_STAGE = """
+    SELECT card, (hash(comm_group) >> 1)::BIGINT AS group FROM comm_groups
+    WHERE regexp_matches(kind, '(^|[_-])(dp|tp|cp|ep|exp)($|[_-])') AND kind NOT LIKE '%pp%'"""
+
+
+@from_model
+def absent_ranks(model: Model) -> Said:
+    collectives, found = model.collectives, False
+    rank, is_fault = collectives.absent_rank, undue_waits(model)
+    alone = np.where(is_fault, collectives.absent_wait - collectives.runner_up_wait, 0)
+    ranks, of_rank = np.unique(rank, return_inverse=True)
+    for suspect in ranks[np.argsort(-sums(alone, of_rank, len(ranks)))[:_MOST_RANKS_ALONE]].tolist():
+        # In a ring, all the planes wait for the same delay.
+        until = collectives.waited if suspect == UNKNOWN else collectives.runner_up_wait
+        for said in _late(model, rank == suspect, is_fault, until, [] if suspect == UNKNOWN else [suspect]):
+            found = True
+            yield said
+    if not found and len(named := np.unique(rank[is_fault & (rank != UNKNOWN)])) > 1:  # one hides the other
+        for said in _late(model, np.isin(rank, named), is_fault, collectives.waited, named.tolist()):
+            found = True
+            yield said
+    if not found:
+        yield from _unseen(model)
+
+
+def undue_waits(model: Model) -> Mask:
+    """The collectives that waited for an absent rank, other than between pipeline stages, which wait by design."""
+    collectives = model.collectives
+    is_due = model.peers.in_pipeline[model.ops.card[collectives.op]]
+    if is_due.any():
+        is_due &= ~np.isin(collectives.group, columns(model.scope, _GROUPS_WITHIN_A_STAGE)["group"])
+    undue: Mask = (collectives.absent_wait > collectives.waited) & ~is_due
+    return undue
+
+
+def without_waits(model: Model, mended: Mask, until: Ints) -> Durations:
+    """These collectives wait only for as long as `until`."""
+    timeline, collectives = model.timeline, model.collectives
+    piece = np.flatnonzero(timeline.kind == ABSENT_RANK)
+    row = model.collective_of(timeline.op[piece])
+    pieces = timeline.dur.copy()
+    pieces[piece[mended[row] & (timeline.start[piece] - model.ops.start[timeline.op[piece]] >= until[row])]] = 0
+    transfers = model.recorded.transfers - np.where(mended, collectives.absent_wait - until, 0)
+    return replace(model.recorded, pieces=pieces, transfers=transfers, absent_keep_pace=False)
+
+
+def _late(model: Model, awaits: Mask, is_fault: Mask, until: Ints, ranks: list[int]) -> Said:
+    collectives, card = model.collectives, model.ops.card[model.collectives.op]
+    lost = np.where(awaits & is_fault, collectives.absent_wait - until, 0)
+    by_card, least = sums(lost, card, model.shape[0]), LEAST_SAVING * model.step_ns
+    if (most := int(by_card.max()) // len(model.steps)) < least:
+        return
+    # Its neighbours in a pipeline lose their due waits too, so no more is claimed than its peers lose.
+    if (saving := min(most, model.saving(without_waits(model, awaits, until)))) < least:
+        return
+    waits = np.where(lost > 0, collectives.absent_wait, 0)
+    waiter = card[waits.argmax()]
+    own = np.flatnonzero((card == waiter) & (waits > 0))
+    longest = own[np.argsort(-waits[own])]
+    places = [f"{duration(waits[row])} in {op_name(model, collectives.op[row])}" for row in longest[:2]]
+    if len(rest := longest[2:]):
+        places.append(f"{duration(waits[rest].sum())} in {counted(len(rest), 'more collective')}")
+    who, several = opening(called(model, [waiter])), len(ranks) > 1
+    evidence = f"{who} waits for {'them' if several else 'it'} {', '.join(places)}."
+    if ranks:
+        name = f"rank{'s' * several} {spans(ranks)}"
+        message = f"{opening(name)} {'arrive late, and are' if several else 'arrives late, and is'} not in the input"
+        action = f"Profile {name}."
+        if model.scope.rows("SELECT 1 FROM peer_arrivals WHERE is_rank_assumed LIMIT 1"):
+            evidence += " No file lists the group, so it is taken for the whole job."
+    else:
+        message = "A rank that is not in the input arrives late"
+        evidence += " It cannot be named: in a ring, a neighbour may only be passing the delay on."
+        action = "Profile the other ranks of that group."
+    is_shown = np.isin(model.timeline.op, collectives.op[own]) & (model.timeline.kind == ABSENT_RANK)
+    yield finding(
+        model,
+        "absent_rank",
+        saving,
+        ranks=ranks,
+        cards=np.flatnonzero(by_card),
+        pieces=np.append(np.flatnonzero(is_shown), model.timeline.arrives[longest[0]]),
+        message=message,
+        evidence=evidence,
+        action=action,
+    )
+
+
+def _unseen(model: Model) -> Said:
+    """Much of the path may be waiting for cards of which nothing is known."""
+    timeline, scope = model.timeline, model.scope
+    if model.share_of_path(timeline.kind == ABSENT_RANK) >= NOTABLE_SHARE and model.peers.in_pipeline.any():
+        yield NotJudged("absent_rank", "the waits are for pipeline stages that the input lacks, and may be by design")
+        return
+    is_unmatched = np.isin(timeline.op, model.collectives.op[model.collectives.match == NO_MATCH])
+    expected = scope.row("SELECT cards_expected FROM captures").get("cards_expected")
+    is_whole_job = expected is not None and expected <= len(scope.cards)
+    if is_whole_job and model.share_of_path(is_unmatched & (timeline.kind == TRANSFER)) >= NOTABLE_SHARE:
+        yield NotJudged("heavy_stage", "many collectives are not matched across cards, so their waits count as transfer")
+    if not is_whole_job and not scope.has("comm_tasks") and model.share_of_path(timeline.kind == TRANSFER) >= NOTABLE_SHARE:
+        reason = "the input has no tasks of collectives, so a wait for a rank that it lacks counts as transfer"
+        yield NotJudged("absent_rank", reason)

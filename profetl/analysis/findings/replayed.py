@@ -1,0 +1,81 @@
+"""What the findings that come from a replay have in common."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import wraps
+
+from profetl.analysis.findings.finding import Finding, NotJudged
+from profetl.analysis.replay.model import Model, model_of
+from profetl.analysis.replay.ops import NO_STEP, card_ids
+from profetl.analysis.scope import Scope
+from profetl.analysis.units import listed, spans
+from profetl.columns.arrays import Ints
+
+# A smaller saving is within what the replay is wrong by on real jobs.
+LEAST_SAVING = 0.03
+# Time of one kind is worth a word, even with no cause, from this share of the critical path.
+NOTABLE_SHARE = 0.1
+
+Said = Iterator[Finding | NotJudged]
+
+
+def from_model(source: Callable[[Model], Said]) -> Callable[[Scope], Iterable[Finding | NotJudged]]:
+    """A source of findings that needs the model. It runs once for a scope."""
+
+    @wraps(source)
+    def ask(scope: Scope) -> list[Finding | NotJudged]:
+        return list(source(model)) if (model := model_of(scope)) else []
+
+    return lambda scope: scope.once(ask)
+
+
+def finding(
+    model: Model,
+    code: str,
+    saving: int,
+    *,
+    cards: Ints,
+    pieces: Ints,
+    message: str,
+    evidence: str,
+    action: str,
+    ranks: list[int] | None = None,
+) -> Finding:
+    """`cards` are positions, and give the ranks by default. The moment to look at is the longest of `pieces`."""
+    piece = pieces[model.timeline.dur[pieces].argmax()]
+    op, start = model.timeline.op[piece], int(model.timeline.start[piece])
+    known = (model.scope.cards[card]["rank"] for card in cards)
+    return Finding(
+        code=code,
+        ranks=sorted({rank for rank in known if rank is not None}) if ranks is None else ranks,
+        saving_ns=saving,
+        saving_ratio=saving / model.step_ns,
+        message=message,
+        evidence=evidence,
+        action=action,
+        cards=card_ids(model.scope)[cards].tolist(),
+        step=None if model.ops.step[op] == NO_STEP else int(model.ops.step[op]),
+        start_ns=start,
+        end_ns=start + int(model.timeline.dur[piece]),
+    )
+
+
+def called(model: Model, cards: Iterable[int]) -> str:
+    """Such as `rank 3` or `ranks 4-7`, for positions."""
+    names = [model.scope.called(model.scope.cards[card]["card"]) for card in cards]
+    ranks = [name.removeprefix("rank ") for name in names]
+    return f"ranks {spans(map(int, ranks))}" if len(names) > 1 and all(map(str.isdecimal, ranks)) else listed(names)
+
+
+def opening(name: str) -> str:
+    """As the first word of a sentence. A card's own name keeps its case."""
+    return name[0].upper() + name[1:] if name.startswith(("rank", "device ")) else name
+
+
+def each_step(model: Model) -> str:
+    return " a step" if model.steps[0] != NO_STEP else ""
+
+
+def op_name(model: Model, op: int) -> str:
+    table = "collectives" if model.ops.is_collective[op] else "kernels"
+    card, row = model.scope.cards[model.ops.card[op]]["card"], int(model.ops.id[op])
+    return model.scope.row(f"SELECT name FROM {table} WHERE card = {card} AND id = {row}").get("name") or "an unnamed op"

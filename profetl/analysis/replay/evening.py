@@ -1,0 +1,112 @@
+"""What-ifs on computing time. Each gives a factor by which that time is multiplied."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from profetl.analysis.replay.graph import Durations
+from profetl.analysis.replay.model import Floats, Model, model_of
+from profetl.analysis.replay.peers import Comparison, compare
+from profetl.analysis.replay.timeline import COMPUTING
+from profetl.analysis.scope import Scope
+from profetl.columns.arrays import Ints, Mask
+from profetl.columns.joins import combined_key, occurrence
+from profetl.columns.segments import greatest, sums
+
+
+class Evening:
+    """A stage is a set of peers. A card outside a pipeline has one too, which is compared with no other."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._stage = model, model.peers.of
+        self._stages = int(self._stage.max()) + 1
+        self._is_computing = model.timeline.kind == COMPUTING
+        self.cards = compare(model.computing, model.is_comparable, self._stage, model.step_ns)
+        # Per card: what makes a slow one like its peers.
+        self._mended: Floats = np.where(self.cards.stands_out, _ratio(self.cards.usual, self.cards.usual + self.cards.excess), 1)
+
+    def cards_like_peers(self) -> Durations:
+        return self._model.scaled(self._is_computing, self._mended[:, None])
+
+    @cached_property
+    def stages(self) -> Comparison:
+        """Each stage against the others of its pipeline, with its slow cards mended."""
+        model = self._model
+        count = self._by_stage(model.is_comparable)
+        mean = self._by_stage((model.computing * self._mended[:, None]).astype(np.int64)) // np.maximum(count, 1)
+        return compare(mean, count > 0, self._pipeline, model.step_ns)
+
+    def stages_evened(self) -> Durations:
+        """Each stage takes an equal share of its pipeline's work."""
+        return self._model.scaled(self._is_computing, self._evening(self._mended)[:, None])
+
+    def ops_at_their_mean(self) -> Durations:
+        """Among peers and over steps. A slow card stays as slow."""
+        return replace(self._model.recorded, pieces=self._at_mean(self._mended))
+
+    def all_even(self) -> Ints:
+        """The pieces if the same work were spread evenly over cards, stages and steps."""
+        model, same = self._model, np.ones(len(self._stage))
+        own = model.computing.sum(axis=1)
+        # The mean over ops does not reach a card without kernels.
+        unseen = np.where(model.has_kernels, 1, _ratio(_means(own, self._stage)[self._stage], own))
+        factor = (self._evening(same) * unseen)[model.piece_card]
+        pieces = self._at_mean(same)
+        return np.where(self._is_computing, pieces * factor, pieces).astype(np.int64)
+
+    @cached_property
+    def _pipeline(self) -> Ints:
+        """Per stage: equal for those of one job's pipeline."""
+        model = self._model
+        job = np.where(model.peers.in_pipeline, model.graph.job, len(self._stage) + self._stage)
+        return greatest(job, self._stage, self._stages)
+
+    def _by_stage(self, grid: Ints | Mask) -> Ints:
+        totals = np.zeros((self._stages, grid.shape[1]), np.int64)
+        np.add.at(totals, self._stage, grid * self._model.is_comparable)
+        return totals
+
+    def _evening(self, mended: Floats) -> Floats:
+        model = self._model
+        count = self._by_stage(model.is_comparable).sum(axis=1)
+        load = self._by_stage((model.computing * mended[:, None]).astype(np.int64)).sum(axis=1) / np.maximum(count, 1)
+        pipeline = np.where(count > 0, self._pipeline, self._pipeline.max() + 1)
+        return _ratio(_means(load, pipeline)[pipeline], load)[self._stage]
+
+    def _at_mean(self, mended: Floats) -> Ints:
+        timeline, ops = self._model.timeline, self._model.ops
+        taken = sums(np.where(self._is_computing, timeline.dur, 0), timeline.op, len(ops.card))
+        kernel, alike = self._alike
+        fair, factor = taken[kernel] * mended[ops.card[kernel]], np.ones(len(taken))
+        factor[kernel] = _ratio(_means(fair, alike, taken[kernel] > 0)[alike], fair)
+        return np.where(self._is_computing, timeline.dur * factor[timeline.op], timeline.dur).astype(np.int64)
+
+    @cached_property
+    def _alike(self) -> tuple[Ints, Ints]:
+        """The kernels, and a number that is equal for the nth of one name in any step of any card of a stage."""
+        model, ops = self._model, self._model.ops
+        kernel = np.flatnonzero(~ops.is_collective & model.is_comparable.ravel()[model.cell])
+        names, name = np.unique(ops.name[kernel], return_inverse=True)
+        nth = occurrence(model.cell[kernel] * len(names) + name)
+        return kernel, combined_key((self._stage[ops.card[kernel]] * len(names) + name) * len(kernel) + nth)
+
+
+def evening_of(model: Model) -> Evening:
+    return model.scope.once(_evening)
+
+
+def _evening(scope: Scope) -> Evening:
+    model = model_of(scope)
+    assert model is not None
+    return Evening(model)
+
+
+def _means(values: Ints | Floats, segment: Ints, counts: Mask | None = None) -> Floats:
+    means: Floats = np.bincount(segment, values) / np.maximum(np.bincount(segment, counts), 1)
+    return means
+
+
+def _ratio(wanted: Ints | Floats, actual: Ints | Floats) -> Floats:
+    """1 where there is nothing to scale."""
+    return np.where(actual > 0, wanted / np.where(actual > 0, actual, 1), 1)
