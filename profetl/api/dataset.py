@@ -91,8 +91,26 @@ class Dataset:
         """What `profetl summary --json` prints. The selection is written as on the command line: `ranks="0-7"`."""
         from profetl.analysis.summary import summarise
 
-        selection = Selection.parse(capture, *(None if part is None else str(part) for part in (ranks, steps, time)))
+        selection = _selection(capture, ranks, steps, time)
         return self._answer(lambda store: summarise(store, selection, _top(top, 8 if find is None else 30), find))
+
+    def findings(
+        self, *, capture: str | None = None, ranks: str | None = None, steps: str | None = None, time: str | None = None
+    ) -> pa.Table:
+        """What to change: a row for each finding of `summary`, by capture and with the greatest saving first."""
+        from profetl.analysis.findings.tables import findings_table
+
+        selection = _selection(capture, ranks, steps, time)
+        return self._answer(lambda store: _exact(findings_table(store, selection)))
+
+    def critical_path(
+        self, *, capture: str | None = None, ranks: str | None = None, steps: str | None = None, time: str | None = None
+    ) -> pa.Table:
+        """What each step's end waited for, across cards: a row for each segment, by capture and in order of time."""
+        from profetl.analysis.findings.tables import critical_path_table
+
+        selection = _selection(capture, ranks, steps, time)
+        return self._answer(lambda store: _exact(critical_path_table(store, selection)))
 
     def diff(
         self,
@@ -124,6 +142,10 @@ class Dataset:
 def store_of(dataset: Dataset) -> Store:
     """For the command line; the store is no part of the public API."""
     return dataset._store
+
+
+def _selection(capture: str | None, *parts: str | None) -> Selection:
+    return Selection.parse(capture, *(None if part is None else str(part) for part in parts))
 
 
 def _top(rows: int | None, default: int) -> int:

@@ -122,7 +122,11 @@ def _unseen(model: Model) -> Said:
     expected = scope.row("SELECT cards_expected FROM captures").get("cards_expected")
     is_whole_job = expected is not None and expected <= len(scope.cards)
     if is_whole_job and model.share_of_path(is_unmatched & (timeline.kind == TRANSFER)) >= NOTABLE_SHARE:
-        yield NotJudged("heavy_stage", "many collectives are not matched across cards, so their waits count as transfer")
-    if not is_whole_job and not scope.has("comm_tasks") and model.share_of_path(timeline.kind == TRANSFER) >= NOTABLE_SHARE:
+        yield NotJudged("heavy_stage", "many collectives have no match across cards, so waits count as transfer")
+    if (
+        not is_whole_job
+        and not scope.has("comm_tasks")
+        and model.share_of_path(timeline.kind == TRANSFER) >= NOTABLE_SHARE
+    ):
         reason = "the input has no tasks of collectives, so a wait for a rank that it lacks counts as transfer"
         yield NotJudged("absent_rank", reason)

@@ -119,7 +119,7 @@ def uneven_work(model: Model) -> Said:
         pieces=model.path[[over[model.path].argmax()]],
         message="The work is uneven, and the slowest card changes from one moment to the next",
         evidence=evidence,
-        action="Even out the tokens of each microbatch and replica, by packing or sorting sequences, or the experts' load.",
+        action="Even out the tokens of each microbatch, by packing or sorting sequences, or the experts' load.",
     )
 
 

@@ -2,22 +2,26 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from profetl.analysis.blocks import Facts
 from profetl.analysis.findings.absent import undue_waits, without_waits
 from profetl.analysis.replay.evening import evening_of
+from profetl.analysis.replay.graph import Durations
 from profetl.analysis.replay.model import Model
 from profetl.analysis.replay.ops import NO_STEP
 from profetl.analysis.replay.timeline import DISPATCH, IDLE, KINDS
-from profetl.columns.segments import sums
+from profetl.columns.joins import combined_key, occurrence
+from profetl.columns.segments import medians, sums
 
 
 def replay_figures(model: Model) -> Facts:
     timeline, steps = model.timeline, len(model.steps)
-    is_dropped = (timeline.kind == DISPATCH) | (timeline.kind == IDLE)
-    replayed = model.replayed_step(replace(model.recorded, pieces=np.where(is_dropped, 0, timeline.dur)))
-    ideal = _ideal_step(model)
+
+    def without_gaps(durations: Durations) -> int:
+        unpaced = replace(durations, absent_keep_pace=False)
+        return model.replayed_step(model.without(model.without(unpaced, DISPATCH), IDLE))
+
+    replayed = without_gaps(model.recorded)
+    ideal = without_gaps(even) if (even := _ideal(model)) else None
     on_path = sums(timeline.dur[model.path], timeline.kind[model.path], len(KINDS)) // steps
     return {
         "steps": 0 if model.steps[0] == NO_STEP else steps,
@@ -26,15 +30,18 @@ def replay_figures(model: Model) -> Facts:
         "replayed_ns": replayed,
         "error_ratio": abs(replayed - model.step_ns) / model.step_ns,
         "ideal_ns": ideal,
-        "slowdown": model.step_ns / ideal if ideal else None,
+        "slowdown": replayed / ideal if ideal else None,
         "path": {f"{kind}_ns": ns for kind, ns in zip(KINDS, on_path.tolist(), strict=True)},
     }
 
 
-def _ideal_step(model: Model) -> int | None:
-    """With the same work spread evenly, and no absent rank late. None if there is no other card to wait for."""
+def _ideal(model: Model) -> Durations | None:
+    """The same work spread evenly, usual transfers, and no absent rank late. None with no other card to wait for."""
     collectives, undue = model.collectives, undue_waits(model)
     if not (collectives.match >= 0).any() and not undue.any():
         return None
-    ideal = without_waits(model, undue, collectives.waited)
-    return model.replayed_step(replace(ideal, pieces=ideal.pieces + evening_of(model).all_even() - model.timeline.dur))
+    on_time, op = without_waits(model, undue, collectives.waited), collectives.op
+    nth = occurrence(combined_key(model.cell[op], collectives.op_type))
+    alike = combined_key(model.peers.of[model.ops.card[op]], collectives.op_type, collectives.bytes, nth)
+    pieces = on_time.pieces + evening_of(model).all_even() - model.timeline.dur
+    return Durations(pieces, medians(on_time.transfers, alike, len(op))[alike])

@@ -36,7 +36,7 @@ _COLLECTIONS = """
 def collections(model: Model) -> Said:
     if not (paused := model.scope.once(_paused)).any():
         return
-    saving = model.saving(replace(model.recorded, pieces=model.timeline.dur - paused))
+    saving = model.saving_of_gaps(replace(model.recorded, pieces=model.timeline.dur - paused))
     if saving < _LEAST_GC_SAVING * model.step_ns:
         return
     pieces = np.flatnonzero(paused)
@@ -58,7 +58,9 @@ def collections(model: Model) -> Said:
 def slow_hosts(model: Model) -> Said:
     if not model.peers.exist.any() or not len(slow := np.flatnonzero((idle := idle_against_peers(model)).stands_out)):
         return
-    if (saving := model.saving(replace(model.recorded, pieces=_like_peers(model)))) < LEAST_SAVING * model.step_ns:
+    if (
+        saving := model.saving_of_gaps(replace(model.recorded, pieces=_like_peers(model)))
+    ) < LEAST_SAVING * model.step_ns:
         return
     worst = slow[idle.excess[slow].argmax()]
     yield finding(
@@ -88,8 +90,10 @@ def late_launches(model: Model) -> Said:
         rest = replace(rest, pieces=_like_peers(model))
     queued = timeline.dur[(timeline.kind == DISPATCH) & (timeline.dur > 0)]
     dispatch = int(np.median(queued)) if len(queued) else 0  # what is left between two ops that are both queued
-    never_late = replace(rest, pieces=np.where(is_late, np.minimum(rest.pieces, dispatch), rest.pieces), absent_keep_pace=False)
-    if (saving := model.saving(never_late) - model.saving(rest)) < NOTABLE_SHARE * model.step_ns:
+    never_late = replace(
+        rest, pieces=np.where(is_late, np.minimum(rest.pieces, dispatch), rest.pieces), absent_keep_pace=False
+    )
+    if (saving := model.saving_of_gaps(never_late) - model.saving_of_gaps(rest)) < NOTABLE_SHARE * model.step_ns:
         return
     pieces = model.on_path(is_late) if is_late[model.path].any() else np.flatnonzero(is_late)
     dur, launched = timeline.dur[pieces], int((model.ops.launched != UNKNOWN).sum())
@@ -100,7 +104,7 @@ def late_launches(model: Model) -> Said:
     )
     action = "Launch fewer and larger kernels: capture a graph, fuse ops or raise the batch size."
     if 2 * dur[dur >= _LONG_GAP_NS].sum() > dur.sum():
-        action = "Most of it is in gaps of over 1 ms: see what the host does in them, such as loading data or compiling."
+        action = "Most of it is in gaps of over 1 ms: see what the host does then, such as loading data."
     yield finding(
         model,
         "host_bound",

@@ -78,4 +78,6 @@ def each_step(model: Model) -> str:
 def op_name(model: Model, op: int) -> str:
     table = "collectives" if model.ops.is_collective[op] else "kernels"
     card, row = model.scope.cards[model.ops.card[op]]["card"], int(model.ops.id[op])
-    return model.scope.row(f"SELECT name FROM {table} WHERE card = {card} AND id = {row}").get("name") or "an unnamed op"
+    return (
+        model.scope.row(f"SELECT name FROM {table} WHERE card = {card} AND id = {row}").get("name") or "an unnamed op"
+    )

@@ -14,6 +14,8 @@ from profetl.columns.arrays import Ints, Mask
 from profetl.columns.joins import combined_key, occurrence
 from profetl.columns.segments import greatest, sums
 
+_CHANCE_VARIANCE_RATIO = 4
+
 
 class Evening:
     """A stage is a set of peers. A card outside a pipeline has one too, which is compared with no other."""
@@ -24,7 +26,9 @@ class Evening:
         self._is_computing = model.timeline.kind == COMPUTING
         self.cards = compare(model.computing, model.is_comparable, self._stage, model.step_ns)
         # Per card: what makes a slow one like its peers.
-        self._mended: Floats = np.where(self.cards.stands_out, _ratio(self.cards.usual, self.cards.usual + self.cards.excess), 1)
+        self._mended: Floats = np.where(
+            self.cards.stands_out, _ratio(self.cards.usual, self.cards.usual + self.cards.excess), 1
+        )
 
     def cards_like_peers(self) -> Durations:
         return self._model.scaled(self._is_computing, self._mended[:, None])
@@ -77,19 +81,26 @@ class Evening:
     def _at_mean(self, mended: Floats) -> Ints:
         timeline, ops = self._model.timeline, self._model.ops
         taken = sums(np.where(self._is_computing, timeline.dur, 0), timeline.op, len(ops.card))
-        kernel, alike = self._alike
+        kernel, named, alike = self._alike
         fair, factor = taken[kernel] * mended[ops.card[kernel]], np.ones(len(taken))
-        factor[kernel] = _ratio(_means(fair, alike, taken[kernel] > 0)[alike], fair)
+        ran = taken[kernel] > 0
+        of_name, of_place = _means(fair, named, ran)[named], _means(fair, alike, ran)[alike]
+        # The places of one name are one op, as in each microbatch, unless they differ by more than chance.
+        runs, places = np.bincount(named), np.bincount(greatest(named, alike, int(alike.max(initial=-1)) + 1))
+        between = np.bincount(named, np.square(of_place - of_name)) / np.maximum(places - 1, 1)
+        within = np.bincount(named, np.square(fair - of_place)) / np.maximum(runs - places, 1)
+        factor[kernel] = _ratio(np.where((between < _CHANCE_VARIANCE_RATIO * within)[named], of_name, of_place), fair)
         return np.where(self._is_computing, timeline.dur * factor[timeline.op], timeline.dur).astype(np.int64)
 
     @cached_property
-    def _alike(self) -> tuple[Ints, Ints]:
-        """The kernels, and a number that is equal for the nth of one name in any step of any card of a stage."""
+    def _alike(self) -> tuple[Ints, Ints, Ints]:
+        """The kernels; a number for each name in a stage; and one for each place, the nth of that name in a step."""
         model, ops = self._model, self._model.ops
         kernel = np.flatnonzero(~ops.is_collective & model.is_comparable.ravel()[model.cell])
         names, name = np.unique(ops.name[kernel], return_inverse=True)
+        named = np.unique(self._stage[ops.card[kernel]] * len(names) + name, return_inverse=True)[1]
         nth = occurrence(model.cell[kernel] * len(names) + name)
-        return kernel, combined_key((self._stage[ops.card[kernel]] * len(names) + name) * len(kernel) + nth)
+        return kernel, named, combined_key(named * len(kernel) + nth)
 
 
 def evening_of(model: Model) -> Evening:

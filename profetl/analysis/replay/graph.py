@@ -47,7 +47,9 @@ class Graph:
         # A collective that computing hides need only be over when the card next stops for one.
         stops = np.sort(np.append(timeline.ends[timeline.blocks], self.last_piece))
         waiting = np.flatnonzero(timeline.needs_last)
-        piece = np.concatenate([self.first_piece, stops[np.searchsorted(stops, timeline.ends[waiting])], self.last_piece])
+        piece = np.concatenate(
+            [self.first_piece, stops[np.searchsorted(stops, timeline.ends[waiting])], self.last_piece]
+        )
         none = np.full(len(self.cards), -1)
         order = np.argsort(piece, kind="stable")
         piece, ended = piece[order], np.concatenate([none, waiting, none])[order]

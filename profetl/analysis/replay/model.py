@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from profetl.analysis.replay.graph import Durations, Graph
 from profetl.analysis.replay.ops import NO_STEP, Collectives, Ops, columns, covered_part, read_ops
 from profetl.analysis.replay.peers import Peers, find_peers
-from profetl.analysis.replay.timeline import COMPUTING, cut
+from profetl.analysis.replay.timeline import COMPUTING, IDLE, cut
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, Mask
 from profetl.columns.joins import lookup
@@ -33,8 +33,15 @@ class Model:
         self.step_ns = self.total_ns // len(self.steps)
 
     def saving(self, changed: Durations) -> int:
-        """Of one step."""
-        return (self._as_recorded - self.graph.replay(changed)) // len(self.steps)
+        """Of one step. A gap with no recorded launch may be a wait for something unseen, so neither replay has it."""
+        return self._explained_step - self.replayed_step(self.without(changed, IDLE))
+
+    def saving_of_gaps(self, changed: Durations) -> int:
+        """The same for a change to the gaps themselves, which both replays keep."""
+        return self._recorded_step - self.replayed_step(changed)
+
+    def without(self, durations: Durations, kind: int) -> Durations:
+        return replace(durations, pieces=np.where(self.timeline.kind == kind, 0, durations.pieces))
 
     def replayed_step(self, durations: Durations) -> int:
         """Counted as the real step is, from the start of the card on which the path begins."""
@@ -113,8 +120,12 @@ class Model:
         return grid
 
     @cached_property
-    def _as_recorded(self) -> int:
-        return self.graph.replay(self.recorded)
+    def _recorded_step(self) -> int:
+        return self.replayed_step(self.recorded)
+
+    @cached_property
+    def _explained_step(self) -> int:
+        return self.replayed_step(self.without(self.recorded, IDLE))
 
     def _walk_back(self) -> tuple[Ints, int]:
         """The pieces of the critical path, and when it begins. Where a card waited, it goes over to the last one."""

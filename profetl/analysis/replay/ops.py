@@ -64,7 +64,7 @@ class Ops(Rows):
     """In order of card and start."""
 
     card: Ints  # position in `Scope.cards`
-    id: Ints  # UNKNOWN for computing that only the card's step totals show
+    id: Ints  # UNKNOWN for a step's start, and for computing that only the card's step totals show
     step: Ints
     start: Ints
     end: Ints
@@ -122,8 +122,9 @@ def read_ops(scope: Scope, covered: str) -> tuple[Ops, Collectives]:
     source = _WITH_LAUNCHES if has_launches else {"launched": "NULL::BIGINT", "source": _WORK}
     found = columns(scope, _OPS.format(**source, timed=_TIMED, covered=covered), _COMMUNICATING)
     ops = Ops(**found | {"is_collective": found["is_collective"] > 0})  # type: ignore[arg-type]
-    ops = _in_order(ops.take(_within_steps(ops, len(scope.cards))))
-    ops = _end_before_the_next(_with_unseen_computing(ops, scope))
+    in_steps = _within_steps(ops, len(scope.cards))
+    ops = _with_unseen_computing(_in_order(ops.take(in_steps), _step_starts(scope, ops, in_steps)), scope)
+    ops = _end_before_the_next(ops)
     return ops, _collectives(scope, ops, covered)
 
 
@@ -151,8 +152,26 @@ def on_one_axis(ops: Ops) -> Ints:
     return shift
 
 
-def _in_order(ops: Ops) -> Ops:
-    return ops.take(order_by(ops.card, ops.start + on_one_axis(ops)))
+def _in_order(*parts: Ops) -> Ops:
+    ops = Ops(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(Ops)))
+    return ops.take(order_by(ops.start + on_one_axis(ops)))
+
+
+def _unnamed(card: Ints, step: Ints, start: Ints, end: Ints) -> Ops:
+    unknown = np.full(len(card), UNKNOWN)
+    return Ops(card, unknown, step, start, end, unknown, unknown, np.zeros(len(card), np.bool_))
+
+
+def _step_starts(scope: Scope, ops: Ops, in_steps: Mask) -> Ops:
+    """An empty op where a card's first step starts on the host, so that the wait for its first op counts."""
+    cards, kept = len(scope.cards), ops.take(in_steps)
+    card, start = columns(scope, "SELECT card, min(start_ns) FROM steps WHERE step NOTNULL GROUP BY card").values()
+    step, first = least(kept.step, kept.card, cards)[card], least(kept.start, kept.card, cards)[card]
+    # It is no wait if the device was busy with earlier work, which may also lie outside the selection.
+    waits = (
+        (start > 0) & (start < first) & (first == least(ops.start, ops.card, cards)[card]) & (not scope.narrows_time)
+    )
+    return _unnamed(card, step, start, start).take(waits)
 
 
 def _within_steps(ops: Ops, cards: int) -> Mask:
@@ -167,7 +186,7 @@ def _within_steps(ops: Ops, cards: int) -> Mask:
 
 def _with_unseen_computing(ops: Ops, scope: Scope) -> Ops:
     """A card may have step totals but no kernels. It is taken to compute for the same share of each gap."""
-    is_blind = sums(~ops.is_collective, ops.card, len(scope.cards)) == 0
+    is_blind = sums(~ops.is_collective & (ops.id != UNKNOWN), ops.card, len(scope.cards)) == 0
     if not is_blind[ops.card].any():
         return ops
     totals = columns(scope, "SELECT card, computing_ns, computing_ns + coalesce(free_ns, 0) AS whole_ns FROM steps")
@@ -179,10 +198,7 @@ def _with_unseen_computing(ops: Ops, scope: Scope) -> Ops:
     # What the gaps have no room for ran before the card's first collective, as far back as other cards' ops reach.
     gap[first] = np.minimum((whole - sums(gap, ops.card, cards))[ops.card[first]], ops.start[first] - ops.start.min())
     dur = (gap * (is_blind * computing / np.maximum(whole, 1))[ops.card]).astype(np.int64)
-    after, start = ops.take(dur > 0), (ops.start - gap)[dur > 0]
-    unknown = np.full(len(start), UNKNOWN)
-    unseen = Ops(after.card, unknown, after.step, start, start + dur[dur > 0], unknown, unknown, unknown > 0)
-    return _in_order(Ops(*(np.append(getattr(ops, f.name), getattr(unseen, f.name)) for f in fields(Ops))))
+    return _in_order(ops, _unnamed(ops.card, ops.step, ops.start - gap, ops.start - gap + dur).take(dur > 0))
 
 
 def _end_before_the_next(ops: Ops) -> Ops:

@@ -19,8 +19,8 @@ from profetl.columns.segments import least
 KINDS = ("computing", "transfer", "absent_rank", "host", "dispatch", "idle")
 COMPUTING, TRANSFER, ABSENT_RANK, HOST, DISPATCH, IDLE = range(len(KINDS))
 
-# By the error of the clocks, a collective can seem to end this long before its last member came.
-_CLOCK_SLACK_NS = 100_000
+# A collective that waited can seem to end before its last member came: by the clocks' error, or by a share of itself.
+_SLACK_NS, _SLACK_SHARE = 100_000, 0.05
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def cut(ops: Ops, collectives: Collectives) -> Timeline:
         return np.where(np.append(start[rows], edges[-1] + 1)[first] <= edges, np.append(rows, -1)[first], -1)
 
     kernel = running(np.flatnonzero(~ops.is_collective))
-    needs_last = (collectives.match >= 0) & (collectives.waited <= ops.dur[at] + _CLOCK_SLACK_NS)
+    needs_last = (collectives.match >= 0) & (collectives.waited - ops.dur[at] <= _SLACK_NS + _SLACK_SHARE * ops.dur[at])
     blocks = needs_last & (kernel[ends - 1] < 0)
     blocker = running(at[blocks])
     collective = np.where(blocker >= 0, blocker, running(at))
@@ -75,7 +75,9 @@ def cut(ops: Ops, collectives: Collectives) -> Timeline:
     op = np.select([kernel >= 0, collective >= 0, is_last], [kernel, collective, previous], default=following)
     awaits_absent = np.zeros(len(edges), np.bool_)
     row = np.searchsorted(at, collective[collective >= 0])
-    awaits_absent[collective >= 0] = (edges[collective >= 0] >= last_came[row]) & (edges[collective >= 0] < absent_came[row])
+    awaits_absent[collective >= 0] = (edges[collective >= 0] >= last_came[row]) & (
+        edges[collective >= 0] < absent_came[row]
+    )
     kind = np.select(
         [kernel >= 0, awaits_absent, collective >= 0, is_late, ops.launched[following] != UNKNOWN],
         [COMPUTING, ABSENT_RANK, TRANSFER, HOST, DISPATCH],
