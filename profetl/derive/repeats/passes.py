@@ -1,0 +1,195 @@
+"""Passes: the stretches between the occurrences of an *anchor*, a kernel or a phrase that runs once in each.
+
+    bcde H   E abcde abcde H   E xyzvw xyzvw H   E abcde abcde H   E abcde abcde H   E abc
+    cut      decode            prefill           decode            decode            cut
+
+E and H are anchors: most of the stretches that they divide are like a neighbour, whatever the others hold. `a` is one
+too, but of layers, and x of whole requests. The passes are the shortest stretches that consist of layers, and where
+there are no layers, the longest.
+
+An anchor may be anywhere in its pass. If the window does not hold a whole number of passes, they begin after the
+longest pause of the device that is outside the layers.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from profetl.columns.arrays import Ints, Mask
+from profetl.derive.repeats.layers import Runs, find_runs, runs_between
+from profetl.derive.repeats.sequence import NO_RANGES, PHRASE, Ranges, Sequence
+
+_ALIKE = 0.6
+_CANDIDATES = 48  # by symbol, and as many by phrase
+_SAMPLES = 7
+_FEWEST_KERNELS = 3 * PHRASE
+_MOST_LAYERS = 256
+
+
+class Structure(NamedTuple):
+    passes: Ranges = NO_RANGES
+    is_partial: Mask = np.empty(0, np.bool_)
+    layers: Ranges = NO_RANGES
+
+
+class _Split(NamedTuple):
+    anchors: Ints
+    usual: int  # the commonest distance between them
+
+    @classmethod
+    def at(cls, anchors: Ints) -> "_Split":
+        lengths, counts = np.unique(np.diff(anchors), return_counts=True)
+        return cls(anchors, int(lengths[np.argmax(counts)]))
+
+    @property
+    def example(self) -> int:
+        """Where a stretch of the usual length starts."""
+        return int(self.anchors[np.argmax(np.diff(self.anchors) == self.usual)])
+
+    def regularity(self) -> int:
+        lengths = np.diff(self.anchors)
+        return int(np.count_nonzero(lengths == self.usual) - np.count_nonzero(2 * lengths < self.usual))
+
+
+def find_structure(sequence: Sequence, pauses: Ints) -> Structure:
+    """`pauses` holds how long the device was idle before each kernel."""
+    if len(sequence) < _FEWEST_KERNELS or not (splits := _splits(sequence)):
+        return Structure()
+    runs = find_runs(sequence)
+    for split in splits:
+        # Two copies of a block are too few to tell a pass from a layer with two like halves.
+        if _is_layered(split, runs_between(runs, split.anchors, copies=3), len(sequence)):
+            break
+    inner = runs_between(runs, split.anchors)
+    if _is_layered(split, inner, len(sequence)):
+        shorter = {period: ranges for period, ranges in runs.items() if period < split.usual}
+        split = _shared_anchor(sequence, split, runs_between(shorter, split.anchors).ranges)
+        inner = runs_between(runs, split.anchors)
+    else:
+        if len((layers := _only_layers(sequence, split, runs)).start):
+            return Structure(Ranges(np.array([0]), np.array([len(sequence)])), np.array([False]), layers)
+        inner = Runs(NO_RANGES, NO_RANGES.start)
+    passes, is_partial = _passes(sequence, split, inner.ranges, pauses)
+    layers = inner.layers()
+    return Structure(passes, is_partial, layers.where(passes.covered_in(layers) == layers.length))
+
+
+def _splits(sequence: Sequence) -> list[_Split]:
+    """The best anchor for each length of pass, shortest first."""
+    by_length: dict[int, list[_Split]] = {}
+    for anchors in _candidates(sequence):
+        lengths = np.diff(anchors, append=len(sequence))
+        is_even = np.minimum(lengths[1:], lengths[:-1]) >= _ALIKE * np.maximum(lengths[1:], lengths[:-1])
+        if 3 * lengths[np.append(is_even, False) | np.append(False, is_even)].sum() < len(sequence):
+            continue
+        split = _Split.at(anchors)
+        by_length.setdefault(split.usual, []).append(split)
+    best = [max(rivals, key=_Split.regularity) for usual, rivals in sorted(by_length.items()) if usual > 1]
+    return [split for split in best if _recurs(sequence, split.anchors)]
+
+
+def _candidates(sequence: Sequence) -> Iterator[Ints]:
+    """Of the symbols that occur equally often, the first two; then the same of phrases. The rarest come first."""
+    for occurrences in (sequence.by_symbol, sequence.by_phrase):
+        order = np.argsort(occurrences.counts, kind="stable")
+        counts = occurrences.counts[order]
+        is_early = np.arange(len(order)) - np.searchsorted(counts, counts) < 2
+        yield from map(occurrences.of, order[is_early & (counts > 1)][:_CANDIDATES].tolist())
+
+
+def _recurs(sequence: Sequence, anchors: Ints) -> bool:
+    """Whether a third of the sequence is in stretches that are like a neighbour, as judged at evenly spread places."""
+    edges = np.append(anchors, len(sequence))
+    places = (2 * np.arange(_SAMPLES) + 1) * len(sequence) // (2 * _SAMPLES)
+    stretches, weights = np.unique(np.searchsorted(anchors, places, "right") - 1, return_counts=True)
+    unlike = 0
+    for at, weight in zip(stretches.tolist(), weights.tolist(), strict=True):
+        pairs = (edges[first : first + 3].tolist() for first in (at - 1, at) if 0 <= first < len(anchors) - 1)
+        if at < 0 or not any(sequence.likeness(*pair) >= _ALIKE for pair in pairs):
+            unlike += weight
+        if 3 * unlike > 2 * _SAMPLES:
+            return False
+    return True
+
+
+def _is_layered(split: _Split, runs: Runs, size: int) -> bool:
+    """Whether layers fill half of the usual pass."""
+    stretches = Ranges(split.anchors, np.append(split.anchors[1:], size))
+    return bool(2 * np.median(runs.ranges.covered_in(stretches.where(stretches.length == split.usual))) >= split.usual)
+
+
+def _shared_anchor(sequence: Sequence, split: _Split, layers: Ranges) -> _Split:
+    """Of the kernels that run once in the usual pass, the one that passes of other kinds have too."""
+
+    def merit(anchors: Ints) -> int:
+        has_layers = layers.covered_in(Ranges(anchors[:-1], anchors[1:])) > 0
+        is_in_layer = layers.covered_in(Ranges(anchors, anchors + 1))
+        return int(has_layers.sum() - (~has_layers).sum() - is_in_layer.sum())
+
+    symbols, counts = np.unique(sequence.symbols[split.example : split.example + split.usual], return_counts=True)
+    rivals = [split.anchors, *(sequence.positions_of(symbol) for symbol in symbols[counts == 1][:_CANDIDATES].tolist())]
+    return _Split.at(max((anchors for anchors in rivals if len(anchors) > 1), key=merit))
+
+
+def _only_layers(sequence: Sequence, split: _Split, runs: dict[int, Ranges]) -> Ranges:
+    """The layers of a window of one pass. A few other kernels on both sides tell them from passes."""
+    layers = runs_between(runs, NO_RANGES.start).layers()
+    if not 2 < len(layers.start) <= _MOST_LAYERS or not (layers.length == split.usual).any():
+        return NO_RANGES
+    first, last = layers.start[0], layers.stop[-1]
+    within = np.unique(sequence.symbols[first:last])
+    sides = sequence.symbols[:first], sequence.symbols[last:]
+    return layers if all(not np.isin(side, within).all() for side in sides) else NO_RANGES
+
+
+def _passes(sequence: Sequence, split: _Split, layers: Ranges, pauses: Ints) -> tuple[Ranges, Mask]:
+    anchors, usual, size = split.anchors, split.usual, len(sequence)
+    lead = _lead(split, layers, pauses)
+    starts = np.maximum(anchors - lead, 0)
+    # A pass of another kind may have more kernels before the anchor, or fewer. A clear pause shows it.
+    is_unusual = np.diff(anchors, prepend=anchors[0]) != usual
+    for at in np.flatnonzero(is_unusual & (len(layers.start) > 0) & (starts > 0)).tolist():
+        after = int(np.searchsorted(layers.start, starts[at]))
+        low = max(layers.stop[after - 1] if after else 0, anchors[at - 1] + 1 if at else 0)
+        if low <= starts[at] and pauses[low : anchors[at] + 1].max() > 2 * pauses[starts[at]]:
+            starts[at] = low + np.argmax(pauses[low : anchors[at] + 1])
+    edges = np.unique(np.concatenate([[0], starts, [size]]))
+    one_pass = np.roll(sequence.symbols[split.example : split.example + usual], lead)
+    # What follows the last whole pass is the start of a cut one, or other work.
+    if size - edges[-2] > usual and _agreeing(sequence.symbols[edges[-2] :], one_pass) == usual:
+        edges = np.insert(edges, -1, edges[-2] + usual)
+    passes = Ranges(edges[:-1], edges[1:])
+
+    has_layers = layers.covered_in(passes) > 0
+    has_anchor = np.isin(passes.start, starts)
+    is_pass = has_layers | has_anchor & (2 * passes.length >= usual)
+    is_partial = np.zeros(len(is_pass), np.bool_)
+    first, last = sequence.symbols[: edges[1]], sequence.symbols[edges[-2] :]
+    for at, piece, model in ((0, first[::-1], one_pass[::-1]), (-1, last, one_pass)):
+        if len(piece) < usual and _agreeing(piece, model) == len(piece):
+            is_pass[at] = is_partial[at] = True
+    # A pass of another kind is cut if it lacks the anchor, or its end.
+    is_partial[0] |= not has_anchor[0]
+    is_partial[-1] |= has_layers[-1] and last[-1] != one_pass[-1]
+    return passes.where(is_pass), is_partial[is_pass]
+
+
+def _lead(split: _Split, layers: Ranges, pauses: Ints) -> int:
+    """How many kernels of a usual pass come before its anchor."""
+    anchors, usual = split.anchors, split.usual
+    if anchors[0] < usual and anchors[0] + len(pauses) - anchors[-1] == usual:
+        return int(anchors[0])
+    ends = anchors[1:][np.diff(anchors) == usual]
+    positions = ends[:: len(ends) // _SAMPLES + 1, None] - np.arange(usual)
+    typical = np.median(pauses[positions], axis=0)
+    typical[layers.covered_in(Ranges(positions[0] - 1, positions[0] + 1)) == 2] = -1
+    if anchors[0] < usual and 2 * typical[anchors[0]] >= typical.max():  # no clear pause, so the window's start decides
+        return int(anchors[0])
+    return int(np.argmax(typical))
+
+
+def _agreeing(first: Ints, second: Ints) -> int:
+    """The length of the beginning that they share."""
+    shared = min(len(first), len(second))
+    return int(np.argmin(np.append(first[:shared] == second[:shared], False)))

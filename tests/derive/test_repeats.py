@@ -1,0 +1,147 @@
+"""Passes and layers in seeded sequences whose structure is known."""
+
+import numpy as np
+import pytest
+
+from profetl.dataset.process_tables import ProcessTables
+from profetl.derive.repeats import derive_repeats
+from tests.support.datasets import T0
+
+SEEDS = range(int(__import__("os").environ.get("N",12)))
+
+
+class Model:
+    """Layers draw on few types, which the kernels around them share. Only the embedding runs once in a pass."""
+
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+        self.layers = int(self.random.integers(3, 30))
+        self.layer = ["Attention", *self.some(10, 60), "Residual"]
+        self.prefill_layer = ["PromptAttention", *self.some(10, 60), "Residual"]
+        self.head, self.tail = ["Embedding", *self.some(0, 10), "Rope"], [*self.some(1, 10), "Sample"]
+        self.decode = [*self.head, *self.layer * self.layers, *self.tail]
+        self.prefill = [*self.head, *self.prefill_layer * self.layers, *self.tail]
+
+    def some(self, least, most):
+        return [f"op_{n}" for n in self.random.integers(0, 12, self.random.integers(least, most))]
+
+
+@pytest.fixture
+def found(tmp_path):
+    """The passes and the layers of stretches of kernels, between which the device pauses."""
+
+    def find(*stretches, pause=500, streams=lambda count: 0, beside=()):
+        names = [name for stretch in stretches for name in stretch]
+        gaps = np.random.default_rng(1).integers(20, 40, len(names))
+        gaps[np.cumsum([len(stretch) for stretch in stretches[:-1]], dtype=int)] += pause
+        card, start = ProcessTables(tmp_path).device(0), T0 + np.cumsum(gaps)
+        card.append("kernels", {"name": names, "start_ns": start, "dur_ns": 10, "stream": streams(len(names))})
+        card.append("kernels", {"name": "Mask", "start_ns": start[list(beside)] + 1, "dur_ns": 5, "stream": 99})
+        derive_repeats(card)
+        rows = card.read("repeats").to_pylist()
+        return [[row for row in rows if row["kind"] == kind] for kind in ("pass", "layer")]
+
+    return find
+
+
+def sizes(rows):
+    return [row["kernel_count"] for row in rows]
+
+
+@pytest.mark.parametrize("pause", [0, 500])
+def test_whole_passes(found, pause):
+    for seed in SEEDS:
+        model, count = Model(seed), 2 + seed % 5
+        passes, layers = found(*[model.decode] * count, pause=pause)
+        assert sizes(passes) == [len(model.decode)] * count, seed
+        assert sizes(layers) == [len(model.layer)] * model.layers * count, seed
+        assert [(row["pass_number"], row["number"]) for row in layers] == list(np.ndindex(count, model.layers))
+        assert not any(row["is_partial"] for row in passes)
+
+
+def test_cut_first_and_last_passes(found):
+    for seed in SEEDS:
+        model = Model(seed)
+        first, last = model.random.integers(1, len(model.decode), 2)
+        stretches = [model.decode[first:], *[model.decode] * (2 + seed % 3), model.decode[:last]]
+        passes, _ = found(*stretches)
+        assert sizes(passes) == [len(stretch) for stretch in stretches], seed
+        assert [row["is_partial"] for row in passes] == [len(s) < len(model.decode) for s in stretches], seed
+
+
+@pytest.mark.parametrize("order", ["PDDDD", "PDDDDDDPDDDDDDPDDDDDD", "DDPDDDDPPDDDPDDDDD", "DDDDDP"])
+@pytest.mark.parametrize("extra", [[], ["Triu", "Fill"]])
+def test_prefill_beside_decode(found, order, extra):
+    for seed in SEEDS:
+        model = Model(seed)
+        stretches = [[*extra, *model.prefill] if phase == "P" else model.decode for phase in order]
+        passes, layers = found(*stretches)
+        assert sizes(passes) == [len(stretch) for stretch in stretches], seed
+        assert len(layers) == model.layers * len(order), seed
+        assert not any(row["is_partial"] for row in passes), seed
+
+
+def test_a_training_pass_holds_its_forward_and_backward_layers_but_not_the_optimisers_loop(found):
+    for seed in SEEDS:
+        model = Model(seed)
+        step = [*model.decode, *model.prefill_layer * model.layers, "EmbeddingGrad", *["Mul", "Add", "Sqrt"] * 9]
+        passes, layers = found(*[step] * 3)
+        assert sizes(passes) == [len(step)] * 3, seed
+        assert sizes(layers) == ([len(model.layer)] * model.layers + [len(model.prefill_layer)] * model.layers) * 3
+
+
+def test_a_stream_beside_the_main_one_counts_but_hides_nothing(found):
+    for seed in SEEDS:
+        model = Model(seed)
+        beside = model.random.integers(0, 4 * len(model.decode) - 1, len(model.decode) // 2)
+        passes, layers = found(*[model.decode] * 4, beside=beside)
+        assert sizes(passes) == (len(model.decode) + np.bincount(beside // len(model.decode), minlength=4)).tolist()
+        assert len(layers) == 4 * model.layers, seed
+
+
+def test_a_graph_that_moves_from_stream_to_stream(found):
+    model = Model(0)
+    passes, layers = found(*[model.decode] * 4, streams=lambda count: np.arange(count) % len(model.decode) // 40)
+    assert (sizes(passes), len(layers)) == ([len(model.decode)] * 4, 4 * model.layers)
+
+
+def test_passes_that_differ_a_little(found):
+    for seed in SEEDS:
+        model = Model(seed)
+        stretches = [[*model.decode[:-1], *model.some(0, 4), "Sample"] for _ in range(8)]
+        passes, layers = found(*stretches)
+        assert (sizes(passes), len(layers)) == ([len(stretch) for stretch in stretches], 8 * model.layers), seed
+
+
+def test_a_model_without_layers_between_its_set_up_and_its_end(found):
+    for seed in SEEDS:
+        network = Model(seed).some(40, 200)  # no type runs only once
+        passes, layers = found(["Fill"] * 7, *[network] * 5)
+        assert (sizes(passes), layers) == ([len(network)] * 5, []), seed
+
+
+def test_one_pass_is_not_taken_for_as_many_passes_as_it_has_layers(found):
+    for seed in SEEDS:
+        model = Model(seed)
+        passes, layers = found(model.decode)
+        assert (sizes(passes), len(layers)) in (([len(model.decode)], model.layers), ([], 0)), seed
+
+
+def test_names_that_number_each_layer(found):
+    model = Model(3)
+    names = [f"Default/{name.replace('_', '')}-op{at}" for at, name in enumerate(model.decode)]
+    assert len(found(names, names)[1]) == 2 * model.layers
+
+
+@pytest.mark.parametrize("types", [2, 3, 8, 40, 1000])
+@pytest.mark.parametrize("skew", [0, 2])
+def test_nothing_in_a_sequence_that_does_not_repeat(found, types, skew):
+    weights = 1 / np.arange(1, types + 1) ** skew
+    for seed in SEEDS:
+        drawn = np.random.default_rng(seed).choice(types, 30 + 6 * seed**2, p=weights / weights.sum())
+        assert found([f"op_{n}" for n in drawn]) == [[], []], seed
+
+
+def test_one_kernel_over_and_over_is_no_structure(found):
+    assert found(["Add"] * 500) == [[], []]
+    assert sizes(found(*[["Fill", "Add", "Cast"]] * 100)[0]) == [3] * 100
