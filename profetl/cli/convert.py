@@ -36,7 +36,8 @@ _CARDS_SHOWN = 16
     metavar="CARD=NS",
     help="Move a card left by NS nanoseconds. CARD is RANK, CAPTURE:RANK or a card's name. Repeatable.",
 )
-@click.option("--step-marker", metavar="REGEX", help="Take steps from the ranges whose name matches.")
+@click.option("--step-marker", metavar="REGEX", help="Take steps from the ranges, kernels or calls so named.")
+@click.option("--infer-steps", is_flag=True, help="Take steps from the passes that repeat in the kernels.")
 @click.option("--comm-kernels", metavar="REGEX", help="Count the kernels whose name or type matches as communication.")
 @workers_option
 @scratch_option

@@ -9,11 +9,14 @@ from profetl.derive.impossible import forget_impossible_times
 from profetl.derive.launches import Launches
 from profetl.derive.lost_launches import lost_launches
 from profetl.derive.overlap import derive_gaps, derive_overlap
+from profetl.derive.repeats import derive_repeats
 from profetl.derive.skew import bound_skew
 from profetl.derive.steps import derive_steps
 
 
-def derive(cards: ProcessTables, step_marker: str | None = None, comm_kernels: str | None = None) -> None:
+def derive(
+    cards: ProcessTables, step_marker: str | None = None, comm_kernels: str | None = None, *, infer_steps: bool = False
+) -> None:
     """Fill in what the input lacks. What the vendor already computed is kept, unless it rests on impossible times."""
     forget_impossible_times(cards)
     derive_parents(cards.host)
@@ -33,7 +36,8 @@ def derive(cards: ProcessTables, step_marker: str | None = None, comm_kernels: s
             card.clear("overlap")
         if not card.rows("overlap"):
             derive_overlap(cards, card)
-        derive_steps(cards, card, launches, lost, marker=step_marker, overrule=overrule)
+        derive_repeats(card)
+        derive_steps(cards, card, launches, lost, marker=step_marker, infer=infer_steps, overrule=overrule)
         derive_communication(card)
     if earliest is not None:
         checks.keep_origin(cards, earliest)

@@ -1,4 +1,4 @@
-"""The ranges that mark steps."""
+"""What marks steps: ranges, kernels or calls by their names, or the inferred passes."""
 
 import re
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.derive.rows import Spans, TextTest, integers, like, matching, one_of, searched, spans, texts_where
 
 PROFILER_STEP = r"ProfilerStep#(\d+)"
+_RANGES = ("framework_ops", "markers", "events")
 _DEVICE_LAYERS = ("Ascend Hardware", "Step Trace", "Communication", "HCCL")
 
 
@@ -20,6 +21,7 @@ class Mark(NamedTuple):
     start: int
     end: int | None  # None: until the capture ends
     on_device: bool
+    text: str | None = None  # None: it was inferred
 
 
 def find_marks(cards: ProcessTables, card: CardTables, pattern: str) -> list[Mark]:
@@ -31,17 +33,33 @@ def find_marks(cards: ProcessTables, card: CardTables, pattern: str) -> list[Mar
 
     # Arrow's matcher is faster, but users write Python's syntax.
     test: TextTest = like(pattern) if pattern == PROFILER_STEP else searched(pattern)
-    for on_device, owner in ((False, cards.host), (True, card)):
-        for table in filter(owner.rows, ("framework_ops", "markers", "events")):
-            chosen = matching(owner, table, "name", test)
-            if chosen.any():
-                chosen &= _is_on_device(owner, table) == on_device
-                chosen[np.flatnonzero(chosen)] = spans(owner, table, chosen).timed
-            if chosen.any():
-                return _as_marks(
-                    spans(owner, table, chosen), texts_where(owner, table, "name", chosen), regex, on_device
-                )
+    places = [(table, on_device) for on_device in (False, True) for table in _RANGES]
+    if pattern != PROFILER_STEP:
+        places += [("kernels", True), ("api_calls", False)]
+    for table, on_device in places:
+        owner = card if on_device else cards.host
+        chosen = matching(owner, table, "name", test) if owner.rows(table) else np.zeros(0, np.bool_)
+        if chosen.any():
+            chosen &= _is_on_device(owner, table) == on_device
+            chosen[np.flatnonzero(chosen)] = spans(owner, table, chosen).timed
+        if chosen.any():
+            marks = _as_marks(spans(owner, table, chosen), texts_where(owner, table, "name", chosen), regex, on_device)
+            return marks if table in _RANGES else _until_next(marks)  # a kernel or a call only begins its step
     return []
+
+
+def pass_marks(card: CardTables) -> list[Mark]:
+    """The inferred passes as steps. One that the window cuts would pass for a short step, so it is none."""
+    is_pass = matching(card, "repeats", "kind", one_of("pass"))
+    rows = card.read("repeats", ["number", "start_ns", "dur_ns", "is_partial"]).filter(is_pass).to_pylist()
+    marks = [Mark(row["number"], row["start_ns"], row["start_ns"] + row["dur_ns"], True) for row in rows]
+    marks = [*_until_next(marks)[:-1], *marks[-1:]]
+    return [mark for mark, row in zip(marks, rows, strict=True) if not row["is_partial"]]
+
+
+def _until_next(marks: list[Mark]) -> list[Mark]:
+    ends = [*(mark.start for mark in marks[1:]), None]
+    return [mark._replace(end=end) for mark, end in zip(marks, ends, strict=False)]
 
 
 def _is_on_device(card: CardTables, table: str) -> Mask:
@@ -49,7 +67,7 @@ def _is_on_device(card: CardTables, table: str) -> Mask:
         return integers(card, table, "stream") >= 0
     if table == "events":
         return matching(card, table, "layer", one_of(*_DEVICE_LAYERS))
-    return np.zeros(card.rows(table), np.bool_)
+    return np.full(card.rows(table), table == "kernels")
 
 
 def _as_marks(rows: Spans, names: list[str], regex: re.Pattern[str], on_device: bool) -> list[Mark]:
@@ -61,9 +79,9 @@ def _as_marks(rows: Spans, names: list[str], regex: re.Pattern[str], on_device: 
     if -1 in numbers or len(set(numbers)) < len(numbers):  # the names do not number the steps
         numbers = list(range(len(numbers)))
     marks = []
-    for number, start, end, next_start in zip(numbers, starts, ends, [*starts[1:], None], strict=True):
+    for at, number, start, end, next_start in zip(order, numbers, starts, ends, [*starts[1:], None], strict=True):
         is_instant = end <= start  # then its step lasts until the next mark
-        marks.append(Mark(number, start, next_start if is_instant else end, on_device))
+        marks.append(Mark(number, start, next_start if is_instant else end, on_device, names[at]))
     return marks
 
 

@@ -10,8 +10,9 @@ device runs from the first of that work to the last, or to the step's end on the
     C        none      60-70     1           it has no launch, but ran in that range
     D        110       130-150   2           step 2 holds it over 130-200
 
-Steps come from `--step-marker` if that matches. Otherwise they are the input's own, completed from `ProfilerStep#N`
-ranges and from the step numbers on the work. With none of these, the whole window is one step without a number.
+Steps come from `--step-marker` if that matches, else from the passes with `--infer-steps`. Otherwise they are the
+input's own, completed from `ProfilerStep#N` ranges and from the step numbers on the work.
+With none of these, the whole window is one step without a number.
 """
 
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ from profetl.columns.joins import gather, lookup
 from profetl.columns.nesting import innermost
 from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.derive.launches import Launches
-from profetl.derive.marks import PROFILER_STEP, Mark, find_marks
+from profetl.derive.marks import PROFILER_STEP, Mark, find_marks, pass_marks
 from profetl.derive.rows import Spans, integers, joined, matching, one_of, spans, time_range
 from profetl.derive.step_figures import FIGURES, extremes, step_at, step_figures
 from profetl.diagnostics import Code
@@ -32,8 +33,14 @@ from profetl.diagnostics import Code
 NO_MARKER = Code(
     "derive.step_marker_unmatched",
     "warning",
-    "`--step-marker` matches no framework operator, marker or event of a card.",
+    "`--step-marker` matches no framework operator, marker, event, kernel or API call of a card.",
     "Look up the names with `profetl summary --find`. The card keeps the steps that its input marks.",
+)
+NO_PASSES = Code(
+    "derive.no_passes",
+    "warning",
+    "`--infer-steps` finds no whole pass in a card's kernels.",
+    "Profile several passes, or use `--step-marker`. The card keeps the steps that its input marks.",
 )
 
 _WORK = ("kernels", "collectives")
@@ -80,13 +87,18 @@ class _Step:
 
 
 def derive_steps(
-    cards: ProcessTables, card: CardTables, launches: Launches, lost: Ints | None, *, marker: str | None, overrule: bool
+    cards: ProcessTables,
+    card: CardTables,
+    launches: Launches,
+    lost: Ints | None,
+    *,
+    marker: str | None,
+    infer: bool,
+    overrule: bool,
 ) -> None:
     """`lost` holds the times of lost launches, if known. With `overrule`, the vendor's figures are not trusted."""
     work = joined(spans(card, table) for table in _WORK)
-    user_marks = find_marks(cards, card, marker) if marker else []
-    if marker and not user_marks:
-        cards.report(NO_MARKER(f"no range or mark is named like {marker!r}"))
+    user_marks = _asked_marks(cards, card, marker, infer)
     if user_marks:  # they replace whatever the input says of steps
         steps: dict[_Key, _Step] = {}
         given_numbers = np.full(len(work.id), -1)
@@ -96,6 +108,8 @@ def derive_steps(
     end_of_work = int(work.end.max(initial=NO_TIME))
     for mark in user_marks or find_marks(cards, card, PROFILER_STEP):
         _add_mark(steps, mark, end_of_work)
+    for mark in user_marks:
+        steps[_Key(mark.step)].fill({"is_inferred": True} if mark.text is None else {"marker": mark.text})
     _add_implied_steps(steps, given_numbers, has_work=bool(work.timed.any()))
     if not steps:
         return
@@ -116,6 +130,15 @@ def derive_steps(
     update("kernels", step=nullable(derived[: card.rows("kernels")]))
     update("collectives", step=nullable(derived[card.rows("kernels") :]))
     _store(cards, card, list(steps.values()))
+
+
+def _asked_marks(cards: ProcessTables, card: CardTables, marker: str | None, infer: bool) -> list[Mark]:
+    marks = find_marks(cards, card, marker) if marker else []
+    if marker and not marks:
+        cards.report(NO_MARKER(f"no range, mark, kernel or call is named like {marker!r}"))
+    if infer and not marks and not (marks := pass_marks(card)):
+        cards.report(NO_PASSES("the kernels do not repeat in whole passes"))
+    return marks
 
 
 def _given_steps(card: CardTables, overrule: bool) -> dict[_Key, _Step]:

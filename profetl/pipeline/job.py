@@ -46,6 +46,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     form: Annotated[str, Meta(extra_json_schema={"enum": list(FROM)})] = "auto"
     step_marker: str | None = None
     comm_kernels: str | None = None
+    infer_steps: bool = False
     workers: Annotated[int, Meta(ge=1)] | None = None
     scratch: Text | None = None
     strict: bool = False
@@ -98,6 +99,7 @@ class Job(Settings, frozen=True):
             "offsets_ns": self.offsets_ns,
             "step_marker": self.step_marker,
             "comm_kernels": self.comm_kernels,
+            "infer_steps": self.infer_steps,
         }
 
 

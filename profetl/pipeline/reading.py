@@ -44,6 +44,7 @@ class ReadTask:
     step_marker: str | None = None
     scratch: str | None = None
     comm_kernels: str | None = None
+    infer_steps: bool = False
     note: Path | None = None  # where it says how far it is; see `metering`
 
     @property
@@ -56,7 +57,7 @@ class ReadTask:
         """Changes whenever reading again could give other rows."""
         process = self.process
         plugins = [readers.named(form).version for form in process.forms]
-        facts = (build.source_digest(), plugins, self.form, self.step_marker, self.comm_kernels)
+        facts = (build.source_digest(), plugins, self.form, self.step_marker, self.comm_kernels, self.infer_steps)
         facts_of_input = (process.name, process.source, sorted(process.given.items()), process.files, process.findings)
         return hashlib.sha256(repr((facts, facts_of_input)).encode(errors="replace")).hexdigest()[:24]
 
@@ -70,7 +71,7 @@ class ReadTask:
             try:
                 cards = read_process(inputs, Path(scratch), None if self.form == readers.AUTO else self.form)
                 identify(inputs, cards)
-                derive(cards, self.step_marker, comm_kernels=self.comm_kernels)
+                derive(cards, self.step_marker, comm_kernels=self.comm_kernels, infer_steps=self.infer_steps)
                 return self._save(cards, inputs.had_read_error)
             except InputError as error:
                 finding = CARD_FAILED(f"{error.cause}. {error.remedy}", file=error.file)

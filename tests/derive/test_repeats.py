@@ -1,13 +1,16 @@
 """Passes and layers in seeded sequences whose structure is known."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
 from profetl.dataset.process_tables import ProcessTables
 from profetl.derive.repeats import derive_repeats
+from tests.support.converting import rows
 from tests.support.datasets import T0
 
-SEEDS = range(int(__import__("os").environ.get("N",12)))
+SEEDS = range(12)
 
 
 class Model:
@@ -38,14 +41,14 @@ def found(tmp_path):
         card.append("kernels", {"name": names, "start_ns": start, "dur_ns": 10, "stream": streams(len(names))})
         card.append("kernels", {"name": "Mask", "start_ns": start[list(beside)] + 1, "dur_ns": 5, "stream": 99})
         derive_repeats(card)
-        rows = card.read("repeats").to_pylist()
-        return [[row for row in rows if row["kind"] == kind] for kind in ("pass", "layer")]
+        repeats = card.read("repeats").to_pylist()
+        return [[row for row in repeats if row["kind"] == kind] for kind in ("pass", "layer")]
 
     return find
 
 
-def sizes(rows):
-    return [row["kernel_count"] for row in rows]
+def sizes(repeats):
+    return [row["kernel_count"] for row in repeats]
 
 
 @pytest.mark.parametrize("pause", [0, 500])
@@ -145,3 +148,30 @@ def test_nothing_in_a_sequence_that_does_not_repeat(found, types, skew):
 def test_one_kernel_over_and_over_is_no_structure(found):
     assert found(["Add"] * 500) == [[], []]
     assert sizes(found(*[["Fill", "Add", "Cast"]] * 100)[0]) == [3] * 100
+
+
+@pytest.mark.extended
+def test_a_real_inference_capture(converted):
+    found = rows(converted("raw/910b-qwen"), "repeats", "kind", "pass_number", "kernel_count", "is_partial")
+    assert Counter(found) == {
+        (kind, number, size, False): count
+        for number in range(3)
+        for kind, size, count in (("pass", 1319, 1), ("layer", 54, 24))
+    }
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("capture", ["exports/cann91_ascend_pt", "mindspore/910a-2023"])
+def test_passes_are_the_steps_that_a_real_capture_marks(converted, capture):
+    store = converted(capture)
+    passes = [(card, count) for card, kind, count in rows(store, "repeats", "card", "kind", "kernel_count")]
+    assert sorted(passes) == sorted(
+        (card, n) for (card, _), n in Counter(rows(store, "kernels", "card", "step")).items()
+    )
+
+
+@pytest.mark.extended
+def test_two_real_microbatches_of_14_layers_forward_and_backward(converted):
+    found = Counter(rows(converted("pytorch/qwen3-4ranks"), "repeats", "rank", "kind", "kernel_count"))
+    assert [found[rank, "layer", size] for rank in (0, 2) for size in (31, 36)] == [28] * 4
+    assert found[2, "pass", 1006] == 2

@@ -49,7 +49,9 @@ def _structure(types: Ints, streams: Ints, pauses: Ints) -> Structure:
         return together
     counted = pc.value_counts(pa.array(streams))
     rows = np.flatnonzero(streams == counted.field("values")[np.argmax(counted.field("counts"))].as_py())
-    alone = find_structure(Sequence(types[rows]), np.maximum.reduceat(pauses[: rows[-1] + 1], np.append(0, rows[:-1] + 1)))
+    alone = find_structure(
+        Sequence(types[rows]), np.maximum.reduceat(pauses[: rows[-1] + 1], np.append(0, rows[:-1] + 1))
+    )
     if _explained(alone) <= _explained(together):
         return together
     return Structure(_among(alone.passes, rows), alone.is_partial, _among(alone.layers, rows))

@@ -76,11 +76,11 @@ def runs_between(runs: dict[int, Ranges], anchors: Ints, *, copies: int = 2) -> 
         anchors_in = np.searchsorted(anchors, ranges.stop) - np.searchsorted(anchors, ranges.start)
         inside[period] = ranges.where((anchors_in < 2) & (ranges.length >= copies * period))
     for period in sorted(inside, key=lambda period: -inside[period].length.sum()):
-        # A neighbour that ends as this run begins takes a few kernels of its first copy, and is no rival.
+        # A neighbour that begins as this block ends claims a few of its kernels, and is no rival: the run gives way.
         start, stop = inside[period]
-        start = start + period * (kept.covered_in(Ranges(start, start + period)) > 0)
-        stop = stop - period * (kept.covered_in(Ranges(stop - period, stop)) > 0)
-        new = Ranges(start, stop).where((kept.covered_in(Ranges(start, stop)) == 0) & (stop > start))
+        shift = kept.covered_in(Ranges(start, start + period)) - kept.covered_in(Ranges(stop - period, stop))
+        new = Ranges(start + shift, stop + shift)
+        new = new.where((kept.covered_in(new) == 0) & (2 * np.abs(shift) < period) & (new.start >= 0))
         start, stop = np.append(kept.start, new.start), np.append(kept.stop, new.stop)
         order = np.argsort(start)
         kept, periods = Ranges(start, stop).where(order), np.append(periods, np.full(len(new.start), period))[order]

@@ -63,12 +63,13 @@ def find_structure(sequence: Sequence, pauses: Ints) -> Structure:
             break
     inner = runs_between(runs, split.anchors)
     if _is_layered(split, inner, len(sequence)):
-        shorter = {period: ranges for period, ranges in runs.items() if period < split.usual}
-        split = _shared_anchor(sequence, split, runs_between(shorter, split.anchors).ranges)
+        split = _shared_anchor(sequence, split, runs_between(_below(runs, split.usual), split.anchors).ranges)
         inner = runs_between(runs, split.anchors)
     else:
         if len((layers := _only_layers(sequence, split, runs)).start):
             return Structure(Ranges(np.array([0]), np.array([len(sequence)])), np.array([False]), layers)
+        if 2 * split.regularity() * split.usual < len(sequence) and np.diff(split.anchors).max() > 3 * split.usual:
+            return Structure()  # a loop amid other work
         inner = Runs(NO_RANGES, NO_RANGES.start)
     passes, is_partial = _passes(sequence, split, inner.ranges, pauses)
     layers = inner.layers()
@@ -79,13 +80,17 @@ def _splits(sequence: Sequence) -> list[_Split]:
     """The best anchor for each length of pass, shortest first."""
     by_length: dict[int, list[_Split]] = {}
     for anchors in _candidates(sequence):
-        lengths = np.diff(anchors, append=len(sequence))
+        lengths = np.diff(_edges(anchors, len(sequence)))
         is_even = np.minimum(lengths[1:], lengths[:-1]) >= _ALIKE * np.maximum(lengths[1:], lengths[:-1])
         if 3 * lengths[np.append(is_even, False) | np.append(False, is_even)].sum() < len(sequence):
             continue
         split = _Split.at(anchors)
         by_length.setdefault(split.usual, []).append(split)
-    best = [max(rivals, key=_Split.regularity) for usual, rivals in sorted(by_length.items()) if usual > 1]
+    best = [
+        max(rivals, key=lambda split: (split.regularity(), -split.anchors[0]))
+        for usual, rivals in sorted(by_length.items())
+        if usual > 1
+    ]
     return [split for split in best if _recurs(sequence, split.anchors)]
 
 
@@ -98,9 +103,15 @@ def _candidates(sequence: Sequence) -> Iterator[Ints]:
         yield from map(occurrences.of, order[is_early & (counts > 1)][:_CANDIDATES].tolist())
 
 
+def _edges(anchors: Ints, size: int) -> Ints:
+    """Other work may follow the last pass, such as an optimiser's, if it is no longer than a pass."""
+    before = anchors[-1] - anchors[-2]
+    return np.append(anchors, anchors[-1] + before if before < size - anchors[-1] <= 2 * before else size)
+
+
 def _recurs(sequence: Sequence, anchors: Ints) -> bool:
     """Whether a third of the sequence is in stretches that are like a neighbour, as judged at evenly spread places."""
-    edges = np.append(anchors, len(sequence))
+    edges = _edges(anchors, len(sequence))
     places = (2 * np.arange(_SAMPLES) + 1) * len(sequence) // (2 * _SAMPLES)
     stretches, weights = np.unique(np.searchsorted(anchors, places, "right") - 1, return_counts=True)
     unlike = 0
@@ -111,6 +122,10 @@ def _recurs(sequence: Sequence, anchors: Ints) -> bool:
         if 3 * unlike > 2 * _SAMPLES:
             return False
     return True
+
+
+def _below(runs: dict[int, Ranges], limit: int) -> dict[int, Ranges]:
+    return {period: ranges for period, ranges in runs.items() if period < limit}
 
 
 def _is_layered(split: _Split, runs: Runs, size: int) -> bool:
@@ -133,14 +148,16 @@ def _shared_anchor(sequence: Sequence, split: _Split, layers: Ranges) -> _Split:
 
 
 def _only_layers(sequence: Sequence, split: _Split, runs: dict[int, Ranges]) -> Ranges:
-    """The layers of a window of one pass. A few other kernels on both sides tell them from passes."""
-    layers = runs_between(runs, NO_RANGES.start).layers()
-    if not 2 < len(layers.start) <= _MOST_LAYERS or not (layers.length == split.usual).any():
+    """The layers of a window of one pass. Other kernels on both sides, or layers of another size, tell them from passes."""
+    layers = runs_between(_below(runs, 4 * split.usual), NO_RANGES.start).layers()
+    is_usual = layers.length == split.usual
+    if not 2 < is_usual.sum() <= _MOST_LAYERS or 2 * layers.length.sum() < len(sequence):
         return NO_RANGES
     first, last = layers.start[0], layers.stop[-1]
     within = np.unique(sequence.symbols[first:last])
-    sides = sequence.symbols[:first], sequence.symbols[last:]
-    return layers if all(not np.isin(side, within).all() for side in sides) else NO_RANGES
+    is_flanked = all(not np.isin(side, within).all() for side in (sequence.symbols[:first], sequence.symbols[last:]))
+    is_mixed = 3 * layers.length[~is_usual].sum() > layers.length.sum()
+    return layers if is_flanked or is_mixed else NO_RANGES
 
 
 def _passes(sequence: Sequence, split: _Split, layers: Ranges, pauses: Ints) -> tuple[Ranges, Mask]:
@@ -157,13 +174,13 @@ def _passes(sequence: Sequence, split: _Split, layers: Ranges, pauses: Ints) -> 
     edges = np.unique(np.concatenate([[0], starts, [size]]))
     one_pass = np.roll(sequence.symbols[split.example : split.example + usual], lead)
     # What follows the last whole pass is the start of a cut one, or other work.
-    if size - edges[-2] > usual and _agreeing(sequence.symbols[edges[-2] :], one_pass) == usual:
+    while size - edges[-2] > usual and _agreeing(sequence.symbols[edges[-2] :], one_pass) == usual:
         edges = np.insert(edges, -1, edges[-2] + usual)
     passes = Ranges(edges[:-1], edges[1:])
 
     has_layers = layers.covered_in(passes) > 0
     has_anchor = np.isin(passes.start, starts)
-    is_pass = has_layers | has_anchor & (2 * passes.length >= usual)
+    is_pass = has_layers | has_anchor & (2 * passes.length >= usual) | (passes.length == usual) & (passes.start > 0)
     is_partial = np.zeros(len(is_pass), np.bool_)
     first, last = sequence.symbols[: edges[1]], sequence.symbols[edges[-2] :]
     for at, piece, model in ((0, first[::-1], one_pass[::-1]), (-1, last, one_pass)):
@@ -171,7 +188,7 @@ def _passes(sequence: Sequence, split: _Split, layers: Ranges, pauses: Ints) -> 
             is_pass[at] = is_partial[at] = True
     # A pass of another kind is cut if it lacks the anchor, or its end.
     is_partial[0] |= not has_anchor[0]
-    is_partial[-1] |= has_layers[-1] and last[-1] != one_pass[-1]
+    is_partial[-1] |= has_layers[-1] and has_anchor[-1] and last[-1] != one_pass[-1]
     return passes.where(is_pass), is_partial[is_pass]
 
 
