@@ -66,9 +66,10 @@ def _runs(sequence: Sequence, period: int) -> Ranges:
 
 
 def runs_between(runs: dict[int, Ranges], anchors: Ints, *, copies: int = 2) -> Runs:
-    """The runs that are no repeats of the passes that the anchors divide. Where periods overlap, the one that covers most stays.
+    """The runs that are no repeats of the passes that the anchors divide.
 
-    A short loop beside the layers, such as an optimiser's over the weights, is left out.
+    Where periods overlap, the one that covers most stays. A short loop beside the layers, such as an optimiser's over
+    the weights, is left out.
     """
     kept, periods = NO_RANGES, np.empty(0, np.int64)
     inside = {}

@@ -148,8 +148,12 @@ def _shared_anchor(sequence: Sequence, split: _Split, layers: Ranges) -> _Split:
 
 
 def _only_layers(sequence: Sequence, split: _Split, runs: dict[int, Ranges]) -> Ranges:
-    """The layers of a window of one pass. Other kernels on both sides, or layers of another size, tell them from passes."""
+    """The layers of a window of one pass.
+
+    Other kernels on both sides, or layers of another size, tell them from passes.
+    """
     layers = runs_between(_below(runs, 4 * split.usual), NO_RANGES.start).layers()
+    layers = layers.where(layers.stop <= len(sequence))
     is_usual = layers.length == split.usual
     if not 2 < is_usual.sum() <= _MOST_LAYERS or 2 * layers.length.sum() < len(sequence):
         return NO_RANGES
@@ -201,8 +205,12 @@ def _lead(split: _Split, layers: Ranges, pauses: Ints) -> int:
     positions = ends[:: len(ends) // _SAMPLES + 1, None] - np.arange(usual)
     typical = np.median(pauses[positions], axis=0)
     typical[layers.covered_in(Ranges(positions[0] - 1, positions[0] + 1)) == 2] = -1
-    if anchors[0] < usual and 2 * typical[anchors[0]] >= typical.max():  # no clear pause, so the window's start decides
-        return int(anchors[0])
+    if anchors[0] < usual and typical[anchors[0]] >= 0:
+        # A window seldom begins outside the layers by chance. Only a clear pause on the same side of them overrules it.
+        side = np.cumsum(typical < 0) % max(1, int(np.count_nonzero(typical < 0)))
+        typical[side != side[anchors[0]]] = -1
+        if 2 * typical[anchors[0]] >= typical.max():
+            return int(anchors[0])
     return int(np.argmax(typical))
 
 

@@ -1,4 +1,4 @@
-"""A sequence of symbols, and the two things that are asked of it: where a symbol recurs, and whether stretches are alike."""
+"""A sequence of symbols, where each of them recurs, and how alike two of its stretches are."""
 
 from functools import cached_property
 from typing import Any, NamedTuple
