@@ -20,6 +20,7 @@ def trigger(folder: str, steps: str, framework: str | None, settings: tuple[str,
     """Ask a running job to profile some steps.
 
     DIR is the folder whose profiler_config.json the job's dynamic profiler polls. Other settings in it are kept.
+    torch_npu acts on it only if the job is already running, and has not passed the first step.
     """
     from profetl.storage.location import Location
     from profetl.watch import trigger as triggering

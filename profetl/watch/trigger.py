@@ -2,9 +2,14 @@
 
 import json
 import logging
+import os
 import re
+import stat
+import time
+import uuid
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from types import GenericAlias
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -15,10 +20,13 @@ from profetl import progress
 from profetl.errors import UsageError, did_you_mean
 from profetl.formats.encoding import decode
 from profetl.pipeline.job import check_choices
+from profetl.storage.failures import is_disk_full
 from profetl.storage.location import Location
+from profetl.watch import resets
 
 NAME = "profiler_config.json"
 _NESTED = "experimental_config"
+_OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 
 
 class Option(NamedTuple):
@@ -76,7 +84,7 @@ _SHARED = {
 _TORCH_NESTED = {
     "profiler_level": _one_of("Level0", ("Level_none", "Level0", "Level1", "Level2")),
     "aic_metrics": _one_of("AiCoreNone", _METRICS),
-    "export_type": _EXPORT_TYPE,
+    "export_type": _EXPORT_TYPE._replace(type=_EXPORT_TYPE.type | Literal["text", "db"]),
     "gc_detect_threshold": Option(None, Annotated[float, Meta(ge=0)] | None, "a number from 0"),
     "host_sys": _some_of([], (*_HOST, "numa")),
     **_flags("op_attr record_op_args msprof_tx"),
@@ -121,14 +129,22 @@ def trigger(folder: Location, steps: str, framework: str | None, settings: Mappi
     if not isinstance(nested, dict):
         raise UsageError(f"{file}: {_NESTED} is no JSON object. Mend or remove the file.")
 
+    is_old_torch = framework == "torch" and resets.is_of_6_0(config | nested)
+    if is_old_torch:
+        options = {key: option for key, option in options.items() if key in resets.READ_BY_6_0}
+
     def home(key: str) -> dict[str, Any]:
         return nested if key in _TORCH_NESTED else config
 
     for key, text in settings.items():
         key = key.removeprefix(f"{_NESTED}.")
         if key not in options:
-            raise UsageError(f"--set {key}: {framework} has no such option. {_hint(key, options)}")
-        home(key)[key] = _value(key, text, options[key])
+            whose = "torch_npu 6.0, whose file this is," if is_old_torch else framework
+            raise UsageError(f"--set {key}: {whose} has no such option. {_hint(key, options)}")
+        was_text = isinstance(home(key).get(key), str)
+        home(key)[key] = value = _value(key, text, options[key])
+        if key == "export_type" and isinstance(value, str) and not was_text:
+            home(key)[key] = [value]  # the file keeps its own spelling
     for key, option in options.items():
         if not option.accepts(value := home(key).setdefault(key, option.default)):
             raise UsageError(
@@ -137,12 +153,60 @@ def trigger(folder: Location, steps: str, framework: str | None, settings: Mappi
     if config.get("rank_list") and "rank_list" in settings and "is_rank" not in settings:
         config["is_rank"] = True  # without it the list is ignored
     config |= _window(steps, framework, config.get("warmup", 0))
+    flat = config | nested
+    undone = list(resets.by_torch(flat) if framework == "torch" else resets.by_mindspore(flat))
+    undone += resets.by_torch_6_0(config, flat) if is_old_torch else ()
+    if undone:
+        raise UsageError(f"{file}: {'torch_npu' if framework == 'torch' else 'MindSpore'} would {undone[0]}.")
     for key in sorted({*config, *nested} - {*options, *_WINDOW_KEYS, _NESTED, "is_valid"}):
-        progress.log_event(
-            "warning", f"{file}: {framework} ignores the key {key!r}. {_hint(key, options)}", logging.WARNING
-        )
-    file.write(json.dumps(config, indent=4).encode() + b"\n")
+        _warn(f"{file}: {framework} ignores the key {key!r}. {_hint(key, options)}")
+    _write(file, config, framework)
     return file, framework
+
+
+def _write(file: Location, config: dict[str, Any], framework: str) -> None:
+    if framework == "torch" and not file.exists():
+        _warn(
+            f"{file}: torch_npu will ignore this file. A running job would have made it, and a job that starts later"
+            " acts only on a change. Check the folder, or run this again once the job has started."
+        )
+    data = json.dumps(config, indent=4).encode() + b"\n"
+    if path := file.resolved().local:
+        _replace(path, data, in_a_new_second=framework == "torch")
+        if framework == "mindspore" and os.name == "posix" and path.stat().st_mode & _OTHERS_WRITE:
+            _warn(f"{file}: MindSpore stops polling a file that others may write. Run chmod go-w on it.")
+    else:
+        file.write(data)
+
+
+def _replace(path: Path, data: bytes, *, in_a_new_second: bool) -> None:
+    """Keep the mode and the owner: MindSpore stops polling for good if others may write the file, or own it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    is_new = not path.exists()
+    before = (path.parent if is_new else path).stat()
+    if in_a_new_second and not is_new:  # torch_npu compares the file's time in whole seconds
+        time.sleep(min(max(int(before.st_mtime) + 1.02 - time.time(), 0), 1.02))
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        draft.touch(0o644 if is_new else 0o600)
+        draft.write_bytes(data)
+        if os.name == "posix" and (not is_new or os.geteuid() == 0):  # root gives a new file to the folder's owner
+            os.chown(draft, before.st_uid, before.st_gid)
+        if not is_new:
+            draft.chmod(stat.S_IMODE(before.st_mode))
+        draft.replace(path)
+    except OSError as error:
+        if is_disk_full(error):
+            raise
+        # Only root can give a file away, and a file that is mounted by itself cannot be replaced.
+        path.touch(0o644)
+        path.write_bytes(data)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _warn(message: str) -> None:
+    progress.log_event("warning", message, logging.WARNING)
 
 
 def _framework_of(config: dict[str, Any]) -> str | None:
