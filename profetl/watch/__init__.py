@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from profetl import progress
+from profetl.dataset import manifest
 from profetl.dataset.reader import Store
 from profetl.diagnostics import Code, Diagnostic, Diagnostics, valid_text
 from profetl.errors import ProfetlError, UsageError
@@ -136,6 +137,8 @@ class Watcher:
 
     def _is_complete(self, window: Window) -> bool:
         """With no world size, only an earlier window can say how many processes to expect."""
+        if any(snapshot.may_lack_files for snapshot in window.snapshots):
+            return False
         sizes = [len(done.amounts) for done in self._done.values()]
         if not window.world_size:
             if not sizes:
@@ -161,6 +164,8 @@ class Watcher:
         job = msgspec.structs.replace(self._job, output=self._job.output / window.name)
         processes = [replace(it.process, given=it.process.given | {"capture": window.name}) for it in window.snapshots]
         try:
+            if window.name not in self._done:
+                _check_is_unused(job, window.name)
             store = convert_window(job, processes, findings)
             is_complete = not unfinished and all(card.status == "ok" for card in store.manifest.cards)
             self._done[window.name] = _Done(_amounts(window), sorted(window.ranks), window.signature, is_complete)
@@ -188,6 +193,14 @@ class Watcher:
         if error != self._last_error:
             progress.log_event("error", error, logging.ERROR)
         self._last_error = error
+
+
+def _check_is_unused(job: Job, window: str) -> None:
+    """Refuse a dataset in a new window's place, unless a watcher wrote it and was killed before it could note that."""
+    if listing := manifest.load(job.output):
+        captures = {card.capture for card in listing.cards}
+        if captures != {window} or listing.settings.get("inputs") != job.settings()["inputs"]:
+            raise UsageError(f"{job.output}: this dataset is not of this window, and would be replaced. Move it.")
 
 
 def _amounts(window: Window) -> dict[str, dict[str, int]]:

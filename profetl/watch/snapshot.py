@@ -1,5 +1,6 @@
 """Tell, from outside, who a process is and whether it has finished writing."""
 
+import posixpath
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,12 +24,14 @@ class ProcessSnapshot:
 
     process: Process
     is_finished: bool
+    may_lack_files: bool  # a copy brings files in any order, so the marks of completion can come before the data
     ranks: frozenset[int]
     workers: frozenset[object]  # its ranks, host and pid, or devices: a window holds each worker only once
     world_size: int | None
     window: str | None
     label: str | None
     start_s: float  # 0 if it is unknown
+    is_out_of_order: bool = False
 
     @property
     def source(self) -> str:
@@ -66,9 +69,10 @@ def take_snapshot(process: Process, earlier: ProcessSnapshot | None, scratch: Pa
     if not workers:
         workers = {(info.host, info.device) for info in infos if info.device is not None}
     window = process.given.get("capture") or infos[0].profile_window
-    return ProcessSnapshot(
+    snapshot = ProcessSnapshot(
         process=process,
         is_finished=is_finished,
+        may_lack_files=_is_unproven(process),
         ranks=ranks,
         workers=frozenset(workers),
         world_size=size,
@@ -76,6 +80,32 @@ def take_snapshot(process: Process, earlier: ProcessSnapshot | None, scratch: Pa
         label=infos[0].label,
         start_s=start_in(process.source) or (infos[0].session_start_ns or 0) // 10**9,
     )
+    if earlier and not process.archive and (earlier.is_out_of_order or _has_grown_after_marks(earlier, snapshot)):
+        return replace(snapshot, may_lack_files=True, is_out_of_order=True)
+    return snapshot
+
+
+def _has_grown_after_marks(earlier: ProcessSnapshot, now: ProcessSnapshot) -> bool:
+    """Whether data came after the marks. Another form, which the vendor's parser adds, is no more data."""
+    ended = {file.folder for file in earlier.process.of_kind("end_info")}
+    before = {file.path: file.size for file in earlier.process.files}
+    slices = [file for file in now.process.of_kind("raw_slice") if posixpath.dirname(file.folder) in ended]
+    if any(file.size > before.get(file.path, 0) for file in slices):
+        return True
+    return earlier.is_finished and any(now.amounts.get(form, 0) > size for form, size in earlier.amounts.items())
+
+
+def _is_unproven(process: Process) -> bool:
+    """Whether a part is absent that may or may not come: the slices' `.done` files, `FRAMEWORK`, or the timeline."""
+    if process.archive:
+        return False
+    if process.of_kind("raw_slice") and not process.of_kind("raw_done"):
+        return True
+    if not process.of_kind("profiler_info"):
+        return False
+    if process.of_kind("raw_slice", "framework"):
+        return process.forms == ("raw",) and not process.of_kind("framework")
+    return process.forms == ("text",) and not process.of_kind("trace")
 
 
 def _is_finished(process: Process) -> bool:

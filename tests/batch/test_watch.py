@@ -18,7 +18,7 @@ from profetl.pipeline.job import Job, WatchSettings
 from profetl.storage.location import Location
 from profetl.watch.snapshot import take_snapshot
 from profetl.watch.windows import group_windows
-from tests.support.converting import DEMO, ROOT, command, environment
+from tests.support.converting import DEMO, ROOT, command, convert, environment, tree
 from tests.support.servers import wait_until
 
 LAYOUTS = {
@@ -30,16 +30,18 @@ CARDS = {rank: Location.of(DEMO / f"rank{rank}_ascend_pt") for rank in range(4)}
 NO_JSON = shutil.ignore_patterns("profiler_*.json")
 
 
-def writing(root, layout, window, ranks=range(4), without="^$"):
+def writing(root, layout, window, ranks=range(4), without="^$", has_done_files=True, marks_first=False):
     """Yields after each file, and after half of each large one. The marks of completion come last, as in a real job."""
     for rank in ranks:
         target = Location.of(root / LAYOUTS[layout].format(rank=rank, window=window))
         files = [file for file in CARDS[rank].files() if not re.search(without, file)]
-        for file in sorted(files, key=lambda file: ("profiler_info" in file, "end_info" in file)):
+        for file in sorted(files, key=lambda file: ("profiler_info" in file, "end_info" in file), reverse=marks_first):
             data = (CARDS[rank] / file).read()
             for size in (len(data) // 2, len(data)) if len(data) > 2000 else (len(data),):
                 (target / file).write(data[:size])
                 yield
+            if has_done_files and ".slice_" in file:
+                (target / f"{file}.done").write(b"filesize:%d" % len(data))
 
 
 class Clock:
@@ -115,11 +117,43 @@ def test_after_the_wait_missing_ranks_are_named_and_a_late_one_is_added(tmp_path
     assert watched(tmp_path, monkeypatch, wait_s=1) == []
 
 
-def test_files_that_a_copy_brings_after_the_marks_of_completion_are_not_lost(tmp_path, monkeypatch, demo_rows):
+@pytest.mark.parametrize(("rank", "has_done_files"), [(0, False), (0, True), (3, False)])
+def test_a_copy_that_brings_the_marks_before_the_data_is_converted_once(
+    rank, has_done_files, tmp_path, monkeypatch, reads
+):
+    others = at_once(writing(tmp_path / "in", "mindspore", 1, {0, 1, 2, 3} - {rank}))
+    copy = writing(tmp_path / "in", "mindspore", 1, [rank], has_done_files=has_done_files, marks_first=True)
+    assert watched(tmp_path, monkeypatch, others, copy, wait_s=5, polls_after=8) == ["start10_stop12"]
+    assert len(reads) == 4
+    assert cards(dataset := tmp_path / "out/start10_stop12") == [(rank, "ok") for rank in range(4)]
+    assert "watch.gave_up" not in api.open(dataset).table("diagnostics")["code"].to_pylist()
+
+
+def test_a_users_dataset_in_a_windows_place_is_left_alone(tmp_path, monkeypatch, caplog):
+    assert watched(tmp_path, monkeypatch) == []
+    convert(DEMO / "rank1_ascend_pt", own := tmp_path / "out/start10_stop12")
+    before = tree(own)
+    list(writing(tmp_path / "in", "mindspore", 1))
+    assert watched(tmp_path, monkeypatch) == []
+    assert tree(own) == before
+    assert "this dataset is not of this window" in caplog.text
+
+
+def test_a_window_that_a_killed_watcher_did_not_note_is_not_read_again(tmp_path, monkeypatch, reads):
+    list(writing(tmp_path / "in", "mindspore", 1))
+    for _ in range(2):
+        assert watched(tmp_path, monkeypatch) == ["start10_stop12"]
+        (tmp_path / "out/.watch.json").write_text("{}")
+    assert len(reads) == 4
+
+
+def test_files_that_come_later_than_the_wait_are_not_lost(tmp_path, monkeypatch, demo_rows):
     list(writing(tmp_path / "in", "torch", 1, [1, 2, 3]))
-    for absent, written in (("FRAMEWORK|stars_soc", []), ("FRAMEWORK", NAMES["torch"][:1]), ("^$", NAMES["torch"][:1])):
-        list(writing(tmp_path / "in", "torch", 1, [0], without=absent))
-        assert watched(tmp_path, monkeypatch) == written
+    list(writing(tmp_path / "in", "torch", 1, [0], without="FRAMEWORK"))
+    assert watched(tmp_path, monkeypatch) == []
+    assert watched(tmp_path, monkeypatch, wait_s=1) == NAMES["torch"][:1]
+    list(writing(tmp_path / "in", "torch", 1, [0]))
+    assert watched(tmp_path, monkeypatch) == NAMES["torch"][:1]
     dataset = api.open(tmp_path / "out" / NAMES["torch"][0])
     for table in ("kernels", "framework_ops"):
         assert dataset.table(table)["start_ns"] == demo_rows[table]["start_ns"]
@@ -210,6 +244,8 @@ def test_the_example_runs_until_it_is_stopped(tmp_path):
     assert (tmp_path / "out/start10_stop12/report.html").exists()
     assert not (tmp_path / "out/.lock").exists()
     list(writing(tmp_path / "in", "mindspore", 2))
-    os.truncate(next((tmp_path / "in").glob("rank0_start20*/*/*/device_0/data/stars*")), 1001)
+    mark = next((tmp_path / "in").glob("rank0_start20*/*/*/device_0/data/stars*.done"))
+    os.truncate(mark.with_suffix(""), 1001)
+    mark.write_text("filesize:1001")
     once = subprocess.run([*arguments, "--once"], env=places, capture_output=True, text=True, timeout=120)
     assert (once.returncode, once.stdout) == (3, f"wrote {tmp_path}/out/start20_stop22\n")
