@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +14,7 @@ from fuzz.harness import joined
 from fuzz.targets import TARGETS
 
 WORK = Path(".fuzz")
+IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None  # every execution writes files
 # The worker's own caps end most runaway inputs. These end the ones that are stuck in native code.
 FLAGS = ("-timeout=120", "-rss_limit_mb=2560", "-max_len=262144", "-mutate_depth=2", "-print_final_stats=1")
 
@@ -34,19 +36,22 @@ def prepare(name: str) -> None:
 def run(name: str, seconds: int) -> bool:
     """Whether the target ran and found nothing. A worker that an input killed is started again."""
     folder, output, deadline = WORK / name, "", time.monotonic() + seconds
+    counts = [0.0, 0.0, 0.0]
     while (left := round(deadline - time.monotonic())) > 0:
-        shutil.rmtree(folder / "scenes", ignore_errors=True)
-        shutil.copytree(folder / "clean", folder / "scenes")
+        (folder / "counts").write_text("0 0 0")
         flags = (*FLAGS, f"-max_total_time={left}", f"-artifact_prefix={folder}/findings/", folder / "corpus")
-        with (folder / "log").open("w") as log:
-            subprocess.run([sys.executable, "-m", "fuzz.worker", folder, *flags], stdout=log, stderr=log)
+        with (folder / "log").open("w") as log, tempfile.TemporaryDirectory(dir=IN_MEMORY) as work:
+            shutil.copytree(folder / "clean", Path(work, "scenes"))
+            subprocess.run([sys.executable, "-m", "fuzz.worker", folder, work, *flags], stdout=log, stderr=log)
         output += (last := (folder / "log").read_text(errors="replace"))
+        counts = [sum(pair) for pair in zip(counts, map(float, (folder / "counts").read_text().split()), strict=False)]
         if not (started := "INITED" in last):
             break
-    executions = sum(map(int, re.findall(r"number_of_executed_units: (\d+)", output)))
+    parses, wholes, cpu = counts
     edges = max(map(int, re.findall(r" cov: (\d+)", output)), default=0)
     findings = sorted(path for path in (folder / "findings").iterdir() if path.suffix != ".txt")
-    lines = [f"{name}: {executions:,} executions, {edges:,} edges, {len(findings)} findings", *map(str, findings)]
+    done = f"{parses:,.0f} executions ({parses / max(cpu, 1e-3):,.0f} a CPU second), {wholes:,.0f} whole conversions"
+    lines = [f"{name}: {done}, {edges:,} edges, {len(findings)} findings", *map(str, findings)]
     print(*lines, *[f"it did not start: see {folder}/log"] * (not started), sep="\n  ", flush=True)
     return started and not findings
 

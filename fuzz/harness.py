@@ -2,8 +2,8 @@
 
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from profetl.dataset.parts import write_parts
@@ -40,14 +40,26 @@ def execute(scenes: Path, name: str, content: bytes) -> Mapping[str, int | str]:
             return {"refused": str(refusal)}
 
 
+def parse(path: Path, content: bytes, parser: Callable[[], object]) -> None:
+    """As `execute`, with only the file's own parser."""
+    with _replaced(path, content), warnings.catch_warnings(action="error"), suppress(InputError, UsageError):
+        parser()
+
+
 @contextmanager
 def _replaced(path: Path, content: bytes) -> Iterator[None]:
-    original = path.read_bytes()
-    path.write_bytes(content)
-    try:
-        yield
-    finally:
-        path.write_bytes(original)
+    with path.open("r+b", buffering=0) as file:  # some file systems flush a file that is emptied and written again
+
+        def write(data: bytes) -> None:
+            file.seek(0)
+            file.truncate(file.write(data))
+
+        original = file.read()
+        write(content)
+        try:
+            yield
+        finally:
+            write(original)
 
 
 def _read(scene: Path) -> dict[str, int]:

@@ -15,8 +15,8 @@ _SHAPES = [None, True, [], {}, [[]], [None], {"": None}]
 
 
 def mutate(content: bytes, chance: Random) -> bytes:
-    """An execution takes milliseconds, so each one tries several changes."""
-    count = chance.choice((1, 2, 4, 8, 16, 32))
+    """An execution costs far more than a change, so most try several."""
+    count = chance.choice((1, 1, 2, 2, 4, 8, 16))
     if content.startswith(b"SQLite") and chance.random() < 0.7:
         return _database(content, chance, count)
     if content.lstrip()[:1] in (b"[", b"{") and chance.random() < 0.7:
@@ -31,6 +31,12 @@ def _scalar(chance: Random) -> Any:
     return chance.choice(_NUMBERS if chance.random() < 0.6 else _TEXTS)
 
 
+def _somewhere(pattern: bytes, content: bytes, chance: Random) -> re.Match[bytes] | None:
+    """The first match after a random place. To list all matches would take longer than the execution."""
+    compiled = re.compile(pattern)
+    return compiled.search(content, chance.randrange(len(content) + 1)) or compiled.search(content)
+
+
 def _bytes(content: bytes, chance: Random) -> bytes:
     if chance.random() < 0.15:  # drop, repeat or cut at a likely record
         size = chance.choice((8, 32, 40, 64, 256, 512))
@@ -38,8 +44,8 @@ def _bytes(content: bytes, chance: Random) -> bytes:
         record, rest = content[at : at + size], content[at + size :]
         return content[:at] + chance.choice((rest, record * 2 + rest, rest + record, b"", bytes(len(record)) + rest))
     size = chance.choice((1, 2, 4, 8))
-    used = [found.start() for found in re.finditer(rb"[^\0]", content)] or [0]  # most of a record is padding
-    at = max(chance.choice(used) + chance.choice((0, 0, 0, -size, size)), 0)
+    used = _somewhere(rb"[^\0]{1,8}", content, chance)  # most of a record is padding
+    at = max((chance.randrange(*used.span()) if used else 0) + chance.choice((0, 0, 0, -size, size)), 0)
     at -= at % size if chance.random() < 0.8 else 0
     value = int.from_bytes(content[at : at + size], "little")
     value = chance.choice(
@@ -49,10 +55,10 @@ def _bytes(content: bytes, chance: Random) -> bytes:
 
 
 def _text(content: bytes, chance: Random) -> bytes:
-    pattern = chance.choice((rb"\d+", rb"[\w.+-]+", rb"[^,\n]+", rb".*\n"))
-    if not (tokens := list(re.finditer(pattern, content))):
+    pattern = chance.choice((rb"(?<!\d)\d+", rb"(?<![\w.+-])[\w.+-]+", rb"(?<![^,\n])[^,\n]+", rb"(?m)^.*\n"))
+    token, other = _somewhere(pattern, content, chance), _somewhere(pattern, content, chance)
+    if not token or not other:
         return content
-    token, other = chance.choice(tokens), chance.choice(tokens)
     odd = str(_scalar(chance)).encode(errors="surrogatepass")
     new = chance.choice((odd, odd, odd, b"", other[0], token[0] * 2, token[0] + odd))
     if chance.random() < 0.1 and len(new) < 100:
@@ -61,15 +67,20 @@ def _text(content: bytes, chance: Random) -> bytes:
 
 
 def _document(document: Any, chance: Random, count: int) -> bytes:
-    places, pending = [], [root := [document]]
-    while pending:
-        parent = pending.pop()
-        keys = list(parent) if isinstance(parent, dict) else range(len(parent))
-        places += [(parent, key) for key in keys]
-        pending += [parent[key] for key in keys if isinstance(parent[key], (dict, list))]
-    for parent, key in chance.choices(places, k=count):
-        other, other_key = chance.choice(places)
-        with suppress(LookupError):  # it was deleted
+    root = [document]
+
+    def place() -> tuple[Any, Any]:
+        """A value's parent and key, by a random walk that mostly ends at a leaf."""
+        parent, key = root, 0
+        while isinstance(child := parent[key], (dict, list)) and child and chance.random() < 0.93:
+            parent, key = child, chance.choice(list(child) if isinstance(child, dict) else range(len(child)))
+        return parent, key
+
+    for _ in range(count):
+        if not root:
+            break
+        (parent, key), (other, other_key) = place(), place()
+        with suppress(LookupError):
             changed = _text(str(parent[key]).encode(errors="replace"), chance).decode(errors="replace")
             borrowed = json.loads(json.dumps(other[other_key]))
             value = chance.choice((_scalar(chance), str(_scalar(chance)), chance.choice(_SHAPES), changed, borrowed))
@@ -85,10 +96,10 @@ def _document(document: Any, chance: Random, count: int) -> bytes:
 def _database(content: bytes, chance: Random, count: int) -> bytes:
     with closing(sqlite3.connect(":memory:")) as db, suppress(sqlite3.Error, UnicodeError, IndexError, MemoryError):
         db.deserialize(content)
-        columns = db.execute(
-            "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table'"
-        ).fetchall()
-        for table, column in chance.choices(columns, k=count):
+        tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        for (table,) in chance.choices(tables, k=count):
+            columns = db.execute("SELECT name FROM pragma_table_info(?)", [table]).fetchall()
+            (column,) = chance.choice(columns or [("",)])  # the table may have been dropped
             value = chance.choice((_scalar(chance), _scalar(chance), None, b"\xff\0"))
             update = f"UPDATE [{table}] SET [{column}] ="
             some = f"WHERE rowid % {(step := chance.choice((1, 2, 7)))} = {chance.randrange(step)}"

@@ -14,6 +14,8 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
+
 import profetl
 from fixtures.generator import kineto
 from fixtures.generator.cluster import Cluster
@@ -21,7 +23,7 @@ from fixtures.generator.framework import RELEASES
 from fixtures.generator.framework.scenes import mindspore_scene, torch_scene
 from fixtures.generator.horizon import SHEET, write_j6
 from fixtures.generator.operator import write_simulation
-from fixtures.generator.raw import Prof, kernel, sampled, usage
+from fixtures.generator.raw import Prof, kernel, sampled, toolkit_of, usage
 from fixtures.generator.raw.scenes import (
     CHIPS,
     captured_graph,
@@ -32,6 +34,7 @@ from fixtures.generator.raw.scenes import (
     launched,
     reused_ids,
     static_graph,
+    trained,
 )
 from tests.support.vendor_files import Export
 
@@ -46,6 +49,11 @@ CONSOLE = (
     b"Running condition:\nProgram run time: 273.1 ms\nFrame rate is: 73.1 FPS\n"
 )
 TRACE = b'[{"ph": "X", "name": "add", "pid": 1, "tid": 1, "ts": 1760000000000000, "dur": 2}]'
+SUMMARY = [
+    {"Device_id": 0, "Task ID": task, "Stream ID": 2, "Op Name": "add", "OP Type": "Add", "Task Type": "AI_CORE"}
+    | {"Task Start Time(us)": f"176000000000000{task}.125\t", "Task Duration(us)": 0.5, "Input Shapes": '"2,3"'}
+    for task in (1, 2)
+]
 RULES = {
     "Rule Type": "Block Dim",
     "result": [{"Rule Subtype": "", "Rule Suggestion": "Use more", "Tuning Data": ["add"]}],
@@ -54,6 +62,27 @@ RULES = {
 
 def raw(make, *arguments, **settings):
     return lambda folder: make(*arguments).write(folder, "PROF_1", **settings)
+
+
+def old(date, make):
+    def write(folder):
+        with toolkit_of(date):
+            make().write(folder, "PROF_1")
+
+    return write
+
+
+def zstd(content):
+    return pa.compress(content, "zstd", asbytes=True)
+
+
+def gpu_trace(folder):
+    kineto.training(ranks=2, steps=1).write(folder / "rank0.pt.trace.json")
+
+
+def merged_ranks():
+    names = [{"ph": "M", "name": "process_name", "pid": rank, "args": {"name": f"Python_{rank}"}} for rank in (0, 1)]
+    return json.dumps([*names, *(json.loads(TRACE)[0] | {"pid": rank, "cat": "cpu_op"} for rank in (0, 1))]).encode()
 
 
 def framework(make, **settings):
@@ -149,6 +178,11 @@ SCENES = {
     **{f"work-{make.__name__}": raw(make) for make in (eager, reused_ids, launched, expanded, fused)},
     **{f"work-{make.__name__}": raw(make) for make in (static_graph, captured_graph)},
     "work-sliced": sliced,
+    **{f"old-trained-{date}": old(date, trained) for date in ("2024-04-23", "2024-08-27", "2024-11-18")},
+    **{f"old-{make.__name__}": old("2024-11-18", make) for make in (expanded, fused)},
+    "old-captured_graph": old("2025-12-28", captured_graph),
+    "old-second-versions": raw(lambda: captured_graph().add_second_versions(keep_first=False)),
+    "kineto-training": gpu_trace,
     **{f"sampled-hardware-{chip}": raw(with_samples, sampled.add_hardware, chip) for chip in (0, 5, 15)},
     "sampled-format-2": raw(with_samples, sampled.add_hardware, 7, "2.0"),
     **{f"sampled-marks-{chip}": raw(with_samples, sampled.add_marks, chip) for chip in (5, 15)},
@@ -168,6 +202,8 @@ SCENES = {
     "text-collectives": partial(exported, raw(launched), "insight"),
     **{f"text-{case}": partial(stored, case) for case in ("mindspore", "verify-collective", "graph-910b")},
     **{f"text-{case}": partial(stored, case) for case in ("metrics-310p-Memory", "sampled-chip5-format2")},
+    "text-summary": partial(files, {"op_summary_1.json": json.dumps(SUMMARY).encode()}),
+    "text-merged": partial(files, {"trace_view.json": merged_ranks()}),
     "text-rules": partial(files, {"prof_rule_0.json": json.dumps({"data": {"Op": [RULES]}}).encode()}),
     "operator-files": write_simulation,
     "operator-bin": lambda folder: simulated(folder, "visualize_data.bin"),
@@ -185,6 +221,7 @@ SCENES = {
     **alone(
         "packed", {"trace_view.json.gz": gzip.compress(TRACE, mtime=0), "a.csv.gz": gzip.compress(KERNELS, mtime=0)}
     ),
+    **alone("packed", {"trace_view.json.zst": zstd(TRACE), "a.tar.zst": zstd(tarred(tarfile.GNU_FORMAT))}),
     **alone("renamed", {"a.json": TRACE, "a.csv": KERNELS, "a.txt": KERNELS.decode().encode("utf-16")}),
     "renamed-db": lambda folder: files(
         {"a.db": next(ROOT.glob("fixtures/cluster/*/*/analysis.db")).read_bytes()}, folder

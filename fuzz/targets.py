@@ -23,6 +23,7 @@ class Target:
 
 TARGETS = {
     "records": Target("work-", r"/data/"),
+    "old-records": Target("old-", r"/data/.*(hccl|msproftx|memcpy|aicpu|capture_|task_track)"),
     "samples": Target("sampled-", r"/data/(?!.*(api_event|compact\.(task|node)|_dic|stars_soc\.|hwts))"),
     "side-files": Target(
         r"work-(310|910b|950)$|sampled-(hardware-[05]|usage|cores-5|soc-15)|torch-new|mindspore",
@@ -31,6 +32,7 @@ TARGETS = {
     "framework": Target("torch-|mindspore", r"/FRAMEWORK/"),
     "db": Target("db-", r"\.db(-wal)?$"),
     "json": Target("text-", r"/(?!profiler_)[^/]*\.json$"),
+    "kineto": Target("kineto-"),
     "csv": Target("text-", r"\.csv$"),
     "operator": Target("operator-"),
     "kineto": Target("kineto-"),

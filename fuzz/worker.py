@@ -1,11 +1,15 @@
-"""One libFuzzer process: `python -m fuzz.worker FOLDER FLAG...`. It saves each finding and goes on."""
+"""One libFuzzer process: `python -m fuzz.worker FOLDER WORK FLAG...`. It saves each finding and goes on."""
 
 import os
 import re
 import resource
 import signal
 import sys
+import tempfile
+import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from random import Random
 
@@ -15,6 +19,7 @@ from fuzz.mutations import mutate
 from profetl.startup import keep_lean
 
 INPUT_CPU_SECONDS = 10
+WHOLE_SHARE = 0.2  # of the CPU time, for whole conversions
 MEMORY_BYTES = 2 << 30
 
 
@@ -22,17 +27,54 @@ class Hang(BaseException):
     """No `except Exception` swallows it."""
 
 
-def main(folder: Path, flags: list[str]) -> None:
+class Budget:
+    """A whole conversion costs as much as dozens of parses. It gets a share of the time, and new coverage goes first."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._converted, self._waiting = folder, set(), []
+        self._began = self._noted = self._listed = time.process_time()
+        self._parses, self._wholes, self._whole_seconds = 0, 0, 0.0
+
+    def allows_whole(self) -> bool:
+        self._parses += 1
+        now = time.process_time()
+        if now - self._noted > 0.25:  # libFuzzer ends the process with no last call
+            (self._folder / "counts").write_text(f"{self._parses} {self._wholes} {now - self._began}")
+            self._noted = now
+        return self._whole_seconds < WHOLE_SHARE * (now - self._began)
+
+    @contextmanager
+    def whole(self) -> Iterator[None]:
+        began = time.process_time()
+        yield
+        self._wholes += 1
+        self._whole_seconds += time.process_time() - began
+
+    def next_unconverted(self) -> bytes | None:
+        """An input of the corpus, where libFuzzer keeps those that reached new code. Earlier findings come first."""
+        if (not self._waiting and time.process_time() - self._listed > 0.25) or not self._converted:
+            fresh = set(os.listdir(self._folder / "corpus")) - self._converted
+            self._waiting = sorted(fresh, key=lambda name: ("." in name, len(name) == 40))
+            self._converted |= fresh
+            self._listed = time.process_time()
+        with suppress(IndexError, FileNotFoundError):  # libFuzzer replaces an input by a shorter one
+            return (self._folder / "corpus" / self._waiting.pop()).read_bytes()
+        return None
+
+
+def main(folder: Path, work: Path, flags: list[str]) -> None:
     keep_lean()
     with atheris.instrument_imports(include=["profetl"], enable_loader_override=False):  # readers load when first used
-        from fuzz.harness import execute, joined, split
+        from fuzz.harness import execute, joined, parse, split
+        from fuzz.parsers import parsers_of
         from profetl import resources
         from profetl.dataset import parts
 
         resources.bind_thread(resources.Resources(threads=1))
         parts.write_file = _discard  # Arrow's encoder would take a third of the time
+        scenes, tempfile.tempdir = work / "scenes", str(work)
         names = (folder / "files.txt").read_text().splitlines()
-        originals = {name: (folder / "scenes" / name).read_bytes() for name in names}
+        originals = {name: (scenes / name).read_bytes() for name in names}
 
         def mutator(data: bytes, max_size: int, seed: int) -> bytes:
             chance = Random(seed)
@@ -43,20 +85,28 @@ def main(folder: Path, flags: list[str]) -> None:
             content = atheris.Mutate(content, len(content) + 512) if chance.random() < 0.25 else mutate(content, chance)
             return joined(name, content)[:max_size]
 
-        def test_one(data: bytes) -> None:
+        def attempt(data: bytes, is_whole: bool) -> None:
             name, content = split(data)
             if name not in originals:
                 return
             signal.setitimer(signal.ITIMER_PROF, INPUT_CPU_SECONDS)
             try:
-                execute(folder / "scenes", name, content)
+                execute(scenes, name, content) if is_whole else parse(scenes / name, content, parsers[name])
             except (Exception, Hang) as error:
                 _save(folder / "findings", data, error)
             finally:
                 signal.setitimer(signal.ITIMER_PROF, 0)
 
+        def test_one(data: bytes) -> None:
+            attempt(data, is_whole=False)
+            if budget.allows_whole():
+                with budget.whole():
+                    attempt(budget.next_unconverted() or data, is_whole=True)
+
+        parsers = parsers_of(scenes, names, work / "scratch")
         for name in {name.partition("/")[0]: name for name in names}.values():
-            execute(folder / "scenes", name, originals[name])
+            execute(scenes, name, originals[name])
+        budget = Budget(folder)
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
         signal.signal(signal.SIGPROF, _hang)
         atheris.Setup([sys.argv[0], *flags], test_one, custom_mutator=mutator)
@@ -90,4 +140,4 @@ def _refuse_network(event: str, _: object) -> None:
 if __name__ == "__main__":
     os.environ.clear()  # a pipeline file can quote any variable
     sys.addaudithook(_refuse_network)
-    main(Path(sys.argv[1]), sys.argv[2:])
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])

@@ -11,7 +11,8 @@ from functools import cache
 
 import pytest
 
-from fuzz.harness import execute
+from fuzz.harness import execute, parse
+from fuzz.parsers import parsers_of
 from fuzz.scenes import KERNELS, SCENES
 from fuzz.targets import TARGETS
 from tests.support.converting import convert
@@ -121,6 +122,8 @@ def test_the_report_shows_instructions_of_an_unnamed_core(tmp_path):
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_a_target_starts_from_files_that_are_read(name, tmp_path):
-    first = TARGETS[name].write(tmp_path)[0]
-    outcome = execute(tmp_path, first, (tmp_path / first).read_bytes())
+    names = TARGETS[name].write(scenes := tmp_path / "scenes")
+    outcome = execute(scenes, names[0], (scenes / names[0]).read_bytes())
     assert outcome and "refused" not in outcome
+    for file, parser in parsers_of(scenes, names[::4], tmp_path / "scratch").items():
+        parse(scenes / file, (scenes / file).read_bytes()[:-1], parser)
