@@ -32,7 +32,6 @@ TARGETS = {
     "framework": Target("torch-|mindspore", r"/FRAMEWORK/"),
     "db": Target("db-", r"\.db(-wal)?$"),
     "json": Target("text-", r"/(?!profiler_)[^/]*\.json$"),
-    "kineto": Target("kineto-"),
     "csv": Target("text-", r"\.csv$"),
     "operator": Target("operator-"),
     "kineto": Target("kineto-"),

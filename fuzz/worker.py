@@ -28,7 +28,7 @@ class Hang(BaseException):
 
 
 class Budget:
-    """A whole conversion costs as much as dozens of parses. It gets a share of the time, and new coverage goes first."""
+    """A whole conversion costs dozens of parses. It gets a share of the time, and new coverage goes first."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._converted, self._waiting = folder, set(), []
@@ -53,7 +53,7 @@ class Budget:
     def next_unconverted(self) -> bytes | None:
         """An input of the corpus, where libFuzzer keeps those that reached new code. Earlier findings come first."""
         if (not self._waiting and time.process_time() - self._listed > 0.25) or not self._converted:
-            fresh = set(os.listdir(self._folder / "corpus")) - self._converted
+            fresh = {path.name for path in (self._folder / "corpus").iterdir()} - self._converted
             self._waiting = sorted(fresh, key=lambda name: ("." in name, len(name) == 40))
             self._converted |= fresh
             self._listed = time.process_time()
