@@ -71,7 +71,7 @@ class SeenRecords:
     """
 
     def __init__(self) -> None:
-        self._batches: list[tuple[int, int, Fingerprints]] = []  # first and last time, and sorted fingerprints
+        self._batches: list[tuple[Column, Fingerprints]] = []  # each in time order
         self._recent = np.empty((3, 0), np.int64)  # thread, time and verdict, as a group may span two batches
 
     def copies(self, fingerprints: Fingerprints, time: Column, thread: Column, may_be_equal: Mask | bool) -> Mask:
@@ -93,21 +93,30 @@ class SeenRecords:
         return is_copy
 
     def _is_known(self, fingerprints: Fingerprints, time: Column) -> Mask:
-        known, ordered, time = np.zeros(len(time), np.bool_), np.sort(fingerprints), np.ascontiguousarray(time)
+        """Only records of the same time are compared. Files are roughly in time order, so that is little work."""
+        known, time = np.zeros(len(time), np.bool_), time.astype(np.int64)
         if not len(time):
             return known
-        if (ordered[1:] == ordered[:-1]).any():
-            order = np.argsort(fingerprints, kind="stable")
-            known[order] = ~firsts(ordered)
-        first, last = int(time.min()), int(time.max())
-        for start, end, earlier in self._batches:
-            if start <= last and first <= end:  # files are roughly in time order, so few records are looked up
-                rows = np.flatnonzero((time >= start) & (time <= end))
-                found = earlier.take(np.searchsorted(earlier, fingerprints[rows]), mode="clip")
-                known[rows] |= found == fingerprints[rows]
+        order: Column | slice = slice(None)
+        if (time[1:] < time[:-1]).any():
+            order = np.argsort(time, kind="stable")
+            time, fingerprints = time[order], fingerprints[order]
+        if len(tied := np.flatnonzero(time[1:] == time[:-1])):
+            rows = np.union1d(tied, tied + 1)
+            rows = rows[np.argsort(fingerprints[rows], kind="stable")]
+            known[rows] = ~firsts(fingerprints[rows])
+        for times, earlier in self._batches:
+            if len(shared := time[own := _between(time, times)]):
+                known[own] |= np.isin(fingerprints[own], earlier[_between(times, shared)])
         if not known.all():
-            self._batches.append((first, last, ordered))
+            self._batches.append((time, fingerprints))
+        known[order] = known.copy()
         return known
+
+
+def _between(times: Column, others: Column) -> slice:
+    """Those of the sorted `times` that lie from the first to the last of `others`."""
+    return slice(times.searchsorted(others[0]), times.searchsorted(others[-1], "right"))
 
 
 def _rows(*columns: Column) -> Column:
