@@ -165,11 +165,12 @@ class Keeper:
         ]
         self._check_nothing_unknown_is_lost(fresh)
         position = {new.place: at for at, new in enumerate(fresh)}
-        recordings = {key: at for at, new in enumerate(fresh) for key in new.recordings}
+        old_places = {old.place for old in self._published}
+        moved = {key: at for at, new in enumerate(fresh) if new.place not in old_places for key in new.recordings}
         kept: list[_Cards] = []
         beaten = set()
         for old in self._published:
-            at = position.get(old.place, next((recordings[key] for key in old.recordings if key in recordings), None))
+            at = position.get(old.place, next((moved[key] for key in old.recordings if key in moved), None))
             if at is not None and not fresh[at].is_remnant_of(old):
                 continue
             if finding := self._reason_to_keep(old, None if at is None else read_results[at]):

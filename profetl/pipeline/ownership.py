@@ -25,7 +25,7 @@ DATASET_FILE = re.compile(
 _BEGINNINGS = re.compile(
     rb'\{"displayTimeUnit":"ns","metadata":\{"origin_ns":"'  # a Chrome trace
     rb'|\{\n "parts": \[\n  \{\n   "file": '  # the index of a trace's parts
-    rb"|\n.{1,2}P\x01\xe2\x03.{1,2}\x08\x01\x12"  # a Perfetto trace, with the first card's track
+    rb"|\n.{1,2}P\x01\xe2\x03.{1,2}\x08.{1,10}\x12"  # a Perfetto trace that begins with a named track
     rb"|SQLite format 3\0\x40\0.{42}\0\0\0\x01"  # profile.sqlite, by its page size and user_version
     rb"|<!doctype html>.{,2000} profetl report</title>"
     rb'|\{"rank_id": \d+(\}|, "(cann_version|config|torch_npu_version)")',  # profiler_info_N.json, as we order it
