@@ -4,6 +4,7 @@ A header's unit says how its column converts: `(us)` to nanoseconds, `(KB)` and 
 """
 
 IDLE_TASK = "PLACE_HOLDER_SQE"  # a task that runs nothing. Releases of 2024 list it among the kernels
+GRAPH_ENGINE, GRAPH_ENGINE_PREFIX = "GE", "cann::"  # an allocator, and how `operator_memory` marks its blocks' names
 PLACEHOLDER = "(none)"  # names the one row of a memory file that has no data but must not be empty
 
 KERNEL_DETAILS = {

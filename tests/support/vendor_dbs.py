@@ -52,3 +52,11 @@ def same(ours, theirs):
     ours, theirs = Counter(ours), Counter(theirs)
     assert theirs, "nothing to compare"
     assert ours == theirs, f"only ours: {list(ours - theirs)[:3]}; only theirs: {list(theirs - ours)[:3]}"
+
+
+def core_type(stated, task_type, context):
+    """The vendor states none at level 0, where ours follows from its task's type. A subtask is of a mix kernel."""
+    cores = {"KERNEL_AIVEC": "AI_VECTOR_CORE", "KERNEL_SIMT": "AI_VECTOR_CORE", "KERNEL_AICPU": "AI_CPU"}
+    cores |= dict.fromkeys(["KERNEL_AICORE", "AI_CORE"], "AI_CORE" if context == 2**32 - 1 else None)
+    cores |= {f"{prefix}MIX_{core}": f"MIX_{core}" for prefix in ("", "KERNEL_") for core in ("AIC", "AIV")}
+    return stated or cores.get(task_type)

@@ -78,6 +78,10 @@ def test_op_summary_from_raw_equals_the_vendors(capture, theirs, allowed, insigh
         ours = [dict(zip(wanted[0], (v for h, v in row.items() if h != "Step Id"), strict=True)) for row in rows]
     else:
         ours = table(insight(f"raw/{capture}", "raw"), "op_summary")
+    if {row["Task Type"] for row in wanted} == {"N/A"}:  # level 0, where the vendor names no core and we do
+        kernels = store.read("kernels", ["core_type"])["core_type"].to_pylist()
+        assert sorted(row["Task Type"] for row in ours) == sorted(kernels)
+        ours = [row | {"Task Type": "N/A"} for row in ours]
     assert_within(differences(ours, wanted), {"Task Wait Time(us)": FLOAT_ERROR} | allowed)
 
 

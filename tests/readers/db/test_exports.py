@@ -14,7 +14,7 @@ from profetl.readers.db import reading as db
 from profetl.storage.location import Location
 from tests.support.captures import RANK0, RANK1, SYNTHETIC_PROFS, folder_of, sweep
 from tests.support.converting import convert, findings, rows
-from tests.support.vendor_dbs import edit, query, same, tables
+from tests.support.vendor_dbs import core_type, edit, query, same, tables
 
 LEVEL1 = "pytorch/db-level1/rank1_ascend_pt"
 REAL = (
@@ -38,10 +38,10 @@ def test_tasks_kernels_calls_and_launches_are_the_file_s(converted, capture):
     store, path = converted(capture, "db"), profile_in(folder_of(capture))
     sql = "SELECT startNs, endNs - startNs, S(taskType), streamId, taskId, nullif(contextId, 4294967295) FROM TASK"
     same(rows(store, "tasks", "start_ns", "dur_ns", "task_type", "stream", "task_number", "context"), query(path, sql))
-    sql = """SELECT startNs, S(name), S(opType), S(i.taskType), nullif(trim(S(inputShapes), '"'), ''),
-        S(outputDataTypes) FROM TASK JOIN COMPUTE_TASK_INFO i USING (globalTaskId)"""
-    columns = ("start_ns", "name", "op_type", "core_type", "input_shapes", "output_dtypes")
-    same(rows(store, "kernels", *columns), query(path, sql))
+    sql = """SELECT startNs, S(name), S(opType), nullif(trim(S(inputShapes), '"'), ''), S(outputDataTypes),
+        S(i.taskType), S(TASK.taskType), contextId FROM TASK JOIN COMPUTE_TASK_INFO i USING (globalTaskId)"""
+    columns = ("start_ns", "name", "op_type", "input_shapes", "output_dtypes", "core_type")
+    same(rows(store, "kernels", *columns), [(*row[:5], core_type(*row[5:])) for row in query(path, sql)])
     sql = """SELECT startNs, endNs - startNs, S(a.name), replace(e.name, 'hccl', 'communication'), globalTid >> 32,
         globalTid & 4294967295 FROM CANN_API a JOIN ENUM_API_TYPE e ON e.id = type"""
     same(rows(store, "api_calls", "start_ns", "dur_ns", "name", "level", "pid", "tid"), query(path, sql))

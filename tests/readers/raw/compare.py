@@ -8,6 +8,7 @@ import pytest
 from profetl.ascend.metrics import from_db
 from tests.support import vendor
 from tests.support.converting import rows
+from tests.support.vendor_dbs import core_type
 
 DB_TABLES = "STRING_IDS,CANN_API,TASK,COMPUTE_TASK_INFO"
 NONE = 0xFFFFFFFF
@@ -82,6 +83,9 @@ def their_tasks(db):
         blocks = ("blockNum", "mixBlockNum") if "blockNum" in row else ("blockDim", "mixBlockDim")
         kernel["blocks"] = tuple(row[column] for column in blocks)
         kernel["hf32"] = {"YES": True, "NO": False}.get(db.text(row["hf32Eligible"]))
+    for row in db.table("TASK"):
+        if kernel := kernels.get(row["globalTaskId"]):
+            kernel["core_type"] = core_type(kernel["core_type"], db.text(row["taskType"]), row["contextId"])
     for row in db.table("TASK_PMU_INFO"):
         if metric := from_db(db.text(row["name"])):
             metrics[row["globalTaskId"]][metric.column] = row["value"] * metric.scale

@@ -107,9 +107,15 @@ def test_communication_is_joined_up(level1):
 
 def test_memory_steps_and_cache_equal_their_files(read, card):
     folder = folder_of(card) / OUTPUT
-    assert read.columns("allocations", "name", "bytes", "allocated_ns", "held_ns") == [
-        (line["Name"] or None, float(line["Size(KB)"]) * 1024, *(ns(time) if time.strip() else None for time in times))
+    assert read.columns("allocations", "name", "component", "bytes", "allocated_ns", "held_ns") == [
+        (
+            name or None,
+            "GE" if name != line["Name"] else None,
+            float(line["Size(KB)"]) * 1024,
+            *(ns(time) if time.strip() else None for time in times),
+        )
         for line in lines_of(folder / "operator_memory.csv")
+        for name in [line["Name"].removeprefix("cann::")]
         for times in [(line["Allocation Time(us)"], line["Duration(us)"])]
     ]
     assert read.columns("memory_samples", "kind", "component", "ts_ns", "reserved_bytes") == [

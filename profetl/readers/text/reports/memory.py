@@ -7,7 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.ascend.reports import MEMORY_RECORD, NPU_MODULE_MEM, OPERATOR_MEMORY, PLACEHOLDER, STATIC_GRAPH
+from profetl.ascend.reports import (
+    GRAPH_ENGINE,
+    GRAPH_ENGINE_PREFIX,
+    MEMORY_RECORD,
+    NPU_MODULE_MEM,
+    OPERATOR_MEMORY,
+    PLACEHOLDER,
+    STATIC_GRAPH,
+)
 from profetl.columns import decimals
 from profetl.columns.arrays import ints
 from profetl.columns.texts import number_in
@@ -78,9 +86,9 @@ def _rows(table: str, headers: Mapping[str, str], sample_kind: str | None, rows:
     elif not rows.has("Release Time"):
         columns |= _graph_engines(columns)
     else:  # a framework marks the graph engine's blocks by their name, where the other forms have the component
-        is_graph_engines = pc.starts_with(columns["name"], "cann::")
-        columns["component"] = pc.if_else(is_graph_engines, "GE", None)
-        columns["name"] = pc.replace_substring_regex(columns["name"], "^cann::", "")
+        is_graph_engines = pc.starts_with(columns["name"], GRAPH_ENGINE_PREFIX)
+        columns["component"] = pc.if_else(is_graph_engines, GRAPH_ENGINE, None)
+        columns["name"] = pc.replace_substring_regex(columns["name"], f"^{GRAPH_ENGINE_PREFIX}", "")
     name = columns["component" if sample_kind else "name"]
     return columns | {"extra": rows.rest(), "is_real": pc.not_equal(name, PLACEHOLDER).fill_null(True)}
 
@@ -91,4 +99,4 @@ def _graph_engines(columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
     released = {name: column for name, column in columns.items() if name == "held_ns" or "_at_release" in name}
     released["released_ns"] = pc.add(columns["allocated_ns"], columns["held_ns"])
     kept = {name: pc.if_else(is_freed, column, None) for name, column in released.items()}
-    return kept | {"component": pa.repeat("GE", len(is_freed))}
+    return kept | {"component": pa.repeat(GRAPH_ENGINE, len(is_freed))}

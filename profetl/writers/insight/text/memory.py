@@ -72,9 +72,17 @@ def _samples(export: Export, *, is_module: bool) -> Iterator[pa.RecordBatch]:
 
 def _allocations(export: Export) -> Iterator[pa.RecordBatch]:
     """Those that are held during the selected time."""
-    for batch in export.store.batches("allocations", list(reports.OPERATOR_MEMORY), export.id, coded=True):
+    for batch in export.store.batches("allocations", [*reports.OPERATOR_MEMORY, "component"], export.id, coded=True):
         if len(rows := batch.filter(export.in_windows("allocations", batch))):
-            yield rows
+            yield _with_graph_engine_marked(rows) if export.has_framework else rows
+
+
+def _with_graph_engine_marked(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """A framework's file has no column for the allocator. msprof's own holds only these blocks, and needs no mark."""
+    name = rows["name"].cast(pa.string())
+    marked = pc.binary_join_element_wise(reports.GRAPH_ENGINE_PREFIX, name, "")
+    name = pc.if_else(pc.is_in(rows["component"], pa.array([reports.GRAPH_ENGINE])), marked, name)
+    return rows.set_column(rows.schema.get_field_index("name"), "name", name)
 
 
 def _placeholder(headers: Mapping[str, str], moment: int) -> pa.RecordBatch:
