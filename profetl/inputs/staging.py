@@ -6,9 +6,9 @@ from typing import Any
 
 from profetl import limits
 from profetl.errors import InputError
+from profetl.formats.duplicates import REPEATED, without_copies
 from profetl.formats.encoding import decode
 from profetl.formats.json import document
-from profetl.formats.repeats import REPEATED, without_copies
 from profetl.inputs.process import InputFile, Process
 from profetl.storage import compression
 from profetl.storage.archives import decompress

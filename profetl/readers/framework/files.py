@@ -20,9 +20,9 @@ from profetl.diagnostics import Code
 from profetl.errors import InputError
 from profetl.inputs.process import InputFile
 from profetl.inputs.staging import Inputs
+from profetl.readers.duplicates import SeenRecords, is_copy, of_columns, single_size
 from profetl.readers.framework import tlv
 from profetl.readers.framework.tlv import TlvLayout
-from profetl.readers.repeats import SeenRecords, is_copy, of_columns, single_size
 
 DAMAGED = Code(
     "framework.damaged",

@@ -58,8 +58,8 @@ class TraceLayout(Layout):
     def group(self, kinds: Mapping[str, str], folder_name: str) -> dict[str, list[str]]:
         """SGLang leaves the ranks' own traces beside the merged one, which then only repeats them."""
 
-        def is_repeat(path: str) -> bool:
+        def is_duplicate(path: str) -> bool:
             merged = _MERGED_NAME.fullmatch(path)
             return merged is not None and any(other.startswith(f"{merged[1]}{merged[2]}-TP-") for other in kinds)
 
-        return {path: [path] for path in kinds if not is_repeat(path)}
+        return {path: [path] for path in kinds if not is_duplicate(path)}

@@ -11,11 +11,11 @@ from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import InputError
 from profetl.formats.encoding import refuse_placeholder
 from profetl.inputs.staging import Inputs
+from profetl.readers.duplicates import SeenRecords, of_bytes
 from profetl.readers.raw.column_set import ColumnSet, Fields, joined
 from profetl.readers.raw.framing import Bytes, Stretch, begins_a_record, whole_records
 from profetl.readers.raw.layouts import Layout, Records
 from profetl.readers.raw.slices import Content, Slice, contents_of
-from profetl.readers.repeats import SeenRecords, of_bytes
 
 DAMAGED = Code(
     "raw.damaged",
@@ -89,7 +89,7 @@ class RecordFile:
         self._inputs = inputs
         self._report = report
         self._reported: set[tuple[Diagnostic, int]] = set()
-        self._repeats: set[Diagnostic] = set()
+        self._duplicates: set[Diagnostic] = set()
         self._is_known_single = False  # a whole pass has found no record twice
         self._contents: dict[int, dict[Slice, Content]] = {}
 
@@ -268,8 +268,8 @@ class RecordFile:
 
     def _note_repeat(self, finding: Diagnostic) -> None:
         """Once, like a loss. But nothing is lost, so joins need not distrust the file."""
-        if finding not in self._repeats:
-            self._repeats.add(finding)
+        if finding not in self._duplicates:
+            self._duplicates.add(finding)
             self._report(finding)
 
 

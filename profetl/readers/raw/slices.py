@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from profetl.inputs.process import InputFile
 from profetl.inputs.staging import Inputs
-from profetl.readers.repeats import SHORTEST_COPY, is_copy, single_size
+from profetl.readers.duplicates import SHORTEST_COPY, is_copy, single_size
 
 _NAME = re.compile(r"(?P<stem>.*)\.slice_(?P<number>\d+)", re.DOTALL)
 _DECORATION = re.compile(r"^(un)?aging\.((compact|additional|variable)\.)?|(\.data)?(\.\d+)?$")

@@ -105,7 +105,7 @@ class TextExport:
 
     def _first(self, alternatives: list[list[ExportedFile]]) -> list[ExportedFile]:
         for others in alternatives[1:]:
-            files.report_repeats(alternatives[0][0], others, self.cards.report)
+            files.report_duplicates(alternatives[0][0], others, self.cards.report)
         return alternatives[0] if alternatives else []
 
     def other_reports(self) -> list[tuple[str, ExportedFile]]:
@@ -148,7 +148,7 @@ class TextExport:
             tried.append(self.read_exports(candidate, known, convert))
             if tried[-1].is_whole and not tried[-1].rounded:
                 if not candidate[0].is_frameworks:
-                    files.report_repeats(candidate[0], itertools.chain(*candidates), self.cards.report)
+                    files.report_duplicates(candidate[0], itertools.chain(*candidates), self.cards.report)
                 break
         if not tried:
             return Report(self.new_buffer())

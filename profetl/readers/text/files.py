@@ -85,7 +85,7 @@ def by_layout(exports: list[ExportedFile]) -> list[list[ExportedFile]]:
     return [[exported for exported in exports if exported.layout == layout] for layout in layouts]
 
 
-def report_repeats(read: ExportedFile, others: Iterable[ExportedFile], report: Callable[[Diagnostic], None]) -> None:
+def report_duplicates(read: ExportedFile, others: Iterable[ExportedFile], report: Callable[[Diagnostic], None]) -> None:
     """A framework's folder always repeats msprof's, which needs no word."""
     if not read.is_frameworks:
         for other in others:

@@ -22,7 +22,7 @@ from profetl.diagnostics import Code, Diagnostics
 from profetl.formats.json.events import read_events
 from profetl.readers.ascend_layout import device_of
 from profetl.readers.text.export import TextExport
-from profetl.readers.text.files import ExportedFile, report_repeats
+from profetl.readers.text.files import ExportedFile, report_duplicates
 from profetl.readers.text.trace.events import ClassifiedEvents, classify_events
 from profetl.readers.text.trace.lanes import Lanes, number
 from profetl.readers.text.trace.one_rank import OneRank, report_unsplit
@@ -63,12 +63,12 @@ class CollectedEvents:
         # `trace_view.json` holds all of msprof's timeline, but for what level 0 prunes: the calls and some counters.
         lacking = {kind for kind in self._wanted if not self.buffers[kind].rows}
         for exported in exports[1:]:
-            is_repeat = is_whole and exports[0].stem == "trace_view" and exported.stem.startswith("msprof")
+            is_duplicate = is_whole and exports[0].stem == "trace_view" and exported.stem.startswith("msprof")
             if same := next((it for it in whole if it.report == exported.report and it.layout < exported.layout), None):
-                report_repeats(same, [exported], self._export.cards.report)
-            elif not is_repeat or lacking & {"api_calls", "tasks"}:
+                report_duplicates(same, [exported], self._export.cards.report)
+            elif not is_duplicate or lacking & {"api_calls", "tasks"}:
                 self._remember()
-                if self._read(exported, lacking if is_repeat else self._wanted):
+                if self._read(exported, lacking if is_duplicate else self._wanted):
                     whole.append(exported)
         report_unsplit(self.lanes, self._export.cards, self.file)
         self._export.clock.observe(self._latest_ns)
