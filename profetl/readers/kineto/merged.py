@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from profetl.formats.json.search import objects_near, overlapping
 from profetl.inputs.forms import Layout
 
 if TYPE_CHECKING:
@@ -19,39 +21,29 @@ LABEL = r"\[((?:[TDPE]P\d{1,6}-?)+|Unknown)\] "
 HOST_PREFIX = "pid"
 
 _LABELLED_PID = re.compile(rf'"pid"\s*:\s*"{LABEL}'.encode())
-_HOST_MARK = re.compile(rb'"labels"\s*:\s*"[^"]{0,40}CPU')
-_PID = re.compile(rb'"pid"\s*:\s*"?([^",}\\]{1,40}?)\s*[",}]')
 # The profiler writes several keys on an indented line, which no JSON library does.
 _AS_THE_PROFILER_WRITES = re.compile(rb'\n +"\w+": [^\n]*, "\w+": ')
-_EVENT_BYTES = 512  # a metadata event is shorter
 _MERGED_NAME = re.compile(r"(.*/|)merged-([^/]+)\.trace\.json(?:\.\w+)?")
 
 
 def parts_in(file: Candidate) -> list[str]:
     """Only a trace that a script has written is read through for this."""
     if _LABELLED_PID.search(file.head):
-        found = (label for text in _overlapping(file) for label in dict.fromkeys(_LABELLED_PID.findall(text)))
+        texts = overlapping(file.blocks())
+        found = (label for text in texts for label in dict.fromkeys(_LABELLED_PID.findall(text)))
         return [label.decode() for label in dict.fromkeys(found)]
     if _AS_THE_PROFILER_WRITES.search(file.head):
         return []
-    hosts = dict.fromkeys(pid for text in _overlapping(file) for pid in _host_pids(text))
-    return [HOST_PREFIX + pid.decode(errors="replace") for pid in hosts] if len(hosts) > 1 else []
+    hosts = dict.fromkeys(_host_pids(file))
+    return [HOST_PREFIX + pid for pid in hosts] if len(hosts) > 1 else []
 
 
-def _overlapping(file: Candidate) -> Iterator[bytes]:
-    text = b""
-    for block in file.blocks():
-        text = text[-2 * _EVENT_BYTES :] + block
-        yield text
-
-
-def _host_pids(text: bytes) -> Iterator[bytes]:
-    """The pid of each event like `{"pid": 4100, "args": {"labels": "CPU"}}`, whose keys may be in any order."""
-    for mark in _HOST_MARK.finditer(text):
-        before = text[max(mark.start() - _EVENT_BYTES, 0) : mark.start()].rsplit(b"{", 2)
-        after = text[mark.end() : mark.end() + _EVENT_BYTES].split(b"}", 2)
-        if len(before) == len(after) == 3 and (pid := _PID.search(before[1] + after[1] + b"}")):
-            yield pid[1]
+def _host_pids(file: Candidate) -> Iterator[str]:
+    """The pid of each event like `{"pid": 4100, "args": {"labels": "CPU"}}`."""
+    for event in objects_near(b'"labels"', file.blocks()):
+        with suppress(LookupError, TypeError):
+            if "CPU" in event["args"]["labels"] and isinstance(event["pid"], str):
+                yield event["pid"]
 
 
 class TraceLayout(Layout):

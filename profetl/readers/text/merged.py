@@ -11,7 +11,6 @@ Discovery uses this module, so it imports no NumPy or Arrow.
 
 from __future__ import annotations
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -20,6 +19,7 @@ from typing import TYPE_CHECKING
 
 from profetl.ascend import traces
 from profetl.ascend.ids import LayerPid
+from profetl.formats.json.search import objects_near
 
 if TYPE_CHECKING:
     from profetl.inputs.candidate import Candidate
@@ -39,9 +39,6 @@ _OF_ONE_RANK = re.compile(
     r"|/(trace_view|msprof|msprof_tx|step_trace|task_time|hccl)(_slice)?(_\d+)*\.[^/]*$"
     r"|/(?![^/]*merge)[^/]*(rank|TP)[_-]?\d+[^/]*$"
 )
-_KEY = b'"process_name"'
-_EVENT_BYTES = 1 << 10  # on either side of that key
-_DECODER = json.JSONDecoder(parse_float=str, parse_int=str)
 
 
 def split(file: Candidate) -> list[str]:
@@ -53,19 +50,10 @@ def split(file: Candidate) -> list[str]:
 
 def named_layers(blocks: Iterable[bytes]) -> Iterator[tuple[str, str]]:
     """Found without parsing the other events. One that lies near the end of a block comes twice."""
-    text = b""
-    for block in blocks:
-        text, at = text[-2 * _EVENT_BYTES :] + block, -1
-        while (at := text.find(_KEY, at + 1)) >= 0:
-            before, after = text[max(at - _EVENT_BYTES, 0) : at], text[at : at + _EVENT_BYTES]
-            around = (before + after).decode("latin-1")
-            # The event's `args` may open between its own brace and the key.
-            for brace in list(re.finditer(rb"\{", before))[:-3:-1]:
-                with suppress(ValueError, LookupError, TypeError, RecursionError):
-                    event, _ = _DECODER.raw_decode(around, brace.start())
-                    if event["name"] == "process_name":
-                        yield str(event["pid"]).removesuffix(".0"), str(event["args"]["name"])
-                        break
+    for event in objects_near(b'"process_name"', blocks):
+        with suppress(LookupError, TypeError):
+            if event["name"] == "process_name":
+                yield str(event["pid"]).removesuffix(".0"), str(event["args"]["name"])
 
 
 def ranks_in(layers: Layers) -> dict[str, set[str]]:
