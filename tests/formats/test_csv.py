@@ -49,6 +49,11 @@ def test_a_bare_cr_stays_in_its_cell(tmp_path):
         assert (values, codes) == ([VALUES[0], ("add\r\rb", *VALUES[1][1:]), VALUES[2]], set())
 
 
+def test_line_ends_within_cells_stay_where_rows_end_in_cr(tmp_path):
+    content = written(rows=[["a\r\nb", *ROWS[1][1:]]] * 60, lineterminator="\r", quoting=csv.QUOTE_ALL)
+    assert read(tmp_path, content) == ([("a\r\nb", *VALUES[1][1:])] * 60, set())
+
+
 @pytest.fixture(params=[1 << 20, 11], autouse=True)
 def chunk_bytes(request, monkeypatch, set_sizes):
     set_sizes(chunk_bytes=request.param)
@@ -59,6 +64,8 @@ VARIANTS = {
     "clean": written(),
     **{name: written().encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gbk")},
     "crlf": written(lineterminator="\r\n"),
+    "cr": written(lineterminator="\r", quoting=csv.QUOTE_ALL),
+    "cr in UTF-16": written(lineterminator="\r", quoting=csv.QUOTE_ALL).encode("utf-16"),
     "tabs": written(delimiter="\t"),
     "quoted": written(quoting=csv.QUOTE_ALL),
     "semicolons": written(delimiter=";"),

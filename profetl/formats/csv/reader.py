@@ -7,7 +7,8 @@ import csv
 import functools
 import io
 import itertools
-from collections.abc import Callable, Collection, Iterator
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -27,17 +28,19 @@ _TOTALS = ("Total", "TOTAL", "total", "Grand Total", "合计", "总计")
 _HEAD_BYTES = 1 << 16
 _SAMPLE_ROWS = 200
 _CHUNKS_PER_BATCH = 4
+_LONE_CR = re.compile(rb"\r(?!\n)")
+# A CR before a delimiter is no line end: a script has appended a column to a CRLF file.
+_FIRST_LINE_ENDS_IN_CR = re.compile(rb"[^\r\n]*\r+[^\r\n,;\t|]")
 
 
 def read_rows(path: Path, file: str, report: Callable[[Diagnostic], None], known: Collection[str]) -> Iterator[CsvRows]:
     """The header is the first line with two of the `known` column names, or with two cells if none are given."""
     encoding.refuse_placeholder(path, file)
     blocks = encoding.blocks(path, resources.current().chunk_bytes * _CHUNKS_PER_BATCH)
-    start = b""
-    while len(start) < _HEAD_BYTES and (block := next(blocks, None)) is not None:
-        start += block
-    if b"\n" not in start and b"\r" in start:  # the line ends of classic Mac OS
-        start, blocks = start.replace(b"\r", b"\n"), (block.replace(b"\r", b"\n") for block in blocks)
+    start = _start(blocks)
+    if _FIRST_LINE_ENDS_IN_CR.match(start) or (b"\r" in start and b"\n" not in start):
+        blocks = _with_line_feeds(itertools.chain([start], blocks))
+        start = _start(blocks)
 
     header, delimiter, header_end = find_header(start[:_HEAD_BYTES], file, {header_key(name)[0] for name in known})
     first_lines = start[header_end : start.rfind(b"\n", 0, _HEAD_BYTES) + 1]
@@ -48,6 +51,23 @@ def read_rows(path: Path, file: str, report: Callable[[Diagnostic], None], known
     for table in parser.tables(itertools.chain([start[header_end:]], blocks)):
         if len(table) and len(table := _without_totals(_without_padding(table, header), file, report)):
             yield CsvRows(layout, table)
+
+
+def _start(blocks: Iterator[bytes]) -> bytes:
+    """Enough of the first blocks to hold the header and a sample of rows."""
+    start = b""
+    while len(start) < _HEAD_BYTES and (block := next(blocks, None)) is not None:
+        start += block
+    return start
+
+
+def _with_line_feeds(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """For the line ends of classic Mac OS, which Excel there still offers. A CRLF within a cell stays as it is."""
+    held = b""  # a last CR, whose LF may begin the next block
+    for block in blocks:
+        text, held = held + block, b"\r" * block.endswith(b"\r")
+        yield _LONE_CR.sub(b"\n", text.removesuffix(held))
+    yield b"\n" * len(held)
 
 
 def find_header(head: bytes, file: str, known: set[str]) -> tuple[list[str], str, int]:
