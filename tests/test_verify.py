@@ -129,6 +129,13 @@ def test_a_changed_sample_fails(tmp_path):
     assert differences(profetl.verify(root))["db", "counters"][0].startswith("value differs in 1 row: HBM/")
 
 
+def test_the_vendors_sio_rate_on_the_310b_is_a_note(tmp_path):
+    _, root, export = sampled_export(7, "1.0", tmp_path)
+    results = profetl.verify(export.restore(root))
+    assert ("text", "counters") not in differences(results)
+    assert any("1,000 times too high" in note and "SIO/" in note for result in results for note in result["notes"])
+
+
 def test_communication_is_compared(tmp_path):
     prof = Prof(dur_ns=2_000_000)
     tasks = [CommTask("Notify_Wait", 20_000, 3_000, peer=1), CommTask("Memcpy", 24_000, 2_000, 1, 4096, "SDMA", "HCCS")]

@@ -7,6 +7,7 @@ from decimal import Decimal, InvalidOperation
 import pytest
 
 from tests.support.captures import RANK0, folder_of, sweep
+from tests.support.datasets import T0, dataset
 from tests.support.perfetto_trace import export
 
 CURRENT = "expected/msprof-26.0"
@@ -132,3 +133,11 @@ def test_the_files_are_those_of_the_vendors_export(insight, captures):
     assert names(insight("pytorch/text-level1") / card) == names(captures / "pytorch/text-level1" / card)
     (theirs,) = (captures / "raw/310b-addcmul").glob("*/mindstudio_profiler_output")
     assert names(insight("raw/310b-addcmul", "text") / "PROF_rank0" / theirs.name) == names(theirs)
+
+
+def test_only_a_frameworks_report_marks_the_graph_engines_blocks(tmp_path):
+    block = {"name": "Add", "component": "GE", "bytes": 1024, "allocated_ns": T0, "held_ns": 5}
+    for framework, name in (("pytorch", "cann::Add"), (None, "Add")):
+        store = dataset(tmp_path / f"in-{framework}", [{"framework": framework}], allocations=[block])
+        export(store, "insight", out := tmp_path / f"out-{framework}")
+        assert [row["Name"] for row in table(out, "operator_memory")] == [name]
