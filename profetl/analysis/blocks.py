@@ -11,10 +11,20 @@ Facts: TypeAlias = dict[str, Any]
 Values: TypeAlias = Sequence[float | None]
 
 
+class Moment(NamedTuple):
+    """The part of the timeline that shows what a text says. `view` links to it."""
+
+    cards: Sequence[int]
+    step: int | None
+    start_ns: int | None
+    end_ns: int | None
+
+
 @dataclass(frozen=True)
 class Text:
     text: str
     tone: Literal["plain", "verdict", "warning", "note"] = "plain"
+    moment: Moment | None = None
 
 
 class Column(NamedTuple):

@@ -59,7 +59,13 @@ def listed(items: Sequence[str], most: int = 4) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
+def runs(numbers: Iterable[int]) -> tuple[tuple[int, int], ...]:
+    """The first and the last of each run of consecutive numbers."""
+    groups = groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])
+    members = [[number for _, number in group] for _, group in groups]
+    return tuple((run[0], run[-1]) for run in members)
+
+
 def spans(numbers: Iterable[int]) -> str:
     """Such as `0-7, 12`."""
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])]
-    return listed([f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs], 8)
+    return listed([f"{first}-{last}" if first < last else str(first) for first, last in runs(numbers)], 8)

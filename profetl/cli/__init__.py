@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from profetl import __version__, startup
-from profetl.cli import convert, diff, export, inspect, pipes, query, schema, summary, trigger, verify, watch
+from profetl.cli import convert, diff, export, inspect, pipes, query, schema, summary, trigger, verify, view, watch
 from profetl.cli.stopping import INTERRUPTED, stop_on_sigterm
 from profetl.cli.terminal import fail
 from profetl.errors import ProfetlError
@@ -54,6 +54,7 @@ for _command in (
     export.export,
     query.query,
     summary.summary,
+    view.view,
     diff.diff,
     verify.verify,
     trigger.trigger,

@@ -1,6 +1,7 @@
 """`profetl convert` and `profetl run`."""
 
 import re
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -122,6 +123,7 @@ def _print_outputs(store: "Store") -> None:
     for name in ("parquet", *store.manifest.outputs):
         click.echo(printable(f"wrote {store.location / name}"))
     print_insight_hint([str(store.location / name) for name in store.manifest.outputs])
+    click.echo(printable(f"To see it, run: profetl view {shlex.quote(str(store.location))}"))
 
 
 def print_insight_hint(paths: list[str]) -> None:

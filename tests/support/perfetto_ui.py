@@ -13,9 +13,11 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from profetl.viewer.perfetto_ui import installed
 from tests.support.converting import ROOT, convert
-from tests.support.perfetto_query import web_ui
 from tests.support.perfetto_trace import export
+
+LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 
 def chromium():
@@ -26,7 +28,7 @@ def chromium():
 def _served(trace):
     class Handler(SimpleHTTPRequestHandler):
         def __init__(self, *arguments):
-            super().__init__(*arguments, directory=web_ui())
+            super().__init__(*arguments, directory=installed())
 
         def translate_path(self, path):
             own = {"/localtrace": trace, "/vizviewer_info": trace.with_name("vizviewer_info")}
@@ -48,8 +50,7 @@ def _served(trace):
 def opened(trace, width=1500, height=1000):
     """The page, once the trace's tracks are listed. It may ask no server but ours."""
     with _served(trace) as url, sync_playwright() as playwright:
-        refuse_others = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(executable_path=chromium(), args=[refuse_others])
+        browser = playwright.chromium.launch(executable_path=chromium(), args=[LOOPBACK_ONLY])
         page = browser.new_page(viewport={"width": width, "height": height}, service_workers="block")
         page.set_default_timeout(240_000)
         page.route(lambda address: not address.startswith(url + "/"), lambda route: route.abort())

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import asdict
 
-from profetl.analysis.blocks import Block, Facts, Text
+from profetl.analysis.blocks import Block, Facts, Moment, Text
 from profetl.analysis.findings import verdict
 from profetl.analysis.findings.fit import replay_figures
 from profetl.analysis.replay.model import model_of
@@ -40,7 +40,8 @@ def detail(_: Scope, facts: Facts) -> list[Block]:
 def _numbered(findings: list[Facts], facts: Facts) -> list[Block]:
     blocks: list[Block] = []
     for number, row in enumerate(findings, 1):
-        blocks.append(Text(f"{number}. {row['message']}{_saving(row, facts)}.", "warning"))
+        moment = Moment(row["cards"], row["step"], row["start_ns"], row["end_ns"])
+        blocks.append(Text(f"{number}. {row['message']}{_saving(row, facts)}.", "warning", moment))
         blocks.append(Text(f"   {row['evidence']} {row['action']}"))
     return blocks
 

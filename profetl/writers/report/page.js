@@ -12,8 +12,16 @@ function add(parent, tag, properties = {}) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
 }
 
+// Only `profetl view` has a timeline to link to.
+function addTimelineLink(parent, textContent, moment = "") {
+  if (document.body.dataset.served !== "true") return;
+  const capture = new URLSearchParams({ capture: captures[byId("capture").selectedIndex]?.name ?? "" });
+  add(parent, "a", { className: "timeline", href: `moment?${capture}&${moment}`, target: "_blank", textContent });
+}
+
 function addText(parent, block) {
-  add(parent, "p", { className: block.tone, textContent: block.text });
+  const text = add(parent, "p", { className: block.tone, textContent: block.text });
+  if (block.moment) addTimelineLink(text, "Show in the timeline", block.moment);
 }
 
 // Returns the function that draws it, which must wait until its neighbours have taken their room.
@@ -37,7 +45,7 @@ function addTable(parent, { title, columns }) {
   add(top, "h3", { textContent: title });
   const order = columns[0].cells.map((_, row) => row);
   const texts = order.map((row) => columns.map((c) => (c.places ? "" : c.cells[row])).join("\n").toLowerCase());
-  // Long texts share the room that the figures leave. A click on the row shows them whole.
+  // Long texts share the room that the figures leave, and wrap.
   const kinds = columns.map((c) => (c.places ? "figure" : c.cells.some((t) => t.length > LONG_TEXT) ? "long" : ""));
   const isLong = order.length > FIRST_ROWS;
   const search = add(top, "input", { type: "search", placeholder: "Search", ariaLabel: `Search ${title}` });
@@ -56,11 +64,7 @@ function addTable(parent, { title, columns }) {
     body.replaceChildren();
     for (const row of rows.slice(0, shown)) {
       const line = add(body, "tr");
-      line.onclick = () => line.classList.toggle("open");
-      columns.forEach(({ cells }, at) => {
-        const title = kinds[at] === "long" ? cells[row] : "";
-        add(line, "td", { className: kinds[at], textContent: cells[row], title });
-      });
+      columns.forEach(({ cells }, at) => add(line, "td", { className: kinds[at], textContent: cells[row] }));
     }
     const count = `${Math.min(shown, rows.length)} of ${rows.length.toLocaleString("en")}`;
     extent.textContent = !rows.length ? "No row matches." : isLong ? `${count} rows` : "";
@@ -102,6 +106,7 @@ async function showCapture({ sections }) {
     }
     return blocks.map((block) => adders[block.kind](section, block));
   });
+  addTimelineLink(byId("contents"), "Timeline");
   await Promise.all(drawings.filter(Boolean).map((draw) => draw()));
   document.body.ariaBusy = "false";
 }

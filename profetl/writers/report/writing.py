@@ -4,15 +4,18 @@ import base64
 import hashlib
 import html
 import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from string import Template
 from typing import Any
+from urllib.parse import urlencode
 
 from profetl import __version__
 from profetl.analysis import summary
-from profetl.analysis.blocks import Block, Column, Table, Text
+from profetl.analysis.blocks import Block, Column, Moment, Table, Text
 from profetl.analysis.scope import by_capture, opened
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
@@ -26,7 +29,7 @@ FILE = "report.html"
 _FOLDER = Path(__file__).parent
 # These keep the file small enough to mail. The captures share the rows.
 _MOST_ROWS, _LEAST_ROWS = 1500, 20
-_LONGEST_TEXT = 300
+_MOST_LINKED_CARDS = 8
 
 
 def plan(store: Store, options: Options) -> list[WriteTask]:
@@ -35,6 +38,12 @@ def plan(store: Store, options: Options) -> list[WriteTask]:
 
 
 def _write(selection: Selection, store: Store, folder: Path, scratch: Path) -> list[Diagnostic]:
+    (folder / FILE).write_bytes(render(store, selection, scratch))
+    return []
+
+
+def render(store: Store, selection: Selection, scratch: Path, *, is_served: bool = False) -> bytes:
+    """A page that `view` serves also links to the timeline."""
     parts = by_capture(store, selection)
     captures = []
     for name, part in parts.items():
@@ -42,25 +51,36 @@ def _write(selection: Selection, store: Store, folder: Path, scratch: Path) -> l
             sections = [
                 {"title": title, "blocks": encoded}
                 for title, blocks in summary.detailed(scope)
-                if (encoded := [_encoded(block) for block in blocks if not isinstance(block, Table) or block.rows])
+                if (encoded := list(filter(None, map(_encoded, blocks))))
             ]
         captures.append({"name": name or "", "sections": sections})
-    (folder / FILE).write_bytes(_page(store.location.name, captures).encode(errors="backslashreplace"))
-    return []
+    return _page(store.location.name, captures, is_served).encode(errors="backslashreplace")
 
 
-def _encoded(block: Block) -> dict[str, Any]:
+def _encoded(block: Block) -> dict[str, Any] | None:
     if isinstance(block, Text):
-        return {"kind": "text", "text": block.text, "tone": block.tone}
+        return {"kind": "text", "text": block.text, "tone": block.tone, "moment": block.moment and _query(block.moment)}
     if isinstance(block, Table):
-        return {"kind": "table", "title": block.title, "columns": [_column(c, block) for c in block.filled]}
+        table = replace(block, rows=[row for row in block.rows if not _is_all_zero(row, block.columns)])
+        columns = [_column(column, table) for column in table.filled]
+        return {"kind": "table", "title": block.title, "columns": columns} if columns else None
     return {"kind": "chart", "title": block.title} | figure(block)
+
+
+def _query(moment: Moment) -> str:
+    """As text, since JavaScript would round the times."""
+    place = moment._asdict() | {"cards": moment.cards[:_MOST_LINKED_CARDS]}
+    return urlencode({key: value for key, value in place.items() if value is not None}, doseq=True)
+
+
+def _is_all_zero(row: Mapping[str, Any], columns: Sequence[Column]) -> bool:
+    figures = {row.get(column.key) for column in columns if column.unit not in ("text", "id")}
+    return figures - {None} == {0}
 
 
 def _column(column: Column, table: Table) -> dict[str, Any]:
     """A column of figures carries each row's place in their order, which is shorter than the figure and exact."""
-    cells = [column.cell(row) for row in table.rows]
-    encoded = {"title": column.title, "cells": [_shortened(cell) for cell in cells]}
+    encoded = {"title": column.title, "cells": [column.cell(row) for row in table.rows]}
     if column.unit == "text":
         return encoded
     values = [row.get(column.key) for row in table.rows]
@@ -68,11 +88,7 @@ def _column(column: Column, table: Table) -> dict[str, Any]:
     return encoded | {"places": [places.get(value) for value in values]}
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
-
-
-def _page(title: str, captures: list[dict[str, Any]]) -> str:
+def _page(title: str, captures: list[dict[str, Any]], is_served: bool) -> str:
     scripts = {"plotly": _plotly(), "script": (_FOLDER / "page.js").read_text(encoding="utf-8")}
     digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts.values())
     data = json.dumps(captures, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
@@ -80,6 +96,7 @@ def _page(title: str, captures: list[dict[str, Any]]) -> str:
         scripts,
         title=html.escape(title),
         version=__version__,
+        is_served=json.dumps(is_served),
         style=(_FOLDER / "page.css").read_text(encoding="utf-8"),
         allowed_scripts=" ".join(f"'sha256-{digest}'" for digest in digests),
         data=data.replace("<", "\\u003c"),  # so that no name can end the element

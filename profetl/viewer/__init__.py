@@ -1,0 +1,1 @@
+"""`profetl view`: one dataset's report and timeline, served on loopback."""
