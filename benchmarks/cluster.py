@@ -14,6 +14,7 @@ from fixtures.generator.cluster import Cluster, as_tables, write_cluster
 from profetl.align import align
 from profetl.diagnostics import Diagnostics
 from profetl.pipeline import convert as pipeline
+from tests.support.clusters import stragglers_of
 
 SIZES = (128, 256, 512, 1024)
 JOBS = 400
@@ -71,14 +72,16 @@ def judge() -> None:
     """Accuracy on many more jobs than the tests can afford."""
     count, errors, stated = Counter(), [], []
     for job in map(Cluster.drawn, range(1000, 1000 + JOBS)):
-        tables: dict[str, pa.Table] = align(as_tables(job, with_metadata=job.seed % 3), "auto", {}, Diagnostics())
+        recorded = as_tables(job, with_metadata=job.seed % 3)
+        tables: dict[str, pa.Table] = align(recorded, "auto", {}, Diagnostics())
         for card in tables["cards"].to_pylist()[1:]:
             error = job.error_of(card["rank"], card["offset_ns"])
             count.update(cards=1, within=error <= (card["align_error_ns"] or 0))
             if card["align_method"] == "collectives":
                 errors.append(error)
                 stated.append(card["align_error_ns"])
-        named = [(row["rank"], row["cause"]) for row in tables["stragglers"].to_pylist() if row["is_straggler"]]
+        verdicts = stragglers_of(recorded | tables).to_pylist()
+        named = [(row["rank"], row["cause"]) for row in verdicts if row["is_straggler"]]
         if job.straggler is None:
             count.update(sound=1, cleared=not named)
         else:

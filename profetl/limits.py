@@ -3,8 +3,9 @@
 # Past this many rows, the summary and the report say that they leave out what takes a sweep over all of them.
 SUMMARY_SWEEP_ROWS = 2_000_000
 
-# Past either of these, the model replays only the first steps, and says so. They bound its memory and its time.
+# Past any of these, the model replays only the first steps, and says so. They bound its memory and its time.
 REPLAYED_OPS = 4_000_000
+REPLAYED_OPS_WHILE_CONVERTING = 500_000  # for `stragglers`
 REPLAYED_MATCHES_PER_CARD = 25_000
 
 # Refusals, set far above real data.

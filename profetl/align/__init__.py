@@ -7,7 +7,6 @@
     clocks      from those differences to one offset per card, through `graph`
     offsets     which offset is published, and why
     arrivals    which collectives of different cards are one, and who came last; `sends` pairs sends and receives
-    stragglers  the verdict on each card, from `waiting` among its `peers`
 
 An anchor is a pair of collectives, on two cards, that are known to be the same one.
 """
@@ -29,10 +28,7 @@ from profetl.align.names import name_captures
 from profetl.align.offsets import Alignment, Offsets, given_offsets, reference_of
 from profetl.align.ops import Ops, read_ops
 from profetl.align.pairing import Pairing
-from profetl.align.peers import find_peers
 from profetl.align.sends import match_sends
-from profetl.align.stragglers import stragglers_table
-from profetl.align.waiting import Waiting
 from profetl.columns.arrays import Ints
 from profetl.columns.joins import combined_key
 from profetl.diagnostics import Code, Diagnostics
@@ -68,7 +64,7 @@ def align(
     subjects: Mapping[str, str] | None = None,
     spare_offsets: bool = False,
 ) -> dict[str, pa.Table]:
-    """From every card's `read_result.SUMMARISED` tables, the `ACROSS_CARDS` tables other than `diagnostics`.
+    """From every card's `read_result.SUMMARISED` tables, the `ACROSS_CARDS` tables but `diagnostics` and `stragglers`.
 
     Instants are in recorded time, in and out: publishing subtracts `cards.offset_ns`. Only `captures` is aligned.
     `subjects` says what the cards of each form are profiles of, as `Manifest.subjects` does; by default, of a job.
@@ -104,8 +100,6 @@ def align(
     transfers = match_sends(cards, ops, match_group, clocks, groups, diagnostics)
     arrivals = find_arrivals(ops, match_group, clocks, transfers)
     report_assumptions(arrivals, ops, tables["collectives"], cards, diagnostics)
-    peers = find_peers(cards, ops, match_group, groups)
-    waiting = Waiting(ops, arrivals, clocks, peers, collectives=tables["collectives"], steps=tables["steps"], ids=ids)
 
     chosen = {name: [getattr(alignments[at], name) for at in range(len(cards))] for name in Alignment._fields}
     for name, values in (chosen | {"capture": [card["capture"] for card in cards]}).items():
@@ -118,7 +112,6 @@ def align(
         "comm_groups": groups.table(),
         "comm_links": groups.with_global_ranks(tables["comm_links"]),
         "comm_link_samples": groups.with_global_ranks(tables["comm_link_samples"]),
-        "stragglers": stragglers_table(cards, waiting, groups.expected),
     }
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
-from profetl import resources
+from profetl import limits, resources
 from profetl.analysis.older_sends import pair_older_sends
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
@@ -38,6 +38,7 @@ class Scope:
         self.session = session
         self.selection = session.selection
         self.top = top
+        self.replayed_ops = limits.REPLAYED_OPS
         self.cards = self.selection.cards(session.store)
         self._has: dict[tuple[str, str], bool] = {}
         self._results: dict[object, object] = {}
@@ -76,10 +77,7 @@ class Scope:
         return sum(self.row(f"SELECT count(*) AS n FROM {table}")["n"] for table in tables if self.has(table))
 
     def has_device(self, card: Mapping[str, Any]) -> bool:
-        """Some exports do not name their device, so its rows count too. A failed card may have had one."""
-        if card["device"] is not None or card["status"] == "failed":
-            return True
-        return any(self.session.store.rows(table, card["card"]) for table in ("kernels", "collectives", "overlap"))
+        return self.session.store.has_device(card)
 
     def called(self, card: int) -> str:
         """`rank 3`, else `device 3`, or the card's name where those do not tell it from the others."""

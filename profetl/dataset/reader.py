@@ -107,6 +107,12 @@ class Store:
     def step_numbers(self) -> list[int]:
         return sorted(self.read("steps", ["step"])["step"].drop_null().unique().to_pylist())
 
+    def has_device(self, card: Mapping[str, Any]) -> bool:
+        """Some exports do not name their device, so its rows count too. A failed card may have had one."""
+        if card["device"] is not None or card["status"] == "failed":
+            return True
+        return any(self.rows(table, card["card"]) for table in ("kernels", "collectives", "overlap"))
+
     def subject(self, card: Mapping[str, Any]) -> Subject:
         """What a row of `cards` is a profile of. Ask this, and never which form it was read from."""
         return self.manifest.subjects.get(card["form"], "job")

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from profetl import build, progress, readers, schema, writers
 from profetl.align import align
+from profetl.analysis.stragglers import stragglers_table
 from profetl.dataset import read_result
-from profetl.dataset.packing import WORK
+from profetl.dataset.packing import WORK, publish_rows
 from profetl.dataset.publishing import publish
 from profetl.dataset.read_result import ReadResult
 from profetl.dataset.reader import Store
@@ -144,6 +145,9 @@ def _publish(
         job.output, read_results, tables, workspace.previous, runner, settings=job.settings(), scratch=job.scratch
     )
     listing.subjects = subjects
+    if any(max(row["cards_present"], row["cards_expected"] or 0) > 1 for row in tables["captures"].to_pylist()):
+        verdicts = stragglers_table(Store(job.output, listing), job.scratch)
+        listing.tables["stragglers"] = [publish_rows(job.output, "stragglers", verdicts, job.scratch)]
     return Store(job.output, listing)
 
 

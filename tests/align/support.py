@@ -7,6 +7,7 @@ from profetl.align import align
 from profetl.dataset.process_tables import card_id
 from profetl.dataset.read_result import SUMMARISED
 from profetl.diagnostics import Diagnostics
+from tests.support.clusters import stragglers_of
 
 T0 = 1_760_000_000_000_000_001
 SECOND = 10**9
@@ -16,16 +17,21 @@ SUBJECTS = {reader.name: reader.subject for reader in readers.installed()}
 class Aligned:
     def __init__(self, *parts, method="auto", offsets=None):
         diagnostics = Diagnostics()
-        tables = {name: pa.concat_tables(part[name] for part in parts) for name in SUMMARISED}
+        self.recorded = tables = {name: pa.concat_tables(part[name] for part in parts) for name in SUMMARISED}
         self.tables = align(tables, method, offsets or {}, diagnostics, subjects=SUBJECTS)
         self.findings = list(diagnostics)
         self.cards = self.rows("cards")
 
+    def table(self, name):
+        if name == "stragglers" and name not in self.tables:
+            self.tables[name] = stragglers_of(self.recorded | self.tables)
+        return self.tables[name]
+
     def rows(self, table):
-        return self.tables[table].to_pylist()
+        return self.table(table).to_pylist()
 
     def column(self, name, table="cards"):
-        return self.tables[table][name].to_pylist()
+        return self.table(table)[name].to_pylist()
 
     def found(self, code):
         return [finding for finding in self.findings if finding.code == code]

@@ -74,9 +74,10 @@ def test_who_is_late(root):
     assert late["lateness_ns"] == early["waited_ns"] == late["arrival_ns"] - early["arrival_ns"]
     assert round(late["lateness_ns"] / 1e6, 1) == 5.6
     assert early["last_rank"] == late["last_rank"] == late["rank"] == 1
-    waiting, slow = of(root, "text-level1", "stragglers")
-    assert (waiting["is_straggler"], slow["is_straggler"], slow["cause"]) == (False, True, "host")
-    assert "among the cards present (2 of 8)" in slow["verdict"]
+    # Rank 1 is later than rank 0, but both wait far longer for a rank that was not profiled.
+    assert {(row["is_straggler"], row["verdict"]) for row in of(root, "text-level1", "stragglers")} == {
+        (False, "no straggler among the cards present (2 of 8); rank 5 arrives late, and is not in the input")
+    }
     # The first stage reaches the embedding's all-reduce 86 ms after the last. That is the pipeline, not a slow card.
     assert {row["verdict"] for row in of(root, "qwen3", "stragglers")} == {"no straggler"}
 

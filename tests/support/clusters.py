@@ -1,19 +1,34 @@
 """A dataset of a large generated job, aligned but without the files that converting it would take."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fixtures.generator.cluster import as_tables
+from profetl import readers
 from profetl.align import align
+from profetl.analysis.stragglers import stragglers_table
 from profetl.diagnostics import Diagnostics
 from tests.support.datasets import dataset
+
+
+def stragglers_of(tables):
+    """The verdicts on aligned tables. Their times stay as recorded, as with `--align none`."""
+    with tempfile.TemporaryDirectory() as folder:
+        others = {name: rows for name, rows in tables.items() if name != "cards"}
+        store = dataset(Path(folder), tables["cards"].to_pylist(), **others)
+        store.manifest.subjects = {reader.name: reader.subject for reader in readers.installed()}
+        return stragglers_table(store)
 
 
 def cluster_dataset(folder, job, op_names):
     """Each card also runs a kernel of every name, sends to its neighbours in each group, and samples its memory."""
     recorded = as_tables(job)
     tables = align(recorded, "auto", {}, Diagnostics())
+    tables["stragglers"] = stragglers_of(recorded | tables)
     cards = tables.pop("cards").to_pylist()
     random = np.random.default_rng(0)
 

@@ -27,7 +27,7 @@ _LONGEST_SHAPES = 40
 def slow_cards(model: Model) -> Said:
     if model.shape[0] < 2:
         return
-    if not (model.peers.exist & model.is_comparable.any(axis=1)).any():
+    if not model.has_comparison.any():
         if (model.collectives.match >= 0).any():
             yield NotJudged("slow_card", "no two cards of one stage have their computing time in the input")
         return

@@ -76,8 +76,6 @@ def each_step(model: Model) -> str:
 
 
 def op_name(model: Model, op: int) -> str:
-    table = "collectives" if model.ops.is_collective[op] else "kernels"
-    card, row = model.scope.cards[model.ops.card[op]]["card"], int(model.ops.id[op])
-    return (
-        model.scope.row(f"SELECT name FROM {table} WHERE card = {card} AND id = {row}").get("name") or "an unnamed op"
-    )
+    own = f"card = {model.scope.cards[model.ops.card[op]]['card']} AND id = {model.ops.id[op]}"
+    row = model.scope.row(f"SELECT name FROM collectives WHERE {own} UNION ALL SELECT name FROM kernels WHERE {own}")
+    return row.get("name") or "an unnamed op"

@@ -17,6 +17,8 @@ from profetl.columns.segments import greatest, spread_out, sums
 
 Floats = NDArray[np.float64]
 
+_WHOLE_STEP = 0.98  # of its peers' collectives: a profiler loses one now and then
+
 
 class Model:
     """A grid has a row per card and a column per step, and a cell is one place in it."""
@@ -102,12 +104,23 @@ class Model:
         """False where a card has no figures, and for a first or last step that its profiler saw only part of."""
         op = self.collectives.op
         count = self.grid(self.ops.is_collective[op], op)
-        is_usable = self.computing > 0
-        if self.steps[0] != NO_STEP:
-            is_usable &= self.grid(self.ops.step == NO_STEP, np.arange(len(self.cell))) == 0
+        is_usable: Mask = (self.computing > 0) & ~self.is_stepless[:, None]
         for edge in (0, -1):
-            is_usable[:, edge] &= count[:, edge] == greatest(count[:, edge], self.peers.of, len(count))[self.peers.of]
+            most = greatest(count[:, edge], self.peers.of, len(count))[self.peers.of]
+            is_usable[:, edge] &= count[:, edge] >= _WHOLE_STEP * most
         return is_usable
+
+    @cached_property
+    def has_comparison(self) -> Mask:
+        """Whether a card and one of its peers have a comparable step in common."""
+        cards = np.zeros(self.shape, np.int64)
+        np.add.at(cards, self.peers.of, self.is_comparable)
+        return np.asarray((self.is_comparable & (cards[self.peers.of] > 1)).any(axis=1))
+
+    @cached_property
+    def is_stepless(self) -> Mask:
+        """The cards without steps among others that have them."""
+        return (sums(self.ops.step == NO_STEP, self.ops.card, self.shape[0]) > 0) & (self.steps[0] != NO_STEP)
 
     def _time_in(self, pieces: Mask, column: str) -> Ints:
         """For a card without kernels, it is what `steps` says."""

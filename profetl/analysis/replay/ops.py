@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from profetl import limits
 from profetl.analysis.scope import Scope
-from profetl.columns.arrays import Ints, Mask, ints
+from profetl.columns.arrays import Ints, Mask, Positions, ints
 from profetl.columns.joins import combined_key, gather, lookup
 from profetl.columns.keys import firsts, order_by
 from profetl.columns.segments import greatest, least, sums
@@ -19,7 +19,7 @@ NO_STEP = NO_MATCH = UNKNOWN = -1
 _TIMED = "start_ns > 0 AND dur_ns > 0"
 _OPS = """
     SELECT w.card, w.id, w.step, w.start_ns AS start, w.start_ns + w.dur_ns AS end,
-           (w.source = 'collectives')::BIGINT AS is_collective, (hash(w.name) >> 1)::BIGINT AS name,
+           ({is_named} OR w.source = 'collectives')::BIGINT AS is_collective, (hash(w.name) >> 1)::BIGINT AS name,
            {launched} AS launched
     FROM {source}
     WHERE {timed} AND {covered} AND (w.source = 'collectives' OR NOT coalesce(regexp_matches(w.name, ?), false))"""
@@ -55,7 +55,7 @@ _ABSENT = """
 class Rows:
     """Columns of equal length."""
 
-    def take(self, rows: Ints | Mask) -> Self:
+    def take(self, rows: Ints | Positions | Mask) -> Self:
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
 
 
@@ -106,7 +106,7 @@ def covered_part(scope: Scope) -> str | None:
         GROUP BY o.step ORDER BY o.step NULLS LAST""")
     counts = [row for row in counts if row["step"] is not None] or counts
     load = np.maximum(
-        np.cumsum([row["ops"] for row in counts]) / limits.REPLAYED_OPS,
+        np.cumsum([row["ops"] for row in counts]) / scope.replayed_ops,
         np.cumsum([row["matched"] or 0 for row in counts]) / limits.REPLAYED_MATCHES_PER_CARD,
     )
     if (whole := int((load <= 1).sum())) == len(counts):
@@ -120,7 +120,10 @@ def covered_part(scope: Scope) -> str | None:
 def read_ops(scope: Scope, covered: str) -> tuple[Ops, Collectives]:
     has_launches = scope.has("flows") or scope.has("framework_ops")
     source = _WITH_LAUNCHES if has_launches else {"launched": "NULL::BIGINT", "source": _WORK}
-    found = columns(scope, _OPS.format(**source, timed=_TIMED, covered=covered), _COMMUNICATING)
+    is_named = "false"
+    if scope.has("kernels", "is_communication"):  # an engine's own communication kernel is an unmatched collective
+        is_named = "(w.card, w.id) IN (SELECT (card, id) FROM kernels WHERE is_communication)"
+    found = columns(scope, _OPS.format(**source, is_named=is_named, timed=_TIMED, covered=covered), _COMMUNICATING)
     ops = Ops(**found | {"is_collective": found["is_collective"] > 0})  # type: ignore[arg-type]
     in_steps = _within_steps(ops, len(scope.cards))
     ops = _with_unseen_computing(_in_order(ops.take(in_steps), _step_starts(scope, ops, in_steps)), scope)
@@ -176,7 +179,8 @@ def _step_starts(scope: Scope, ops: Ops, in_steps: Mask) -> Ops:
 
 def _within_steps(ops: Ops, cards: int) -> Mask:
     """Where there are steps: their ops, and what the cards without steps ran meanwhile."""
-    if not (in_step := ops.step != NO_STEP).any():
+    in_step: Mask = ops.step != NO_STEP
+    if not in_step.any():
         return ~in_step
     is_stepless = sums(in_step, ops.card, cards) == 0
     meanwhile = (ops.end > ops.start[in_step].min()) & (ops.start < ops.end[in_step].max())

@@ -1,6 +1,7 @@
 """The cards that do the same work, and which of them stand out."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Peers:
     stage: Ints  # its place in the pipeline, or -1 if no file says
     in_pipeline: Mask
 
-    @property
+    @cached_property
     def exist(self) -> Mask:
         has_peers: Mask = np.bincount(self.of)[self.of] > 1
         return has_peers

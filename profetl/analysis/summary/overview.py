@@ -35,9 +35,11 @@ def measure(scope: Scope) -> Facts | None:
                coalesce(sum(lost_launches), 0) AS lost
         FROM {scope.periods} WHERE is_counted""")
     capture = scope.row("SELECT dur_ns FROM captures")
-    cause = _cause(scope)
+    path = _path_shares(scope)
+    cause, shares = _cause(scope, path), path or {bound: totals[part] for bound, part in _BOUNDS.items()}
+    largest = max(shares, key=lambda bound: shares[bound] or 0)
     return {
-        "bound": _bound(scope, cause, totals) if totals["device"] else None,
+        "bound": ("host" if cause == "host_bound" else largest) if totals["device"] else None,
         "cause": cause,
         **{f"{part}_share": ratio(totals[part], totals["device"]) for part in _BOUNDS.values()},
         "edge_share": _edge_share(scope) if totals["device"] else None,
@@ -53,28 +55,26 @@ def measure(scope: Scope) -> Facts | None:
     }
 
 
-def _cause(scope: Scope) -> str | None:
+def _path_shares(scope: Scope) -> dict[str, float] | None:
+    """How the critical path divides among the bounds. On it, one card's wait is another's work."""
+    if not (model := model_of(scope)) or not model.has_kernels.any():
+        return None
+    kind = model.timeline.kind
+    return {
+        "compute": model.share_of_path(kind == COMPUTING),
+        "communication": model.share_of_path((kind == TRANSFER) | (kind == ABSENT_RANK)),
+        "host": model.share_of_path(model.timeline.is_gap),
+    }
+
+
+def _cause(scope: Scope, path: dict[str, float] | None) -> str | None:
     """The code of the first finding that explains the run as a whole."""
+    may_be_host = path is not None and path["host"] > path["communication"]
     for finding in verdict(scope).findings:
-        is_host_bound = finding.code == "host_bound" and (finding.saving_ratio or 0) >= _HOST_BOUND_SAVING
-        if is_host_bound or finding.code in _CAUSES:
+        is_host = finding.code == "host_bound" and may_be_host and (finding.saving_ratio or 0) >= _HOST_BOUND_SAVING
+        if is_host or finding.code in _CAUSES:
             return finding.code
     return None
-
-
-def _bound(scope: Scope, cause: str | None, totals: Facts) -> str:
-    """What fills most of the critical path, on which one card's wait is another's work."""
-    if cause == "host_bound":
-        return "host"
-    if not (model := model_of(scope)) or not model.has_kernels.any():
-        return max(_BOUNDS, key=lambda bound: totals[_BOUNDS[bound]])
-    kind = model.timeline.kind
-    pieces = {
-        "compute": kind == COMPUTING,
-        "communication": (kind == TRANSFER) | (kind == ABSENT_RANK),
-        "host": model.timeline.is_gap,
-    }
-    return max(pieces, key=lambda bound: model.share_of_path(pieces[bound]))
 
 
 def _edge_share(scope: Scope) -> float | None:
