@@ -85,7 +85,7 @@ def judge() -> None:
         if job.straggler is None:
             count.update(sound=1, cleared=not named)
         else:
-            count.update(planted=1, named=named == [(job.straggler, job.cause)])
+            count.update(planted=1, named=named == job.costly_stragglers)
     for job, hits, total, target in (
         ("Generated cards whose offset is within the stated error", "within", "cards", "95%"),
         ("Jobs whose planted straggler alone is named, with its cause", "named", "planted", ""),
