@@ -7,8 +7,9 @@ from statistics import median
 
 import pytest
 
-from fixtures.generator.cluster import Cluster, as_tables
+from fixtures.generator.cluster import Cluster, as_tables, kernels_of
 from tests.align.support import SECOND, Aligned
+from tests.support.clusters import stragglers_of
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +51,11 @@ def test_the_cost_is_the_time_that_the_job_loses(cause):
     fast = Cluster(tp=4, dp=2, steps=4, noise=0.002)
     slow = replace(fast, straggler=5, cause=cause)
     lost = slow.truth[0][-1].end - fast.truth[0][-1].end
-    assert Aligned(as_tables(slow)).rows("stragglers")[5]["cost_ns"] == pytest.approx(lost, rel=0.05)
+    aligned = Aligned(as_tables(slow))
+    verdicts = stragglers_of(aligned.recorded | aligned.tables | {"kernels": kernels_of(slow)})
+    assert verdicts["cost_ns"][5].as_py() == pytest.approx(lost, rel=0.05)
+    # Without kernels, only each step's totals are known, and not where in it the card was slow.
+    assert aligned.rows("stragglers")[5]["cost_ns"] == pytest.approx(lost, rel=0.2)
 
 
 def test_a_verdict_on_part_of_a_job_says_so():

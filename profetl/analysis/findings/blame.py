@@ -22,7 +22,8 @@ _CAUSES = {
 _WAITS = """
     SELECT card, coalesce(sum(waited_ns) FILTER (is_p2p IS NOT true), 0) AS waited_ns,
            count(*) FILTER (waited_ns = 0 AND lateness_ns > 0 AND is_p2p IS NOT true) AS times_last
-    FROM collective_arrivals JOIN (SELECT card, id AS collective_id, is_p2p FROM collectives) USING (card, collective_id)
+    FROM collective_arrivals
+    JOIN (SELECT card, id AS collective_id, is_p2p FROM collectives) USING (card, collective_id)
     GROUP BY card"""
 
 

@@ -18,12 +18,14 @@ from profetl.analysis.findings.replayed import (
 )
 from profetl.analysis.replay.model import Model, model_of
 from profetl.analysis.replay.ops import UNKNOWN, columns
-from profetl.analysis.replay.peers import Comparison, compare
+from profetl.analysis.replay.peers import Comparison, compare, over_peers
 from profetl.analysis.replay.timeline import DISPATCH, HOST, IDLE
 from profetl.analysis.scope import Scope
 from profetl.analysis.units import counted, duration, percent
 from profetl.columns.arrays import Ints, Mask
 from profetl.columns.intervals import union
+from profetl.columns.joins import combined_key, occurrence
+from profetl.columns.segments import sums
 
 _LEAST_GC_SAVING = 0.01  # a collection is on record, so chance cannot explain it
 _LONG_GAP_NS = 1_000_000
@@ -123,11 +125,18 @@ def idle_against_peers(model: Model) -> Comparison:
 
 
 def _like_peers(model: Model) -> Ints:
-    """The pieces without garbage collection, and with the slow hosts' gaps shrunk to their peers' total."""
-    idle, timeline = idle_against_peers(model), model.timeline
-    factor = np.where(idle.stands_out, idle.usual / np.maximum(idle.usual + idle.excess, 1), 1)[model.piece_card]
+    """The pieces without garbage collection, and with each slow host's excess taken from where it exceeds its peers."""
+    idle, timeline, ops = idle_against_peers(model), model.timeline, model.ops
     pieces = timeline.dur - model.scope.once(_paused)
-    return np.where(timeline.is_gap, pieces * factor, pieces).astype(np.int64)
+    gap = sums(np.where(timeline.is_gap, pieces, 0), timeline.op, len(ops.card))  # before each op
+    name = np.where(ops.is_collective, UNKNOWN - 1, ops.name)  # a collective's name differs by group
+    nth = occurrence(combined_key(model.cell, name))
+    over = over_peers(gap, combined_key(model.peers.of[ops.card], ops.step, name, nth)).clip(0)
+    is_comparable = model.is_comparable.ravel()[model.cell]
+    excess = np.where(idle.stands_out, idle.excess * model.is_comparable.sum(axis=1), 0)
+    share = np.minimum(excess / np.maximum(sums(over * is_comparable, ops.card, len(excess)), 1), 1)
+    kept = 1 - share[ops.card] * over / np.maximum(gap, 1)
+    return np.where(timeline.is_gap, pieces * kept[timeline.op], pieces).astype(np.int64)
 
 
 def _paused(scope: Scope) -> Ints:

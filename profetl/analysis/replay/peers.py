@@ -15,7 +15,7 @@ from profetl.columns.segments import edges, medians, sums
 _LEAST_EXCESS = 0.05  # of what the peers take
 _LEAST_SHARE = 0.01  # of the step
 _LEAST_STANDARD_ERRORS = 5
-_DEVIATION_PER_MAD = 1.48  # in a normal distribution
+_DEVIATION_PER_MAD, _DEVIATION_PER_Q80 = 1.48, 0.78  # of the distances from the middle, in a normal distribution
 
 
 @dataclass(frozen=True)
@@ -93,8 +93,8 @@ def compare(grid: Ints, is_comparable: Mask, peers: Ints, step_ns: int) -> Compa
     steps = np.bincount(row, minlength=rows)
     excess, usual = medians(over, row, rows), medians(grid[row, step] - over, row, rows)
     if freedom := len(row) - np.count_nonzero(steps):
-        mean = sums(over, row, rows) / np.maximum(steps, 1)
-        deviation = np.sqrt(np.square(over - mean[row]).sum() / freedom)
+        # From a quantile, as a lost record makes one step an outlier.
+        deviation = _DEVIATION_PER_Q80 * np.quantile(np.abs(over - excess[row]), 0.8) * np.sqrt(len(row) / freedom)
     else:  # with one step, only the spread among many peers shows what is chance
         deviation = _DEVIATION_PER_MAD * np.median(np.abs(over)) if np.bincount(among, minlength=1).max() > 4 else 0
     chance = _LEAST_STANDARD_ERRORS * deviation / np.sqrt(np.maximum(steps, 1))
