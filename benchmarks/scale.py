@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks import inputs
 from benchmarks.measure import convert, in_turns, report
 
-ALL_OUTPUTS = "parquet,sqlite,perfetto,chrome,insight,insight-db,report"
+ALL_OUTPUTS = "parquet,sqlite,perfetto,chrome,insight,insight-db,report,findings"
 
 
 def run(folder: Path) -> None:

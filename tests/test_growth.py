@@ -53,7 +53,7 @@ def test_a_released_dataset_is_queried_summarised_and_exported_after_the_schema_
     assert run(later, "query", RELEASED, counts, "--format", "csv").stdout.split()[-1] == f"{kernels},0,0,0"
     assert json.loads(run(later, "summary", RELEASED, "--json").stdout) == json.loads(summary_before)
 
-    everything = "parquet,sqlite,perfetto,chrome,insight,insight-db,report"
+    everything = "parquet,sqlite,perfetto,chrome,insight,insight-db,report,findings"
     run(later, "export", RELEASED, "--to", everything, "-o", tmp_path / "whole")
     run(later, "export", RELEASED, "--to", everything, "--ranks", "0", "--time", "0s:1s", "-o", tmp_path / "part")
     assert pq.read_table(tmp_path / "whole/parquet/kernels")["new_text"].null_count == kernels

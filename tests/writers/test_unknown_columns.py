@@ -27,7 +27,7 @@ plain = training_step(Path("plain"), [{{"framework": "pytorch"}}, {{"capture": "
 tables = {{table: filled(plain.read(table)) for table in schema.TABLES if table != "cards"}}
 tables["new_table"] = [timed(0, 5, new_text="inside"), timed(9000, 5, new_text="outside")]
 dataset(Path("grown"), [{{"framework": "pytorch"}}, {{"capture": "other"}}], **tables)
-everything = ["parquet", "sqlite", "perfetto", "chrome", "insight", "insight-db", "report"]
+everything = ["parquet", "sqlite", "perfetto", "chrome", "insight", "insight-db", "report", "findings"]
 profetl.export("grown", "out", to=everything, time="0:5us", workers=1)
 print(profetl.open("out").table("new_table")["new_text"].to_pylist())
 """
