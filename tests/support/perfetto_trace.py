@@ -11,6 +11,9 @@ from tests.support.converting import rows
 from tests.support.perfetto_query import TraceProcessor
 
 TIMED = ("steps", "framework_ops", "markers", "api_calls", "tasks", "collectives", "overlap", "instructions", "events")
+ON_PATH = """track_id IN (
+    SELECT id FROM track WHERE name GLOB '*Critical Path'
+    UNION SELECT t.id FROM thread_track AS t JOIN thread USING (utid) WHERE thread.name = 'Critical Path')"""
 
 
 def export(store, to, folder, capture=None, ranks=None, steps=None, time=None, **options):
@@ -37,13 +40,12 @@ def origin(path):
 
 
 def loaded(path, processor=None):
-    """The trace's contents. It must load with no error."""
+    """What the trace shows of the tables, which is all but the critical path. It must load with no error."""
     processor = processor or TraceProcessor(path)
     assert processor.query("SELECT name, value FROM stats WHERE value > 0 AND severity != 'info'") == []
     zero = origin(path)
-    slices = {
-        id: (name, ts + zero, dur) for id, name, ts, dur in processor.query("SELECT id, name, ts, dur FROM slice")
-    }
+    found = processor.query(f"SELECT id, name, ts, dur FROM slice WHERE NOT ({ON_PATH} OR name GLOB 'Path of *')")
+    slices = {id: (name, ts + zero, dur) for id, name, ts, dur in found}
     return Contents(
         Counter(slices.values()),
         Counter(_pair(slices[a], slices[b]) for a, b in processor.query("SELECT slice_out, slice_in FROM flow")),

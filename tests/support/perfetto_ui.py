@@ -89,7 +89,7 @@ _ARRANGE = """async (details) => {
     const trace = app.trace;
     if (app.sidebar.visible) app.sidebar.toggleVisibility();
     const open = {0: /Python|CANN|Hardware|Communication|Overlap/, 2: /Hardware|Communication/};
-    trace.workspace.children.forEach((card, rank) => {
+    trace.workspace.children.filter(group => group.name != "Critical Path").forEach((card, rank) => {
         if (!open[rank]) return;
         card.expand();
         card.children.filter(layer => open[rank].test(layer.name)).forEach(layer => layer.expand());

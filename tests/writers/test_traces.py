@@ -104,7 +104,7 @@ def test_perfetto_groups_layers_and_lanes_are_named_and_ordered(tmp_path):
         return {name: tree(id) for id, above, name in tracks if above == parent}
 
     cards = tree(None)
-    assert sorted(cards) == ["Rank 02 (a, NPU 0)", "Rank 10 (NPU 1)"]
+    assert sorted(cards) == ["Critical Path", "Rank 02 (a, NPU 0)", "Rank 10 (NPU 1)"]
     assert [(layer, list(lanes)) for layer, lanes in cards["Rank 10 (NPU 1)"].items()] == [
         ("Python", ["Thread 7", "Thread 7 (Python stack)", "Thread 9", "Thread 10"]),
         ("Markers", ["Thread 7"]),

@@ -12,6 +12,7 @@ from profetl.writers import Options, WriteTask
 from profetl.writers.timeline import files, json_events
 from profetl.writers.timeline.encoding import Bytes
 from profetl.writers.timeline.json_events import metadata, string
+from profetl.writers.timeline.lanes import CRITICAL_PATH
 from profetl.writers.timeline.projection import Chunk, Style, Track
 
 _PIDS_PER_CARD = 1000
@@ -36,8 +37,10 @@ class ChromeEncoder:
         events = []
         if not are_extra:
             for pid, track in {_pid(track): track for track in tracks}.items():
-                events.append(metadata("process_name", pid, 0, "name", f"{track.group.title}: {track.lane.layer}"))
-                events.append(metadata("process_sort_index", pid, 0, "sort_index", pid))
+                is_path = track.lane.layer == CRITICAL_PATH
+                title = track.group.title if is_path else f"{track.group.title}: {track.lane.layer}"
+                events.append(metadata("process_name", pid, 0, "name", title))
+                events.append(metadata("process_sort_index", pid, 0, "sort_index", 0 if is_path else pid))
         for track in tracks:
             if not track.lane.is_counter:
                 events.append(metadata("thread_name", _pid(track), _tid(track), "name", track.lane.title))

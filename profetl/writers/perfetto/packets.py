@@ -14,7 +14,7 @@ from profetl.formats.concat import Part, binary, concat_rows, data, lines, offse
 from profetl.formats.protobuf import block, blocks, number, numbers, pick
 from profetl.writers.timeline.encoding import Bytes
 from profetl.writers.timeline.flows import Ends
-from profetl.writers.timeline.lanes import STEPS, Lane
+from profetl.writers.timeline.lanes import CRITICAL_PATH, STEPS, Lane
 from profetl.writers.timeline.projection import Chunk, Track
 from profetl.writers.timeline.scope import Group
 
@@ -68,6 +68,7 @@ _SEQUENCE = number(Packet.SEQUENCE, 1)
 _STATE_CLEARED, _STATE_NEEDED = number(Packet.FLAGS, 1), number(Packet.FLAGS, 2)
 _RANKED_CHILDREN = number(Descriptor.CHILD_ORDERING, 3)
 _BYTES_UNIT, _UNIT_NAME = number(3, 3), 6
+_OWN_LANES = (Lane(STEPS, STEPS), Lane(CRITICAL_PATH, CRITICAL_PATH))
 
 
 class PerfettoEncoder:
@@ -116,9 +117,9 @@ class PerfettoEncoder:
         return b""
 
     def _track_uuid(self, track: Track) -> int:
-        """Steps lie on the card's own track, which is all that Perfetto shows when it opens a trace."""
-        is_steps = track.lane == Lane(STEPS, STEPS) and track.number == track.position
-        return self._uuid(track.group, 0 if is_steps else 2 * track.number + 1)
+        """Steps and the path lie on their group's own track, which is all that Perfetto shows when it opens a trace."""
+        is_own = track.lane in _OWN_LANES and track.number == track.position
+        return self._uuid(track.group, 0 if is_own else 2 * track.number + 1)
 
     def _uuid(self, group: Group, within: int) -> int:
         return within * self._cards + group.number + 1

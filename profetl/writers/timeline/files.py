@@ -4,7 +4,7 @@ import gzip
 import json
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,9 @@ from profetl.errors import UsageError
 from profetl.formats.file_names import distinct_stems
 from profetl.writers import Options, WriteTask
 from profetl.writers.timeline import parts
+from profetl.writers.timeline.critical_path import with_critical_path
 from profetl.writers.timeline.encoding import Bytes, Encoder, encoded
+from profetl.writers.timeline.lanes import CRITICAL_PATH
 from profetl.writers.timeline.preflight import check_layers, with_timestamps
 from profetl.writers.timeline.projection import Projection, Style, collective_links
 from profetl.writers.timeline.scope import Scope, scopes
@@ -71,7 +73,7 @@ class Format:
     name: str
     suffix: str
     style: Style
-    encoder: Callable[[int, int], Encoder]  # from the number of cards and the earliest instant
+    encoder: Callable[[int, int], Encoder]  # from the number of groups and the earliest instant
     exact_span_ns: int = LATEST
 
 
@@ -80,7 +82,7 @@ def plan(store: Store, options: Options, trace: Format) -> list[WriteTask]:
     if options.max_bytes is not None and options.max_bytes < SMALLEST_PART_BYTES:
         raise UsageError("--max-size is too small to hold a trace. Give a size with its unit, such as 500MB.")
     cards, findings = with_timestamps(store, options.selection.cards(store))
-    check_layers(store, cards, options.layers)
+    check_layers(store, cards, options.layers, added=[CRITICAL_PATH])
     names = distinct_stems(card["capture"] for card in store.cards if card["capture"])
     traces: dict[str, list[CardRow]] = {}
     for card in cards:
@@ -103,11 +105,13 @@ def _write(
 
 class _Trace:
     def __init__(self, store: Store, kind: Format, options: Options, cards: list[CardRow], scratch: Path) -> None:
-        self.store, self.kind, self.options, self.cards, self.scratch = store, kind, options, cards, scratch
-        self.scopes = scopes(store, cards, options.selection, options.layers)
-        self.first_ns = min(_earliest(store, card) for scope in self.scopes for g in scope.groups for card in g.owners)
-        self.encoder = kind.encoder(len(cards), self.first_ns)
-        self.findings: list[Diagnostic] = []
+        self.kind, self.options, self.cards, self.scratch = kind, options, cards, scratch
+        self.store, self.paths, self.findings = with_critical_path(store, cards, options, scratch)
+        first, *others = scopes(store, cards, options.selection, options.layers)
+        self.scopes = [replace(first, groups=(*first.groups, *self.paths)), *others]
+        owners = [card for scope in self.scopes for group in scope.groups for card in group.owners]
+        self.first_ns = min(_earliest(self.store, card) for card in owners)
+        self.encoder = kind.encoder(len(cards) + len(self.paths), self.first_ns)
         self.links = 0
 
     def write(self, folder: Path, stem: str) -> list[Diagnostic]:
@@ -118,7 +122,7 @@ class _Trace:
         written = [self._write_file(folder / (name + suffix), part) for name, part in zip(stems, divided, strict=True)]
         entries = [entry for entry in written if entry]
         if not entries:
-            return [EMPTY(f"{stem}{suffix} was not written, because nothing lies in the selection")]
+            return [*self.findings, EMPTY(f"{stem}{suffix} was not written, because nothing lies in the selection")]
         if len(divided) > 1:
             index = json.dumps({"parts": entries}, indent=1, ensure_ascii=False)
             (folder / f"{stem}{self.kind.suffix}.index.json").write_text(index + "\n", encoding="utf-8")
@@ -158,7 +162,7 @@ class _Trace:
             for scope in part:
                 projection = Projection(self.store, scope, self.kind.style, self.scratch, links)
                 events, backward = events + projection.count, backward + projection.flows.backward
-                shown |= {track.group.number: track.group.card for track in projection.tracks}
+                shown |= {t.group.number: t.group.card for t in projection.tracks if t.group not in self.paths}
                 file.writelines(encoded(projection, self.encoder, pack))
             file.write(pack(self.encoder.tail()))
         if not events:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from profetl.ascend import traces
 
+CRITICAL_PATH = "Critical Path"
 STEPS = "Steps"
 PYTHON = "Python"
 CANN = traces.CANN

@@ -34,12 +34,12 @@ def with_timestamps(store: Store, cards: Iterable[CardRow]) -> tuple[list[CardRo
     return timed, findings
 
 
-def check_layers(store: Store, cards: Sequence[CardRow], wanted: Sequence[str]) -> None:
-    """Refuse a name in `--layers` that no card has. Stops reading as soon as all are found."""
+def check_layers(store: Store, cards: Sequence[CardRow], wanted: Sequence[str], added: Iterable[str] = ()) -> None:
+    """Refuse a name in `--layers` that no card has, and that the writer has not `added`. Stops once all are found."""
     requested = {layer_key(name): name for name in wanted}
     if not requested:
         return
-    present: set[str] = set()
+    present = set(added)
     for scope in scopes(store, cards, Selection()):
         for group in scope.groups:
             for card in group.owners:
