@@ -12,7 +12,7 @@ ON_SCREEN = """async () => {
     const { start, end } = app.trace.timeline.visibleWindow.toTimeSpan();
     const rows = await app.trace.engine.query(`SELECT name FROM slice WHERE ts >= ${start} AND ts + dur <= ${end}`);
     const names = [];
-    for (const row = rows.iter({ name: "" }); row.valid(); row.next()) names.push(row.name);
+    for (const row = rows.iter({ name: "str" }); row.valid(); row.next()) names.push(row.name);
     return { start: String(start), end: String(end), names };
 }"""
 
