@@ -31,6 +31,7 @@ from profetl.align.pairing import Pairing
 from profetl.align.sends import match_sends
 from profetl.columns.arrays import Ints
 from profetl.columns.joins import combined_key
+from profetl.dataset.titles import titles_of
 from profetl.diagnostics import Code, Diagnostics
 
 RANKS_MISSING = Code(
@@ -91,10 +92,12 @@ def align(
     offsets.report_shifts()
     rows = []
     alignments: dict[int, Alignment] = {}  # by the card's position
+    titles = titles_of(cards)
     for members in captures:
         reference = reference_of(cards, members)
         alignments |= {at: offsets.choose(at, reference, method, given) for at in members}
         row = _capture_row([cards[at] for at in members], [alignments[at] for at in members], groups, diagnostics)
+        row["title"] = titles[row["capture"]]
         rows.append(row | {"reference_card": None if reference is None else cards[reference]["card"]})
 
     transfers = match_sends(cards, ops, match_group, clocks, groups, diagnostics)

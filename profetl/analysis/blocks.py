@@ -87,6 +87,18 @@ class Points:
 
 
 @dataclass(frozen=True)
+class Trend:
+    """A line for each series over evenly spaced labels, such as sizes or nights. A mark is a series and a position."""
+
+    title: str
+    labels: Sequence[str]
+    series: Mapping[str, Values]
+    unit: Unit
+    label_title: str = ""
+    marks: Sequence[tuple[str, int]] = ()
+
+
+@dataclass(frozen=True)
 class HeatMap:
     title: str
     rows: Sequence[str]
@@ -97,5 +109,5 @@ class HeatMap:
     column_title: str
 
 
-Chart: TypeAlias = Bars | Lines | Points | HeatMap
+Chart: TypeAlias = Bars | Lines | Points | Trend | HeatMap
 Block: TypeAlias = Text | Table | Chart

@@ -1,6 +1,8 @@
 """Figures as people read them. JSON output keeps the exact values."""
 
+import re
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from typing import Any, Literal
 
@@ -45,6 +47,18 @@ def duration(ns: float | None) -> str:
 
 def percent(share: float | None) -> str:
     return written(share, "fraction")
+
+
+def utc(instant_ns: int | None) -> str | None:
+    """To the minute. None for a clock that counts from a boot or from a simulation's start."""
+    if instant_ns is None or instant_ns < 10**18:
+        return None
+    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=instant_ns // 10**9)).strftime("%Y-%m-%d %H:%M")
+
+
+def in_natural_order(text: str) -> list[tuple[str, int]]:
+    """A sort key that puts `b2` before `b16`."""
+    return [(word, int(digits or -1)) for word, digits in re.findall(r"(\D*)(\d{0,18})", text)]
 
 
 def counted(number: int, noun: str) -> str:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from profetl.dataset.reader import Store
 
 _CARDS_SHOWN = 16
+_TITLES_SHOWN = 6
 
 
 @click.command()
@@ -78,6 +79,8 @@ def _finish(dataset: "profetl.Dataset") -> None:
     _print_cards(store)
     click.echo()
     _print_outputs(store)
+    if len(store.titles) > 1:
+        click.echo("`profetl summary` shows the captures, and `profetl compare` sets their ops side by side.")
     if not dataset.is_complete:
         click.get_current_context().exit(3)
 
@@ -85,12 +88,15 @@ def _finish(dataset: "profetl.Dataset") -> None:
 def _print_cards(store: "Store") -> None:
     findings = [(row["card"], row["severity"]) for row in store.read("diagnostics", ["card", "severity"]).to_pylist()]
     cards = store.cards
-    if len(cards) > _CARDS_SHOWN:
+    is_sweep = len(cards) > _CARDS_SHOWN and len(store.titles) > _TITLES_SHOWN
+    if is_sweep:  # only the cards that need a look
+        cards = [card for card in cards if card["status"] != "ok"][:_TITLES_SHOWN]
+    elif len(cards) > _CARDS_SHOWN:
         cards = sorted(cards, key=lambda card: card["status"] == "ok")[:_CARDS_SHOWN]
     has_captures = len({card["capture"] for card in store.cards}) > 1
     rows = [
         (
-            *([card["capture"]] if has_captures else []),
+            *([store.title(card["capture"])] if has_captures else []),
             card["rank"],
             card["form"],
             card["status"],
@@ -104,8 +110,13 @@ def _print_cards(store: "Store") -> None:
     header = ["rank", "form", "status", "rows", "offset_ns", "warnings", "card"]
     if has_captures:
         header.insert(0, "capture")
-    print_table(header, rows, right=("rank", "rows", "offset_ns", "warnings"))
-    if hidden := len(store.cards) - len(cards):
+    if rows:
+        print_table(header, rows, right=("rank", "rows", "offset_ns", "warnings"))
+    if is_sweep:
+        titles = list(store.titles.values())
+        first, more = ", ".join(titles[:_TITLES_SHOWN]), len(titles) - _TITLES_SHOWN
+        click.echo(printable(f"{len(titles):,} captures: {first} and {more:,} more"))
+    elif hidden := len(store.cards) - len(cards):
         click.echo(f"and {hidden:,} more")
     statuses = [card["status"] for card in store.cards]
     totals = [_count(len(statuses), "card"), _count(sum(map(store.rows, store.manifest.tables)), "row")]

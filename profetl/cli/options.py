@@ -48,7 +48,7 @@ def selection_options(command: Command) -> Command:
         click.option("--time", metavar="START:END", help="Only this time, from the capture's start: 1.5s:2s."),
         click.option("--steps", metavar="LIST", help="Only these steps: 3-4."),
         click.option("--ranks", metavar="LIST", help="Only these ranks: 0-7,12."),
-        click.option("--capture", metavar="NAMES", help="Only these captures, with commas."),
+        click.option("--capture", metavar="NAMES", help="Only these captures: titles, names or globs, with commas."),
     ):
         command = option(command)
     return command

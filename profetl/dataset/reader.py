@@ -1,7 +1,7 @@
 """Reading a published dataset. Only the files that its manifest lists are ever opened.
 
 A dataset may be older than today's schema. A table that it lacks has no rows, and a column that it lacks is null.
-`Store.absent_columns` decides that, for the batches here and for SQL alike.
+`Store.absent_columns` decides that, for the batches here and for SQL alike. Only `captures.title` is made up for it.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,6 +18,7 @@ from profetl.columns.arrays import with_codes
 from profetl.dataset import manifest
 from profetl.dataset.card_row import CardRow
 from profetl.dataset.manifest import DataFile, Manifest, Segment, Subject
+from profetl.dataset.titles import titles_of
 from profetl.errors import ProfetlError
 from profetl.storage.location import Location
 from profetl.storage.ranges import RemoteFile
@@ -102,6 +103,17 @@ class Store:
     @cached_property
     def capture_starts(self) -> dict[str, int | None]:
         return {row["capture"]: row["start_ns"] for row in self.read("captures").to_pylist()}
+
+    @cached_property
+    def titles(self) -> dict[str, str]:
+        """Each capture's title by its name, in order of time. A dataset from before titles has them too."""
+        stored = {}
+        if "title" not in self.absent_columns("captures"):
+            stored = {row["capture"]: row["title"] for row in self.read("captures").to_pylist()}
+        return stored if stored and all(stored.values()) else titles_of(self.cards)
+
+    def title(self, capture: str | None) -> str:
+        return self.titles.get(capture or "", capture or "")
 
     @cached_property
     def step_numbers(self) -> list[int]:
@@ -209,6 +221,11 @@ class Store:
             first, count = (segment.first_group, segment.groups) if segment else (0, source.num_row_groups)
             for group in range(first, first + count):
                 rows = read_group(source, group, stored)
+                if table == "captures" and "title" in absent:
+                    names = read_group(source, group, ["capture"])["capture"].to_pylist()
+                    titles = pa.array(map(self.title, names), pa.string())
+                    rows = pa.table({name: rows[name] for name in stored} | {"title": titles})
+                    rows = with_null_columns(rows, fields).cast(with_codes(fields, texts))
                 yield from (with_null_columns(rows, with_codes(fields, texts)) if absent else rows).to_batches()
 
     def _footer(self, file: DataFile) -> pq.FileMetaData:

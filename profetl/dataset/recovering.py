@@ -3,17 +3,16 @@
 Only the published tables are used. They open in every later profetl, which the notes under `.summaries` do not.
 """
 
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import schema
 from profetl.dataset import packing, read_result
-from profetl.dataset.card_row import CardRow
 from profetl.dataset.read_result import ReadResult
 from profetl.dataset.reader import Store
+from profetl.dataset.titles import found_names
 from profetl.diagnostics import Diagnostic
 from profetl.formats.file_names import safe_name
 
@@ -33,7 +32,7 @@ def recover(store: Store, cards: Collection[int], given: Collection[str], made_a
         return packing.shift(rows, table, back_ns.take(pc.index_in(rows["card"], ids)))
 
     tables = {table: recorded(table) for table in read_result.SUMMARISED}
-    tables["cards"] = _with_given_captures(tables["cards"], _found_names(store.cards) - set(map(safe_name, given)))
+    tables["cards"] = _with_given_captures(tables["cards"], found_names(store.cards) - set(map(safe_name, given)))
     findings = [Diagnostic(**row) for row in recorded("diagnostics").select(Diagnostic.__struct_fields__).to_pylist()]
     return ReadResult(
         fingerprint="",
@@ -50,15 +49,3 @@ def _with_given_captures(cards: pa.Table, found_names: Collection[str]) -> pa.Ta
     """A capture that alignment found is forgotten, so that the card can be grouped with new ones."""
     names = [None if name in found_names else name for name in cards["capture"].to_pylist()]
     return cards.set_column(cards.schema.get_field_index("capture"), "capture", pa.array(names, pa.string()))
-
-
-def _found_names(cards: Sequence[CardRow]) -> set[str]:
-    """The capture names that alignment made up: from a time, a window, a form or a card, plus a label or a number."""
-    found = set()
-    for card in cards:
-        stems = (card["profile_window"], card["form"], re.sub(r"#\d+$", "", card["name"]).rpartition("/")[2])
-        stem = "|".join([r"\d{8}T\d{6}Z", *(re.escape(safe_name(stem)) for stem in stems if stem)])
-        label = "(-.+)?" if card["label"] else ""
-        if card["capture"] and re.fullmatch(rf"({stem}){label}(-\d+)?", card["capture"]):
-            found.add(card["capture"])
-    return found

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from profetl.dataset.card_row import CardRow
 from profetl.dataset.reader import Store
+from profetl.dataset.titles import matching
 from profetl.errors import UsageError
 
 _UNITS_NS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9, "min": 60 * 10**9}
@@ -29,7 +30,7 @@ ALWAYS = Window(EARLIEST, LATEST)
 class Selection:
     """An empty field selects everything. Ranks and steps are inclusive ranges."""
 
-    captures: tuple[str, ...] = ()
+    captures: tuple[str, ...] = ()  # names, titles or globs
     ranks: tuple[tuple[int, int], ...] = ()
     steps: tuple[tuple[int, int], ...] = ()
     time_ns: tuple[int | None, int | None] | None = None  # from the capture's start
@@ -43,10 +44,8 @@ class Selection:
 
     def cards(self, store: Store) -> list[CardRow]:
         """The selected rows of `cards`. A card's host rows are in its `host_card`, which may not be among them."""
-        known = list(dict.fromkeys(card["capture"] for card in store.cards if card["capture"]))
-        if unknown := [name for name in self.captures if name not in known]:
-            raise UsageError(f"there is no capture {unknown[0]!r}. This dataset has: {', '.join(known)}.")
-        cards = [card for card in store.cards if not self.captures or card["capture"] in self.captures]
+        captures = dict(matching(self.captures, store.titles.items())) if self.captures else None
+        cards = [card for card in store.cards if captures is None or card["capture"] in captures]
         chosen = [card for card in cards if not self.ranks or _within(card["rank"], self.ranks)]
         if self.ranks and not chosen:
             present = ", ".join(map(str, sorted({c["rank"] for c in cards if c["rank"] is not None}))) or "none"

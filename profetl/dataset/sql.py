@@ -132,10 +132,11 @@ class Session:
 
     def _table(self, name: str) -> str:
         absent = self.store.absent_columns(name)
-        columns = ", ".join(
-            f"NULL::{_TYPES.get(c.type, 'VARCHAR')} AS {quoted(c.name)}" if c.name in absent else quoted(c.name)
-            for c in schema.table(name).columns
-        )
+        stand_ins = {c.name: f"NULL::{_TYPES.get(c.type, 'VARCHAR')}" for c in schema.table(name).columns}
+        if name == "captures" and "title" in absent and self._paths[name] and self.store.titles:
+            cases = " ".join(f"WHEN {literal(key)} THEN {literal(title)}" for key, title in self.store.titles.items())
+            stand_ins["title"] = f"CASE capture {cases} END"
+        columns = ", ".join(f"{sql} AS {quoted(c)}" if c in absent else quoted(c) for c, sql in stand_ins.items())
         if not self._paths[name]:
             return f"SELECT {columns} WHERE false"
         # A folder named like `rank=3` above the dataset must not become a column.

@@ -33,7 +33,7 @@ def rows(store, table, *columns):
 
 def contents(store, *without):
     """Every row of every table, less the columns that say where the input lay, to compare two datasets."""
-    without = {"source", "file", *without}
+    without = {"source", "file", "title", *without}
     tables = {table: store.read(table) for table in store.manifest.tables}
     return {name: rows.drop_columns(sorted(without & set(rows.column_names))) for name, rows in tables.items()}
 

@@ -11,6 +11,7 @@ from profetl.analysis.summary import (
     data,
     findings,
     host,
+    listing,
     memory,
     operators,
     ops,
@@ -42,8 +43,14 @@ def summarise(store: Store, selection: Selection, top: int, find: str | None = N
     for capture, part in by_capture(store, selection).items():
         with opened(store, part, top) as scope:
             facts = _measure(scope) if find is None else {"found": search.find(scope, find)}
-            captures.append({"capture": capture} | facts)
+            captures.append({"capture": capture, "title": store.title(capture)} | facts)
     return {"captures": captures}
+
+
+def list_captures(store: Store, selection: Selection) -> list[Block]:
+    """A row for each capture."""
+    with opened(store, selection, 1) as scope:
+        return listing.show(listing.measure(scope))
 
 
 def _measure(scope: Scope) -> Facts:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import cycle
 from typing import Any
 
-from profetl.analysis.blocks import Bars, Chart, HeatMap, Lines, Points, Values
+from profetl.analysis.blocks import Bars, Chart, HeatMap, Lines, Points, Trend, Values
 from profetl.analysis.units import Unit, scale
 
 Figure = dict[str, Any]
@@ -17,6 +17,7 @@ _HEAT = ("#f9dfb0", "#f2a95a", "#dd6330", "#8c1d24")
 _LONGEST_LABEL = 44
 _MOST_TICKS = 32
 _DENSE = 128
+_LOGARITHMIC_RANGE = 50
 
 
 def figure(chart: Chart) -> Figure:
@@ -27,6 +28,8 @@ def figure(chart: Chart) -> Figure:
             return _lines(chart)
         case Points():
             return _points(chart)
+        case Trend():
+            return _trend(chart)
         case HeatMap():
             return _heat_map(chart)
 
@@ -96,6 +99,29 @@ def _points(chart: Points) -> Figure:
     hover = {"hovertemplate": f"%{{x}}: %{{y}} ± %{{customdata}} {values.symbol}<extra></extra>"}
     layout = {"xaxis": _categories(chart.label_title, labels), "yaxis": values.axis()}
     return _figure([trace | marks | hover], layout, 280, is_half=len(labels) <= _MOST_TICKS // 2)
+
+
+def _trend(chart: Trend) -> Figure:
+    values, labels = _Scale(chart.series.values(), chart.unit), _labels(chart.labels)
+    hover = {"type": "scatter", "hovertemplate": f"%{{y}} {values.symbol}"}
+    data: list[Figure] = [
+        hover
+        | {"name": _plain(name), "x": labels, "y": values(series), "mode": "lines+markers", "connectgaps": True}
+        | {"line": {"color": colour, "width": 1.5}, "marker": {"size": 3 if len(labels) > _DENSE else 6}}
+        for (name, series), colour in zip(chart.series.items(), cycle(_LINE_COLOURS))
+    ]
+    if chart.marks:
+        ring = {"symbol": "circle-open", "size": 16, "color": "#c94a55", "line": {"width": 2}}
+        where = {"x": [labels[at] for _, at in chart.marks], "y": values([chart.series[s][at] for s, at in chart.marks])}
+        data.append(hover | where | {"name": "changed", "mode": "markers", "marker": ring})
+    positive = [value for series in chart.series.values() for value in series if value]
+    is_wide = bool(positive) and max(positive) > _LOGARITHMIC_RANGE * min(positive)
+    layout = {
+        "xaxis": _categories(chart.label_title, labels, _MOST_TICKS // 2),
+        "yaxis": values.axis() | ({"type": "log"} if is_wide else {"rangemode": "tozero"}),
+        "hovermode": "x unified",
+    }
+    return _figure(data, layout, 320, is_half=len(labels) <= _MOST_TICKS // 2)
 
 
 def _heat_map(chart: HeatMap) -> Figure:

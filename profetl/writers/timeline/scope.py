@@ -44,7 +44,7 @@ def scopes(store: Store, cards: Sequence[CardRow], selection: Selection, layers:
     keys = frozenset(map(layer_key, layers))
     present = {card["card"] for card in cards}
     processes: dict[int, list[Group]] = {}
-    for number, (card, title) in enumerate(zip(cards, _titles(cards), strict=True)):
+    for number, (card, title) in enumerate(zip(cards, _titles(store, cards), strict=True)):
         host = card["host_card"] or card["card"]
         borrowed = None if host in present or host in processes else host
         group = Group(number, title, card, borrowed, tuple(selection.windows(store, card)))
@@ -52,7 +52,7 @@ def scopes(store: Store, cards: Sequence[CardRow], selection: Selection, layers:
     return [Scope(tuple(groups), keys) for groups in processes.values()]
 
 
-def _titles(cards: Sequence[CardRow]) -> list[str]:
+def _titles(store: Store, cards: Sequence[CardRow]) -> list[str]:
     """Viewers sort groups by name, so ranks are padded to one width."""
     width = len(str(max((card["rank"] or 0 for card in cards), default=0)))
     has_captures = len({card["capture"] for card in cards}) > 1
@@ -61,6 +61,6 @@ def _titles(cards: Sequence[CardRow]) -> list[str]:
         facts = [card["label"], card["host"], None if card["device"] is None else f"NPU {card['device']}"]
         name = card["name"] if card["rank"] is None else f"Rank {card['rank']:0{width}}"
         title = f"{name} ({', '.join(filter(None, facts))})" if any(facts) else name
-        titles.append(f"{card['capture']}: {title}" if has_captures else title)
+        titles.append(f"{store.title(card['capture'])}: {title}" if has_captures else title)
     repeated = len(set(titles)) < len(titles)
     return [f"{title} {card['name']}" if repeated else title for title, card in zip(titles, cards, strict=True)]
