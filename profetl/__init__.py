@@ -3,7 +3,7 @@
 from importlib import import_module
 
 __version__ = "0.2.0"
-__all__ = ["Dataset", "ProfetlError", "UsageError", "convert", "export", "inspect", "open", "run", "verify"]
+__all__ = ["Dataset", "ProfetlError", "UsageError", "compare", "convert", "export", "inspect", "open", "run", "verify"]
 __all__ += ["Code", "InputError", "Layout", "Reader", "Writer"]  # for plug-ins, and provisional
 
 TYPE_CHECKING = False
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         Reader,
         UsageError,
         Writer,
+        compare,
         convert,
         export,
         inspect,

@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from typing import Any, Literal
 
+from profetl.errors import UsageError
+
 Unit = Literal["text", "id", "count", "number", "ns", "bytes", "bytes/s", "flop/s", "fraction"]
 
 _SCALES: dict[str, tuple[tuple[float, str], ...]] = {
@@ -59,6 +61,13 @@ def utc(instant_ns: int | None) -> str | None:
 def in_natural_order(text: str) -> list[tuple[str, int]]:
     """A sort key that puts `b2` before `b16`."""
     return [(word, int(digits or -1)) for word, digits in re.findall(r"(\D*)(\d{0,18})", text)]
+
+
+def share_from(flag: str, text: str) -> float:
+    """The reverse of `percent`, for what a user typed."""
+    if not (match := re.fullmatch(r"\s*(\d{1,9}(?:\.\d+)?)\s*%\s*", str(text))):
+        raise UsageError(f"{flag} {text}: expected a percentage with its sign, such as 5%.")
+    return float(f"{match[1]}e-2")
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,5 +1,6 @@
 """The public functions, which `profetl` exports and the command line calls."""
 
+from profetl.api.comparing import compare
 from profetl.api.dataset import Dataset
 from profetl.api.jobs import convert, export, inspect, open, run, verify
 from profetl.diagnostics import Code
@@ -8,5 +9,5 @@ from profetl.inputs.forms import Layout
 from profetl.readers import Reader
 from profetl.writers import Writer
 
-__all__ = ["Dataset", "ProfetlError", "UsageError", "convert", "export", "inspect", "open", "run", "verify"]
+__all__ = ["Dataset", "ProfetlError", "UsageError", "compare", "convert", "export", "inspect", "open", "run", "verify"]
 __all__ += ["Code", "InputError", "Layout", "Reader", "Writer"]  # for plug-ins, and provisional

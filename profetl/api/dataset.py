@@ -1,6 +1,7 @@
 """A converted dataset, as `profetl.open` returns it."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +13,7 @@ from profetl.dataset.reader import Answer, Store
 from profetl.dataset.selection import Selection
 from profetl.errors import UsageError, did_you_mean
 from profetl.formats.sql import quoted
+from profetl.storage.location import Location
 
 _OPERATORS = ("=", "==", "!=", "<", "<=", ">", ">=", "in", "not in")
 
@@ -142,6 +144,15 @@ class Dataset:
 def store_of(dataset: Dataset) -> Store:
     """For the command line; the store is no part of the public API."""
     return dataset._store
+
+
+def report_location(
+    file: "str | os.PathLike[str] | None", storage_options: Mapping[str, Any] | None = None
+) -> Location | None:
+    """The suffix keeps a slip of the hand from replacing a dataset's file or an input."""
+    if file is not None and not os.fspath(file).endswith(".html"):
+        raise UsageError(f"--report {file}: expected a file name that ends in .html.")
+    return None if file is None else Location.of(file, dict(storage_options or {}))
 
 
 def _selection(capture: str | None, *parts: str | None) -> Selection:

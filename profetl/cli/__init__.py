@@ -6,7 +6,21 @@ from typing import Any
 import click
 
 from profetl import __version__, startup
-from profetl.cli import convert, diff, export, inspect, pipes, query, schema, summary, trigger, verify, view, watch
+from profetl.cli import (
+    compare,
+    convert,
+    diff,
+    export,
+    inspect,
+    pipes,
+    query,
+    schema,
+    summary,
+    trigger,
+    verify,
+    view,
+    watch,
+)
 from profetl.cli.stopping import INTERRUPTED, stop_on_sigterm
 from profetl.cli.terminal import fail
 from profetl.errors import ProfetlError
@@ -56,6 +70,7 @@ for _command in (
     summary.summary,
     view.view,
     diff.diff,
+    compare.compare,
     verify.verify,
     trigger.trigger,
     watch.watch,

@@ -1,12 +1,12 @@
 """The names that people gave their captures: the shortest part of each path that tells it from the others.
 
-    path                            title
-    ops/add/raw/torch_b1/PROF_1     add/torch_b1      `torch_b1` is under `mul` too
-    ops/add/raw/pypto_b1/PROF_2     add/pypto_b1      those of one folder are titled alike
-    ops/mul/raw/torch_b1/PROF_3     mul/torch_b1
-    ops/conv/raw/3x3/PROF_4         3x3
-    ops/conv/raw/5x5/PROF_5         5x5/<its name>    only the profiler's own folder tells it from PROF_6
-    ops/conv/raw/5x5/PROF_6         5x5/<its name>
+path                            title
+ops/add/raw/torch_b1/PROF_1     add/torch_b1      `torch_b1` is under `mul` too
+ops/add/raw/pypto_b1/PROF_2     add/pypto_b1      those of one folder are titled alike
+ops/mul/raw/torch_b1/PROF_3     mul/torch_b1
+ops/conv/raw/3x3/PROF_4         3x3
+ops/conv/raw/5x5/PROF_5         5x5/<its name>    only the profiler's own folder tells it from PROF_6
+ops/conv/raw/5x5/PROF_6         5x5/<its name>
 """
 
 import re

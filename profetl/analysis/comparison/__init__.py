@@ -15,14 +15,28 @@ from dataclasses import replace
 
 from profetl.analysis.blocks import Facts
 from profetl.analysis.comparison import baseline, history, parameters
+from profetl.analysis.comparison.change_points import FEWEST_VALUES
 from profetl.analysis.comparison.measures import measure
 from profetl.analysis.comparison.request import Request
 from profetl.analysis.comparison.result import FIELDS, Comparison
-from profetl.analysis.scope import opened
+from profetl.analysis.scope import by_capture, opened
 from profetl.analysis.units import in_natural_order, listed
 from profetl.dataset import titles
 from profetl.dataset.reader import Store
+from profetl.dataset.selection import Selection
 from profetl.errors import UsageError
+
+__all__ = ["Comparison", "Request", "compare", "overview"]
+
+_DAY_NS = 86_400 * 10**9
+
+
+def overview(store: Store, selection: Selection, scratch: str | None = None) -> Comparison:
+    """The comparison that suits a dataset: a history if its captures are of several nights, else a sweep."""
+    names = list(by_capture(store, selection))
+    days = {start // _DAY_NS for name in names if (start := store.capture_starts.get(name or ""))}
+    is_history = len(days) >= FEWEST_VALUES or parameters.are_dated([store.title(name) for name in names])
+    return compare([store], Request(selection, history=is_history and len(names) >= FEWEST_VALUES), scratch)
 
 
 def compare(stores: Sequence[Store], request: Request, scratch: str | None = None) -> Comparison:
@@ -60,7 +74,9 @@ def _selected(stores: Sequence[Store], words: Sequence[str]) -> list[dict[str, s
     """Each dataset's selected captures, with titles that differ across all. The datasets' folders settle clashes."""
     own = [store.titles for store in stores]
     if max(Counter(title for each in own for title in each.values()).values(), default=0) > 1:
-        folders = titles.shortest({str(at + 1): tuple(str(store.location).split("/")) for at, store in enumerate(stores)})
+        folders = titles.shortest(
+            {str(at + 1): tuple(str(store.location).split("/")) for at, store in enumerate(stores)}
+        )
         are_lone = all(len(each) == 1 for each in own)
         own = [
             {name: folder if are_lone else f"{folder}/{title}" for name, title in each.items()}

@@ -51,7 +51,7 @@ def change_points(values: Sequence[float], least_change: float) -> dict[int, flo
 def _noise(logs: Floats) -> float:
     """The standard deviation about the stretches of a rough first cut, without the values that stand out."""
     rough = max(float(np.median(abs(np.diff(logs)))) / _MEDIAN_STEP, _LEAST_NOISE)
-    limit = _DEVIATIONS * rough
+    limit = (_DEVIATIONS - 1) * rough
     stretches = [logs[start:end] for start, end in pairwise(_cuts(logs, limit**2))]
     usual = [part[abs(part - np.median(part)) <= limit] for part in stretches]
     squares = sum(float(part.var()) * len(part) for part in usual if len(part))

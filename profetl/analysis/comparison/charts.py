@@ -91,7 +91,9 @@ def history(comparison: Comparison) -> Iterator[Block]:
         by_series[capture["series"]].append(capture)
     ordered = sorted(by_series.items(), key=lambda item: not any(map(_has_changed, item[1])))
     for name, captures in ordered[:_MOST_CHARTS]:
-        labels = [it["title"] if it["title"] != it["capture"] else utc(it["start_ns"]) or it["title"] for it in captures]
+        labels = [
+            it["title"] if it["title"] != it["capture"] else utc(it["start_ns"]) or it["title"] for it in captures
+        ]
         if not comparison.has_lone_ops or comparison.whole_metric == "step_ns" or comparison.request.by == "capture":
             yield _trend(name, labels, {"all": captures}, comparison.whole_metric)
         if comparison.request.by == "capture":

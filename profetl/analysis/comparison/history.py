@@ -39,7 +39,9 @@ def _series(comparison: Comparison) -> list[str]:
     captures = comparison.captures
     if not comparison.parameters:
         return series_of([capture["title"] for capture in captures])
-    lasting = [name for name in comparison.parameters if not _counts_nights([it["parameters"][name] for it in captures])]
+    lasting = [
+        name for name in comparison.parameters if not _counts_nights([it["parameters"][name] for it in captures])
+    ]
     return [", ".join(f"{name}={capture['parameters'][name]}" for name in lasting) for capture in captures]
 
 

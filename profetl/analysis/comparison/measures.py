@@ -67,13 +67,19 @@ def _steps(scope: Scope, request: Request) -> tuple[str, str]:
 
 
 def _ops(scope: Scope, request: Request, steps: str, stepped: str) -> list[Facts]:
-    skipped = f"count(*) OVER kernel * {request.warmup} // {request.iterations}" if request.iterations else request.warmup
-    past_warmup = "WINDOW kernel AS (PARTITION BY k.card, k.name, k.input_shapes)" + _PAST_WARMUP.format(launches=skipped)
+    skipped = (
+        f"count(*) OVER kernel * {request.warmup} // {request.iterations}" if request.iterations else request.warmup
+    )
+    past_warmup = "WINDOW kernel AS (PARTITION BY k.card, k.name, k.input_shapes)" + _PAST_WARMUP.format(
+        launches=skipped
+    )
     launches = _KERNELS.format(steps=steps, stepped=stepped, past_warmup=past_warmup if request.warmup else "")
     if scope.has("instructions"):  # a simulator runs no kernels
         simulated = [launch for launch in operators.launches(scope) if launch["is_simulated"]]
         held = scope.session.hold("simulated", pa.Table.from_pylist(simulated, _SIMULATED))
-        launches += f" UNION ALL SELECT capture, card, operator, operator, NULL, dur_ns FROM {held} JOIN cards USING (card)"
+        launches += (
+            f" UNION ALL SELECT capture, card, operator, operator, NULL, dur_ns FROM {held} JOIN cards USING (card)"
+        )
     globs = [f"lower({key}) GLOB {literal(glob.lower())}" for glob in request.ops for key in ("kernel_type", "name")]
     wanted = f"({' OR '.join(globs) or 'true'})"
     op = "coalesce(name, 'unnamed')" if request.by == "name" else "kernel_type"
@@ -93,7 +99,10 @@ def _totals(ops: list[Facts], by_card: list[Facts], request: Request) -> Facts:
         steps = request.iterations - request.warmup
         periods = steps * len(working)
     timed = [op["total_ns"] for op in ops if op["total_ns"] is not None]
-    whole: Facts = {"launches": sum(op["launches"] or 0 for op in ops) or None, "total_ns": sum(timed) if timed else None}
+    whole: Facts = {
+        "launches": sum(op["launches"] or 0 for op in ops) or None,
+        "total_ns": sum(timed) if timed else None,
+    }
     for row in (whole, *ops):
         row["steps"] = steps
         row["per_step_ns"] = round(row["total_ns"] / periods) if periods and row["total_ns"] is not None else None

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from profetl.analysis.comparison.change_points import FEWEST_VALUES
 from profetl.errors import UsageError
 
 Value = str | int | float
@@ -56,9 +57,9 @@ def without_date(title: str) -> str:
 
 
 def are_dated(titles: Sequence[str]) -> bool:
-    """Whether the titles hold the dates of several days."""
+    """Whether the titles hold the dates of enough days for a history."""
     dates = [_DATE.search(title) for title in titles]
-    return all(dates) and len({re.sub(r"\D", "", date[0])[:8] for date in dates if date}) > 1
+    return all(dates) and len({re.sub(r"\D", "", date[0])[:8] for date in dates if date}) >= FEWEST_VALUES
 
 
 def series_of(titles: Sequence[str]) -> list[str]:

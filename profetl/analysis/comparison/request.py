@@ -31,7 +31,9 @@ class Request:
         if self.metric not in (None, *METRICS):
             raise UsageError(f"--metric {self.metric}: expected one of {', '.join(METRICS)}.")
         if self.by == "capture" and self.metric not in (None, "total", "per_step"):
-            raise UsageError(f"--metric {self.metric} is of one op's launches. With --by capture, use total or per_step.")
+            raise UsageError(
+                f"--metric {self.metric} is of one op's launches. With --by capture, use total or per_step."
+            )
         if not isinstance(self.warmup, int) or not 0 <= self.warmup <= 10**9:
             raise UsageError(f"--warmup {self.warmup}: expected a count, 0 or more.")
         if self.iterations is not None and not (

@@ -1,6 +1,5 @@
 """What changed from one dataset to another. A new topic is one module with a `SECTION`, and one line here."""
 
-import re
 from collections.abc import Iterator
 
 from profetl.analysis.blocks import Block, Facts, Text
@@ -8,10 +7,10 @@ from profetl.analysis.diff import benchmarks, memory, operators, ops, time_split
 from profetl.analysis.diff.basis import caveats, per_step
 from profetl.analysis.diff.section import change
 from profetl.analysis.scope import Scope, by_capture, opened
-from profetl.analysis.units import listed, percent, written
+from profetl.analysis.units import listed, percent, share_from, written
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
-from profetl.errors import ProfetlError, UsageError
+from profetl.errors import ProfetlError
 
 SECTIONS = (
     time_split.SECTION,
@@ -27,7 +26,7 @@ Side = tuple[Store, Selection]
 
 
 def compare(before: Side, after: Side, top: int, fail_above: str | None = None) -> Facts:
-    limit = _limit(fail_above)
+    limit = None if fail_above is None else share_from("--fail-above", fail_above)
     comparisons = []
     for first, second in _pairs(before, after):
         with opened(before[0], first, top) as old, opened(after[0], second, top) as new:
@@ -65,14 +64,6 @@ def _pairs(before: Side, after: Side) -> list[tuple[Selection, Selection]]:
     if old.keys() == new.keys():
         return [(old[name], new[name]) for name in old]
     return list(zip(old.values(), new.values(), strict=True)) if len(old) == len(new) else [(before[1], after[1])]
-
-
-def _limit(text: str | None) -> float | None:
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"\s*(\d{1,9}(?:\.\d+)?)\s*%\s*", str(text))):
-        raise UsageError(f"--fail-above {text}: expected a percentage with its sign, such as 5%.")
-    return float(f"{match[1]}e-2")
 
 
 def brief(comparison: Facts, limit: float | None) -> Iterator[tuple[str, list[Block]]]:

@@ -112,7 +112,10 @@ def _trend(chart: Trend) -> Figure:
     ]
     if chart.marks:
         ring = {"symbol": "circle-open", "size": 16, "color": "#c94a55", "line": {"width": 2}}
-        where = {"x": [labels[at] for _, at in chart.marks], "y": values([chart.series[s][at] for s, at in chart.marks])}
+        where = {
+            "x": [labels[at] for _, at in chart.marks],
+            "y": values([chart.series[s][at] for s, at in chart.marks]),
+        }
         data.append(hover | where | {"name": "changed", "mode": "markers", "marker": ring})
     positive = [value for series in chart.series.values() for value in series if value]
     is_wide = bool(positive) and max(positive) > _LOGARITHMIC_RANGE * min(positive)

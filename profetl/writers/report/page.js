@@ -112,7 +112,7 @@ async function showCapture({ sections }) {
 }
 
 const chooser = byId("capture");
-for (const { name } of captures) add(chooser, "option", { textContent: name });
+for (const { title } of captures) add(chooser, "option", { textContent: title });
 chooser.disabled = captures.length < 2;
 chooser.onchange = () => showCapture(captures[chooser.selectedIndex]);
 showCapture(captures[chooser.selectedIndex] ?? { sections: [] });

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import html
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -14,9 +14,11 @@ from typing import Any
 from urllib.parse import urlencode
 
 from profetl import __version__
-from profetl.analysis import summary
+from profetl.analysis import comparison, summary
 from profetl.analysis.blocks import Block, Column, Moment, Table, Text
+from profetl.analysis.comparison.display import detailed
 from profetl.analysis.scope import by_capture, opened
+from profetl.analysis.summary.listing import MOST_IN_FULL
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 from profetl.diagnostics import Diagnostic
@@ -25,6 +27,7 @@ from profetl.writers import Options, WriteTask
 from profetl.writers.report.figures import figure
 
 FILE = "report.html"
+Sections = Iterable[tuple[str, list[Block]]]
 
 _FOLDER = Path(__file__).parent
 # These keep the file small enough to mail. The captures share the rows.
@@ -45,16 +48,31 @@ def _write(selection: Selection, store: Store, folder: Path, scratch: Path) -> l
 def render(store: Store, selection: Selection, scratch: Path, *, is_served: bool = False) -> bytes:
     """A page that `view` serves also links to the timeline."""
     parts = by_capture(store, selection)
-    captures = []
+    pages = []
+    if len(parts) > MOST_IN_FULL:
+        found = comparison.overview(store, selection, str(scratch))
+        sections = [("", summary.list_captures(store, selection)), *detailed(found, _rows_each(len(parts)))]
+        pages.append(_choice("", f"All {len(parts):,} captures", sections))
     for name, part in parts.items():
-        with opened(store, part, max(_LEAST_ROWS, _MOST_ROWS // len(parts)), str(scratch)) as scope:
-            sections = [
-                {"title": title, "blocks": encoded}
-                for title, blocks in summary.detailed(scope)
-                if (encoded := list(filter(None, map(_encoded, blocks))))
-            ]
-        captures.append({"name": name or "", "sections": sections})
-    return _page(store.location.name, captures, is_served).encode(errors="backslashreplace")
+        with opened(store, part, _rows_each(len(parts)), str(scratch)) as scope:
+            pages.append(_choice(name or "", store.title(name), summary.detailed(scope)))
+    return _page(store.location.name, pages, is_served).encode(errors="backslashreplace")
+
+
+def page_of(title: str, choices: Mapping[str, Sections]) -> bytes:
+    """Any sections as a report: a comparison's, or those of each pair of a diff."""
+    pages = [_choice("", name, sections) for name, sections in choices.items()]
+    return _page(title, pages, False).encode(errors="backslashreplace")
+
+
+def _rows_each(captures: int) -> int:
+    return max(_LEAST_ROWS, _MOST_ROWS // captures)
+
+
+def _choice(capture: str, title: str, sections: Sections) -> dict[str, Any]:
+    """One entry of the page's menu."""
+    encoded = ({"title": name, "blocks": list(filter(None, map(_encoded, blocks)))} for name, blocks in sections)
+    return {"name": capture, "title": title, "sections": [section for section in encoded if section["blocks"]]}
 
 
 def _encoded(block: Block) -> dict[str, Any] | None:
