@@ -46,6 +46,7 @@ def _print_listing(dataset: "profetl.Dataset", spelt: str, arguments: dict[str, 
     from profetl.analysis.scope import by_capture
     from profetl.analysis.summary import list_captures
     from profetl.analysis.summary.listing import MOST_IN_FULL
+    from profetl.analysis.units import in_natural_order
     from profetl.api.dataset import store_of
     from profetl.cli.sections import print_sections
     from profetl.dataset.selection import Selection
@@ -54,7 +55,7 @@ def _print_listing(dataset: "profetl.Dataset", spelt: str, arguments: dict[str, 
     selection = Selection.parse(*(arguments[key] for key in ("capture", "ranks", "steps", "time")))
     if len(captures := by_capture(store, selection)) <= MOST_IN_FULL:
         return False
-    out, first = shlex.quote(spelt), shlex.quote(store.title(next(iter(captures))))
+    out, first = shlex.quote(spelt), shlex.quote(min(map(store.title, captures), key=in_natural_order))
     hints = [f"Open one: profetl summary {out} --capture {first}", f"Compare their ops: profetl compare {out}"]
     blocks = store.answer(lambda latest: list_captures(latest, selection))
     print_sections([("", [*blocks, *(Text(hint, "note") for hint in hints)])])

@@ -85,7 +85,7 @@ def _titled(subject: str, metric: str) -> str:
 
 
 def history(comparison: Comparison) -> Iterator[Block]:
-    """For each series, the whole and its ops: those that changed, then the costliest. Series that changed come first."""
+    """For each series, the whole and its ops: those that changed, then the costliest. Changed series go first."""
     by_series = defaultdict(list)
     for capture in comparison.captures:
         by_series[capture["series"]].append(capture)

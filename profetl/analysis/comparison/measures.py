@@ -32,7 +32,8 @@ _REPORTED = """
            round(sum(total_ns) / nullif(sum(count), 0))::BIGINT AS mean_ns, min(min_ns) AS min_ns,
            max(max_ns) AS max_ns, list(DISTINCT card) AS cards
     FROM (SELECT *, op_type AS op, op_type AS kernel_type, op_type AS name FROM op_type_statistics)
-    WHERE is_reported AND capture NOT IN (SELECT capture FROM kernels JOIN cards USING (card)) AND {wanted} GROUP BY ALL"""
+    WHERE is_reported AND capture NOT IN (SELECT capture FROM kernels JOIN cards USING (card))
+      AND {wanted} GROUP BY ALL"""
 _SIMULATED = pa.schema([("card", pa.int64()), ("operator", pa.string()), ("dur_ns", pa.int64())])
 
 

@@ -13,7 +13,7 @@ METRICS = ("median", "mean", "p95", "min", "max", "total", "per_step")
 class Request:
     """The fields are the arguments of `profetl.compare`."""
 
-    selection: Selection = Selection()
+    selection: Selection
     by: str = "type"
     ops: tuple[str, ...] = ()  # globs
     warmup: int = 0
