@@ -46,6 +46,8 @@ class CardRow(TypedDict):
     core_mhz: float | None
     cube_cores: int | None
     vector_cores: int | None
+    peak_flops_per_s: float | None
+    memory_bytes_per_s: float | None
     world_size: int | None
     tp_size: int | None
     pp_size: int | None

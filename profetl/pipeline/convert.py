@@ -54,7 +54,7 @@ def _convert(
 ) -> Store:
     if not job.beam:  # Beam's workers are elsewhere, and use their own disks
         job = msgspec.structs.replace(job, scratch=str(workspace.scratch))
-    settings = (job.output, job.form, job.step_marker, job.scratch, job.comm_kernels, job.infer_steps)
+    settings = (job.output, job.form, job.step_marker, job.scratch, job.comm_kernels, job.infer_steps, job.peaks())
     tasks = [ReadTask(process, *settings) for process in keeper.named_apart(processes)]
     plugins = writers.plugin_versions(job.to)
     with using(resources_for(job.workers)) as granted, closing(_runner(job, granted, len(tasks))) as runner:

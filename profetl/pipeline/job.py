@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from profetl import readers, writers
+from profetl.dataset.card_info import CardInfo
 from profetl.diagnostics import valid_text
 from profetl.errors import UsageError
 from profetl.inputs.discover import InputSpec
@@ -47,6 +48,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     step_marker: str | None = None
     comm_kernels: str | None = None
     infer_steps: bool = False
+    peak_tflops: float | None = None
+    memory_bandwidth: float | None = None  # GB/s
     workers: Annotated[int, Meta(ge=1)] | None = None
     scratch: Text | None = None
     strict: bool = False
@@ -83,11 +86,23 @@ class Job(Settings, frozen=True):
         for card, offset in self.offsets_ns.items():
             if not isinstance(offset, int) or abs(offset) >= 2**62:
                 raise UsageError(f"the offset of {card} is {offset}: expected whole nanoseconds, within 146 years.")
+        # The ranges hold every chip, and catch a figure in another unit.
+        if self.peak_tflops is not None and not 1 <= self.peak_tflops <= 10**5:
+            raise UsageError(f"--peak-tflops {self.peak_tflops:g}: expected TFLOP/s, such as 294.9.")
+        if self.memory_bandwidth is not None and not 10 <= self.memory_bandwidth <= 10**5:
+            raise UsageError(f"--memory-bandwidth {self.memory_bandwidth:g}: expected GB/s, such as 1600.")
         for flag, pattern in (("--step-marker", self.step_marker), ("--comm-kernels", self.comm_kernels)):
             try:
                 re.compile(pattern or "")
             except (re.error, OverflowError, RecursionError, ValueError) as error:
                 raise UsageError(f"{flag} {pattern}: this is no regular expression ({error}).") from None
+
+    def peaks(self) -> CardInfo:
+        """What the user says of every card's chip."""
+        return CardInfo(
+            peak_flops_per_s=self.peak_tflops and self.peak_tflops * 1e12,
+            memory_bytes_per_s=self.memory_bandwidth and self.memory_bandwidth * 1e9,
+        )
 
     def settings(self) -> dict[str, Any]:
         """For the manifest, so with no secrets."""
@@ -100,6 +115,8 @@ class Job(Settings, frozen=True):
             "step_marker": self.step_marker,
             "comm_kernels": self.comm_kernels,
             "infer_steps": self.infer_steps,
+            "peak_tflops": self.peak_tflops,
+            "memory_bandwidth": self.memory_bandwidth,
         }
 
 

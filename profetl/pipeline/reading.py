@@ -3,13 +3,14 @@
 import hashlib
 import os
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 import msgspec
 
 from profetl import build, readers, resources
+from profetl.dataset.card_info import CardInfo
 from profetl.dataset.packing import WORK, drafts
 from profetl.dataset.parts import write_parts
 from profetl.dataset.process_tables import ProcessTables
@@ -45,6 +46,7 @@ class ReadTask:
     scratch: str | None = None
     comm_kernels: str | None = None
     infer_steps: bool = False
+    peaks: CardInfo = field(default_factory=CardInfo)
     note: Path | None = None  # where it says how far it is; see `metering`
 
     @property
@@ -59,7 +61,7 @@ class ReadTask:
         plugins = [readers.named(form).version for form in process.forms]
         facts = (build.source_digest(), plugins, self.form, self.step_marker, self.comm_kernels, self.infer_steps)
         facts_of_input = (process.name, process.source, sorted(process.given.items()), process.files, process.findings)
-        return hashlib.sha256(repr((facts, facts_of_input)).encode(errors="replace")).hexdigest()[:24]
+        return hashlib.sha256(repr((facts, self.peaks, facts_of_input)).encode(errors="replace")).hexdigest()[:24]
 
     def __call__(self) -> ReadResult:
         meter = Meter(self.note, self.input_bytes) if self.note else None
@@ -71,6 +73,7 @@ class ReadTask:
             try:
                 cards = read_process(inputs, Path(scratch), None if self.form == readers.AUTO else self.form)
                 identify(inputs, cards)
+                cards.info.update(self.peaks)
                 derive(cards, self.step_marker, comm_kernels=self.comm_kernels, infer_steps=self.infer_steps)
                 return self._save(cards, inputs.had_read_error)
             except InputError as error:

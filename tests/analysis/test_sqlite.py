@@ -30,7 +30,7 @@ def assert_same_rows(folder, database):
     for name in dataset.views:
         rows, cursor = dataset.table(name), database.execute(f"SELECT * FROM {name}")
         assert [column[0] for column in cursor.description] == rows.column_names
-        assert {"rank", "capture"} <= set(rows.column_names)
+        assert {"rank", "capture"} <= set(rows.column_names) or name == "kernel_types"  # its names are of no one card
         assert comparable(cursor) == comparable(zip(*rows.to_pydict().values(), strict=True)), name
     assert database.execute("PRAGMA foreign_key_check").fetchall() == []
     assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
