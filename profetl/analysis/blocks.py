@@ -109,5 +109,22 @@ class HeatMap:
     column_title: str
 
 
-Chart: TypeAlias = Bars | Lines | Points | Trend | HeatMap
+class Dot(NamedTuple):
+    label: str
+    flops_per_byte: float
+    flops_per_s: float
+    total_ns: int
+
+
+@dataclass(frozen=True)
+class Roofline:
+    """Each peak, in FLOP/s, and each bandwidth, in bytes/s, is a roof."""
+
+    title: str
+    series: Mapping[str, Sequence[Dot]]
+    peaks: Sequence[float]
+    bandwidths: Sequence[float]
+
+
+Chart: TypeAlias = Bars | Lines | Points | Trend | HeatMap | Roofline
 Block: TypeAlias = Text | Table | Chart

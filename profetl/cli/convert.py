@@ -42,7 +42,9 @@ _TITLES_SHOWN = 6
 @click.option("--infer-steps", is_flag=True, help="Take steps from the passes that repeat in the kernels.")
 @click.option("--comm-kernels", metavar="REGEX", help="Count the kernels whose name or type matches as communication.")
 @click.option("--peak-tflops", type=float, metavar="N", help="A card's peak at 16 bits, in place of the derived one.")
-@click.option("--memory-bandwidth", type=float, metavar="GB/S", help="A card's memory bandwidth, which is not recorded.")
+@click.option(
+    "--memory-bandwidth", type=float, metavar="GB/S", help="A card's memory bandwidth, which is not recorded."
+)
 @workers_option
 @scratch_option
 @click.option("--strict", is_flag=True, help="Publish nothing if any card is partial, failed or unreachable.")

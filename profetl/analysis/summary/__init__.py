@@ -16,6 +16,8 @@ from profetl.analysis.summary import (
     operators,
     ops,
     overview,
+    passes,
+    rates,
     search,
     time_split,
 )
@@ -28,8 +30,10 @@ SECTIONS = (
     operators.SECTION,
     benchmarks.SECTION,
     time_split.SECTION,
+    passes.SECTION,
     communication.SECTION,
     ops.SECTION,
+    rates.SECTION,
     host.SECTION,
     memory.SECTION,
     alignment.SECTION,
@@ -65,10 +69,16 @@ def brief(capture: Facts) -> Iterator[tuple[str, list[Block]]]:
     """The title and the blocks of each section, for one screen."""
     if "found" in capture:
         yield "", search.show(capture["found"])
+    shown: list[tuple[str, list[Block]]] = []
     for section in SECTIONS:
         facts = capture if section.key is None else capture.get(section.key)
-        if facts is not None and (blocks := section.show(facts)):
-            yield section.title, blocks
+        if facts is None or not (blocks := section.show(facts)):
+            continue
+        if section.is_postscript and shown:
+            shown[-1][1].extend(blocks)
+        else:
+            shown.append((section.title, blocks))
+    yield from shown
 
 
 def detailed(scope: Scope) -> Iterator[tuple[str, list[Block]]]:

@@ -13,7 +13,7 @@ from profetl.analysis.units import counted, listed, spans
 _FINDINGS_ON_SCREEN = 3
 _REMEDIES = {
     "kernels": "ProfilerActivity.NPU, or msprof --task-time=on",
-    "steps": "a schedule with prof.step(), or convert with --step-marker REGEX",
+    "steps": "a schedule with prof.step(), or convert with --step-marker REGEX or --infer-steps",
     "op types and shapes": "profiler_level=Level1, or msprof --task-time=l1",
     "pipe utilisation": "aic_metrics=PipeUtilization at Level1, or msprof --aic-metrics=PipeUtilization",
     "framework ops": "ProfilerActivity.CPU, and keep trace_view.json or the db",

@@ -3,6 +3,7 @@
 from profetl import limits
 from profetl.analysis.blocks import Bars, Block, Column, Facts, Table, Text
 from profetl.analysis.scope import Scope
+from profetl.analysis.summary import rates
 from profetl.analysis.summary.section import Section
 from profetl.analysis.units import counted, duration, ratio
 
@@ -15,6 +16,7 @@ STATISTICS = [
     Column("max_ns", "max", "ns"),
 ]
 
+_RATES = [Column("bound", "bound"), Column("achieved", "achieved (of peak)")]
 _PIPES = {
     "aic_mac_ratio": "cube",
     "aic_vec_ratio": "vector",
@@ -52,8 +54,12 @@ def measure(scope: Scope) -> Facts | None:
         return None
     types = scope.rows(_TYPES.format(reported=_REPORTED if is_reported else ""))
     total = sum(row["total_ns"] or 0 for row in types)
+    rated = rates.by_type(scope)
     top = [
-        row | {"share": ratio(row["total_ns"], total), "mean_ns": ratio(row["total_ns"], row["count"])}
+        row
+        | {"share": ratio(row["total_ns"], total), "mean_ns": ratio(row["total_ns"], row["count"])}
+        | rates.NO_RATES
+        | rated.get(row["op_type"], {})
         for row in types[: scope.top]
     ]
     cards = scope.row("""SELECT count(DISTINCT card) AS cards FROM (
@@ -62,19 +68,24 @@ def measure(scope: Scope) -> Facts | None:
 
 
 def show(facts: Facts) -> list[Block]:
-    return [Table([Column("op_type", "op type"), *STATISTICS], facts["top"]), _extent(facts)]
+    table = Table([Column("op_type", "op type"), *STATISTICS, *_RATES], _with_rates(facts["top"]))
+    return [table, _extent(facts)]
+
+
+def _with_rates(rows: list[Facts]) -> list[Facts]:
+    return [row | {"achieved": rates.achieved(row)} for row in rows]
 
 
 def detail(scope: Scope, facts: Facts) -> list[Block]:
-    top = facts["top"]
+    top = _with_rates(facts["top"])
     names, totals = ([row[key] for row in top[:_BARS]] for key in ("op_type", "total_ns"))
     blocks: list[Block] = [
         Bars("Kernel time by op type", names, {"total": totals}, "ns", horizontal=True),
-        Table([Column("op_type", "op type"), Column("core_type", "core"), *STATISTICS], top, "Op types"),
+        Table([Column("op_type", "op type"), Column("core_type", "core"), *STATISTICS, *_RATES], top, "Op types"),
         _extent(facts),
     ]
     if scope.has("kernels"):
-        blocks += [*_by_shape(scope, facts["total_ns"]), _products(scope)]
+        blocks += _by_shape(scope, facts["total_ns"])
     return blocks
 
 
@@ -104,16 +115,6 @@ def _by_shape(scope: Scope, total_ns: int) -> list[Block]:
     if rows[0]["groups"] > len(rows):
         blocks.append(Text(f"The costliest {len(rows):,} of {rows[0]['groups']:,}.", "note"))
     return blocks
-
-
-def _products(scope: Scope) -> Table:
-    rows = scope.rows(f"""
-        SELECT op_type, input_shapes, input_dtypes, sum(count) AS count, sum(total_ns) AS total_ns,
-               sum(total_ns) / sum(count) AS mean_ns, sum(flops * count) * 1e9 / nullif(sum(total_ns), 0) AS flops_per_s
-        FROM matmul_rates WHERE flops NOTNULL GROUP BY ALL
-        ORDER BY total_ns DESC, op_type, input_shapes, input_dtypes LIMIT {scope.top}""")
-    columns = [Column("op_type", "type"), Column("input_shapes", "input shapes"), Column("input_dtypes", "data types")]
-    return Table([*columns, *STATISTICS, Column("flops_per_s", "achieved", "flop/s")], rows, "Matrix products")
 
 
 SECTION = Section("ops", "Top ops", measure, show, detail)

@@ -14,3 +14,4 @@ class Section:
     measure: Callable[[Scope], Facts | None]  # None where the capture has nothing on this topic
     show: Callable[[Facts], list[Block]]  # a few lines
     detail: Callable[[Scope, Facts], list[Block]] | None = None  # what the report has instead of those lines
+    is_postscript: bool = False  # on the screen, its lines end the section before it, which saves a title

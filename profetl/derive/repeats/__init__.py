@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.columns.arrays import NO_TIME, Ints, ints
+from profetl.columns.hashing import row_hash
 from profetl.dataset import views
 from profetl.dataset.process_tables import CardTables
 from profetl.derive.repeats.passes import Structure, find_structure
@@ -24,7 +25,10 @@ def derive_repeats(card: CardTables) -> None:
     reach = np.maximum.accumulate(start + dur)
     pauses = np.append(0, np.maximum(start[1:] - reach[:-1], 0))
     pauses[0] = pauses.max()  # the window's start is as likely to begin a pass as any pause
-    passes, is_partial, layers = _structure(_types(card)[order], integers(card, "kernels", "stream")[order], pauses)
+    types = _types(card)[order]
+    passes, is_partial, layers = _structure(types, integers(card, "kernels", "stream")[order], pauses)
+    if not len(passes.start):
+        return
 
     owner = np.searchsorted(passes.start, layers.start, "right") - 1
     kernel_ns = np.append(0, np.cumsum(dur))
@@ -36,7 +40,17 @@ def derive_repeats(card: CardTables) -> None:
         columns = {"kind": kind, "number": number, "pass_number": pass_number, "is_partial": is_partial[pass_number]}
         columns |= {"start_ns": start[ranges.start], "dur_ns": reach[ranges.stop - 1] - start[ranges.start]}
         columns |= {"kernel_count": ranges.length, "kernel_ns": kernel_ns[ranges.stop] - kernel_ns[ranges.start]}
-        card.append("repeats", columns)
+        card.append("repeats", columns | {"pattern": _patterns(types, ranges)})
+
+
+def _patterns(types: Ints, ranges: Ranges) -> Ints:
+    """Numbers the ranges by their sets of types, in the order of first appearance."""
+    edges, words = np.column_stack(ranges).ravel(), []
+    folded = np.append(types.astype(np.uint8), np.uint8(0))  # a set is 256 bits, which further types share
+    for word in range(int(folded.max()) // 64 + 1):
+        bits = np.left_shift(folded >> 6 == word, folded & 63, dtype=np.int64)
+        words.append(np.bitwise_or.reduceat(bits, edges)[::2])
+    return ints(pc.dictionary_encode(pa.array(row_hash(*words))).indices)
 
 
 def _structure(types: Ints, streams: Ints, pauses: Ints) -> Structure:

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from itertools import cycle
 from typing import Any
 
-from profetl.analysis.blocks import Bars, Chart, HeatMap, Lines, Points, Trend, Values
-from profetl.analysis.units import Unit, scale
+from profetl.analysis.blocks import Bars, Chart, Dot, HeatMap, Lines, Points, Roofline, Trend, Values
+from profetl.analysis.units import Unit, scale, written
 
 Figure = dict[str, Any]
 
@@ -32,6 +32,8 @@ def figure(chart: Chart) -> Figure:
             return _trend(chart)
         case HeatMap():
             return _heat_map(chart)
+        case Roofline():
+            return _roofline(chart)
 
 
 class _Scale:
@@ -147,6 +149,45 @@ def _heat_map(chart: HeatMap) -> Figure:
         "plot_bgcolor": "#fafbfc",
     }
     return _figure([trace], layout, min(520, 150 + 36 * len(rows)), is_half=True)
+
+
+def _roofline(chart: Roofline) -> Figure:
+    dots = [dot for series in chart.series.values() for dot in series]
+    ridges = [peak / bandwidth for peak in chart.peaks for bandwidth in chart.bandwidths]
+    intensities = [*(dot.flops_per_byte for dot in dots), *ridges]
+    left, right, longest = min(intensities) / 2, max(intensities) * 2, max(dot.total_ns for dot in dots)
+    data: list[Figure] = [
+        {"type": "scatter", "mode": "markers", "name": _plain(name), "hovertemplate": "%{text}<extra></extra>"}
+        | {"x": [dot.flops_per_byte for dot in series], "y": [dot.flops_per_s / 1e12 for dot in series]}
+        | {"marker": {"size": [round(max(5, 36 * math.sqrt(dot.total_ns / longest)), 1) for dot in series]}}
+        | {"text": [_told(dot) for dot in series]}
+        for name, series in chart.series.items()
+    ]
+    for trace, colour in zip(data, cycle(_LINE_COLOURS)):
+        trace["marker"] |= {"color": colour, "opacity": 0.65}
+    # A slope ends at the highest peak, and a peak begins at the steepest slope.
+    roofs = []
+    for rate in chart.bandwidths:
+        end = max(chart.peaks) / rate if chart.peaks else right
+        roofs.append((written(rate, "bytes/s"), [left, end], [left * rate, end * rate], 0, "top right"))
+    for rate in chart.peaks:
+        start = rate / max(chart.bandwidths) if chart.bandwidths else left
+        roofs.append((written(rate, "flop/s"), [start, right], [rate, rate], 1, "top left"))
+    data += [
+        {"type": "scatter", "mode": "lines+text", "x": x, "y": [value / 1e12 for value in y], "hoverinfo": "skip"}
+        | {"text": [name * (at == named) for at in (0, 1)], "textposition": position, "cliponaxis": False}
+        | {"line": {"color": "#626d7c", "width": 1.5}, "showlegend": False}
+        for name, x, y, named, position in roofs
+    ]
+    axis = {"type": "log", "dtick": 1, "gridcolor": "#e8ebef", "automargin": True, "exponentformat": "none"}
+    layout = {"xaxis": axis | {"title": {"text": "FLOPs per byte"}}, "yaxis": axis | {"title": {"text": "TFLOP/s"}}}
+    return _figure(data, layout, 440)
+
+
+def _told(dot: Dot) -> str:
+    (label,) = _labels([dot.label])
+    rate, time = written(dot.flops_per_s, "flop/s"), written(dot.total_ns, "ns")
+    return f"{label}<br>{rate} at {dot.flops_per_byte:,.2f} FLOPs per byte, {time} in all"
 
 
 def _figure(data: list[Figure], layout: Figure, height: int, *, is_half: bool = False) -> Figure:
