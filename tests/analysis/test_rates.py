@@ -216,9 +216,9 @@ def test_flops_utilisation_by_step(both, made):
     assert both(sql, [B3], **training()) == [(0, 0.1, 0), (1, 0.3, 0)]
     dataset = made([B3], **training())
     text = " ".join(run("summary", dataset).split())
-    assert "utilisation is 20.0% (from 10.0% in step 0 to 30.0% in step 1); the peak is 294.9 TFLOP/s." in text
+    assert "utilisation is 20.0% of 294.9 TFLOP/s (step 0: 10.0%; step 1: 30.0%)." in text
     assert "147.5 TFLOP/s (50.0%)" in text
-    assert "Bounds assume memory of 1.60 TB/s." in text
+    assert "Bounds assume 1.60 TB/s." in text
     assert dataset.summary(steps="1")["captures"][0]["rates"]["flops_utilization"] == pytest.approx(0.3)
 
 

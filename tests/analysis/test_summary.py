@@ -20,7 +20,7 @@ def only(dataset, **selection):
 
 def test_the_demo_cluster_on_one_screen(demo):
     lines = run("summary", demo).splitlines()
-    assert lines[0].startswith("Held up by a slow card") and len(lines) <= 45 and max(map(len, lines)) <= 120
+    assert lines[0].startswith("Held up by a slow card") and len(lines) <= 47 and max(map(len, lines)) <= 120
     assert any(line.startswith("Rank 2 is a straggler") for line in lines)
     (facts,) = run_json("summary", demo)["captures"]
     assert [row["step"] for row in facts["time"]["steps"]] == [10, 11]

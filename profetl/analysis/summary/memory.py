@@ -65,9 +65,7 @@ def show(facts: Facts) -> list[Block]:
         text += f", on {peak['called']}"
     if _height(low) < 0.95 * _height(peak):
         text += f". The lowest peak is {written(_height(low), 'bytes')}, on {low['called']}"
-    blocks: list[Block] = [Text(f"{text}.")]
-    if sentences := [*_explained(facts["at_peak"]), *_unused(peak)]:
-        blocks.append(Text(" ".join(sentences)))
+    blocks: list[Block] = [Text(" ".join([f"{text}.", *_unused(peak)])), *map(Text, _explained(facts["at_peak"]))]
     growth = facts["growth"]
     if growth and growth["median_bytes"] > 0 and growth["total_bytes"] >= _NOTABLE_GROWTH:
         card = f" on {growth['called']}" if len(facts["cards"]) > 1 else ""

@@ -65,7 +65,8 @@ def _means(steps: list[Facts]) -> Facts:
         known = [row for row in steps if row[key] is not None]
         return ratio(sum(row[key] * row["device_ns"] for row in known), sum(row["device_ns"] for row in known))
 
-    unrated, whole = (sum(row[key] or 0 for row in steps) for key in ("unrated_ns", "cube_kernel_ns"))
+    rated = [row for row in steps if row["flops_utilization"]] or steps  # a card with no peak is in no mean
+    unrated, whole = (sum(row[key] or 0 for row in rated) for key in ("unrated_ns", "cube_kernel_ns"))
     means = {key: mean(key) for key in ("flops_per_s", "flops_utilization", "cube_busy_share")}
     return means | {"unrated_share": ratio(unrated, whole)}
 
@@ -99,7 +100,7 @@ def show(facts: Facts) -> list[Block]:
     if share := facts["flops_utilization"]:
         peaks = _distinct(facts, "peak_flops_per_s", "flop/s")
         least = "at least " if is_partial else ""
-        sentences.append(f"Model FLOPs utilisation is {least}{percent(share)}{_spread(facts)}; the peak is {peaks}.")
+        sentences.append(f"Model FLOPs utilisation is {least}{percent(share)} of {peaks}{_spread(facts)}.")
     elif facts["flops_per_s"]:
         rate = written(facts["flops_per_s"], "flop/s")
         hint = "" if _distinct(facts, "peak_flops_per_s", "flop/s") else ": convert with --peak-tflops"
@@ -108,7 +109,7 @@ def show(facts: Facts) -> list[Block]:
         sentences.append(f"The cube is busy for {percent(facts['cube_busy_share'])} of the time.")
     assumed = _distinct(facts, "assumed_memory_bytes_per_s", "bytes/s")
     if assumed and facts["roofline_share"] > _NOTABLE:
-        sentences.append(f"Bounds assume memory of {assumed}.")
+        sentences.append(f"Bounds assume {assumed}.")
     return [Text(" ".join(sentences))] if sentences else []
 
 
@@ -119,11 +120,11 @@ def _spread(facts: Facts) -> str:
         return ""
 
     def told(row: Facts) -> str:
-        card = f" on {row['called']}" if low["card"] != high["card"] else ""
-        step = f" in step {row['step']}" if low["step"] != high["step"] else ""
-        return f"{percent(row['flops_utilization'])}{card}{step}"
+        card = row["called"] if low["card"] != high["card"] else ""
+        step = f"step {row['step']}" if low["step"] != high["step"] else ""
+        return f"{', '.join(filter(None, (card, step)))}: {percent(row['flops_utilization'])}"
 
-    return f" (from {told(low)} to {told(high)})"
+    return f" ({told(low)}; {told(high)})"
 
 
 def _distinct(facts: Facts, key: str, unit: Unit) -> str:
