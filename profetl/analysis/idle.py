@@ -29,8 +29,10 @@ class Gaps(NamedTuple):
     start: Ints
     dur: Ints
     cause: Ints  # in `CAUSES`
-    call: Ints  # in `call_names`: the host call that filled most of it, or -1
+    call: Ints  # in `call_names`: the host call that ran longest in it, or -1
+    call_ns: Ints  # for how much of it
     call_names: list[str]
+    next_id: Ints  # of the op that ends it
 
 
 def find_gaps(store: Store, selection: Selection, card: CardRow, skew_ns: int) -> Gaps:
@@ -59,7 +61,8 @@ def find_gaps(store: Store, selection: Selection, card: CardRow, skew_ns: int) -
         synchronisations.began_before | (2 * synchronisations.longest > dur),
         is_known,
     ]
-    return Gaps(start, dur, np.select(cases, range(len(cases)), len(cases)), calls.longest(), list(calls.names))
+    cause = np.select(cases, range(len(cases)), len(cases))
+    return Gaps(start, dur, cause, *calls.longest(), list(calls.names), next_id)
 
 
 def _between_ops(store: Store, selection: Selection, card: CardRow) -> tuple[Ints, Ints, Ints, Ints]:
@@ -163,12 +166,14 @@ class _Calls:
         at = at[ended[at] > self._start[following[at]]]
         self._before.offer(following[at], ended[at], began[at], name[at])
 
-    def longest(self) -> Ints:
+    def longest(self) -> tuple[Ints, Ints]:
+        """Its name, and how much of the gap it fills."""
         reach = np.maximum.accumulate(self._before.value)
         is_further = np.diff(reach, prepend=0) > 0
         reaching = np.maximum.accumulate(np.where(is_further, np.arange(len(reach)), 0))
         filled = np.minimum(reach, self._end) - self._start
-        return np.where(filled >= np.maximum(self._within.value, 1), self._before.name[reaching], self._within.name)
+        name = np.where(filled >= np.maximum(self._within.value, 1), self._before.name[reaching], self._within.name)
+        return name, np.maximum(filled, self._within.value)
 
 
 class _Greatest:

@@ -17,7 +17,8 @@ T = TypeVar("T")
 
 _FROM_STEPS = """
     SELECT card, step, sum(computing_ns) AS computing_ns, sum(coalesce(exposed_communication_ns, 0)) AS exposed_ns,
-           sum(coalesce(free_ns, 0)) AS free_ns, sum(coalesce(lost_launches, 0)) AS lost_launches
+           sum(coalesce(free_ns, 0) + coalesce(omitted_free_ns, 0)) AS free_ns,
+           sum(coalesce(lost_launches, 0)) AS lost_launches
     FROM step_breakdown WHERE device_ns > 0 GROUP BY capture, card, step
     QUALIFY step NOTNULL OR count(step) OVER (PARTITION BY capture) = 0"""
 

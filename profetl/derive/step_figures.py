@@ -10,6 +10,7 @@ from profetl.dataset.process_tables import CardTables
 from profetl.derive.rows import Spans, like, matching, one_of, timed_pieces
 
 _NEVER = np.iinfo(np.int64).max
+_ROUNDING_NS = 1000  # the vendor adds instants as float microseconds
 _TRACK_OF = {
     "computing_ns": COMPUTING,
     "communication_ns": COMMUNICATION,
@@ -40,6 +41,12 @@ class StepFigures(NamedTuple):
 
     columns: dict[str, Ints]  # of the `steps` table, by name
     first_work: Ints  # `NO_TIME` for a step with no computing or communication
+    last_wait: Ints  # the free time that starts in the step and lasts to its end or beyond
+
+    def omitted_wait(self, step: int, stated_free_ns: int) -> int | None:
+        """The last wait, if the input's own figure is short by just that, as in torch_npu's `analysis.db`."""
+        wait, short_by = int(self.last_wait[step]), int(self.columns["free_ns"][step]) - stated_free_ns
+        return wait if abs(short_by - wait) <= _ROUNDING_NS < short_by else None
 
 
 def step_figures(card: CardTables, start: Ints, end: Ints) -> StepFigures:
@@ -49,13 +56,16 @@ def step_figures(card: CardTables, start: Ints, end: Ints) -> StepFigures:
     # Each array has a sentinel row at its end, where step -1, which is no step, collects.
     totals = {name: np.zeros(len(start) + 1, np.int64) for name in sources}
     firsts = {name: np.full(len(start) + 1, _NEVER) for name in sources}
-    last = np.full(len(start) + 1, NO_TIME)
+    last, last_wait = np.full(len(start) + 1, NO_TIME), np.zeros(len(start) + 1, np.int64)
     for name, (table, test) in sources.items():
         for began, dur in timed_pieces(card, table, matching(card, table, "name", test)):
             step = step_at(began, start, end)
             np.add.at(totals[name], step, dur)
             np.minimum.at(firsts[name], step, began)
             np.maximum.at(last, step, began + dur)
+            if name == "free_ns":
+                is_last = began + dur >= end[step]
+                last_wait[step[is_last]] = dur[is_last]
     exposed, bubble = totals["exposed_communication_ns"], totals["bubble_ns"]
     first_work = np.minimum(firsts["computing_ns"], firsts["communication_ns"])
     figures = totals | {
@@ -64,4 +74,4 @@ def step_figures(card: CardTables, start: Ints, end: Ints) -> StepFigures:
         "exposed_without_receive_ns": np.maximum(exposed - bubble, 0),
     }
     first_work[first_work == _NEVER] = NO_TIME
-    return StepFigures({name: values[:-1] for name, values in figures.items()}, first_work[:-1])
+    return StepFigures({name: values[:-1] for name, values in figures.items()}, first_work[:-1], last_wait[:-1])

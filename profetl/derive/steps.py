@@ -212,7 +212,8 @@ def _device_ranges(
 def _fill_figures(
     cards: ProcessTables, card: CardTables, steps: list[_Step], start: Ints, end: Ints, lost: Ints | None
 ) -> None:
-    columns, first_work = step_figures(card, start, end)
+    figures = step_figures(card, start, end)
+    columns, first_work = figures.columns, figures.first_work
     if lost is not None:
         step_of_lost = innermost(lost, *_host_spans(steps))
         lost_in = np.bincount(step_of_lost[step_of_lost >= 0], minlength=len(steps))
@@ -228,6 +229,7 @@ def _fill_figures(
             step.fill_span(int(start[at]), int(end[at] - start[at]))
         if first_work[at] != NO_TIME:
             step.fill({name: int(values[at]) for name, values in columns.items()})
+            step.fill({"omitted_free_ns": figures.omitted_wait(at, step.others["free_ns"])})
             if host_start is not None:
                 step.fill({"preparing_ns": int(first_work[at]) - host_start})
 

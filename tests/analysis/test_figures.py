@@ -12,7 +12,7 @@ from profetl.dataset.selection import Selection
 from tests.analysis.running import run
 from tests.analysis.test_views import at, handshake, launched
 from tests.support.captures import RANK0, folder_of
-from tests.support.datasets import row_id
+from tests.support.datasets import T0, row_id
 
 
 def section(dataset, key):
@@ -39,15 +39,53 @@ def test_the_summarys_idle_gaps_are_the_views(seed, made):
     dataset = made([{"skew_min_ns": 20}], **scene, tasks=waits)
     gaps = find_gaps(store_of(dataset), Selection(), store_of(dataset).cards[0], 20)
     called = [*gaps.call_names, None]
-    ours = [(start, dur, CAUSES[cause], called[call]) for start, dur, cause, call in zip(*gaps[:4], strict=True)]
-    view = dataset.sql("SELECT start_ns, dur_ns, coalesce(cause, 'unknown'), host_call FROM idle_gaps ORDER BY 1")
+    columns = (gaps.start, gaps.dur, [CAUSES[cause] for cause in gaps.cause], [called[call] for call in gaps.call])
+    ours = list(zip(*columns, gaps.call_ns, gaps.next_id, strict=True))
+    view = dataset.sql("""SELECT start_ns, dur_ns, coalesce(cause, 'unknown'), host_call, coalesce(host_call_ns, 0),
+                                 next_id FROM idle_gaps ORDER BY 1""")
     assert ours == [tuple(row.values()) for row in view.to_pylist()]
     assert {row[2] for row in ours} == set(CAUSES)
 
 
 def test_the_longest_gaps_are_listed_with_their_calls(made):
     scene = launched([(10, 20), (900, 910), (1000, 1010)], [(0, 5), (880, 890), (990, 995)], [at(50, 800, name="slow")])
-    assert "Longest: 880 ns in slow; 90 ns in launch." in words(made(**scene))
+    assert "Longest: 880 ns in slow; 90 ns only partly in launch." in words(made(**scene))
+
+
+def test_framework_ops_alone_give_a_gap_its_cause(made):
+    kernels = [at(10, 20), at(900, 910, name="Add", framework_op_id=row_id("framework_ops", 0))]
+    printed = words(made(kernels=kernels, framework_ops=[at(850, 890, name="aten::add")]))
+    assert "880 ns of gaps between ops: late launch 100.0%. Longest: 880 ns before Add." in printed
+
+
+def test_the_db_and_the_text_of_one_run_give_one_time_split(converted):
+    db, text = (profetl.open(converted(RANK0, form).location.url) for form in ("db", "text"))
+    stated = db.sql("SELECT free_ns, omitted_free_ns FROM steps ORDER BY step").to_pylist()
+    assert [tuple(row.values()) for row in stated] == [(759_760, 988_760), (742_900, None)]
+    assert text.sql("SELECT count(omitted_free_ns) AS n FROM steps")["n"].to_pylist() == [0]
+    assert [step["free_ns"] for step in section(db, "time")["steps"]] == [1_748_520, 742_900]
+    assert section(db, "time") == section(text, "time")
+
+
+def test_time_that_is_in_no_step_is_stated(made):
+    figures = {"computing_ns": 100, "free_ns": 0, "preparing_ns": 40}
+    starts = {1: 40, 2: 200, 9: 5000}  # the steps between 2 and 9 were not profiled
+    dataset = made(steps=[figures | {"step": step, "device_start_ns": T0 + ns} for step, ns in starts.items()])
+    assert "40 ns from the first step's start to its first op, and 60 ns between steps." in words(dataset)
+
+
+def test_a_card_without_kernels_has_no_gaps(made):
+    work = [at(0, 10), at(50, 60)]
+    dataset = made(
+        [{}, {}], kernels=work, collectives=[op | {"card": 2} for op in work], api_calls=[at(0, 5, name="a")]
+    )
+    assert (section(dataset, "host")["idle_ns"], section(dataset, "host")["cards"]) == (40, 1)
+    assert dataset.sql("SELECT rank, dur_ns FROM idle_gaps").to_pylist() == [{"rank": 0, "dur_ns": 40}]
+
+
+def test_kernels_named_as_communication_are_in_its_section(made):
+    printed = words(made(kernels=[at(0, 10, is_communication=True), at(10, 50, is_communication=False)]))
+    assert "1 kernel named as communication took 10 ns; their waiting is unknown." in printed
 
 
 def test_gaps_without_launch_links_are_given_no_cause(made):

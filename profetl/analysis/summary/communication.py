@@ -17,11 +17,14 @@ _TOTALS = """coalesce(sum(count), 0) AS count, sum(dur_ns) AS total_ns, sum(wait
              sum(transit_ns) AS transit_ns, bool_or(is_partial) AS is_partial"""
 _TIMES = [Column("count", "count", "count")]
 _TIMES += [Column(f"{word}_ns", word, "ns") for word in ("total", "wait", "transit")]
+_NAMED = """SELECT count(*) AS count, sum(dur_ns) AS total_ns, count(DISTINCT card) AS cards
+            FROM kernels WHERE is_communication"""
 _KINDS = {"pp": "pipeline", None: "other"}
 
 
 def measure(scope: Scope) -> Facts | None:
-    if not scope.has("collectives") and not scope.has("comm_links"):
+    has_named = scope.has("kernels", "is_communication")
+    if not (scope.has("collectives") or scope.has("comm_links") or has_named):
         return None
     judged = scope.per_card(scope.rows("SELECT card, is_straggler, cost_ns, cause, verdict FROM stragglers"))
     stragglers = sorted((row for row in judged if row.pop("is_straggler")), key=lambda row: -row["cost_ns"])
@@ -40,6 +43,7 @@ def measure(scope: Scope) -> Facts | None:
         "links": scope.rows("""
             SELECT link, sum(bytes) AS bytes, sum(bytes) * 1e9 / nullif(sum(transit_ns), 0) AS bytes_per_s
             FROM comm_links WHERE link <> 'LOCAL' AND bytes > 0 GROUP BY link ORDER BY bytes DESC, link"""),
+        "named_kernels": scope.row(_NAMED) if has_named else None,
         "is_selection": scope.narrows_time,
     }
 
@@ -76,19 +80,25 @@ def show(facts: Facts) -> list[Block]:
         blocks.append(Text(f"Also slow: {listed([row['called'] for row in more], 8)}.", "warning"))
     if facts["count"] and facts["total_ns"]:
         blocks += map(Text, filter(None, (_split(facts), _waiting(facts))))
+    if named := facts["named_kernels"]:
+        kernels = f"{counted(named['count'], 'kernel')} named as communication"
+        blocks.append(Text(f"{kernels} took {duration(named['total_ns'])}{_summed(named)}; their waiting is unknown."))
     if links := [f"{row['link']} {_BANDWIDTH.cell(row)}" for row in facts["links"] if row["bytes_per_s"]]:
         moved = written(sum(row["bytes"] for row in facts["links"]), "bytes")
-        blocks.append(Text(f"Links moved {moved}: {', '.join(links)}."))
+        blocks.append(Text(f"Links moved {moved} in all: {', '.join(links)}."))
     return blocks
 
 
+def _summed(facts: Facts) -> str:
+    return f", summed over {facts['cards']:,} cards" if facts["cards"] > 1 else ""
+
+
 def _split(facts: Facts) -> str:
-    summed = f", summed over {facts['cards']:,} cards" if facts["cards"] > 1 else ""
     wait, transit = (percent(ratio(facts[key], facts["total_ns"])) for key in ("wait_ns", "transit_ns"))
     bound = "at least " if facts["is_partial"] else ""
     waiting = f"{bound}{wait} waiting for peers" if wait else "the wait for peers is unknown"
     parts = waiting + (f", {transit} in transit" if transit else "")
-    return f"{counted(facts['count'], 'collective')} took {duration(facts['total_ns'])}{summed}: {parts}."
+    return f"{counted(facts['count'], 'collective')} took {duration(facts['total_ns'])}{_summed(facts)}: {parts}."
 
 
 def _waiting(facts: Facts) -> str:

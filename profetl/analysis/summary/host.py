@@ -27,7 +27,7 @@ def measure(scope: Scope) -> Facts | None:
     swept = max(scope.size("kernels", "api_calls"), scope.size("framework_ops"))
     facts: Facts = {"is_too_large": swept > limits.SUMMARY_SWEEP_ROWS}  # for the report's ranges and framework ops
     cards = [card for card in scope.cards if scope.session.store.rows("kernels", card["card"])]
-    if not scope.has("kernels") or not scope.has("api_calls"):
+    if not scope.has("kernels") or not (scope.has("api_calls") or scope.has("framework_ops")):
         return facts | {"idle_ns": None, "cards": 0, "causes": [], "host_calls": [], "longest": []}
     skews = {row["card"]: row["skew_ns"] for row in scope.rows("SELECT card, skew_ns FROM clock_skews")}
     by_call, longest = [], []
@@ -41,8 +41,17 @@ def measure(scope: Scope) -> Facts | None:
         "cards": len(cards),
         "causes": _totals(by_call, ("cause",), idle),
         "host_calls": _totals([row for row in by_call if row["host_call"]], ("host_call", "cause"), idle)[: scope.top],
-        "longest": sorted(longest, key=lambda row: -row["dur_ns"])[:_LONGEST],
+        "longest": _with_next_ops(scope, sorted(longest, key=lambda row: -row["dur_ns"])[:_LONGEST]),
     }
+
+
+def _with_next_ops(scope: Scope, gaps: list[Facts]) -> list[Facts]:
+    ids = ", ".join(str(gap["next_id"]) for gap in gaps) or "NULL"
+    ops = scope.rows(f"""
+        SELECT card, id, coalesce(op_type, name) AS name FROM kernels WHERE id IN ({ids})
+        UNION ALL SELECT card, id, coalesce(op_type, name) FROM collectives WHERE id IN ({ids})""")
+    names = {(op["card"], op["id"]): op["name"] for op in ops}
+    return [gap | {"next_op": names.get((gap["card"], gap["next_id"]))} for gap in gaps]
 
 
 def _by_call(gaps: Gaps) -> list[Facts]:
@@ -62,6 +71,7 @@ def _longest(gaps: Gaps, count: int) -> list[Facts]:
     return [
         {"start_ns": int(gaps.start[at]), "dur_ns": int(gaps.dur[at])}
         | {"cause": CAUSES[gaps.cause[at]], "host_call": names[gaps.call[at]]}
+        | {"host_call_ns": int(gaps.call_ns[at]) or None, "next_id": int(gaps.next_id[at])}
         for at in chosen
     ]
 
@@ -90,9 +100,16 @@ def show(facts: Facts) -> list[Block]:
     longest = defaultdict(list)
     for row in facts["longest"][:_LONGEST_ON_SCREEN]:
         card = f" on {row['called']}" if facts["cards"] > 1 else ""
-        longest[row["host_call"] or "no CANN call"].append(duration(row["dur_ns"]) + card)
-    listing = "; ".join(f"{', '.join(gaps)} in {call}" for call, gaps in longest.items())
+        longest[_place(row)].append(duration(row["dur_ns"]) + card)
+    listing = "; ".join(f"{', '.join(gaps)} {place}" for place, gaps in longest.items())
     return [Text(f"{duration(facts['idle_ns'])} of gaps between ops{summed}: {causes}."), Text(f"Longest: {listing}.")]
+
+
+def _place(gap: Facts) -> str:
+    """A call that fills little of a gap is not its cause."""
+    if not (call := gap["host_call"]):
+        return f"before {gap['next_op'] or 'an unnamed op'}"
+    return f"in {call}" if 2 * gap["host_call_ns"] > gap["dur_ns"] else f"only partly in {call}"
 
 
 def detail(scope: Scope, facts: Facts) -> list[Block]:
@@ -102,7 +119,8 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
         columns = [Column("host_call", "host call"), Column("cause", "cause"), *STATISTICS]
         blocks.append(Bars("Idle time by cause", names, {"idle": totals}, "ns", horizontal=True))
         blocks.append(Table(columns, facts["host_calls"], "Idle gaps, by the host call that ran longest in them"))
-        columns = [Column("called", "card"), Column("dur_ns", "gap", "ns"), *columns[:2]]
+        columns = [Column("called", "card"), Column("dur_ns", "gap", "ns"), Column("next_op", "next op"), *columns[:2]]
+        columns.insert(-1, Column("host_call_ns", "its part", "ns"))
         blocks.append(Table(columns, facts["longest"], "The longest gaps"))
     if facts["is_too_large"]:
         blocks.append(Text("Too many rows to sum by range and framework op: select --ranks or --steps.", "note"))

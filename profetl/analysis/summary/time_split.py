@@ -13,6 +13,22 @@ _PARTS = {"computing_ns": "computing", "exposed_communication_ns": "exposed comm
 _MEANS = ", ".join(f"round(sum({key}) / count(*))::BIGINT AS {key}" for key in ("device_ns", *_PARTS))
 
 _FIGURES = [Column("device_ns", "device time", "ns"), *(Column(key, title, "ns") for key, title in _PARTS.items())]
+_LEAST_UNCOUNTED_SHARE = 0.02  # of the device time; less is not worth a line
+
+# A step's figures start at its first op, and end at the next step's unless the device marks its steps itself.
+_UNCOUNTED = """
+    SELECT round(avg(lead_in_ns))::BIGINT AS lead_in_ns, round(avg(between_ns))::BIGINT AS between_steps_ns FROM (
+        SELECT first(preparing_ns ORDER BY step) AS lead_in_ns, sum(gap_ns) AS between_ns
+        FROM (
+            SELECT card, step, preparing_ns, CASE WHEN lead(step) OVER later = step + 1
+                THEN lead(device_start_ns) OVER later - device_start_ns - device_ns END AS gap_ns
+            FROM {periods} JOIN (
+                SELECT card, step, min(device_start_ns) AS device_start_ns, min(preparing_ns) AS preparing_ns
+                FROM steps GROUP BY ALL
+            ) USING (card, step)
+            WINDOW later AS (PARTITION BY card ORDER BY step)
+        ) GROUP BY card
+    )"""
 _STEPS_ON_SCREEN = 5
 _EXTREMES = 6
 
@@ -30,7 +46,16 @@ def measure(scope: Scope) -> Facts | None:
         "cards": cards,
         "steps_left_out": [row["step"] for row in left_out],
         "cards_left_out": _left_out(scope, {card["card"] for card in cards}),
+        "uncounted": _uncounted(scope),
     }
+
+
+def _uncounted(scope: Scope) -> Facts:
+    """The time from the first step's start to the last one's end that is in no step's figures, on the mean card."""
+    found = scope.row(_UNCOUNTED.format(periods=scope.periods))
+    if scope.narrows_time:  # the wait for a later step's first op counts for the step before it
+        found["lead_in_ns"] = None
+    return found
 
 
 def _left_out(scope: Scope, included: set[int]) -> list[Facts]:
@@ -91,6 +116,11 @@ def _notes(facts: Facts) -> list[Block]:
         ordered = sorted(cards, key=lambda row: row["computing_ns"])
         least, most = (f"{duration(row['computing_ns'])} on {row['called']}" for row in (ordered[0], ordered[-1]))
         notes.append(Text(f"Mean of {counted(len(cards), 'card')}. Computing ranges from {least} to {most}.", "note"))
+    least_ns = _LEAST_UNCOUNTED_SHARE * facts["mean"]["device_ns"] * len(facts["steps"])
+    places = {"lead_in_ns": "from the first step's start to its first op", "between_steps_ns": "between steps"}
+    uncounted = {place: facts["uncounted"][key] or 0 for key, place in places.items()}
+    if parts := [f"{duration(ns)} {place}" for place, ns in uncounted.items() if ns > least_ns]:
+        notes.append(Text(f"Not in these figures: {', and '.join(parts)}.", "note"))
     if left_out := facts["steps_left_out"]:
         notes.append(Text(f"Left out on the cards where it lost device tasks: step {spans(left_out)}.", "warning"))
     for reason in dict.fromkeys(card["reason"] for card in facts["cards_left_out"]):

@@ -1,6 +1,7 @@
 -- A time in which a card ran no kernel or collective. `cause` is `event wait`, `host synchronisation`, `late launch`
--- or `dispatch` (the next op was already queued); null if its launch is unknown. `host_call` filled most of the gap.
--- Host times are moved by `clock_skews`. A card with no kernels has no gaps, since what it ran is unknown.
+-- or `dispatch` (the next op was already queued); null if its launch is unknown. `host_call` ran longest in the gap,
+-- for `host_call_ns` of it. Host times are moved by `clock_skews`. A card with no kernels has no gaps, since what it
+-- ran is unknown.
 WITH skews AS (
     SELECT card, skew_ns FROM clock_skews WHERE card IN (SELECT card FROM kernels)
 ), gaps AS (
@@ -52,6 +53,7 @@ WITH skews AS (
     ) AS touching
 ), evidence AS (
     SELECT card, gap_start_ns, max(CASE WHEN kind = 'call' AND place = 1 AND covered_ns > 0 THEN id END) AS call_id,
+           max(CASE WHEN kind = 'call' AND covered_ns > 0 THEN covered_ns END) AS call_ns,
            max(CASE WHEN kind = 'wait' THEN covered_ns END) AS waited_ns,
            max(CASE WHEN kind = 'synchronisation' THEN covered_ns END) AS synchronised_ns,
            min(CASE WHEN kind = 'synchronisation' THEN start_ns END) AS blocked_from_ns
@@ -71,7 +73,7 @@ SELECT g.card, c.rank, c.capture, g.step, g.start_ns, g.end_ns - g.start_ns AS d
                 THEN 'host synchronisation'
            WHEN g.launched_ns > g.start_ns THEN 'late launch'
        END AS cause,
-       a.name AS host_call, a.id AS host_call_id, g.next_name, g.next_id
+       a.name AS host_call, a.id AS host_call_id, g.next_name, g.next_id, e.call_ns AS host_call_ns
 FROM gaps AS g
 JOIN cards AS c ON c.card = g.card
 LEFT JOIN evidence AS e ON e.card = g.card AND e.gap_start_ns = g.start_ns

@@ -5,7 +5,7 @@ SELECT s.card, c.rank, c.capture, s.step, s.model, s.start_ns, s.dur_ns, s.devic
        s.exposed_without_receive_ns, s.preparing_ns, s.lost_launches,
        s.computing_ns * 1e0 / nullif(s.device_ns, 0) AS computing_share,
        s.exposed_communication_ns * 1e0 / nullif(s.device_ns, 0) AS exposed_communication_share,
-       s.free_ns * 1e0 / nullif(s.device_ns, 0) AS free_share
+       s.free_ns * 1e0 / nullif(s.device_ns, 0) AS free_share, s.omitted_free_ns
 FROM (
     SELECT steps.*, computing_ns + coalesce(exposed_communication_ns, 0) + coalesce(free_ns, 0) AS device_ns FROM steps
 ) AS s
