@@ -8,6 +8,7 @@ import pytest
 import profetl
 from fixtures.generator.cluster.pipeline import Pipeline
 from fixtures.generator.cluster.pipeline_dataset import write_dataset
+from profetl import limits
 from profetl.api.dataset import store_of
 from profetl.writers.timeline import critical_path, path_slices
 from tests.support.datasets import T0, dataset, row_id
@@ -129,6 +130,15 @@ def test_the_lane_adds_up_to_the_steps_of_a_generated_job(slow_job, tmp_path):
     export(store_of(made), "chrome", tmp_path / "out", layers=("critical-path",))
     slices = lanes(tmp_path / "out/trace.json")["Critical Path"]
     assert sum(event["dur"] for event in slices) * US == pytest.approx(job.steps * job.step_ns, rel=0.002)
+
+
+def test_a_large_job_gets_the_lane_of_its_first_steps(slow_job, tmp_path, monkeypatch):
+    store = store_of(slow_job[1])
+    monkeypatch.setattr(
+        limits, "REPLAYED_OPS_WHILE_CONVERTING", (store.rows("kernels") + store.rows("collectives")) // 2
+    )
+    assert [found.code for found in export(store, "chrome", tmp_path / "out")] == ["timeline.critical_path_cut"]
+    assert {event["args"]["extra"]["step"] for event in lanes(tmp_path / "out/trace.json")["Critical Path"]} == {1}
 
 
 def test_findings_are_written_as_parquet(slow_job, tmp_path):

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from profetl import schema
+from profetl import limits, schema
 from profetl.columns.arrays import with_codes
 from profetl.dataset.card_row import CardRow
 from profetl.dataset.reader import Store, with_null_columns
@@ -80,6 +80,8 @@ def _slices(
 
     try:
         with opened(store, selection, 0, str(scratch)) as scope:
+            if not is_asked_for:
+                scope.replayed_ops = limits.REPLAYED_OPS_WHILE_CONVERTING
             slices, model = path_slices(scope), model_of(scope)
     except Exception as error:  # an analysis must not cost the user the conversion
         if os.environ.get("PROFETL_DEBUG"):
