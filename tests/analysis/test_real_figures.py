@@ -1,5 +1,7 @@
 """Inferred figures on real captures, against what another card or another clock recorded."""
 
+import shutil
+
 import pytest
 
 import profetl
@@ -52,4 +54,33 @@ def test_the_vendors_zeros_are_not_taken_for_no_wait(converted):
     facts = communication(dataset)
     assert facts["wait_ns"] / facts["total_ns"] == pytest.approx(0.71, abs=0.005)
     assert facts["by_kind"][0]["kind"] == "pp"
+    assert facts["by_kind"][0]["total_ns"] == 313_877_800 + 322_980_560 + 72_663_660 + 74_986_740
+    assert facts["by_kind"][0]["wait_ns"] == pytest.approx(777.7e6, rel=1e-3)
     assert dataset.sql("SELECT DISTINCT rank FROM idle_gaps ORDER BY 1")["rank"].to_pylist() == [0, 2]
+
+
+def test_launches_whose_links_were_lost_are_not_lost_themselves(captures, tmp_path):
+    dropped = shutil.ignore_patterns("aging.compact.task_track.slice_5*")
+    shutil.copytree(captures / "raw/910b-qwen", tmp_path / "in", ignore=dropped, copy_function=shutil.copyfile)
+    dataset = profetl.convert(tmp_path / "in", tmp_path / "out", to="parquet", form="raw", workers=1)
+    found = dataset.sql("SELECT (SELECT count(*) FROM kernels) AS kernels, lost_launches, free_ns FROM steps")
+    assert found.to_pylist() == [{"kernels": 3957, "lost_launches": 0, "free_ns": 30_068_620}]
+    assert "derive.launch_unlinked" in dataset.table("diagnostics")["code"].to_pylist()
+
+
+def test_the_longest_gap_of_a_host_bound_run(converted):
+    dataset = profetl.open(converted("exports/cann91_ascend_pt").location.url)
+    gap = dataset.summary()["captures"][0]["host"]["longest"][0]
+    assert (gap["dur_ns"], gap["host_call"]) == (802_820, "aclrtSynchronizeDeviceWithTimeout")
+    assert (gap["cause"], gap["next_op"]) == ("late launch", "MatMulV2")
+
+
+def test_collectives_of_sampled_traces_are_matched_by_their_ends_and_not_their_order(converted):
+    """Each rank's file lacks other stretches of the run, so rank 0's second all-to-all is rank 1's first."""
+    dataset = profetl.open(converted("kineto/two-ranks", align="auto").location.url)
+    matches = dataset.sql("""
+        SELECT list(place ORDER BY k.rank) AS places, max(start_ns + dur_ns) - min(start_ns + dur_ns) AS apart
+        FROM (SELECT *, row_number() OVER (PARTITION BY card ORDER BY start_ns) AS place FROM collectives) AS k
+        JOIN collective_arrivals AS a ON a.card = k.card AND a.collective_id = k.id GROUP BY match ORDER BY match""")
+    assert matches["places"].to_pylist() == [[2, 1], [3, 3], [5, 5], [9, 9], [10, 10]]
+    assert max(matches["apart"].to_pylist()) < 400_000

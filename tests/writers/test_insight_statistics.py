@@ -7,13 +7,14 @@ import pytest
 
 import profetl
 from profetl.dataset.sql import Session
-from tests.support.converting import DEMO, convert
+from tests.support.captures import RANK0, folder_of
+from tests.support.converting import convert
 
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
-    """A session on one card with framework operators and no FFTS+ wrappers, and a reader of that card's files."""
-    store = convert(DEMO / "rank1_ascend_pt", tmp_path_factory.mktemp("dataset"))
+    """A session on one card with framework operators, and a reader of that card's files."""
+    store = convert(folder_of(RANK0), tmp_path_factory.mktemp("dataset"), form="raw")
     folder = tmp_path_factory.mktemp("insight")
     profetl.export(store.location.url, folder, to="insight", workers=1)
 
@@ -45,6 +46,7 @@ def test_api_statistic(exported):
 
 def test_operator_details(exported):
     read, query = exported
+    assert query("SELECT t.id FROM tasks AS t JOIN flows ON to_id = t.id WHERE is_wrapper AND kind = 'async_npu'")
     sides = [("Host", ""), ("Device", ""), ("Device", " With AICore")]
     times = [f"{side} {part} Duration{cores}" for side, cores in sides for part in ("Self", "Total")]
     assert read("operator_details", ("Name",), times) == query(

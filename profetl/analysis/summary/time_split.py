@@ -13,7 +13,7 @@ _PARTS = {"computing_ns": "computing", "exposed_communication_ns": "exposed comm
 _MEANS = ", ".join(f"round(sum({key}) / count(*))::BIGINT AS {key}" for key in ("device_ns", *_PARTS))
 
 _FIGURES = [Column("device_ns", "device time", "ns"), *(Column(key, title, "ns") for key, title in _PARTS.items())]
-_LEAST_UNCOUNTED_SHARE = 0.02  # of the device time; less is not worth a line
+_LEAST_UNCOUNTED_SHARE = 0.05  # of the device time; less is not worth a line
 
 # A step's figures start at its first op, and end at the next step's unless the device marks its steps itself.
 _UNCOUNTED = """
