@@ -19,7 +19,7 @@ from profetl.dataset.selection import Selection
 from profetl.dataset.selection_rules import rule
 
 CAUSES = ("event wait", "dispatch", "host synchronisation", "late launch", "unknown")
-_SYNCHRONISES = "(?i:synchronize)|^(aclrtMemcpy|MemCopySync|MemcpySync)$"
+SYNCHRONISES = "(?i:synchronize)|^(aclrtMemcpy|MemCopySync|MemcpySync)$"
 _LATEST = np.iinfo(np.int64).max
 
 
@@ -43,7 +43,7 @@ def find_gaps(store: Store, selection: Selection, card: CardRow, skew_ns: int) -
     for batch, began, ended in _timed(store, "api_calls", host, "name", skew_ns):
         launch.see(batch, ended)
         calls.see(batch["name"], began, ended)
-        synchronisations.see(_is_like(batch["name"], _SYNCHRONISES), began, ended)
+        synchronisations.see(_is_like(batch["name"], SYNCHRONISES), began, ended)
     for batch, began, ended in _timed(store, "tasks", card["card"], "task_type"):
         waits.see(_is_like(batch["task_type"], "(?i)wait"), began, ended)
     launched = launch.times()

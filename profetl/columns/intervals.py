@@ -37,6 +37,17 @@ def subtract(kept: Intervals, removed: Intervals) -> Intervals:
     return union(edges[:-1][inside], edges[1:][inside])
 
 
+def covered(intervals: Intervals, start: Ints, end: Ints) -> Ints:
+    """How much of the time from each `start` to its `end` lies in `intervals`, which must be sorted and disjoint."""
+    if not len(intervals.start):
+        return np.zeros_like(start)
+    lengths, edges = intervals.end - intervals.start, np.stack([start, np.maximum(start, end)])
+    latest = np.maximum(np.searchsorted(intervals.start, edges, side="right") - 1, 0)
+    so_far = np.cumsum(lengths)[latest] - np.clip(intervals.end[latest] - edges, 0, lengths[latest])
+    inside: Ints = so_far[1] - so_far[0]
+    return inside
+
+
 def time_order(start: Ints, dur: Ints) -> Ints:
     """By start; of equal starts the longest is first, so that a parent precedes its children."""
     order = np.argsort(start, kind="stable")

@@ -22,6 +22,12 @@ def spread_out(counts: Ints) -> tuple[Ints, Ints]:
     return segment, np.arange(len(segment)) - (np.cumsum(counts) - counts)[segment]
 
 
+def running_total(values: Ints) -> Ints:
+    """For each row, the sum of those before it."""
+    total: Ints = np.cumsum(values) - values
+    return total
+
+
 def sums(values: Ints | Mask, segment: Ints, segments: int) -> Ints:
     totals = np.zeros(segments, np.int64)
     np.add.at(totals, segment, values.astype(np.int64, copy=False))

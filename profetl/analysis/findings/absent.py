@@ -17,13 +17,14 @@ from profetl.analysis.findings.replayed import (
 )
 from profetl.analysis.replay.graph import Durations
 from profetl.analysis.replay.model import Model
-from profetl.analysis.replay.ops import NO_MATCH, UNKNOWN, columns
+from profetl.analysis.replay.ops import NO_MATCH, NO_STEP, UNKNOWN, columns, is_whole_job, names_peers
 from profetl.analysis.replay.timeline import ABSENT_RANK, TRANSFER
 from profetl.analysis.units import counted, duration, spans
 from profetl.columns.arrays import Ints, Mask
 from profetl.columns.segments import sums
 
 _MOST_RANKS_ALONE = 3
+_ONE_OFF = 0.9  # of the waiting
 _GROUPS_WITHIN_A_STAGE = """
     SELECT card, (hash(comm_group) >> 1)::BIGINT AS group FROM comm_groups
     WHERE regexp_matches(kind, '(^|[_-])(dp|tp|cp|ep|exp)($|[_-])') AND kind NOT LIKE '%pp%'"""
@@ -83,21 +84,32 @@ def _late(model: Model, awaits: Mask, is_fault: Mask, until: Ints, ranks: list[i
     waiter = card[waits.argmax()]
     own = np.flatnonzero((card == waiter) & (waits > 0))
     longest = own[np.argsort(-waits[own])]
-    places = [f"{duration(waits[row])} in {op_name(model, collectives.op[row])}" for row in longest[:2]]
+    step = model.ops.step[collectives.op]
+    places = [
+        f"{duration(waits[row])} in {op_name(model, collectives.op[row])}"
+        + (f" of step {step[row]}" if len(model.steps) > 1 and step[row] != NO_STEP else "")
+        for row in longest[:2]
+    ]
     if len(rest := longest[2:]):
         places.append(f"{duration(waits[rest].sum())} in {counted(len(rest), 'more collective')}")
     who, several = opening(called(model, [waiter])), len(ranks) > 1
     evidence = f"{who} waits for {'them' if several else 'it'} {', '.join(places)}."
+    if len(model.steps) > 1 and waits[own[step[own] == step[longest[0]]]].sum() > _ONE_OFF * waits[own].sum():
+        evidence += f" Nearly all of it is in one of the {len(model.steps)} steps, so it may not recur."
+    where = "selection" if model.scope.selection.ranks else "input"
+    message = f"A rank that is not in the {where} arrives late"
+    action = "Profile the other ranks of that group."
     if ranks:
         name = f"rank{'s' * several} {spans(ranks)}"
-        message = f"{opening(name)} {'arrive late, and are' if several else 'arrives late, and is'} not in the input"
+        message = f"{opening(name)} {'arrive late, and are' if several else 'arrives late, and is'} not in the {where}"
         action = f"Profile {name}."
         if model.scope.rows("SELECT 1 FROM peer_arrivals WHERE is_rank_assumed LIMIT 1"):
             evidence += " No file lists the group, so it is taken for the whole job."
-    else:
-        message = "A rank that is not in the input arrives late"
+    elif names_peers(model.scope):
         evidence += " It cannot be named: in a ring, a neighbour may only be passing the delay on."
-        action = "Profile the other ranks of that group."
+    else:
+        evidence += " No data moves meanwhile. It cannot be named, as at this profiler level no wait names its peer."
+        action = "Profile at level 1, which names it."
     is_shown = np.isin(model.timeline.op, collectives.op[own]) & (model.timeline.kind == ABSENT_RANK)
     yield finding(
         model,
@@ -119,14 +131,9 @@ def _unseen(model: Model) -> Said:
         yield NotJudged("absent_rank", "the waits are for pipeline stages that the input lacks, and may be by design")
         return
     is_unmatched = np.isin(timeline.op, model.collectives.op[model.collectives.match == NO_MATCH])
-    expected = scope.row("SELECT cards_expected FROM captures").get("cards_expected")
-    is_whole_job = expected is not None and expected <= len(scope.cards)
-    if is_whole_job and model.share_of_path(is_unmatched & (timeline.kind == TRANSFER)) >= NOTABLE_SHARE:
-        yield NotJudged("heavy_stage", "many collectives have no match across cards, so waits count as transfer")
-    if (
-        not is_whole_job
-        and not scope.has("comm_tasks")
-        and model.share_of_path(timeline.kind == TRANSFER) >= NOTABLE_SHARE
-    ):
-        reason = "the input has no tasks of collectives, so a wait for a rank that it lacks counts as transfer"
+    if is_whole_job(scope):
+        if model.share_of_path(is_unmatched & (timeline.kind == TRANSFER)) >= NOTABLE_SHARE:
+            yield NotJudged("heavy_stage", "many collectives have no match across cards, so waits count as transfer")
+    elif not names_peers(scope) and model.share_of_path(timeline.kind == TRANSFER) >= NOTABLE_SHARE:
+        reason = "no task of a collective names its peer, so a wait for a rank that the input lacks counts as transfer"
         yield NotJudged("absent_rank", reason)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from profetl.analysis.blocks import Facts
 from profetl.analysis.findings.finding import NotJudged
 from profetl.analysis.findings.replayed import (
     LEAST_SAVING,
@@ -11,6 +12,7 @@ from profetl.analysis.findings.replayed import (
     finding,
     from_model,
     opening,
+    shortened,
 )
 from profetl.analysis.replay.evening import evening_of
 from profetl.analysis.replay.model import Model
@@ -20,6 +22,7 @@ from profetl.analysis.units import duration, percent, spans
 from profetl.columns.arrays import Ints
 
 _KERNELS_NAMED = 3
+_LEAST_DIFFERENCE = 0.05  # of all kernels' together
 _LONGEST_SHAPES = 40
 
 
@@ -39,11 +42,18 @@ def slow_cards(model: Model) -> Said:
     worst = slow[evening.cards.excess[slow].argmax()]
     usual, excess = int(evening.cards.usual[worst]), int(evening.cards.excess[worst])
     peers = np.flatnonzero((model.peers.of == model.peers.of[worst]) & ~evening.cards.stands_out)
+    kernels = _kernel_times(model, np.array([worst]), peers)
     evidence = (
         f"{opening(called(model, [worst]))} computes for {duration(usual + excess)}{each_step(model)},"
-        f" and its peers for {duration(usual)}.{_kernels_that_differ(model, np.array([worst]), peers)}"
+        f" and its peers for {duration(usual)}.{_those_that_differ(kernels)}"
     )
-    if len(model.steps) == 1:
+    action = "Check the frequency, the temperature and the share of the data, or replace the card."
+    # A slow card slows most kernels. More tokens or a larger shard lengthen only some.
+    as_usual = sum(row["usual_ns"] for row in kernels if 4 * row["ns"] * usual < row["usual_ns"] * excess)
+    if 2 * as_usual > sum(row["usual_ns"] for row in kernels):
+        evidence += " Most kernels take no longer than on its peers, so it has more work and is not slower."
+        action = "Share out the work of these kernels evenly, such as shards, experts or sequence lengths."
+    elif len(model.steps) == 1:
         evidence += " One step cannot tell a slow card from one that drew more work."
     yield finding(
         model,
@@ -51,9 +61,10 @@ def slow_cards(model: Model) -> Said:
         saving,
         cards=slow,
         pieces=_computing_on(model, np.array([worst])),
+        shows_wait=True,
         message=f"{opening(called(model, slow))} {'compute' if len(slow) > 1 else 'computes'} for longer than the rest",
         evidence=evidence,
-        action="Check its frequency, temperature and share of the data, or replace the card.",
+        action=action,
     )
 
 
@@ -75,7 +86,7 @@ def heavy_stages(model: Model) -> Said:
     evidence = (
         f"{'The heaviest' if several else 'It'} computes for {duration(stages.usual[worst] + stages.excess[worst])}"
         f"{each_step(model)} against {duration(stages.usual[worst])}, so the other stages wait."
-        f"{_kernels_that_differ(model, heaviest, others)}"
+        f"{_those_that_differ(_kernel_times(model, heaviest, others))}"
     )
     if len(heaviest) == 1:
         evidence += " With one card of the stage in the input, a slow card would look the same."
@@ -85,6 +96,7 @@ def heavy_stages(model: Model) -> Said:
         saving,
         cards=heavy,
         pieces=_computing_on(model, heaviest),
+        shows_wait=True,
         message=f"{name} {'have' if several else 'has'} more work than the rest",
         evidence=evidence,
         action="Move layers to the other stages until all take equally long.",
@@ -129,24 +141,29 @@ def _computing_on(model: Model, cards: Ints) -> Ints:
     return np.flatnonzero(seen if seen.any() else pieces)
 
 
-def _kernels_that_differ(model: Model, slow: Ints, others: Ints) -> str:
-    """A sentence on one card of each side, or nothing if a side has no kernels."""
+def _kernel_times(model: Model, slow: Ints, others: Ints) -> list[Facts]:
+    """For each type of kernel, a step's time on one of the others, and by how much one of the slow cards exceeds it."""
     sides = [side[model.has_kernels[side]] for side in (slow, others)]
     if not all(map(len, sides)):
-        return ""
+        return []
     one, other = (model.scope.cards[side[0]]["card"] for side in sides)
-    rows = model.scope.rows(f"""
-        SELECT name, arg_max(input_shapes, ns) AS shapes, sum(ns) AS ns
+    return model.scope.rows(f"""
+        SELECT name, arg_max(input_shapes, (ns, input_shapes)) AS shapes, sum(ns) AS ns, sum(usual_ns) AS usual_ns
         FROM (
             SELECT coalesce(op_type, name) AS name, input_shapes,
-                   sum(CASE WHEN card = {one} THEN dur_ns ELSE -dur_ns END) / (
-                       SELECT greatest(count(DISTINCT step), 1) FROM kernels WHERE card = {one}
-                   ) AS ns
-            FROM kernels WHERE card IN ({one}, {other}) GROUP BY 1, 2
-        ) WHERE name NOTNULL GROUP BY name
-        QUALIFY sum(ns) > 0.05 * sum(greatest(sum(ns), 0)) OVER () ORDER BY ns DESC, name LIMIT {_KERNELS_NAMED}""")
-    parts = []
-    for row in rows:
+                   sum(dur_ns / steps * CASE WHEN card = {one} THEN 1 ELSE -1 END) AS ns,
+                   sum(dur_ns / steps * (card = {other})::INT) AS usual_ns
+            FROM kernels JOIN (
+                SELECT card, count(DISTINCT step) AS stepped, greatest(stepped, 1) AS steps FROM kernels
+                WHERE card IN ({one}, {other}) GROUP BY card
+            ) USING (card)
+            WHERE card IN ({one}, {other}) AND dur_ns NOTNULL AND (step NOTNULL OR stepped = 0) GROUP BY 1, 2
+        ) WHERE name NOTNULL GROUP BY name ORDER BY ns DESC, name""")
+
+
+def _those_that_differ(kernels: list[Facts]) -> str:
+    least, parts = _LEAST_DIFFERENCE * sum(max(row["ns"], 0) for row in kernels), []
+    for row in (row for row in kernels[:_KERNELS_NAMED] if row["ns"] > least):
         shapes = row["shapes"] if row["shapes"] and len(row["shapes"]) <= _LONGEST_SHAPES else None
-        parts.append(f"{row['name']}{f' ({shapes})' if shapes else ''} +{duration(row['ns'])}")
+        parts.append(f"{shortened(row['name'])}{f' ({shapes})' if shapes else ''} +{duration(row['ns'])}")
     return f" The kernels that differ most: {', '.join(parts)}." if parts else ""

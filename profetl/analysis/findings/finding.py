@@ -14,6 +14,7 @@ class Finding:
     action: str  # what to do, in whole sentences
     # Where to look: the moment that shows it best.
     cards: list[int] = field(default_factory=list)
+    waiting_card: int | None = None  # another card, which waits longest for them
     step: int | None = None
     start_ns: int | None = None
     end_ns: int | None = None

@@ -8,7 +8,7 @@ from profetl.analysis.replay.evening import evening_of
 from profetl.analysis.replay.graph import Durations
 from profetl.analysis.replay.model import Model
 from profetl.analysis.replay.ops import NO_STEP
-from profetl.analysis.replay.timeline import DISPATCH, IDLE, KINDS
+from profetl.analysis.replay.timeline import DISPATCH, IDLE, KINDS, STALL
 from profetl.columns.joins import combined_key, occurrence
 from profetl.columns.segments import medians, sums
 
@@ -18,7 +18,7 @@ def replay_figures(model: Model) -> Facts:
 
     def without_gaps(durations: Durations) -> int:
         unpaced = replace(durations, absent_keep_pace=False)
-        return model.replayed_step(model.without(model.without(unpaced, DISPATCH), IDLE))
+        return model.replayed_step(model.without(unpaced, DISPATCH, IDLE, STALL))
 
     replayed = without_gaps(model.recorded)
     ideal = without_gaps(even) if (even := _ideal(model)) else None

@@ -16,22 +16,20 @@ from profetl.analysis.findings.replayed import (
     op_name,
     opening,
 )
+from profetl.analysis.replay.graph import Durations
 from profetl.analysis.replay.model import Model, model_of
-from profetl.analysis.replay.ops import UNKNOWN, columns
+from profetl.analysis.replay.ops import UNKNOWN, host_spans, on_one_axis
 from profetl.analysis.replay.peers import Comparison, compare, over_peers
-from profetl.analysis.replay.timeline import DISPATCH, HOST, IDLE
+from profetl.analysis.replay.timeline import ABSENT_RANK, DISPATCH, HOST, IDLE, STALL
 from profetl.analysis.scope import Scope
 from profetl.analysis.units import counted, duration, percent
-from profetl.columns.arrays import Ints, Mask
-from profetl.columns.intervals import union
+from profetl.columns.arrays import Ints
+from profetl.columns.intervals import covered, union
 from profetl.columns.joins import combined_key, occurrence
 from profetl.columns.segments import sums
 
 _LEAST_GC_SAVING = 0.01  # a collection is on record, so chance cannot explain it
 _LONG_GAP_NS = 1_000_000
-_COLLECTIONS = """
-    SELECT c.card, o.start_ns, o.start_ns + o.dur_ns AS end_ns
-    FROM framework_ops AS o JOIN cards AS c ON c.host_card = o.card WHERE o.category = 'GC' AND o.dur_ns > 0"""
 
 
 @from_model
@@ -60,9 +58,8 @@ def collections(model: Model) -> Said:
 def slow_hosts(model: Model) -> Said:
     if not model.peers.exist.any() or not len(slow := np.flatnonzero((idle := idle_against_peers(model)).stands_out)):
         return
-    if (
-        saving := model.saving_of_gaps(replace(model.recorded, pieces=_like_peers(model)))
-    ) < LEAST_SAVING * model.step_ns:
+    before, after = _like_peers(model)
+    if (saving := model.saving_of_gaps(after) - model.saving_of_gaps(before)) < LEAST_SAVING * model.step_ns:
         return
     worst = slow[idle.excess[slow].argmax()]
     yield finding(
@@ -81,20 +78,17 @@ def slow_hosts(model: Model) -> Said:
 @from_model
 def late_launches(model: Model) -> Said:
     timeline = model.timeline
-    if model.share_of_path(timeline.kind == IDLE) >= NOTABLE_SHARE:
-        share = percent(model.share_of_path(timeline.kind == IDLE))
-        yield NotJudged("host_bound", f"the device is idle for {share} of the path, before ops with no recorded launch")
+    yield from _unexplained_gaps(model)
     if not (is_late := timeline.kind == HOST).any():
         return
     # What the two findings above claim is left out of this one.
     rest = replace(model.recorded, pieces=timeline.dur - model.scope.once(_paused))
     if any(slow_hosts(model.scope)):
-        rest = replace(rest, pieces=_like_peers(model))
+        rest = _like_peers(model)[1]
     queued = timeline.dur[(timeline.kind == DISPATCH) & (timeline.dur > 0)]
     dispatch = int(np.median(queued)) if len(queued) else 0  # what is left between two ops that are both queued
-    never_late = replace(
-        rest, pieces=np.where(is_late, np.minimum(rest.pieces, dispatch), rest.pieces), absent_keep_pace=False
-    )
+    on_time = np.where(is_late, np.minimum(rest.pieces, dispatch), rest.pieces)
+    never_late = replace(rest, pieces=on_time, absent_keep_pace=False, hosts_keep_pace=False)
     if (saving := model.saving_of_gaps(never_late) - model.saving_of_gaps(rest)) < NOTABLE_SHARE * model.step_ns:
         return
     pieces = model.on_path(is_late) if is_late[model.path].any() else np.flatnonzero(is_late)
@@ -102,11 +96,15 @@ def late_launches(model: Model) -> Said:
     late = np.unique(timeline.op[is_late & (timeline.dur > 0)])
     evidence = (
         f"{percent(len(late) / launched)} of the ops are launched only after the device has run out of work."
-        f" The longest gap is {duration(dur.max())}, before {op_name(model, timeline.op[pieces[dur.argmax()]])}."
+        f" The longest gap, before {op_name(model, timeline.op[pieces[dur.argmax()]])}, is {duration(dur.max())}."
     )
+    if model.share_of_path(timeline.kind == ABSENT_RANK) >= NOTABLE_SHARE:
+        evidence += " The step gains only if the ranks that are waited for gain as much."
     action = "Launch fewer and larger kernels: capture a graph, fuse ops or raise the batch size."
-    if 2 * dur[dur >= _LONG_GAP_NS].sum() > dur.sum():
-        action = "Most of it is in gaps of over 1 ms: see what the host does then, such as loading data."
+    if 2 * dur.max() > dur.sum() and len(dur) > 1 and dur.max() >= _LONG_GAP_NS:
+        action = "That one gap is most of the waiting. See what the host does then: it may only be start-up."
+    elif 2 * dur[dur >= _LONG_GAP_NS].sum() > dur.sum():
+        action = "Most of the waiting is in gaps of over 1 ms: see what the host does then, such as loading data."
     yield finding(
         model,
         "host_bound",
@@ -119,41 +117,53 @@ def late_launches(model: Model) -> Said:
     )
 
 
+def _unexplained_gaps(model: Model) -> Said:
+    timeline, step = model.timeline, model.ops.step
+    if (share := model.share_of_path(timeline.kind == IDLE)) >= NOTABLE_SHARE:
+        opens_step = np.diff(step, prepend=step[0])[timeline.op] > 0
+        where = ", mostly between steps" * (2 * model.share_of_path((timeline.kind == IDLE) & opens_step) > share)
+        reason = f"the device is idle for {percent(share)} of the path{where}, before ops with no recorded launch"
+        yield NotJudged("host_bound", reason)
+    if (share := model.share_of_path(timeline.kind == STALL)) >= NOTABLE_SHARE:
+        reason = f"for {percent(share)} of the path, ops that were launched in time wait for something not on record"
+        yield NotJudged("host_bound", reason)
+
+
 def idle_against_peers(model: Model) -> Comparison:
     idle = model.idle - model.grid(model.scope.once(_paused), model.timeline.op)
     return compare(idle, model.is_comparable, model.peers.of, model.step_ns)
 
 
-def _like_peers(model: Model) -> Ints:
-    """The pieces without garbage collection, and with each slow host's excess taken from where it exceeds its peers."""
+def _like_peers(model: Model) -> tuple[Durations, Durations]:
+    """Before and after each slow host's excess is taken from the gaps in which it exceeds its peers.
+
+    Neither has garbage collection, nor another card's unexplained excess, which may be a wait whose record was lost.
+    """
     idle, timeline, ops = idle_against_peers(model), model.timeline, model.ops
-    pieces = timeline.dur - model.scope.once(_paused)
-    gap = sums(np.where(timeline.is_gap, pieces, 0), timeline.op, len(ops.card))  # before each op
+    pieces, is_idle = timeline.dur - model.scope.once(_paused), timeline.is_of(HOST, DISPATCH, IDLE)
+    gap = sums(pieces * is_idle, timeline.op, len(ops.card))  # before each op
     name = np.where(ops.is_collective, UNKNOWN - 1, ops.name)  # a collective's name differs by group
     nth = occurrence(combined_key(model.cell, name))
     over = over_peers(gap, combined_key(model.peers.of[ops.card], ops.step, name, nth)).clip(0)
-    is_comparable = model.is_comparable.ravel()[model.cell]
     excess = np.where(idle.stands_out, idle.excess * model.is_comparable.sum(axis=1), 0)
-    share = np.minimum(excess / np.maximum(sums(over * is_comparable, ops.card, len(excess)), 1), 1)
-    kept = 1 - share[ops.card] * over / np.maximum(gap, 1)
-    return np.where(timeline.is_gap, pieces * kept[timeline.op], pieces).astype(np.int64)
+    compared = sums(over * model.is_comparable.ravel()[model.cell], ops.card, len(excess))
+    share = np.minimum(excess / np.maximum(compared, 1), 1)[model.piece_card]
+    over_piece = pieces * is_idle * (over / np.maximum(gap, 1))[timeline.op]
+    before = pieces - (over_piece * ((timeline.kind == IDLE) & ~idle.stands_out[model.piece_card])).astype(np.int64)
+    after = before - (over_piece * share).astype(np.int64)
+    return (
+        replace(model.recorded, pieces=before),
+        replace(model.recorded, pieces=after, hosts_keep_pace=~idle.stands_out),
+    )
 
 
 def _paused(scope: Scope) -> Ints:
     """For each piece, how long the device was idle in it while its host collected garbage."""
     model = model_of(scope)
     assert model is not None
-    timeline, paused = model.timeline, np.zeros_like(model.timeline.dur)
+    timeline = model.timeline
     if not scope.has("framework_ops", "category = 'GC'"):
-        return paused
-    found = columns(scope, _COLLECTIONS)
-    may_pause: Mask = (timeline.kind == HOST) | (timeline.kind == IDLE)
-    for card, first, last in zip(model.graph.cards, model.graph.first_piece, model.graph.last_piece, strict=True):
-        if (own := found["card"] == card).any():
-            start, end = union(found["start_ns"][own], found["end_ns"][own])
-            piece = first + np.flatnonzero(may_pause[first:last])
-            edges = np.stack([timeline.start[piece], timeline.start[piece] + timeline.dur[piece]])
-            latest = np.maximum(np.searchsorted(start, edges, side="right") - 1, 0)
-            so_far = np.cumsum(end - start)[latest] - np.clip(end[latest] - edges, 0, (end - start)[latest])
-            paused[piece] = so_far[1] - so_far[0]
-    return paused
+        return np.zeros_like(timeline.dur)
+    found = host_spans(scope, model.ops, "framework_ops", "category = 'GC'")
+    start = timeline.start + on_one_axis(model.ops)[timeline.op]
+    return covered(union(found.start, found.end), start, start + timeline.dur * timeline.is_of(HOST, IDLE))

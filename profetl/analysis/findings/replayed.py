@@ -3,17 +3,21 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 
+import numpy as np
+
 from profetl.analysis.findings.finding import Finding, NotJudged
 from profetl.analysis.replay.model import Model, model_of
-from profetl.analysis.replay.ops import NO_STEP, card_ids
+from profetl.analysis.replay.ops import NO_MATCH, NO_STEP, card_ids
 from profetl.analysis.scope import Scope
 from profetl.analysis.units import listed, spans
 from profetl.columns.arrays import Ints
+from profetl.columns.joins import lookup
 
 # A smaller saving is within what the replay is wrong by on real jobs.
 LEAST_SAVING = 0.03
 # Time of one kind is worth a word, even with no cause, from this share of the critical path.
 NOTABLE_SHARE = 0.1
+_LONGEST_NAME = 60
 
 Said = Iterator[Finding | NotJudged]
 
@@ -39,10 +43,20 @@ def finding(
     evidence: str,
     action: str,
     ranks: list[int] | None = None,
+    shows_wait: bool = False,
 ) -> Finding:
-    """`cards` are positions, and give the ranks by default. The moment to look at is the longest of `pieces`."""
+    """`cards` are positions, and give the ranks by default. The moment to look at is the longest of `pieces`.
+
+    Its card is listed first. With `shows_wait` it is the longest wait of another card for these, if there is one.
+    """
+    ops, ids = model.ops, card_ids(model.scope)
     piece = pieces[model.timeline.dur[pieces].argmax()]
-    op, start = model.timeline.op[piece], int(model.timeline.start[piece])
+    op, start, dur = model.timeline.op[piece], int(model.timeline.start[piece]), int(model.timeline.dur[piece])
+    first, waiting_card = ops.card[op], None
+    if wait := _longest_wait(model, cards):
+        waiting_card = int(ids[ops.card[wait[0]]])
+        if shows_wait:
+            op, first, start, dur = wait[0], ops.card[wait[1]], int(ops.start[wait[0]]), int(ops.dur[wait[0]])
     known = (model.scope.cards[card]["rank"] for card in cards)
     return Finding(
         code=code,
@@ -52,11 +66,24 @@ def finding(
         message=message,
         evidence=evidence,
         action=action,
-        cards=card_ids(model.scope)[cards].tolist(),
-        step=None if model.ops.step[op] == NO_STEP else int(model.ops.step[op]),
+        cards=ids[cards[np.argsort(cards != first, kind="stable")]].tolist(),
+        waiting_card=waiting_card,
+        step=None if ops.step[op] == NO_STEP else int(ops.step[op]),
         start_ns=start,
-        end_ns=start + int(model.timeline.dur[piece]),
+        end_ns=start + dur,
     )
+
+
+def _longest_wait(model: Model, cards: Ints) -> tuple[int, int] | None:
+    """The collective in which another card waits longest for one of these, and its match on that one."""
+    collectives = model.collectives
+    is_theirs = np.isin(model.ops.card[collectives.op], cards)
+    last = np.flatnonzero(is_theirs & (collectives.match != NO_MATCH) & (collectives.waited == 0))
+    awaited = lookup(collectives.match, collectives.match[last])
+    waits = collectives.waited * (~is_theirs & (awaited >= 0) & model.timeline.blocks)
+    if not waits.any():
+        return None
+    return int(collectives.op[waits.argmax()]), int(collectives.op[last[awaited[waits.argmax()]]])
 
 
 def called(model: Model, cards: Iterable[int]) -> str:
@@ -78,4 +105,8 @@ def each_step(model: Model) -> str:
 def op_name(model: Model, op: int) -> str:
     own = f"card = {model.scope.cards[model.ops.card[op]]['card']} AND id = {model.ops.id[op]}"
     row = model.scope.row(f"SELECT name FROM collectives WHERE {own} UNION ALL SELECT name FROM kernels WHERE {own}")
-    return row.get("name") or "an unnamed op"
+    return shortened(row.get("name") or "an unnamed op")
+
+
+def shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."

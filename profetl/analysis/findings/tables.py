@@ -20,7 +20,7 @@ FINDINGS = pa.schema(
         ("saving_ratio", pa.float64()),
         *((name, pa.string()) for name in ("message", "evidence", "action")),
         ("cards", pa.list_(pa.int64())),
-        *((name, pa.int64()) for name in ("step", "start_ns", "end_ns")),
+        *((name, pa.int64()) for name in ("waiting_card", "step", "start_ns", "end_ns")),
     ]
 )
 _TOP = 8

@@ -1,8 +1,9 @@
 """The cards' timelines, tied together at the matched collectives, and replayed with other durations.
 
 A card runs its pieces in order. A collective ends its transfer time after its last member arrives, and the card goes on
-only then. So the nodes are each card's start, the ends of its matched collectives, and its finish; all the pieces
-between two nodes are one sum. A wave holds the nodes whose inputs are known, one per card at most.
+only then. So the nodes are each card's start, the ends of its matched collectives, the anchors of its host's pace, and
+its finish; all the pieces between two nodes are one sum. A wave holds the nodes whose inputs are known, one per card at
+most.
 """
 
 from dataclasses import dataclass
@@ -11,12 +12,16 @@ from itertools import pairwise
 import numpy as np
 
 from profetl.analysis.replay.ops import Collectives, Ops
+from profetl.analysis.replay.pacing import Pacing
 from profetl.analysis.replay.timeline import Timeline
 from profetl.columns.arrays import Ints, Mask
 from profetl.columns.graphs import components
-from profetl.columns.segments import edges, least, medians
+from profetl.columns.segments import edges, least, medians, running_total
 
 _NEVER = -(1 << 60)
+_START, _COLLECTIVE, _ANCHOR, _FINISH = range(4)  # the roles of nodes
+
+_Bound = tuple[Ints, Ints]  # an earlier node of the same card, and the least time since then
 
 
 @dataclass(frozen=True)
@@ -25,11 +30,15 @@ class Durations:
     transfers: Ints  # per collective, from the last present card's arrival to its end
     # Whether the absent ranks keep their own pace. If not, they gain what the cards present gain.
     absent_keep_pace: bool = True
+    # Whether each card's host launches at its own pace. If not, it is late only by the gaps in `pieces`.
+    hosts_keep_pace: bool | Mask = True
 
 
 class Graph:
-    def __init__(self, ops: Ops, collectives: Collectives, timeline: Timeline, cards: int) -> None:
-        self._timeline = timeline
+    def __init__(
+        self, ops: Ops, collectives: Collectives, timeline: Timeline, pacing: Pacing | None, cards: int
+    ) -> None:
+        self._timeline, self._pacing = timeline, pacing
         self.recorded = Durations(timeline.dur, ops.dur[collectives.op] - collectives.waited)
         bounds = edges(ops.card[timeline.op])
         self.first_piece, self.last_piece = bounds[:-1], bounds[1:] - 1
@@ -47,12 +56,13 @@ class Graph:
         # A collective that computing hides need only be over when the card next stops for one.
         stops = np.sort(np.append(timeline.ends[timeline.blocks], self.last_piece))
         waiting = np.flatnonzero(timeline.needs_last)
-        piece = np.concatenate(
-            [self.first_piece, stops[np.searchsorted(stops, timeline.ends[waiting])], self.last_piece]
-        )
-        none = np.full(len(self.cards), -1)
+        anchors = np.setdiff1d(pacing.anchors, self.first_piece) if pacing else self.first_piece[:0]
+        parts = [self.first_piece, stops[np.searchsorted(stops, timeline.ends[waiting])], anchors, self.last_piece]
+        piece, role = np.concatenate(parts), np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        ended = np.full(len(piece), -1)
+        ended[role == _COLLECTIVE] = waiting
         order = np.argsort(piece, kind="stable")
-        piece, ended = piece[order], np.concatenate([none, waiting, none])[order]
+        piece, role, ended = piece[order], role[order], ended[order]
         awaited = np.append(collectives.match, self._matches)[ended]  # the nodes of no collective await a spare match
         source = np.searchsorted(piece, timeline.arrives[row], side="right") - 1  # the node before each arrival
         first = np.searchsorted(piece, self.first_piece)
@@ -61,7 +71,14 @@ class Graph:
         # From here on, nodes and arrivals are in order of their waves.
         order, sent = np.argsort(wave, kind="stable"), np.argsort(wave[source], kind="stable")
         place = np.argsort(order)
+
+        def latest(*roles: int) -> Ints:
+            """For each node, the last of these up to it."""
+            return place[np.maximum.accumulate(np.where(np.isin(role, roles), np.arange(len(role)), 0))]
+
         self._before, self._source = place[order - 1], place[source[sent]]
+        self._met = latest(_START, _COLLECTIVE)[order - 1]
+        self._anchor, self._source_anchor = (latest(_START, _ANCHOR)[at] for at in (order - 1, source[sent]))
         self._piece, self._ended, self._awaited = piece[order], ended[order], awaited[order]
         self._arrival, self._match = timeline.arrives[row[sent]], match[sent]
         self._has_absent: Mask = np.append(collectives.absent_wait > collectives.waited, False)[self._ended]
@@ -70,30 +87,43 @@ class Graph:
 
     def replay(self, durations: Durations) -> int:
         """When the last card finishes, counted from the first card's start."""
-        done = _running_total(np.where(self._timeline.is_blocked, 0, durations.pieces))
-        work = done[self._piece] - done[self._piece[self._before]]
-        lead = done[self._arrival] - done[self._piece[self._source]]
+        follows, arrives = self._bounds(durations)
         transfer = np.append(durations.transfers, 0)[self._ended]
-        if durations.absent_keep_pace:
-            recorded = _running_total(self._timeline.dur)
-            taken = recorded[self._piece] - recorded[self._piece[self._before]]
-            taken += transfer - np.append(self.recorded.transfers, 0)[self._ended]
-            work = np.where(self._has_absent, np.maximum(work, taken), work)
-
-        time, arrived = np.empty(len(work), np.int64), np.full(self._matches + 1, _NEVER)
+        time, arrived = np.empty(len(transfer), np.int64), np.full(self._matches + 1, _NEVER)
         time[: len(self.begins)] = self.begins
         for (low, sent_low), (high, sent_high) in self._waves:
             nodes, sent = slice(low, high), slice(sent_low, sent_high)
             if low:
-                ready = time[self._before[nodes]] + work[nodes]
-                time[nodes] = np.maximum(ready, arrived[self._awaited[nodes]] + transfer[nodes])
-            np.maximum.at(arrived, self._match[sent], time[self._source[sent]] + lead[sent])
+                ready = arrived[self._awaited[nodes]] + transfer[nodes]
+                for node, later in follows:
+                    np.maximum(ready, time[node[nodes]] + later[nodes], out=ready)
+                time[nodes] = ready
+            for node, later in arrives:
+                np.maximum.at(arrived, self._match[sent], time[node[sent]] + later[sent])
         return int(time.max())
 
-
-def _running_total(values: Ints) -> Ints:
-    total: Ints = np.cumsum(values) - values
-    return total
+    def _bounds(self, durations: Durations) -> tuple[list[_Bound], list[_Bound]]:
+        """Those of the nodes, and those of the arrivals."""
+        piece, pacing = self._piece, self._pacing
+        keep_pace = np.broadcast_to(durations.hosts_keep_pace, len(self.job))
+        own = np.where(self._timeline.is_blocked, 0, durations.pieces)
+        if pacing:
+            own[pacing.worked_out(keep_pace)] = 0
+        done = running_total(own)
+        follows = [(self._before, done[piece] - done[piece[self._before]])]
+        arrives = [(self._source, done[self._arrival] - done[piece[self._source]])]
+        if pacing and keep_pace.any():
+            delay = pacing.delays(durations.pieces, done, keep_pace)
+            anchor = piece[self._anchor]
+            follows.append((self._anchor, done[piece] - done[anchor] + delay[np.maximum(piece - 1, anchor)]))
+            anchor = piece[self._source_anchor]
+            arrives.append((self._source_anchor, done[self._arrival] - done[anchor] + delay[self._arrival]))
+        if durations.absent_keep_pace and self._has_absent.any():
+            recorded = running_total(self._timeline.dur)
+            change = np.append(durations.transfers - self.recorded.transfers, 0)[self._ended]
+            taken = recorded[piece] - recorded[piece[self._met]] + change
+            follows.append((self._met, np.where(self._has_absent, taken, 0)))
+        return follows, arrives
 
 
 def _offsets(card: Ints, match: Ints, last_arrival: Ints, job: Ints) -> Ints:

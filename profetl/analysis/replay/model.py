@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from profetl.analysis.replay.graph import Durations, Graph
-from profetl.analysis.replay.ops import NO_STEP, Collectives, Ops, columns, covered_part, read_ops
+from profetl.analysis.replay.ops import NO_STEP, Collectives, Ops, columns, covered_part, read_ops, spans_of
+from profetl.analysis.replay.pacing import find_pacing
 from profetl.analysis.replay.peers import Peers, find_peers
-from profetl.analysis.replay.timeline import COMPUTING, IDLE, cut
+from profetl.analysis.replay.timeline import COMPUTING, DISPATCH, HOST, IDLE, STALL, cut
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, Mask
 from profetl.columns.joins import lookup
@@ -18,6 +19,7 @@ from profetl.columns.segments import greatest, spread_out, sums
 Floats = NDArray[np.float64]
 
 _WHOLE_STEP = 0.98  # of its peers' collectives: a profiler loses one now and then
+_COPIES = "SELECT * FROM tasks WHERE task_type ILIKE 'memcpy%'"
 
 
 class Model:
@@ -25,8 +27,10 @@ class Model:
 
     def __init__(self, scope: Scope, ops: Ops, collectives: Collectives, *, is_whole: bool) -> None:
         self.scope, self.ops, self.collectives, self.is_whole = scope, ops, collectives, is_whole
-        self.timeline = cut(ops, collectives)
-        self.graph = Graph(ops, collectives, self.timeline, len(scope.cards))
+        self.timeline = cut(ops, collectives, spans_of(scope, ops, _COPIES))
+        # With no other card to wait for, no change but one to the gaps themselves moves the device against its host.
+        pacing = find_pacing(scope, ops, self.timeline) if (collectives.match >= 0).any() else None
+        self.graph = Graph(ops, collectives, self.timeline, pacing, len(scope.cards))
         self.recorded = self.graph.recorded
         steps = np.unique(ops.step)
         self.steps = steps[steps != NO_STEP] if len(steps) > 1 else steps
@@ -35,15 +39,15 @@ class Model:
         self.step_ns = self.total_ns // len(self.steps)
 
     def saving(self, changed: Durations) -> int:
-        """Of one step. A gap with no recorded launch may be a wait for something unseen, so neither replay has it."""
-        return self._explained_step - self.replayed_step(self.without(changed, IDLE))
+        """Of one step. A gap that nothing explains may be a wait for something unseen, so neither replay has it."""
+        return self._explained_step - self.replayed_step(self.without(changed, IDLE, STALL))
 
     def saving_of_gaps(self, changed: Durations) -> int:
-        """The same for a change to the gaps themselves, which both replays keep."""
-        return self._recorded_step - self.replayed_step(changed)
+        """The same for a change to the gaps themselves. Both replays keep those that the host may have caused."""
+        return self._recorded_step - self.replayed_step(self.without(changed, STALL))
 
-    def without(self, durations: Durations, kind: int) -> Durations:
-        return replace(durations, pieces=np.where(self.timeline.kind == kind, 0, durations.pieces))
+    def without(self, durations: Durations, *kinds: int) -> Durations:
+        return replace(durations, pieces=np.where(self.timeline.is_of(*kinds), 0, durations.pieces))
 
     def replayed_step(self, durations: Durations) -> int:
         """Counted as the real step is, from the start of the card on which the path begins."""
@@ -97,7 +101,7 @@ class Model:
 
     @cached_property
     def idle(self) -> Ints:
-        return self._time_in(self.timeline.is_gap, "free_ns")
+        return self._time_in(self.timeline.is_of(HOST, DISPATCH, IDLE), "free_ns")
 
     @cached_property
     def is_comparable(self) -> Mask:
@@ -134,11 +138,11 @@ class Model:
 
     @cached_property
     def _recorded_step(self) -> int:
-        return self.replayed_step(self.recorded)
+        return self.replayed_step(self.without(self.recorded, STALL))
 
     @cached_property
     def _explained_step(self) -> int:
-        return self.replayed_step(self.without(self.recorded, IDLE))
+        return self.replayed_step(self.without(self.recorded, IDLE, STALL))
 
     def _walk_back(self) -> tuple[Ints, int]:
         """The pieces of the critical path, and when it begins. Where a card waited, it goes over to the last one."""

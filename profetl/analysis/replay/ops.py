@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, Mask, Positions, ints
 from profetl.columns.joins import combined_key, gather, lookup
 from profetl.columns.keys import firsts, order_by
-from profetl.columns.segments import greatest, least, sums
+from profetl.columns.segments import greatest, least, medians, sums
 
 NO_STEP = NO_MATCH = UNKNOWN = -1
 
@@ -25,7 +25,7 @@ _OPS = """
     WHERE {timed} AND {covered} AND (w.source = 'collectives' OR NOT coalesce(regexp_matches(w.name, ?), false))"""
 _WITH_LAUNCHES = {
     "launched": "coalesce(call_end_ns, op_end_ns) - coalesce(k.skew_ns, 0)",
-    "source": "launches AS w LEFT JOIN clock_skews AS k USING (card)",
+    "source": "launches AS w LEFT JOIN {skews} AS k USING (card)",
 }
 _WORK = """(
     SELECT card, id, step, name, start_ns, dur_ns, 'kernels' AS source FROM kernels
@@ -49,6 +49,20 @@ _ABSENT = """
         FROM peer_arrivals WHERE {covered}
         WINDOW latest AS (PARTITION BY card, collective_id ORDER BY waited_ns DESC, peer_group_rank)
     ) WHERE place = 1 AND peer_card ISNULL AND waited_ns > 0"""
+
+# At profiler level 0 no task names a peer. A collective has still waited if it stood until its first copies began, for
+# longer than the slowest network would have taken to bring its data.
+_STOOD = """
+    SELECT card, id, max(began) AS absent_wait, 0 AS runner_up_wait, NULL::BIGINT AS absent_rank
+    FROM (
+        SELECT card, o.id, o.bytes, t.start_ns - o.start_ns AS began,
+               coalesce(max(t.start_ns + t.dur_ns - o.start_ns) OVER earlier, 0) AS copied_until
+        FROM (SELECT card, start_ns, dur_ns FROM tasks WHERE task_type = 'SDMA') AS t
+        ASOF JOIN (SELECT card, id, bytes, start_ns, dur_ns FROM collectives WHERE {timed} AND {covered}) AS o
+            USING (card, start_ns)
+        WHERE t.start_ns < o.start_ns + o.dur_ns
+        WINDOW earlier AS (PARTITION BY card, o.id ORDER BY t.start_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    ) WHERE began > 10 * copied_until AND began > 100000 + bytes / 4 GROUP BY card, id"""
 
 
 @dataclass(frozen=True)
@@ -119,7 +133,9 @@ def covered_part(scope: Scope) -> str | None:
 
 def read_ops(scope: Scope, covered: str) -> tuple[Ops, Collectives]:
     has_launches = scope.has("flows") or scope.has("framework_ops")
-    source = _WITH_LAUNCHES if has_launches else {"launched": "NULL::BIGINT", "source": _WORK}
+    source = {"launched": "NULL::BIGINT", "source": _WORK}
+    if has_launches:
+        source = {key: sql.format(skews=scope.once(_skews)) for key, sql in _WITH_LAUNCHES.items()}
     is_named = "false"
     if scope.has("kernels", "is_communication"):  # an engine's own communication kernel is an unmatched collective
         is_named = "(w.card, w.id) IN (SELECT (card, id) FROM kernels WHERE is_communication)"
@@ -140,6 +156,39 @@ def columns(scope: Scope, sql: str, *parameters: object) -> dict[str, Ints]:
     card = lookup(ints(rows["card"]), card_ids(scope))
     kept = slice(None) if (card >= 0).all() else card >= 0
     return {name: (card if name == "card" else ints(rows[name]))[kept] for name in rows.column_names}
+
+
+class Spans(NamedTuple):
+    """On the axis of `on_one_axis`, and cut to the time of their card's ops."""
+
+    card: Ints
+    start: Ints
+    end: Ints
+
+
+def spans_of(scope: Scope, ops: Ops, sql: str) -> Spans:
+    """The query gives `card`, `start_ns` and `dur_ns`."""
+    card, start, dur = columns(scope, f"SELECT card, start_ns, dur_ns FROM ({sql}) WHERE {_TIMED}").values()
+    cards = len(scope.cards)
+    first, last = least(ops.start, ops.card, cards)[card], greatest(ops.end, ops.card, cards)[card]
+    shift = least(on_one_axis(ops), ops.card, cards)[card]
+    return Spans(card, start.clip(first, last) + shift, (start + dur).clip(first, last) + shift)
+
+
+def host_spans(scope: Scope, ops: Ops, table: str, condition: str) -> Spans:
+    """Rows of a table of the host, for each of its cards and on that card's clock."""
+    return spans_of(
+        scope,
+        ops,
+        f"""SELECT c.card, start_ns - coalesce(skew_ns, 0) AS start_ns, dur_ns
+            FROM (SELECT card AS host_card, start_ns, dur_ns FROM {table} WHERE {condition})
+            JOIN (SELECT card, host_card FROM cards) AS c USING (host_card)
+            LEFT JOIN {scope.once(_skews)} AS k ON k.card = c.card""",
+    )
+
+
+def _skews(scope: Scope) -> str:
+    return scope.session.keep("model_skews", "SELECT card, skew_ns FROM clock_skews")
 
 
 def card_ids(scope: Scope) -> Ints:
@@ -193,15 +242,24 @@ def _with_unseen_computing(ops: Ops, scope: Scope) -> Ops:
     is_blind = sums(~ops.is_collective & (ops.id != UNKNOWN), ops.card, len(scope.cards)) == 0
     if not is_blind[ops.card].any():
         return ops
-    totals = columns(scope, "SELECT card, computing_ns, computing_ns + coalesce(free_ns, 0) AS whole_ns FROM steps")
-    card, cards, shift = totals.pop("card"), len(is_blind), on_one_axis(ops)
-    computing, whole = (sums(np.maximum(ns, 0), card, cards) for ns in totals.values())
+    card, step, computing, free = columns(
+        scope, "SELECT card, step, computing_ns, coalesce(free_ns, 0) FROM steps WHERE computing_ns > 0"
+    ).values()
+    cards, shift, first = len(is_blind), on_one_axis(ops), firsts(ops.card)
     gap = np.append(0, (ops.start + shift)[1:] - np.maximum.accumulate(ops.end + shift)[:-1]).clip(0)
-    first = firsts(ops.card)
     gap[first] = 0
     # What the gaps have no room for ran before the card's first collective, as far back as other cards' ops reach.
-    gap[first] = np.minimum((whole - sums(gap, ops.card, cards))[ops.card[first]], ops.start[first] - ops.start.min())
-    dur = (gap * (is_blind * computing / np.maximum(whole, 1))[ops.card]).astype(np.int64)
+    rest = sums(computing + free, card, cards) - sums(gap, ops.card, cards)
+    gap[first] = np.minimum(rest[ops.card[first]], ops.start[first] - ops.start.min()).clip(0)
+    per_million = medians((1e6 * computing / (computing + free)).astype(np.int64), card, cards)
+    dur = (gap * (is_blind * per_million / 1e6)[ops.card]).astype(np.int64)
+    # A step that was freer than usual stalled, or lost the record of a collective. Its longest gap holds that.
+    cell = combined_key(np.append(ops.card, card), np.append(ops.step, step))
+    cell, stated = cell[: len(gap)], cell[len(gap) :]
+    over = sums(dur, cell, len(gap) + len(card))[stated] - computing
+    longest = np.flatnonzero(gap == greatest(gap, cell, len(gap) + len(card))[cell])
+    row = lookup(stated, cell[longest])
+    dur[longest[row[row >= 0]]] -= over[row >= 0].clip(0)
     return _in_order(ops, _unnamed(ops.card, ops.step, ops.start - gap, ops.start - gap + dur).take(dur > 0))
 
 
@@ -226,8 +284,14 @@ def _collectives(scope: Scope, ops: Ops, covered: str) -> Collectives:
         return {name: gather(values, row) for name, values in found.items()}
 
     own = joined(_COLLECTIVES)
-    absent = joined(_ABSENT)
     match, waited = _among_selected(own["match"], own["waited"])
+    if names_peers(scope) or is_whole_job(scope) or not len(op):
+        absent = joined(_ABSENT)
+    else:
+        absent = joined(_STOOD)
+        # What the cards present explain, or may explain, is no wait for another.
+        is_explained = (absent["absent_wait"] < waited + 100_000) | ((match == NO_MATCH) & (len(scope.cards) > 1))
+        absent["absent_wait"][is_explained] = 0
     absent_wait = np.maximum(np.minimum(absent["absent_wait"], ops.dur[op]), waited)
     return Collectives(
         op,
@@ -242,6 +306,16 @@ def _collectives(scope: Scope, ops: Ops, covered: str) -> Collectives:
         own["op_type"],
         own["is_p2p"] > 0,
     )
+
+
+def names_peers(scope: Scope) -> bool:
+    """Whether the tasks of collectives say whom they wait for, as from profiler level 1 on."""
+    return scope.has("comm_tasks", "dst_group_rank NOTNULL")
+
+
+def is_whole_job(scope: Scope) -> bool:
+    expected = scope.row("SELECT cards_expected FROM captures").get("cards_expected")
+    return expected is not None and expected <= len(scope.cards)
 
 
 def _among_selected(match: Ints, waited: Ints) -> tuple[Ints, Ints]:

@@ -12,12 +12,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from profetl.analysis.replay.ops import NO_STEP, UNKNOWN, Collectives, Ops, on_one_axis
+from profetl.analysis.replay.ops import NO_STEP, UNKNOWN, Collectives, Ops, Spans, on_one_axis
 from profetl.columns.arrays import Ints, Mask
+from profetl.columns.intervals import covered, union
 from profetl.columns.segments import least
 
-KINDS = ("computing", "transfer", "absent_rank", "host", "dispatch", "idle")
-COMPUTING, TRANSFER, ABSENT_RANK, HOST, DISPATCH, IDLE = range(len(KINDS))
+# An `idle` gap precedes an op with no recorded launch. Before one that was queued, a short gap is `dispatch`, and
+# a long one a `stall`, which nothing on record explains. `copy` is either, while a memory copy runs.
+KINDS = ("computing", "transfer", "absent_rank", "host", "dispatch", "idle", "copy", "stall")
+COMPUTING, TRANSFER, ABSENT_RANK, HOST, DISPATCH, IDLE, COPY, STALL = range(len(KINDS))
+
+_LONGEST_DISPATCH_NS = 200_000
 
 # A collective that waited can seem to end before its last member came: by the clocks' error, or by a share of itself.
 _SLACK_NS, _SLACK_SHARE = 100_000, 0.05
@@ -43,8 +48,11 @@ class Timeline:
     def is_gap(self) -> Mask:
         return self.kind >= HOST
 
+    def is_of(self, *kinds: int) -> Mask:
+        return np.isin(np.arange(len(KINDS)), kinds)[self.kind]
 
-def cut(ops: Ops, collectives: Collectives) -> Timeline:
+
+def cut(ops: Ops, collectives: Collectives, copies: Spans) -> Timeline:
     shift = on_one_axis(ops)
     start, end, at = ops.start + shift, ops.end + shift, collectives.op
     waits = (collectives.waited, collectives.runner_up_wait, collectives.absent_wait)
@@ -78,15 +86,24 @@ def cut(ops: Ops, collectives: Collectives) -> Timeline:
     awaits_absent[collective >= 0] = (edges[collective >= 0] >= last_came[row]) & (
         edges[collective >= 0] < absent_came[row]
     )
-    kind = np.select(
-        [kernel >= 0, awaits_absent, collective >= 0, is_late, ops.launched[following] != UNKNOWN],
-        [COMPUTING, ABSENT_RANK, TRANSFER, HOST, DISPATCH],
-        default=IDLE,
-    )
     dur = np.where(is_last, 0, np.diff(edges, append=edges[-1]))
+    kind = np.select([kernel >= 0, awaits_absent, collective >= 0], [COMPUTING, ABSENT_RANK, TRANSFER], default=IDLE)
+    gap = np.flatnonzero(kind == IDLE)
+    copying = covered(union(copies.start, copies.end), edges[gap], edges[gap] + dur[gap])
+    kind[gap] = _kind_of_gap(recorded[gap], dur[gap], ops.launched[following[gap]], copying)
     dur -= _unrecorded(ops, np.where(kind >= HOST, dur, 0), previous, following)
     is_blocked = (kernel < 0) & (collective >= 0) & (blocker >= 0)
     return Timeline(op, kind, recorded, dur, is_blocked, arrives, last_arrives, ends, needs_last, blocks)
+
+
+def _kind_of_gap(start: Ints, dur: Ints, launched: Ints, copying: Ints) -> Ints:
+    queued = dur - (launched - start).clip(0)
+    is_stall = (queued > _LONGEST_DISPATCH_NS) & (2 * queued > dur)
+    return np.select(
+        [(launched > start) & ~is_stall, 2 * copying > dur, launched == UNKNOWN, is_stall],
+        [HOST, COPY, IDLE, STALL],
+        default=DISPATCH,
+    )
 
 
 def _unrecorded(ops: Ops, gap: Ints, previous: Ints, following: Ints) -> Ints:

@@ -13,6 +13,7 @@ from profetl.analysis.units import counted, duration, percent
 
 _ON_SCREEN = 5
 _LEAST_SAVING_ON_SCREEN = 0.01
+_NOTABLE_ERROR = 0.1
 
 
 def measure(scope: Scope) -> Facts:
@@ -40,7 +41,8 @@ def detail(_: Scope, facts: Facts) -> list[Block]:
 def _numbered(findings: list[Facts], facts: Facts) -> list[Block]:
     blocks: list[Block] = []
     for number, row in enumerate(findings, 1):
-        moment = Moment(row["cards"], row["step"], row["start_ns"], row["end_ns"])
+        waiting = [] if row["waiting_card"] is None else [row["waiting_card"]]
+        moment = Moment([*row["cards"][:1], *waiting, *row["cards"][1:]], row["step"], row["start_ns"], row["end_ns"])
         blocks.append(Text(f"{number}. {row['message']}{_saving(row, facts)}.", "warning", moment))
         blocks.append(Text(f"   {row['evidence']} {row['action']}"))
     return blocks
@@ -65,6 +67,8 @@ def _replay(replay: Facts | None) -> list[Block]:
         if share >= 0.005
     ]
     text = f"Critical path: {', '.join(parts)}. Replay error {percent(replay['error_ratio'])}"
+    if replay["error_ratio"] >= _NOTABLE_ERROR and shares["idle_ns"] + shares["stall_ns"] > replay["error_ratio"] / 2:
+        text += " (it omits the gaps that nothing explains)"
     text += f", slowdown {replay['slowdown']:.2f}." if replay["slowdown"] else "."
     if not replay["is_whole"]:
         text += " Only the start of this large capture was replayed: choose another part with --steps or --time."

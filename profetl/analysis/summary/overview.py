@@ -2,18 +2,21 @@
 
 from profetl.analysis.blocks import Block, Facts, Text
 from profetl.analysis.findings import verdict
+from profetl.analysis.findings.finding import Finding
+from profetl.analysis.findings.host import slow_hosts
 from profetl.analysis.replay.model import model_of
-from profetl.analysis.replay.timeline import ABSENT_RANK, COMPUTING, TRANSFER
+from profetl.analysis.replay.timeline import ABSENT_RANK, COMPUTING, DISPATCH, HOST, TRANSFER
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary.section import Section
 from profetl.analysis.units import counted, duration, listed, percent, ratio
 
 _BOUNDS = {"compute": "computing", "communication": "exposed_communication", "host": "free"}
 _VERDICTS = {
-    "compute": "Compute-bound: the device computes for {computing} of its time",
-    "communication": "Communication-bound: communication that no computing hides takes {exposed_communication}",
-    "host": "Host-bound: the device is free for {free} of its time",
+    "compute": "the device computes for {} of its time",
+    "communication": "communication that no computing hides takes {}",
+    "host": "the device is free for {} of its time",
 }
+_ON_PATH = {"compute": "computing", "communication": "communication", "host": "idle time"}
 _CAUSES = {
     "absent_rank": "Held up by a rank that is not in the input",
     "slow_card": "Held up by a slow card",
@@ -38,7 +41,7 @@ def measure(scope: Scope) -> Facts | None:
     path = _path_shares(scope)
     cause, shares = _cause(scope, path), path or {bound: totals[part] for bound, part in _BOUNDS.items()}
     largest = max(shares, key=lambda bound: shares[bound] or 0)
-    return {
+    facts = {
         "bound": ("host" if cause == "host_bound" else largest) if totals["device"] else None,
         "cause": cause,
         **{f"{part}_share": ratio(totals[part], totals["device"]) for part in _BOUNDS.values()},
@@ -53,6 +56,7 @@ def measure(scope: Scope) -> Facts | None:
         "chips": sorted({card["chip"] for card in scope.cards} - {None}),
         "labels": sorted({card["label"] for card in scope.cards} - {None}),
     }
+    return {"headline": _headline(scope, facts, path)} | facts
 
 
 def _path_shares(scope: Scope) -> dict[str, float] | None:
@@ -68,13 +72,48 @@ def _path_shares(scope: Scope) -> dict[str, float] | None:
 
 
 def _cause(scope: Scope, path: dict[str, float] | None) -> str | None:
-    """The code of the first finding that explains the run as a whole."""
+    """The code of the greatest cause, if it explains the run as a whole. A rule's advice does not."""
+    first = next((item for item in verdict(scope).findings if item.code in (*_CAUSES, "host_bound")), None)
+    if first is None or first.code in _CAUSES or _is_slow_host(scope):
+        return first and first.code
     may_be_host = path is not None and path["host"] > path["communication"]
-    for finding in verdict(scope).findings:
-        is_host = finding.code == "host_bound" and may_be_host and (finding.saving_ratio or 0) >= _HOST_BOUND_SAVING
-        if is_host or finding.code in _CAUSES:
-            return finding.code
-    return None
+    return first.code if may_be_host and (first.saving_ratio or 0) >= _HOST_BOUND_SAVING else None
+
+
+def _is_slow_host(scope: Scope) -> bool:
+    """Whether some hosts being slower than their peers costs more than all of them being late."""
+    first = next((item.message for item in verdict(scope).findings if item.code == "host_bound"), None)
+    return any(isinstance(item, Finding) and item.message == first for item in slow_hosts(scope))
+
+
+def _headline(scope: Scope, facts: Facts, path: dict[str, float] | None) -> str:
+    cause, bound = facts["cause"], facts["bound"]
+    shares = {name: facts[f"{part}_share"] for name, part in _BOUNDS.items() if facts[f"{part}_share"] is not None}
+    words = {name: part.replace("_", " ") for name, part in _BOUNDS.items()}
+    if cause in _CAUSES or (cause and _is_slow_host(scope)):
+        text = _CAUSES.get(cause, "Held up by a slow host")
+    elif not bound:
+        subject = "the selection" if facts["is_selection"] else "the data"
+        return f"What bounds the run is unknown: {subject} has no timed work on a device."
+    else:
+        text = f"{bound.capitalize()}-bound{_doubt(scope, bound)}: "
+        if path and not cause and shares[bound] < max(shares.values()):  # the cards' mean would contradict it
+            shares, words = dict(path), _ON_PATH
+            text += f"{words[bound]} takes {percent(shares.pop(bound))} of the critical path"
+        else:
+            text += _VERDICTS[bound].format(percent(shares.pop(bound)))
+    rest = ", ".join(f"{words[name]} {percent(share)}" for name, share in shares.items() if share)
+    return f"{text} ({rest})." if rest else f"{text}."
+
+
+def _doubt(scope: Scope, bound: str) -> str:
+    if bound == "communication" and any(item.code == "absent_rank" for item in verdict(scope).not_judged):
+        return ", or waiting for ranks that the input lacks"
+    if bound == "host" and (model := model_of(scope)):
+        confirmed = model.share_of_path(model.timeline.is_of(HOST, DISPATCH))
+        if 2 * confirmed < model.share_of_path(model.timeline.is_gap):
+            return ", though no late launch is on record to confirm it"
+    return ""
 
 
 def _edge_share(scope: Scope) -> float | None:
@@ -91,20 +130,6 @@ def _edge_share(scope: Scope) -> float | None:
 
 
 def show(facts: Facts) -> list[Block]:
-    shares = {part: percent(facts[f"{part}_share"]) for part in _BOUNDS.values()}
-    if facts["cause"] in _CAUSES:
-        split = ", ".join(f"{part.replace('_', ' ')} {share}" for part, share in shares.items() if share)
-        headline = _CAUSES[facts["cause"]] + (f" ({split})." if split else ".")
-    elif bound := facts["bound"]:
-        rest = [
-            f"{part.replace('_', ' ')} {share}"
-            for part, share in shares.items()
-            if part != _BOUNDS[bound] and facts[f"{part}_share"]
-        ]
-        headline = _VERDICTS[bound].format(**shares) + (f" ({', '.join(rest)})." if rest else ".")
-    else:
-        subject = "the selection" if facts["is_selection"] else "the data"
-        headline = f"What bounds the run is unknown: {subject} has no timed work on a device."
     kinds = listed([*facts["chips"], *facts["labels"]])
     parts = [counted(facts["cards"], "card") + (f" ({kinds})" if kinds else "")]
     parts += [counted(facts[key], key[:-1]) for key in ("steps", "kernels", "collectives") if facts[key]]
@@ -112,7 +137,7 @@ def show(facts: Facts) -> list[Block]:
     described = f"{', '.join(parts)}{extent}."
     if facts["is_selection"]:
         described = f"Selected: {described}"
-    blocks: list[Block] = [Text(headline, "verdict"), Text(described)]
+    blocks: list[Block] = [Text(facts["headline"], "verdict"), Text(described)]
     if lost := facts["lost_launches"]:
         blocks.append(Text(f"The free time is too high: no device task was recorded for {lost:,} launches.", "warning"))
     if (edges := facts["edge_share"] or 0) > _NOTABLE_EDGES:
