@@ -89,7 +89,7 @@ def late_launches(model: Model) -> Said:
     dispatch = int(np.median(queued)) if len(queued) else 0  # what is left between two ops that are both queued
     on_time = np.where(is_late, np.minimum(rest.pieces, dispatch), rest.pieces)
     never_late = replace(rest, pieces=on_time, absent_keep_pace=False, hosts_keep_pace=False)
-    if (saving := model.saving_of_gaps(never_late) - model.saving_of_gaps(rest)) < NOTABLE_SHARE * model.step_ns:
+    if (saving := model.saving_of_gaps(never_late) - model.saving_of_gaps(rest)) < LEAST_SAVING * model.step_ns:
         return
     pieces = model.on_path(is_late) if is_late[model.path].any() else np.flatnonzero(is_late)
     dur, launched = timeline.dur[pieces], int((model.ops.launched != UNKNOWN).sum())
