@@ -17,7 +17,7 @@ from profetl.analysis.findings.replayed import (
 )
 from profetl.analysis.replay.graph import Durations
 from profetl.analysis.replay.model import Model
-from profetl.analysis.replay.ops import NO_MATCH, NO_STEP, UNKNOWN, columns, is_whole_job, names_peers
+from profetl.analysis.replay.ops import NO_STEP, UNKNOWN, columns, is_whole_job, names_peers
 from profetl.analysis.replay.timeline import ABSENT_RANK, TRANSFER
 from profetl.analysis.units import counted, duration, spans
 from profetl.columns.arrays import Ints, Mask
@@ -130,9 +130,8 @@ def _unseen(model: Model) -> Said:
     if model.share_of_path(timeline.kind == ABSENT_RANK) >= NOTABLE_SHARE and model.peers.in_pipeline.any():
         yield NotJudged("absent_rank", "the waits are for pipeline stages that the input lacks, and may be by design")
         return
-    is_unmatched = np.isin(timeline.op, model.collectives.op[model.collectives.match == NO_MATCH])
     if is_whole_job(scope):
-        if model.share_of_path(is_unmatched & (timeline.kind == TRANSFER)) >= NOTABLE_SHARE:
+        if model.share_of_path(model.is_unmatched & (timeline.kind == TRANSFER)) >= NOTABLE_SHARE:
             yield NotJudged("heavy_stage", "many collectives have no match across cards, so waits count as transfer")
     elif not names_peers(scope) and model.share_of_path(timeline.kind == TRANSFER) >= NOTABLE_SHARE:
         reason = "no task of a collective names its peer, so a wait for a rank that the input lacks counts as transfer"

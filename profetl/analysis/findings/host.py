@@ -93,6 +93,9 @@ def late_launches(model: Model) -> Said:
         return
     pieces = model.on_path(is_late) if is_late[model.path].any() else np.flatnonzero(is_late)
     dur, launched = timeline.dur[pieces], int((model.ops.launched != UNKNOWN).sum())
+    is_one_gap = 2 * dur.max() > dur.sum()
+    if is_one_gap and saving < NOTABLE_SHARE * model.step_ns:  # as where the profiler's start has emptied the queue
+        return
     late = np.unique(timeline.op[is_late & (timeline.dur > 0)])
     evidence = (
         f"{percent(len(late) / launched)} of the ops are launched only after the device has run out of work."
@@ -101,7 +104,7 @@ def late_launches(model: Model) -> Said:
     if model.share_of_path(timeline.kind == ABSENT_RANK) >= NOTABLE_SHARE:
         evidence += " The step gains only if the ranks that are waited for gain as much."
     action = "Launch fewer and larger kernels: capture a graph, fuse ops or raise the batch size."
-    if 2 * dur.max() > dur.sum() and len(dur) > 1 and dur.max() >= _LONG_GAP_NS:
+    if is_one_gap and len(dur) > 1 and dur.max() >= _LONG_GAP_NS:
         action = "That one gap is most of the waiting. See what the host does then: it may only be start-up."
     elif 2 * dur[dur >= _LONG_GAP_NS].sum() > dur.sum():
         action = "Most of the waiting is in gaps of over 1 ms: see what the host does then, such as loading data."

@@ -8,11 +8,11 @@ import numpy as np
 from profetl.analysis.replay.graph import Durations
 from profetl.analysis.replay.model import Floats, Model, model_of
 from profetl.analysis.replay.peers import Comparison, compare
-from profetl.analysis.replay.timeline import COMPUTING
+from profetl.analysis.replay.timeline import COMPUTING, TRANSFER
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, Mask
 from profetl.columns.joins import combined_key, occurrence
-from profetl.columns.segments import greatest, sums
+from profetl.columns.segments import greatest, least, sums
 
 _CHANCE_VARIANCE_RATIO = 4
 
@@ -31,7 +31,16 @@ class Evening:
         )
 
     def cards_like_peers(self) -> Durations:
-        return self._model.scaled(self._is_computing, self._mended[:, None])
+        """What the peers spend longer in collectives that have no match is taken for a wait, which goes too."""
+        model, cards, timeline = self._model, self.cards, self._model.timeline
+        changed = model.scaled(self._is_computing, self._mended[:, None])
+        unmatched = model.is_unmatched & (timeline.kind == TRANSFER)
+        own = model.grid(timeline.dur[unmatched], timeline.op[unmatched]).mean(axis=1).astype(np.int64)
+        slow, stages = np.flatnonzero(cards.stands_out), self._stages
+        on_slow, excess = least(own[slow], self._stage[slow], stages), cards.excess[slow]
+        waited = np.clip(own - on_slow[self._stage], 0, greatest(excess, self._stage[slow], stages)[self._stage])
+        shorter = model.scaled(unmatched, _ratio(own - waited, own)[:, None])
+        return replace(changed, pieces=np.where(unmatched, shorter.pieces, changed.pieces))
 
     @cached_property
     def stages(self) -> Comparison:
@@ -42,8 +51,16 @@ class Evening:
         return compare(mean, count > 0, self._pipeline, model.step_ns)
 
     def stages_evened(self) -> Durations:
-        """Each stage takes an equal share of its pipeline's work."""
-        return self._model.scaled(self._is_computing, self._evening(self._mended)[:, None])
+        """Each stage takes an equal share of its pipeline's work. What runs once a step, as an optimiser, stays."""
+        model, timeline = self._model, self._model.timeline
+        runs = combined_key(model.cell, model.ops.name)
+        is_once = self._is_computing & (np.bincount(runs)[runs] == 1)[timeline.op]
+        whole, once = (
+            sums(timeline.dur * part, model.piece_card, model.shape[0]) for part in (self._is_computing, is_once)
+        )
+        stays = 2 * once < whole  # or else there is one microbatch
+        factor = 1 + (self._evening(self._mended) - 1) * _ratio(whole, whole - once * stays)
+        return model.scaled(self._is_computing & ~(is_once & stays[model.piece_card]), factor.clip(0)[:, None])
 
     def ops_at_their_mean(self) -> Durations:
         """Among peers and over steps. A slow card stays as slow."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from profetl.analysis.replay.graph import Durations, Graph
-from profetl.analysis.replay.ops import NO_STEP, Collectives, Ops, columns, covered_part, read_ops, spans_of
+from profetl.analysis.replay.ops import NO_MATCH, NO_STEP, Collectives, Ops, columns, covered_part, read_ops, spans_of
 from profetl.analysis.replay.pacing import find_pacing
 from profetl.analysis.replay.peers import Peers, find_peers
 from profetl.analysis.replay.timeline import COMPUTING, DISPATCH, HOST, IDLE, STALL, cut
@@ -84,6 +84,13 @@ class Model:
     @cached_property
     def piece_card(self) -> Ints:
         return self.ops.card[self.timeline.op]
+
+    @cached_property
+    def is_unmatched(self) -> Mask:
+        """Of each piece: whether it belongs to a collective that no other card has."""
+        is_unmatched = np.zeros_like(self.ops.is_collective)
+        is_unmatched[self.collectives.op] = self.collectives.match == NO_MATCH
+        return is_unmatched[self.timeline.op]
 
     @cached_property
     def peers(self) -> Peers:
