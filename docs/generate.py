@@ -3,6 +3,7 @@
 import importlib
 import json
 import pkgutil
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -11,6 +12,10 @@ import click
 import profetl
 from docs import support_table
 from profetl import schema
+from profetl.analysis.findings.rules import RULES
+from profetl.analysis.findings.rules.rule import worded
+from profetl.analysis.findings.rules.runs import FUSIONS
+from profetl.analysis.units import percent
 from profetl.cli import main
 from profetl.dataset import views
 from profetl.diagnostics import Code
@@ -23,6 +28,7 @@ MARK = "<!-- `make docs` writes the rest of this page from the code. -->"
 def files() -> dict[Path, str]:
     """What each file should hold. A page keeps its text above the mark."""
     tails = {"commands.md": _commands(), "tables.md": _tables(), "diagnostics.md": _diagnostics()}
+    tails["rules.md"] = _rules()
     tails["support.md"] = _table(*support_table.table())
     pages = {ROOT / "docs" / name: tail for name, tail in tails.items()}
     texts = {path: f"{path.read_text('utf-8').partition(MARK)[0]}{MARK}\n\n{tail}\n" for path, tail in pages.items()}
@@ -63,6 +69,27 @@ _SHARED = ("card", "rank", "id", "extra")
 def _diagnostics() -> str:
     rows = [(f"`{code.name}`", code.severity, code.cause, code.remedy) for code in codes()]
     return _table(("Code", "Severity", "Cause", "Way out"), rows)
+
+
+def _rules() -> str:
+    names = {"call": "CALL", "subject": "NAME"}
+    rules = [
+        (
+            f"`{r.code}`",
+            worded(r.fires, r.limits),
+            worded(r.estimate, r.limits),
+            percent(r.least),
+            worded(r.action, names),
+        )
+        for r in RULES
+    ]
+    fusions = [(fusion.what, f"`{fusion.kernels}`", f"`torch_npu.{fusion.call}`") for fusion in FUSIONS]
+    sections = {
+        "The rules": _table(("Code", "Fires when", "Saving", "Least saving", "Action"), rules),
+        "Fused calls": _table(("Run", "Its kernels, as a regular expression", "Call"), fusions),
+    }
+    text = "\n\n".join(f"## {title}\n\n{table}" for title, table in sections.items())
+    return re.sub(r"(?<=\d)\.0+(?=[ %])", "", text)  # a threshold is 20 us, not 20.00 us
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

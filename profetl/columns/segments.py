@@ -46,6 +46,12 @@ def greatest(values: Ints, segment: Ints, segments: int) -> Ints:
     return -least(-values, segment, segments)
 
 
+def heaviest(values: Ints, segment: Ints, segments: int) -> Ints:
+    """The first row with each segment's greatest value; 0 for an empty segment."""
+    rows = np.flatnonzero(values == greatest(values, segment, segments)[segment])
+    return least(rows, segment[rows], segments)
+
+
 def medians(values: Ints, segment: Ints, segments: int) -> Ints:
     """0 for an empty segment. One plain sort of segment and value together does it."""
     half = 1 << (_VALUE_BITS - 1)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from profetl.analysis.findings import absent, computing, host, links
 from profetl.analysis.findings.finding import Finding, NotJudged
+from profetl.analysis.findings.rules import with_advice
 from profetl.analysis.scope import Scope
 
 Source = Callable[[Scope], Iterable[Finding | NotJudged]]
@@ -32,5 +33,6 @@ def verdict(scope: Scope) -> Verdict:
 
 def _ask_sources(scope: Scope) -> Verdict:
     said = [item for source in SOURCES for item in source(scope)] if scope.is_timeline else []
-    findings = sorted((item for item in said if isinstance(item, Finding)), key=lambda item: -(item.saving_ns or 0))
+    findings = with_advice(scope, [item for item in said if isinstance(item, Finding)])
+    findings.sort(key=lambda item: -(item.saving_ns or 0))
     return Verdict(findings, [item for item in said if isinstance(item, NotJudged)])

@@ -261,5 +261,6 @@ SELECT card, rank, capture, step, kernel_type, op_type, family, input_shapes, in
     WHEN peak_share >= 0.5 AND peak_share >= coalesce(memory_share, 0) THEN 'cube'
     WHEN memory_share >= 0.5 THEN 'memory'
     WHEN mean_ns < 1e4 AND memory_share NOTNULL THEN 'latency'
-END AS bound, memory_ratio NOTNULL AS has_pipes
+END AS bound, memory_ratio NOTNULL AS has_pipes,
+       CASE WHEN memory_ratio NOTNULL THEN busiest * on_core END AS busiest_pipe_share
 FROM rated
