@@ -133,7 +133,8 @@ class Scope:
 
 @contextmanager
 def opened(store: Store, selection: Selection, top: int, scratch: str | None = None) -> Iterator[Scope]:
-    with Session(store, selection, scratch, memory_bytes=resources.current().sql_bytes) as session:
+    memory_bytes = resources.current().sql_bytes
+    with Session(store, selection, scratch, memory_bytes=memory_bytes, whole_collectives=True) as session:
         pair_older_sends(session)
         yield Scope(session, top)
 

@@ -37,10 +37,11 @@ class Session:
         scratch: str | None = None,
         *,
         memory_bytes: int | None = None,
+        whole_collectives: bool = False,
     ) -> None:
         self.store = store
         self.selection = selection or Selection()
-        self._conditions = sql_selection.Conditions(store, self.selection)
+        self._conditions = sql_selection.Conditions(store, self.selection, whole_collectives=whole_collectives)
         self._defined: set[str] = set()
         self._spill = tempfile.TemporaryDirectory(prefix="profetl-sql-", dir=scratch)
         threads = resources.current().threads

@@ -1,5 +1,7 @@
 """A selection as one SQL condition per table, on the row `t`: its card is selected, and its table's rule holds."""
 
+from dataclasses import replace
+
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 from profetl.dataset.selection_rules import rule
@@ -10,8 +12,9 @@ _SHORT_LIST = 64
 
 
 class Conditions:
-    def __init__(self, store: Store, selection: Selection) -> None:
-        self._selection = selection
+    def __init__(self, store: Store, selection: Selection, *, whole_collectives: bool = False) -> None:
+        """With `whole_collectives`, a selected collective keeps even those of its tasks that lie outside `--time`."""
+        self._selection, self._whole_collectives = selection, whole_collectives and selection.time_ns is not None
         self._cards = selection.cards(store) if selection != Selection() else []
         self._cards_in_all = len(store.manifest.cards)
         windows = [
@@ -30,7 +33,10 @@ class Conditions:
             return "true"
         if table == "captures":
             return f"t.capture IN ({', '.join(['NULL', *(literal(c['capture'] or '') for c in self._cards)])})"
-        conditions = [self._on_card(table), *rule(table).selects_sql(self._selection)]
+        chosen = rule(table)
+        if table == "comm_tasks" and self._whole_collectives:
+            chosen = replace(chosen, follows=("collectives", "collective_id"))
+        conditions = [self._on_card(table), *chosen.selects_sql(self._selection)]
         if table == "flows":  # kept when both of its ends are
             source = f"(t.from_id IS NULL OR {_among_slices('t.card', 't.from_id')})"
             conditions += [source, _among_slices("t.to_card", "t.to_id")]

@@ -108,6 +108,12 @@ def test_the_wait_for_a_rank_that_is_not_in_the_input(made):
     assert "rank 12, which is not in the input" in words(dataset)
 
 
+def test_a_collective_that_reaches_into_the_selected_time_keeps_all_its_waits(made):
+    dataset = made(**handshake([(1, 1, 30), (2, 2, 80_000), (3, 3, 5_000)]))
+    facts = dataset.summary(time="50us:")["captures"][0]["communication"]
+    assert (facts["wait_ns"], facts["is_partial"], facts["waited_for"][0]["rank"]) == (80_000, False, 12)
+
+
 def test_a_neighbour_in_a_ring_is_not_blamed(made):
     facts = section(made(**handshake([(1, 3, 80_000)])), "communication")
     assert (facts["wait_ns"], facts["is_partial"], facts["waited_for"]) == (80_000, True, [])
