@@ -22,8 +22,11 @@ def op(name, start, end, **row):
     return {"name": name, "start_ns": T0 + start * US, "dur_ns": (end - start) * US, "step": 1} | row
 
 
-def late_rank(folder, captures=("run",)):
-    """Rank 0 waits for rank 1, which has a short gap and a long one, and then rank 0 finishes last."""
+def late_rank(folder, captures=("run",), ahead=0):
+    """Rank 0 waits for rank 1, which has a short gap and a long one, and then rank 0 finishes last.
+
+    The clock of rank 1 is `ahead`.
+    """
     tables = {"kernels": [], "collectives": [], "collective_arrivals": []}
     for first in range(1, 2 * len(captures), 2):
         late, collective = {"card": first + 1}, row_id("collectives", 0)
@@ -33,6 +36,8 @@ def late_rank(folder, captures=("run",)):
             tables["collectives"].append(op("allReduce", start, 1000, card=card, id=collective))
             arrival = {"card": card, "collective_id": collective, "match": 0, "waited_ns": (900 - start) * US}
             tables["collective_arrivals"].append(arrival | {"step": 1, "last_card": first + 1, "last_rank": 1})
+    for row in (*tables["kernels"], *tables["collectives"]):
+        row["start_ns"] += ahead * US * (row["card"] % 2 == 0)
     tables["tasks"] = [{key: row[key] for key in ("card", "name", "start_ns", "dur_ns")} for row in tables["kernels"]]
     return dataset(folder, [{"capture": name, "rank": rank} for name in captures for rank in (0, 1)], **tables)
 
@@ -100,15 +105,32 @@ def test_it_is_a_layer_like_the_others(tmp_path):
     assert spans(event for event in events if event["ph"] == "X" and event["dur"]) == PATH
 
 
-def test_a_large_lone_card_gets_the_lane_only_on_request(tmp_path, monkeypatch):
-    monkeypatch.setattr(critical_path, "MOST_OPS_OF_LONE_CARD", 2)
+def test_it_runs_through_the_cards_that_the_trace_leaves_out(tmp_path, monkeypatch):
     store = late_rank(tmp_path / "in")
-    assert [found.code for found in export(store, "chrome", tmp_path / "a", ranks="1")] == [
-        "timeline.critical_path_cut"
-    ]
-    assert lanes(tmp_path / "a/trace.json") == {}
-    assert export(store, "chrome", tmp_path / "b", ranks="1", time="0:1s") == []
-    assert spans(lanes(tmp_path / "b/trace.json")["Critical Path"])[:2] == [("computing", 0, 500), ("idle", 500, 600)]
+    export(store, "chrome", tmp_path / "small", ranks="0")
+    assert spans(lanes(tmp_path / "small/trace.json")["Critical Path"]) == PATH
+    monkeypatch.setattr(limits, "REPLAYED_OPS_WHILE_CONVERTING", 2)
+    (found,) = export(store, "chrome", tmp_path / "large", ranks="0")
+    assert (found.code, lanes(tmp_path / "large/trace.json")) == ("timeline.critical_path_cut", {})
+
+
+@pytest.mark.parametrize("asked", [{"time": "0:1s"}, {"layers": ("critical-path",)}])
+def test_a_large_lone_card_gets_the_lane_only_on_request(asked, tmp_path, monkeypatch):
+    monkeypatch.setattr(critical_path, "MOST_OPS_OF_LONE_CARD", 1)
+    work = [op("a", 0, 100), op("b", 200, 300)]
+    store = dataset(tmp_path / "in", kernels=work, steps=[{"step": 1, "start_ns": T0, "dur_ns": 300 * US}])
+    (found,) = export(store, "chrome", tmp_path / "a")
+    assert (found.code, lanes(tmp_path / "a/trace.json")) == ("timeline.critical_path_cut", {})
+    assert export(store, "chrome", tmp_path / "b", **asked) == []
+    expected = [("computing", 0, 100), ("idle", 100, 200), ("computing", 200, 300)]
+    assert spans(lanes(tmp_path / "b/trace.json")["Critical Path"]) == expected
+
+
+@pytest.mark.parametrize(("ahead", "transfer"), [(2, (902, 1000)), (50, (900, 1000))])
+def test_an_overlap_is_trimmed_only_if_it_is_slight(ahead, transfer, tmp_path):
+    export(late_rank(tmp_path / "in", ahead=ahead), "chrome", tmp_path / "out")
+    events = json.loads((tmp_path / "out/trace.json").read_bytes())["traceEvents"]
+    assert spans(event for event in events if event["name"] == "rank 0: transfer") == [("rank 0: transfer", *transfer)]
 
 
 def test_a_failed_analysis_costs_only_the_lane(tmp_path, monkeypatch):

@@ -26,8 +26,8 @@ PATH_CUT = Code(
     "timeline.critical_path_cut",
     "info",
     "A capture has so many ops that finding its whole critical path would slow the trace down. The lane covers only "
-    "the first steps, or for a lone card is left out.",
-    "Export some `--steps` or some `--time`, or name `critical-path` in `--layers`.",
+    "the first steps, or is left out.",
+    "Name `critical-path` in `--layers`. For a late step, select it with `--steps`.",
 )
 PATH_FAILED = Code(
     "timeline.critical_path_failed",
@@ -51,8 +51,9 @@ def with_critical_path(
     captures = {card["capture"]: card for card in cards if card["capture"]}
     events, groups, findings = {}, [], []
     for capture, member in captures.items():
-        selection = replace(options.selection, captures=(capture,))
-        slices, found = _slices(store, selection, scratch, is_asked_for=is_named or selection.narrows_time)
+        # The path runs through all cards, whichever of them the trace shows.
+        selection = replace(options.selection, captures=(capture,), ranks=())
+        slices, found = _slices(store, selection, len(cards), scratch, is_named=is_named)
         findings += found
         if slices:
             card = member.copy()
@@ -64,14 +65,16 @@ def with_critical_path(
 
 
 def _slices(
-    store: Store, selection: Selection, scratch: Path, *, is_asked_for: bool
+    store: Store, selection: Selection, cards_shown: int, scratch: Path, *, is_named: bool
 ) -> tuple[pa.Table | None, list[Diagnostic]]:
     ops = [sum(store.rows(table, c["card"]) for table in ("kernels", "collectives")) for c in selection.cards(store)]
     subject = f"the critical path of {selection.captures[0]}"
     if not any(ops):
         return None, []
-    if np.count_nonzero(ops) == 1 and sum(ops) > MOST_OPS_OF_LONE_CARD and not is_asked_for:
-        return None, [PATH_CUT(f"{subject} is not drawn, as its one card has {sum(ops):,} ops")]
+    is_large_lone_card = np.count_nonzero(ops) == 1 and sum(ops) > MOST_OPS_OF_LONE_CARD and not selection.narrows_time
+    is_part_of_large_job = cards_shown < np.count_nonzero(ops) and sum(ops) > limits.REPLAYED_OPS_WHILE_CONVERTING
+    if (is_large_lone_card or is_part_of_large_job) and not is_named:
+        return None, [PATH_CUT(f"{subject} is not drawn, as that capture has {sum(ops):,} ops")]
 
     # Imported here, so that a trace without the lane does not load DuckDB.
     from profetl.analysis.replay.model import model_of
@@ -80,7 +83,7 @@ def _slices(
 
     try:
         with opened(store, selection, 0, str(scratch)) as scope:
-            if not is_asked_for:
+            if not is_named:
                 scope.replayed_ops = limits.REPLAYED_OPS_WHILE_CONVERTING
             slices, model = path_slices(scope), model_of(scope)
     except Exception as error:  # an analysis must not cost the user the conversion

@@ -19,6 +19,7 @@ from profetl.writers.timeline.lanes import CRITICAL_PATH
 _SHORT_GAP_NS = 10_000
 _GAPS = ("dispatch", "idle")
 _WAITS = ("host", *_GAPS)
+_MOST_TRIMMED = 0.005  # of the path; more means clocks that were not aligned, whose slices go to extra lanes
 
 _SLICES = """
     SELECT s.*, w.name AS op FROM (
@@ -70,8 +71,18 @@ def _joined(scope: Scope, path: pa.Table) -> pa.Table:
         "next_op": pc.if_else(is_wait, op, None),
         "gaps_ns": rows["gaps_ns"],
     }
-    columns = {"start_ns": rows["start_ns"], "dur_ns": rows["dur_ns"], "name": name, "category": rows["kind"]}
-    return pa.table(columns | {"lane": pa.repeat(CRITICAL_PATH, len(rows)), "extra": printing.object_of(details)})
+    start, dur = _end_to_end(ints(rows["start_ns"]), ints(rows["dur_ns"]))
+    columns = {"start_ns": start, "dur_ns": dur, "name": name, "category": rows["kind"]}
+    columns |= {"lane": pa.repeat(CRITICAL_PATH, len(rows)), "extra": printing.object_of(details)}
+    return pa.table(columns).filter(dur > 0)
+
+
+def _end_to_end(start: Ints, dur: Ints) -> tuple[Ints, Ints]:
+    """Where the path changes cards, the clocks' error can make it step back. Trim that, to keep it on one lane."""
+    trimmed = np.maximum(start, np.append(start[0], np.maximum.accumulate(start + dur)[:-1]))
+    left = np.maximum(start + dur - trimmed, 0)
+    are_aligned = dur.sum() - left.sum() <= _MOST_TRIMMED * dur.sum()
+    return (trimmed, left) if are_aligned else (start, dur)
 
 
 def _runs(path: pa.Table) -> tuple[Ints, Mask]:
