@@ -1,4 +1,4 @@
-"""What-ifs on computing time. Each gives a factor by which that time is multiplied."""
+"""What-ifs on computing time."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -7,7 +7,7 @@ import numpy as np
 
 from profetl.analysis.replay.graph import Durations
 from profetl.analysis.replay.model import Floats, Model, model_of
-from profetl.analysis.replay.peers import Comparison, compare
+from profetl.analysis.replay.peers import Comparison, compare, over_peers
 from profetl.analysis.replay.timeline import COMPUTING, TRANSFER
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, Mask
@@ -33,14 +33,32 @@ class Evening:
     def cards_like_peers(self) -> Durations:
         """What the peers spend longer in collectives that have no match is taken for a wait, which goes too."""
         model, cards, timeline = self._model, self.cards, self._model.timeline
-        changed = model.scaled(self._is_computing, self._mended[:, None])
         unmatched = model.is_unmatched & (timeline.kind == TRANSFER)
         own = model.grid(timeline.dur[unmatched], timeline.op[unmatched]).mean(axis=1).astype(np.int64)
         slow, stages = np.flatnonzero(cards.stands_out), self._stages
         on_slow, excess = least(own[slow], self._stage[slow], stages), cards.excess[slow]
         waited = np.clip(own - on_slow[self._stage], 0, greatest(excess, self._stage[slow], stages)[self._stage])
         shorter = model.scaled(unmatched, _ratio(own - waited, own)[:, None])
-        return replace(changed, pieces=np.where(unmatched, shorter.pieces, changed.pieces))
+        return replace(shorter, pieces=shorter.pieces - self._excess())
+
+    def _excess(self) -> Ints:
+        """Of each piece. A slow card's excess lies in the kernels in whose time it exceeds its peers."""
+        model, cards, timeline = self._model, self.cards, self._model.timeline
+        piece = np.flatnonzero(
+            self._is_computing & np.isin(self._stage, self._stage[cards.stands_out])[model.piece_card]
+        )
+        op, dur = timeline.op[piece], timeline.dur[piece]
+        row = combined_key(model.ops.card[op], model.ops.name[op])  # one name on one card
+        rows = int(row.max()) + 1
+        card, name = (greatest(column[op], row, rows) for column in (model.ops.card, model.ops.name))
+        own = sums(dur * model.is_comparable.ravel()[model.cell[op]], row, rows)
+        own //= np.maximum(model.is_comparable.sum(axis=1), 1)[card]
+        alike = combined_key(self._stage[card], name)
+        over = np.where(np.bincount(alike)[alike] > 1, over_peers(own, alike).clip(0), own)
+        share = np.minimum(cards.excess * cards.stands_out / np.maximum(sums(over, card, len(self._stage)), 1), 1)
+        excess = np.zeros_like(timeline.dur)
+        excess[piece] = dur * (share[card] * over / np.maximum(own, 1))[row]
+        return excess
 
     @cached_property
     def stages(self) -> Comparison:
