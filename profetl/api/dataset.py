@@ -1,6 +1,7 @@
 """A converted dataset, as `profetl.open` returns it."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,6 +14,7 @@ from profetl.dataset.reader import Answer, Store
 from profetl.dataset.selection import Selection
 from profetl.errors import UsageError, did_you_mean
 from profetl.formats.sql import quoted
+from profetl.storage.failures import explained
 from profetl.storage.location import Location
 
 _OPERATORS = ("=", "==", "!=", "<", "<=", ">", ">=", "in", "not in")
@@ -123,13 +125,32 @@ class Dataset:
         capture_b: str | None = None,
         ranks: str | None = None,
         top: int | None = None,
+        ranks_a: str | None = None,
+        ranks_b: str | None = None,
+        steps: str | None = None,
+        steps_a: str | None = None,
+        steps_b: str | None = None,
+        iterations: int | str | Sequence[int] | None = None,
+        report: "str | os.PathLike[str] | None" = None,
     ) -> dict[str, Any]:
-        """What `profetl diff --json` prints, with this dataset as the baseline. `failed` is the gate's outcome."""
-        from profetl.analysis.diff import compare
+        """What `profetl diff --json` prints, with this dataset as the baseline. `failed` is the gate's outcome.
 
-        old, new = (Selection.parse(name, None if ranks is None else str(ranks)) for name in (capture_a, capture_b))
-        rows = _top(top, 10)
-        return self._answer(lambda a: after._answer(lambda b: compare((a, old), (b, new), rows, fail_above)))
+        `iterations` is one number for both sides, or a pair.
+        """
+        from profetl.analysis.diff import Operand, compare
+
+        old = _selection(capture_a, ranks if ranks_a is None else ranks_a, steps if steps_a is None else steps_a)
+        new = _selection(capture_b, ranks if ranks_b is None else ranks_b, steps if steps_b is None else steps_b)
+        rows, target, (was, now) = _top(top, 10), report_location(report), _iterations(iterations)
+        facts = self._answer(
+            lambda a: after._answer(lambda b: compare(Operand(a, old, was), Operand(b, new, now), rows, fail_above))
+        )
+        if target:
+            from profetl.writers.report.writing import diff_page
+
+            with explained():
+                target.write(diff_page(f"{self._store.location.name} -> {after._store.location.name}", facts))
+        return facts
 
     def _answer(self, work: Callable[[Store], Answer]) -> Answer:
         """Once a run has replaced the dataset, this one stays with the new."""
@@ -157,6 +178,15 @@ def report_location(
 
 def _selection(capture: str | None, *parts: str | None) -> Selection:
     return Selection.parse(capture, *(None if part is None else str(part) for part in parts))
+
+
+def _iterations(given: int | str | Sequence[int] | None) -> tuple[int | None, int | None]:
+    if given is None:
+        return None, None
+    text = ",".join(map(str, given)) if isinstance(given, (tuple, list)) else str(given)
+    if not (match := re.fullmatch(r"\s*([1-9]\d{0,8})\s*(?:,\s*([1-9]\d{0,8})\s*)?", text)):
+        raise UsageError(f"--iterations {text}: expected how often both sides ran, or each: 700, or 700,234.")
+    return int(match[1]), int(match[2] or match[1])
 
 
 def _top(rows: int | None, default: int) -> int:

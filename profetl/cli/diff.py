@@ -12,34 +12,50 @@ from profetl.cli.terminal import print_json, printable
 @click.command()
 @click.argument("before", metavar="OUT_A")
 @click.argument("after", metavar="OUT_B")
-@click.option("--fail-above", metavar="PERCENT", help="Exit 1 if device or kernel time per step grew by more: 5%.")
+@click.option("--fail-above", metavar="PERCENT", help="Exit 1 if device or kernel time grew by more: 5%.")
 @click.option("--capture-a", metavar="NAMES", help="Only these captures of OUT_A, with commas.")
 @click.option("--capture-b", metavar="NAMES", help="Only these captures of OUT_B.")
 @click.option("--ranks", metavar="LIST", help="Only these ranks, on both sides: 0-7,12.")
+@click.option("--ranks-a", metavar="LIST", help="Only these ranks of OUT_A.")
+@click.option("--ranks-b", metavar="LIST", help="Only these ranks of OUT_B.")
+@click.option("--steps", metavar="LIST", help="Only these steps, on both sides: 3-4.")
+@click.option("--steps-a", metavar="LIST", help="Only these steps of OUT_A.")
+@click.option("--steps-b", metavar="LIST", help="Only these steps of OUT_B.")
+@click.option("--iterations", metavar="N[,N]", help="How often both sides ran their work, or each, in place of steps.")
 @click.option("--top", type=click.IntRange(1, 10**9), metavar="N", help="Rows in a ranking.  [default: 10]")
+@click.option("--full", is_flag=True, help="Show every pair of captures. Otherwise more than three get a row each.")
+@click.option("--report", metavar="FILE", help="Also write it with charts, as one HTML file.")
 @click.option("--json", "as_json", is_flag=True, help="Print the exact figures as JSON.")
-def diff(before: str, after: str, as_json: bool, **arguments: Any) -> None:
+def diff(before: str, after: str, as_json: bool, full: bool, **arguments: Any) -> None:
     """Say what changed from one dataset to another, per step.
 
-    OUT_A is the baseline. Both are folders or URLs that `convert` or `run` wrote.
+    OUT_A is the baseline. Both are folders or URLs that `convert` or `run` wrote. To compare two ranks, steps or
+    captures of one dataset, give it twice.
     """
     facts = profetl.open(before).diff(profetl.open(after), **arguments)
     if as_json:
         print_json(facts)
     else:
-        _print(facts["comparisons"], facts["fail_above"])
+        _print(facts, full)
     if facts["failed"]:
         sys.exit(1)
 
 
-def _print(comparisons: list[dict[str, Any]], fail_above: float | None) -> None:
-    from profetl.analysis.diff import brief
+def _print(facts: dict[str, Any], full: bool) -> None:
+    from profetl.analysis.blocks import Text
+    from profetl.analysis.diff.display import brief, overview, pair_title, unpaired
+    from profetl.analysis.summary.listing import MOST_IN_FULL
     from profetl.cli.sections import print_sections
 
+    comparisons, lone = facts["comparisons"], unpaired(facts)
+    if len(comparisons) > MOST_IN_FULL and not full:
+        hint = Text("--capture-a and --capture-b open one pair, and --full all.", "note")
+        print_sections([("", [*lone, *overview(facts), hint])])
+        return
+    print_sections([("", lone)])
     for number, comparison in enumerate(comparisons):
         if number:
             click.echo()
-        if len(comparisons) > 1:
-            old, new = (comparison[side]["captures"][0] for side in ("before", "after"))
-            click.secho(printable(f"=== Capture {old} -> {new} ==="), bold=True)
-        print_sections(brief(comparison, fail_above))
+        if len(comparisons) > 1 or lone:
+            click.secho(printable(f"=== Capture {pair_title(comparison)} ==="), bold=True)
+        print_sections(brief(comparison, facts["fail_above"]))

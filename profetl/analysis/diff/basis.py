@@ -1,11 +1,27 @@
-"""What makes two sides comparable: each figure is the mean for one card and, where both sides have steps, one step."""
+"""What a figure is per: the mean for one card, and for one step or iteration where both sides have those."""
+
+from functools import cache
 
 from profetl.analysis.scope import Scope
-from profetl.analysis.units import counted
+from profetl.analysis.whole_steps import whole_steps
+from profetl.dataset.sql import Session
 
 
-def per_step(old: Scope, new: Scope) -> bool:
-    return old.has_steps and new.has_steps
+class Side(Scope):
+    """One side of a diff. `iterations` is how often the user says that it ran its work, which overrules its steps."""
+
+    def __init__(self, session: Session, top: int, iterations: int | None) -> None:
+        super().__init__(session, top)
+        self.iterations = iterations
+        self.recall = cache(self.rows)  # for the queries that several sections ask; leave their rows as they are
+
+
+def per(old: Side, new: Side) -> str:
+    return "iteration" if old.iterations else "step" if old.has_steps and new.has_steps else "window"
+
+
+def per_step(old: Side, new: Side) -> bool:
+    return per(old, new) == "step"
 
 
 def is_reported(scope: Scope) -> bool:
@@ -13,34 +29,34 @@ def is_reported(scope: Scope) -> bool:
     return not scope.has("kernels") and scope.has("reported_statistics", "kind = 'op_statistic'")
 
 
-def work(scope: Scope, table: str, *, stepwise: bool) -> tuple[str, int]:
+def work(side: Side, table: str, *, stepwise: bool) -> tuple[str, int]:
     """The kernels or collectives that count, as SQL, and the number that their sums are divided by."""
-    steps = f"(SELECT * FROM {scope.periods} WHERE is_counted)"
-    if table == "kernels" and is_reported(scope):
+    if table == "kernels" and is_reported(side):
         rows = "(SELECT card, op_type AS kernel_type, total_ns AS dur_ns, count AS runs FROM op_type_statistics)"
-        steps = scope.periods  # its totals cover them all
-    elif scope.has(table):
-        in_steps = f"SEMI JOIN {steps} USING (card, step)" if stepwise else ""
-        rows = f"(SELECT *, 1 AS runs FROM {'typed_kernels' if table == 'kernels' else table} {in_steps})"
-    else:
+        return rows, periods_of(side, rows, side.periods if stepwise else None)  # its totals cover all steps
+    if not side.has(table):
         return table, 0
-    # A card whose export has only step figures must not lower the mean.
-    periods = f"{steps} WHERE card IN (SELECT card FROM {rows})" if stepwise else f"(SELECT DISTINCT card FROM {rows})"
-    return rows, scope.row(f"SELECT count(*) AS n FROM {periods}")["n"]
+    source = "typed_kernels" if table == "kernels" else table
+    rows = f"(SELECT *, 1 AS runs FROM {source} {in_steps(side, stepwise=stepwise)})"
+    return rows, periods_of(side, rows, whole_steps(side) if stepwise else None)
 
 
-def caveats(old: Scope, new: Scope) -> list[str]:
-    texts, stepwise = [], per_step(old, new)
-    for side, scope, other in (("before", old, new), ("after", new, old)):
-        if other.has_steps and not scope.has_steps:
-            texts.append(f"There are no steps {side}, so whole windows are compared, whatever their lengths.")
-        if (other.has("kernels") or is_reported(other)) and not work(scope, "kernels", stepwise=stepwise)[1]:
-            where = f"in the steps {side}" if stepwise else side
-            texts.append(f"There are no kernels {where}, so ops are not compared.")
-        if damaged := sum(card["status"] != "ok" for card in scope.cards):
-            texts.append(f"Data is lost on {counted(damaged, 'card')} {side}, which may pass for a change.")
-        if (captures := len({card["capture"] for card in scope.cards})) > 1:
-            texts.append(f"{captures} captures are pooled {side}; --capture-{'a' if scope is old else 'b'} picks one.")
-    if len(old.cards) != len(new.cards) and old.is_timeline:
-        texts.append(f"{counted(len(old.cards), 'card')} before and {len(new.cards):,} after; figures are per card.")
-    return texts
+def in_steps(side: Scope, *, stepwise: bool) -> str:
+    """A join that keeps the rows of the steps that count."""
+    return f"SEMI JOIN {whole_steps(side)} USING (card, step)" if stepwise else ""
+
+
+def periods_of(side: Side, rows: str, steps: str | None) -> int:
+    """Only of the cards that have such rows: one whose export has only step figures must not lower the mean."""
+    periods = f"{steps} WHERE card IN (SELECT card FROM {rows})" if steps else f"(SELECT DISTINCT card FROM {rows})"
+    return int(side.recall(f"SELECT count(*) AS n FROM {periods}")[0]["n"]) * (side.iterations or 1)
+
+
+def waits_differ(old: Side, new: Side) -> bool:
+    """Whether only one side knows the wait between steps. Then it is left out of both."""
+    known = {
+        row["has_wait"]
+        for side in (old, new)
+        for row in side.recall(f"SELECT DISTINCT has_wait FROM {whole_steps(side)}")
+    }
+    return len(known) > 1

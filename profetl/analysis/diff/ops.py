@@ -1,75 +1,58 @@
-"""The ops that changed, appeared or vanished, ranked by the time that each explains."""
+"""The kernels and collectives that changed, appeared or vanished, ranked by the time that each explains."""
 
 from functools import partial
-from typing import Any
 
-from profetl.analysis.blocks import Block, Column, Facts, Table, Text
-from profetl.analysis.diff.basis import per_step, work
-from profetl.analysis.diff.section import Section, change, change_columns, status_of
-from profetl.analysis.scope import Scope
-from profetl.analysis.units import listed, written
+from profetl.analysis.blocks import Column, Facts
+from profetl.analysis.diff import ranking
+from profetl.analysis.diff.basis import Side, per_step, work
+from profetl.analysis.diff.ranking import Means
+from profetl.analysis.diff.section import Section
+
+# `hcom_allReduce_` and NCCL's `allreduce` or `_allgather_base` are one collective.
+_NEUTRAL = "regexp_replace(lower({}), '^hcom_|^nccl:|_base$|_into_tensor.*|_coalesced$|_', '', 'g')"
 
 
-def compare(table: str, by_shape: bool, old: Scope, new: Scope) -> Facts | None:
-    def both_have(column: str) -> bool:
-        return all(side.has(table, f"{column} NOTNULL") for side in (old, new))
-
-    if by_shape and not both_have("input_shapes"):
+def kernels(by_shape: bool, old: Side, new: Side) -> Facts | None:
+    if by_shape and not _both_have(old, new, "kernels", "input_shapes"):
         return None
-    if table == "kernels":
-        keys = {"op_type": "kernel_type"}
-    else:  # where a side has no types, names stand in on both
-        keys = {"op_type": f"coalesce({'op_type, ' if both_have('op_type') else ''}name, 'unnamed')"}
-    keys |= {"input_shapes": "input_shapes"} if by_shape else {}
-    before, after = (_means(scope, table, keys, per_step(old, new)) for scope in (old, new))
-    if not (before and after) and (table == "kernels" or not (old.has("kernels") and new.has("kernels"))):
+    before, after = (kernel_means(side, per_step(old, new), by_shape=by_shape) for side in (old, new))
+    if not (before and after):
         return None  # not collected, rather than gone
-    rows: list[Facts] = []
-    for key in sorted(before.keys() | after.keys(), key=str):
-        (old_count, old_ns), (new_count, new_ns) = before.get(key, (0, 0)), after.get(key, (0, 0))
-        if (old_count, old_ns) != (new_count, new_ns):
-            status = status_of(key, before, after)
-            counts = {"status": status, "before_count": old_count, "after_count": new_count}
-            rows.append(dict(zip(keys, key, strict=True)) | counts | change(old_ns, new_ns))
-    if not rows:
+    return ranking.rank(["op_type", "input_shapes"][: 1 + by_shape], before, after, old.top)
+
+
+def kernel_means(side: Side, stepwise: bool, *, by_shape: bool) -> Means:
+    keys = {"op_type": "kernel_type"} | ({"input_shapes": "input_shapes"} if by_shape else {})
+    return _means(side, "kernels", keys, stepwise)
+
+
+def collectives(old: Side, new: Side) -> Facts | None:
+    # Where a side has no types, names stand in on both.
+    name = f"coalesce({'op_type, ' if _both_have(old, new, 'collectives', 'op_type') else ''}name, 'unnamed')"
+    for key in (name, _NEUTRAL.format(name)):
+        before, after = (_means(side, "collectives", {"op_type": key}, per_step(old, new)) for side in (old, new))
+        if before.keys() & after.keys() or not (before and after):
+            break
+    if not (before and after) and not (old.has("kernels") and new.has("kernels")):
         return None
-    rows.sort(key=lambda row: -abs(row["change_ns"]))
-    facts = {"changed": len(rows), "top": rows[: old.top]}
-    for status in ("appeared", "vanished"):
-        facts[status] = [{key: row[key] for key in keys} for row in rows if row["status"] == status]
-    return facts
+    return ranking.rank(["op_type"], before, after, old.top)
 
 
-def _means(scope: Scope, table: str, keys: dict[str, str], stepwise: bool) -> dict[tuple[Any, ...], tuple[float, int]]:
-    source, periods = work(scope, table, stepwise=stepwise)
+def _both_have(old: Side, new: Side, table: str, column: str) -> bool:
+    return all(side.has(table, f"{column} NOTNULL") for side in (old, new))
+
+
+def _means(side: Side, table: str, keys: dict[str, str], stepwise: bool) -> Means:
+    source, periods = work(side, table, stepwise=stepwise)
     if not periods:
         return {}
     named = ", ".join(f"{sql} AS {key}" for key, sql in keys.items())
     totals = "coalesce(sum(runs), 0) AS n, coalesce(sum(dur_ns), 0) AS ns"
-    rows = scope.rows(f"SELECT {named}, {totals} FROM {source} GROUP BY ALL")
-    return {tuple(row[key] for key in keys): (row["n"] / periods, round(row["ns"] / periods)) for row in rows}
+    return ranking.means(side.recall(f"SELECT {named}, {totals} FROM {source} GROUP BY ALL"), list(keys), periods)
 
 
-def show(facts: Facts) -> list[Block]:
-    rows = [row | {"runs": _runs(row)} for row in facts["top"]]
-    columns = [Column("op_type", "op type"), Column("input_shapes", "input shapes"), *change_columns()]
-    blocks: list[Block] = [Table([*columns, Column("runs", "runs")], rows)]
-    if facts["changed"] > len(rows):
-        blocks.append(Text(f"The largest {len(rows):,} of {facts['changed']:,} changes.", "note"))
-    for status in ("appeared", "vanished"):
-        if len(facts[status]) > sum(row["status"] == status for row in rows):
-            types = list(dict.fromkeys(row["op_type"] for row in facts[status]))
-            blocks.append(Text(f"{len(facts[status]):,} {status}: {listed(types, 6)}.", "note"))
-    return blocks
+_show = partial(ranking.show, [Column("op_type", "op type"), Column("input_shapes", "input shapes")], "")
 
-
-def _runs(row: Facts) -> str:
-    before, after = (written(row[f"{side}_count"], "count") for side in ("before", "after"))
-    if row["status"] != "changed":
-        return f"{after if row['status'] == 'appeared' else before}, {row['status']}"
-    return before if before == after else f"{before} -> {after}"
-
-
-TYPES = Section("op_types", "Ops by type", partial(compare, "kernels", False), show)
-SHAPES = Section("op_shapes", "Ops by type and shape", partial(compare, "kernels", True), show)
-COLLECTIVES = Section("collectives", "Collectives, waiting included", partial(compare, "collectives", False), show)
+TYPES = Section("op_types", "Ops by type", partial(kernels, False), _show)
+SHAPES = Section("op_shapes", "Ops by type and shape", partial(kernels, True), _show)
+COLLECTIVES = Section("collectives", "Collectives, waiting included", collectives, _show)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from profetl.analysis.blocks import Block, Column, Facts
-from profetl.analysis.scope import Scope
+from profetl.analysis.diff.basis import Side
 from profetl.analysis.units import Unit, ratio
 
 
@@ -15,15 +15,16 @@ class Gate(NamedTuple):
     name: str
     before_ns: int
     after_ns: int
+    noise_ns: int | None = None  # a change that the scatter of the steps explains
 
 
 @dataclass(frozen=True)
 class Section:
     key: str  # of its facts in `diff --json`
     title: str
-    compare: Callable[[Scope, Scope], Facts | None]  # None where nothing differs
+    compare: Callable[[Side, Side], Facts | None]  # None where nothing differs
     show: Callable[[Facts], list[Block]]
-    gates: Callable[[Scope, Scope], list[Gate]] = lambda before, after: []
+    gates: Callable[[Side, Side], list[Gate]] = lambda before, after: []
 
 
 def change(before: float, after: float, suffix: str = "_ns") -> Facts:

@@ -1,9 +1,9 @@
 """The change in step time, with idle time apart from kernel time."""
 
 from profetl.analysis.blocks import Block, Column, Facts, Table
-from profetl.analysis.diff.basis import per_step, work
-from profetl.analysis.diff.section import Gate, Section, change, change_columns
-from profetl.analysis.scope import Scope
+from profetl.analysis.diff.basis import Side, per, per_step, waits_differ, work
+from profetl.analysis.diff.section import Section, change, change_columns
+from profetl.analysis.whole_steps import whole_steps
 
 _NAMES = {
     "device": "device time",
@@ -14,11 +14,11 @@ _NAMES = {
 }
 
 
-def compare(old: Scope, new: Scope) -> Facts | None:
-    figures = {key: change(*pair) for key, pair in _both(old, new).items()}
+def compare(old: Side, new: Side) -> Facts | None:
+    figures = {key: change(*pair) for key, pair in both(old, new).items()}
     if not any(figure["change_ns"] for figure in figures.values()):
         return None
-    return {"per": "step" if per_step(old, new) else "window", "figures": figures}
+    return {"per": per(old, new), "figures": figures}
 
 
 def show(facts: Facts) -> list[Block]:
@@ -26,30 +26,32 @@ def show(facts: Facts) -> list[Block]:
     return [Table([Column("name", f"per {facts['per']} and card"), *change_columns()], rows)]
 
 
-def gates(old: Scope, new: Scope) -> list[Gate]:
-    """Slower kernels can hide in a host-bound step's free time, so they have a gate of their own.
-
-    A window's length is the user's choice, so without steps only the kernels are judged.
-    """
-    figures = _both(old, new)
-    names = {"device": "device time per step", "kernel": "kernel time per step"}
-    names = names if per_step(old, new) else {"kernel": "total kernel time"}
-    return [Gate(name, *figures[key]) for key, name in names.items() if key in figures]
-
-
-def _both(old: Scope, new: Scope) -> dict[str, tuple[int, int]]:
-    before, after = (_figures(scope, per_step(old, new)) for scope in (old, new))
+def both(old: Side, new: Side) -> dict[str, tuple[int, int]]:
+    """The figures that both sides have."""
+    before, after = (
+        _figures(side, rows, per_step(old, new)) for side, rows in zip((old, new), periods(old, new), strict=True)
+    )
     return {key: (before[key], after[key]) for key in _NAMES if None not in (before.get(key), after.get(key))}
 
 
-def _figures(scope: Scope, stepwise: bool) -> Facts:
-    divisor = "count(*)" if stepwise else "count(DISTINCT card)"
+def periods(old: Side, new: Side) -> list[str]:
+    """Each side's steps or windows, as SQL."""
+    if not per_step(old, new):
+        return [f"(FROM {side.periods} WHERE is_counted)" for side in (old, new)]
+    if not waits_differ(old, new):
+        return [whole_steps(side) for side in (old, new)]
+    shortened = ", ".join(f"{key} - coalesce(wait_ns, 0) AS {key}" for key in ("device_ns", "free_ns"))
+    return [f"(SELECT * REPLACE ({shortened}) FROM {whole_steps(side)})" for side in (old, new)]
+
+
+def _figures(side: Side, rows: str, stepwise: bool) -> Facts:
+    divisor = "count(*)" if stepwise else f"(count(DISTINCT card) * {side.iterations or 1})"
     means = ", ".join(f"round(sum({key}_ns) / {divisor})::BIGINT AS {key}" for key in _NAMES if key != "kernel")
-    figures = scope.row(f"SELECT {means} FROM {scope.periods} WHERE is_counted")
-    kernels, periods = work(scope, "kernels", stepwise=stepwise)
-    if periods:
-        figures |= scope.row(f"SELECT round(sum(dur_ns) / {periods})::BIGINT AS kernel FROM {kernels}")
+    figures = dict(side.recall(f"SELECT {means} FROM {rows}")[0])
+    kernels, count = work(side, "kernels", stepwise=stepwise)
+    if count:
+        figures |= side.recall(f"SELECT round(sum(dur_ns) / {count})::BIGINT AS kernel FROM {kernels}")[0]
     return figures
 
 
-SECTION = Section("time", "Time", compare, show, gates)
+SECTION = Section("time", "Time", compare, show)

@@ -15,8 +15,9 @@ from urllib.parse import urlencode
 
 from profetl import __version__
 from profetl.analysis import comparison, summary
-from profetl.analysis.blocks import Block, Column, Moment, Table, Text
+from profetl.analysis.blocks import Block, Column, Facts, Moment, Table, Text
 from profetl.analysis.comparison.display import detailed
+from profetl.analysis.diff import display as diff
 from profetl.analysis.scope import by_capture, opened
 from profetl.analysis.summary.listing import MOST_IN_FULL
 from profetl.dataset.reader import Store
@@ -63,6 +64,14 @@ def page_of(title: str, choices: Mapping[str, Sections]) -> bytes:
     """Any sections as a report: a comparison's, or those of each pair of a diff."""
     pages = [_choice("", name, sections) for name, sections in choices.items()]
     return _page(title, pages, False).encode(errors="backslashreplace")
+
+
+def diff_page(title: str, facts: Facts) -> bytes:
+    pairs, limit = facts["comparisons"], facts["fail_above"]
+    choices: dict[str, Sections] = {diff.pair_title(pair): diff.detailed(pair, limit) for pair in pairs}
+    if len(pairs) > 1 or diff.unpaired(facts):
+        choices = {"All captures": [("", diff.unpaired(facts) + diff.overview(facts))]} | choices
+    return page_of(title, choices)
 
 
 def _rows_each(captures: int) -> int:
