@@ -34,6 +34,10 @@ def unlike(old: Side, new: Side) -> Iterator[str]:
         before, after = (sorted({str(dict(card)[key]) for card in side.cards} - {"None"}) for side in (old, new))
         if before and after and before != after:
             yield f"other {what}: {listed(before)} before, and {listed(after)} after"
+    # Only another profiler than Ascend's says how it is told to collect.
+    is_foreign = [all(card["collect_with"] for card in side.cards) for side in (old, new)]
+    if is_foreign[0] != is_foreign[1]:
+        yield f"other profilers: only the run {'after' if is_foreign[0] else 'before'} is from Ascend's"
     if not (old.has("kernels") and new.has("kernels")):
         return
     has_shapes = [side.has("kernels", "input_shapes NOTNULL") for side in (old, new)]

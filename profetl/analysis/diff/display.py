@@ -7,7 +7,7 @@ from profetl.analysis.diff.gates import PER_LAUNCH
 from profetl.analysis.diff.sections import SECTIONS
 from profetl.analysis.units import counted, listed, percent, written
 
-_BY_KERNEL_NAME = ("op_types", "op_shapes")
+_VENDORS_NAMES = ("op_types", "op_shapes", "host_calls")
 _BARS = 12
 
 
@@ -17,8 +17,8 @@ def brief(comparison: Facts, limit: float | None) -> Iterator[tuple[str, list[Bl
     warnings = [f"Not comparable: {text}." for text in comparison["not_comparable"]] + comparison["caveats"]
     blocks: list[Block] = [Text(_verdict(comparison), "verdict"), *(Text(text, "warning") for text in warnings)]
     yield "", blocks + [Text(text, "note") for text in _basis(comparison) if changes and gates]
-    # Between a GPU and an NPU, every kernel would have vanished or appeared.
-    hidden = _BY_KERNEL_NAME if "framework_ops" in changes and not comparison["shares_kernels"] else ()
+    # Between a GPU and an NPU, every kernel and call would have vanished or appeared.
+    hidden = _VENDORS_NAMES if "framework_ops" in changes and not comparison["shares_kernels"] else ()
     for section in SECTIONS:
         if section.key in changes and section.key not in hidden:
             yield section.title, section.show(changes[section.key])

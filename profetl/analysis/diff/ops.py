@@ -13,7 +13,7 @@ _NEUTRAL = "regexp_replace(lower({}), '^hcom_|^nccl:|_base$|_into_tensor.*|_coal
 
 
 def kernels(by_shape: bool, old: Side, new: Side) -> Facts | None:
-    if by_shape and not _both_have(old, new, "kernels", "input_shapes"):
+    if by_shape and not all(side.has("kernels", "input_shapes NOTNULL") for side in (old, new)):
         return None
     before, after = (kernel_means(side, per_step(old, new), by_shape=by_shape) for side in (old, new))
     if not (before and after):
@@ -28,7 +28,8 @@ def kernel_means(side: Side, stepwise: bool, *, by_shape: bool) -> Means:
 
 def collectives(old: Side, new: Side) -> Facts | None:
     # Where a side has no types, names stand in on both.
-    name = f"coalesce({'op_type, ' if _both_have(old, new, 'collectives', 'op_type') else ''}name, 'unnamed')"
+    has_types = all(side.has("collectives", "op_type NOTNULL") for side in (old, new) if side.has("collectives"))
+    name = f"coalesce({'op_type, ' * has_types}name, 'unnamed')"
     for key in (name, _NEUTRAL.format(name)):
         before, after = (_means(side, "collectives", {"op_type": key}, per_step(old, new)) for side in (old, new))
         if before.keys() & after.keys() or not (before and after):
@@ -36,10 +37,6 @@ def collectives(old: Side, new: Side) -> Facts | None:
     if not (before and after) and not (old.has("kernels") and new.has("kernels")):
         return None
     return ranking.rank(["op_type"], before, after, old.top)
-
-
-def _both_have(old: Side, new: Side, table: str, column: str) -> bool:
-    return all(side.has(table, f"{column} NOTNULL") for side in (old, new))
 
 
 def _means(side: Side, table: str, keys: dict[str, str], stepwise: bool) -> Means:
