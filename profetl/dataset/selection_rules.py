@@ -10,6 +10,7 @@ The `selection` key of a table's file in `schemas/` declares the rest: the field
 Timelines draw all that ran in the windows, whatever its step, so they ask only for `in_windows`.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -25,6 +26,7 @@ from profetl.dataset.selection import ALWAYS, EARLIEST, LATEST, Selection, Windo
 
 # For each kind of owner, the columns of `cards` that name the cards whose rows a selected card brings along.
 _OWNER_KEYS = {"card": ("card",), "host": ("host_card",), "either": ("card", "host_card")}
+_FEW_WINDOWS = 64
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,8 @@ class Rule:
         own, host = card["card"], card["host_card"] or card["card"]
         return list(dict.fromkeys({"card": [own], "host": [host], "either": [host, own]}[self.owner]))
 
-    def selects_sql(self, selection: Selection) -> list[str]:
-        """Conditions on the row `t` of a selected card."""
+    def selects_sql(self, selection: Selection, windows: Sequence[tuple[CardRow, Window]]) -> list[str]:
+        """Conditions on the row `t` of a selected card. `windows` are the rows of the table `selection.windows`."""
         if not selection.narrows_time:
             return []
         if self.covers_all_time:
@@ -65,7 +67,7 @@ class Rule:
         if self._goes_by_step(selection):
             conditions.append(" OR ".join(f"t.step BETWEEN {first} AND {last}" for first, last in selection.steps))
         if self._goes_by_time(selection):
-            conditions.append(self._in_windows_sql())
+            conditions.append(self._in_windows_sql(windows))
         return [f"({condition})" for condition in conditions]
 
     def selects(self, rows: pa.Table | pa.RecordBatch, selection: Selection, windows: Sequence[Window]) -> Mask:
@@ -84,17 +86,31 @@ class Rule:
     def _goes_by_time(self, selection: Selection) -> bool:
         return bool(self.time_columns) and (selection.time_ns is not None or not self._goes_by_step(selection))
 
-    def _in_windows_sql(self) -> str:
+    def _in_windows_sql(self, windows: Sequence[tuple[CardRow, Window]]) -> str:
+        """Constants are checked in the scan, and skip row groups. A join on two inequalities takes 30 times as long."""
         start, *rest = (f"t.{name}" for name in self.time_columns)
         if self.lifetime:
             start, end = f"coalesce({start}, {EARLIEST})", f"coalesce({rest[0]}, {LATEST})"
         else:
             end = " + ".join([start, *rest])
-        overlaps = f"{start} < w.end_ns AND greatest({end}, {start} + 1) > w.start_ns"
-        return " OR ".join(
-            f"EXISTS (SELECT 1 FROM selection.windows AS w WHERE w.{key} = t.card AND {overlaps})"
-            for key in _OWNER_KEYS[self.owner]
-        )
+
+        def reaches(first: int | str, last: int | str) -> str:
+            return f"{start} < {last} AND greatest({end}, {start} + 1) > {first}"
+
+        owners: dict[Window, set[int]] = defaultdict(set)
+        for card, window in windows:
+            owners[window].update(self.owners(card))
+        if not owners:
+            return "false"
+        in_any = reaches(min(window.start_ns for window in owners), max(window.end_ns for window in owners))
+        if len(owners) <= _FEW_WINDOWS:
+            cases = [
+                f"t.card IN ({', '.join(map(str, cards))}) AND {reaches(*window)}" for window, cards in owners.items()
+            ]
+        else:
+            exists = "EXISTS (SELECT 1 FROM selection.windows AS w WHERE w.{} = t.card AND {})"
+            cases = [exists.format(key, reaches("w.start_ns", "w.end_ns")) for key in _OWNER_KEYS[self.owner]]
+        return f"{in_any} AND ({' OR '.join(cases)})"
 
     def in_windows(self, rows: pa.Table | pa.RecordBatch, windows: Sequence[Window]) -> Mask:
         """Which rows reach into a window. A row that lost its start is selected only when all time is."""

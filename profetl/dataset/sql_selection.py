@@ -17,10 +17,10 @@ class Conditions:
         self._selection, self._whole_collectives = selection, whole_collectives and selection.time_ns is not None
         self._cards = selection.cards(store) if selection != Selection() else []
         self._cards_in_all = len(store.manifest.cards)
+        self._windows = [(card, window) for card in self._cards for window in selection.windows(store, card)]
         windows = [
             f"({card['card']}, {card['host_card'] or card['card']}, {start}, {end})"
-            for card in self._cards
-            for start, end in selection.windows(store, card)
+            for card, (start, end) in self._windows
         ]
         # The selected time of each card, for queries that cut intervals to it.
         self.setup = (
@@ -36,7 +36,7 @@ class Conditions:
         chosen = rule(table)
         if table == "comm_tasks" and self._whole_collectives:
             chosen = replace(chosen, follows=("collectives", "collective_id"))
-        conditions = [self._on_card(table), *chosen.selects_sql(self._selection)]
+        conditions = [self._on_card(table), *chosen.selects_sql(self._selection, self._windows)]
         if table == "flows":  # kept when both of its ends are
             source = f"(t.from_id IS NULL OR {_among_slices('t.card', 't.from_id')})"
             conditions += [source, _among_slices("t.to_card", "t.to_id")]
