@@ -16,11 +16,11 @@ SEEDS = range(12)
 class Model:
     """Layers draw on few types, which the kernels around them share. Only the embedding runs once in a pass."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, attention="Attention"):
         self.random = np.random.default_rng(seed)
         self.layers = int(self.random.integers(3, 30))
-        self.layer = ["Attention", *self.some(10, 60), "Residual"]
-        self.prefill_layer = ["PromptAttention", *self.some(10, 60), "Residual"]
+        self.layer = [attention, *self.some(10, 60), "Residual"]
+        self.prefill_layer = [f"Prompt{attention}", *self.some(10, 60), "Residual"]
         self.head, self.tail = ["Embedding", *self.some(0, 10), "Rope"], [*self.some(1, 10), "Sample"]
         self.decode = [*self.head, *self.layer * self.layers, *self.tail]
         self.prefill = [*self.head, *self.prefill_layer * self.layers, *self.tail]
@@ -51,10 +51,15 @@ def sizes(repeats):
     return [row["kernel_count"] for row in repeats]
 
 
+def models():
+    """Half of them have no attention that its name gives away."""
+    return [(seed, Model(seed, "Attention" if seed % 2 else "Mixer")) for seed in SEEDS]
+
+
 @pytest.mark.parametrize("pause", [0, 500])
 def test_whole_passes(found, pause):
-    for seed in SEEDS:
-        model, count = Model(seed), 2 + seed % 5
+    for seed, model in models():
+        count = 2 + seed % 5
         passes, layers = found(*[model.decode] * count, pause=pause)
         assert sizes(passes) == [len(model.decode)] * count, seed
         assert sizes(layers) == [len(model.layer)] * model.layers * count, seed
@@ -63,8 +68,7 @@ def test_whole_passes(found, pause):
 
 
 def test_cut_first_and_last_passes(found):
-    for seed in SEEDS:
-        model = Model(seed)
+    for seed, model in models():
         first, last = model.random.integers(1, len(model.decode), 2)
         stretches = [model.decode[first:], *[model.decode] * (2 + seed % 3), model.decode[:last]]
         passes, _ = found(*stretches)
@@ -75,8 +79,7 @@ def test_cut_first_and_last_passes(found):
 @pytest.mark.parametrize("order", ["PDDDD", "PDDDDDDPDDDDDDPDDDDDD", "DDPDDDDPPDDDPDDDDD", "DDDDDP"])
 @pytest.mark.parametrize("extra", [[], ["Triu", "Fill"]])
 def test_prefill_beside_decode(found, order, extra):
-    for seed in SEEDS:
-        model = Model(seed)
+    for seed, model in models():
         stretches = [[*extra, *model.prefill] if phase == "P" else model.decode for phase in order]
         passes, layers = found(*stretches)
         assert sizes(passes) == [len(stretch) for stretch in stretches], seed
@@ -85,8 +88,7 @@ def test_prefill_beside_decode(found, order, extra):
 
 
 def test_a_training_pass_holds_its_forward_and_backward_layers_but_not_the_optimisers_loop(found):
-    for seed in SEEDS:
-        model = Model(seed)
+    for seed, model in models():
         step = [*model.decode, *model.prefill_layer * model.layers, "EmbeddingGrad", *["Mul", "Add", "Sqrt"] * 9]
         passes, layers = found(*[step] * 3)
         assert sizes(passes) == [len(step)] * 3, seed
@@ -94,8 +96,7 @@ def test_a_training_pass_holds_its_forward_and_backward_layers_but_not_the_optim
 
 
 def test_a_stream_beside_the_main_one_counts_but_hides_nothing(found):
-    for seed in SEEDS:
-        model = Model(seed)
+    for seed, model in models():
         beside = model.random.integers(0, 4 * len(model.decode) - 1, len(model.decode) // 2)
         passes, layers = found(*[model.decode] * 4, beside=beside)
         assert sizes(passes) == (len(model.decode) + np.bincount(beside // len(model.decode), minlength=4)).tolist()
@@ -109,11 +110,43 @@ def test_a_graph_that_moves_from_stream_to_stream(found):
 
 
 def test_passes_that_differ_a_little(found):
-    for seed in SEEDS:
-        model = Model(seed)
+    for seed, model in models():
         stretches = [[*model.decode[:-1], *model.some(0, 4), "Sample"] for _ in range(8)]
         passes, layers = found(*stretches)
         assert (sizes(passes), len(layers)) == ([len(stretch) for stretch in stretches], 8 * model.layers), seed
+
+
+UNLIKE_LAYERS = {
+    "experts in a loop": lambda m: [
+        *m.layer,
+        "TopK",
+        *["Index", "Up", "Silu", "Down", "IndexAdd"] * m.random.integers(3, 9),
+    ],
+    "a stray kernel": lambda m: [*m.layer, *["MemSet"] * (m.random.random() < 0.3)],
+    "a stream beside them": lambda m: np.insert(m.layer, m.random.integers(2, 9, 3), ["a", "b", "c"]).tolist(),
+    "three others before each": lambda m: [*["DeltaRule", *m.prefill_layer[1:]] * 3, *m.layer],
+}
+
+
+@pytest.mark.parametrize("kind", UNLIKE_LAYERS)
+@pytest.mark.parametrize("count", [1, 4])
+def test_layers_that_are_no_copies_are_found_by_their_attention(found, kind, count):
+    for seed in SEEDS[:4]:
+        model = Model(seed)
+        layers = ([name for _ in range(16) for name in UNLIKE_LAYERS[kind](model)] for _ in range(count))
+        stretches = [[*model.head, *names, *model.tail] for names in layers]
+        passes, layers = found(*stretches)
+        assert (sizes(passes), len(layers)) == ([len(stretch) for stretch in stretches], 16 * count), seed
+
+
+def test_one_prefill_and_one_decode_have_patterns_of_their_own(found):
+    for seed in SEEDS:
+        model = Model(seed)
+        passes, layers = found(model.prefill, model.decode)
+        assert sizes(passes) == [len(model.prefill), len(model.decode)], seed
+        assert [row["pattern"] for row in layers] == [0] * model.layers + [1] * model.layers
+    passes, _ = found(model.decode, model.prefill, model.decode, model.decode)
+    assert [row["pattern"] for row in passes] == [0, 1, 0, 0]
 
 
 def test_a_model_without_layers_between_its_set_up_and_its_end(found):
@@ -124,8 +157,7 @@ def test_a_model_without_layers_between_its_set_up_and_its_end(found):
 
 
 def test_one_pass_is_not_taken_for_as_many_passes_as_it_has_layers(found):
-    for seed in SEEDS:
-        model = Model(seed)
+    for seed, model in models():
         passes, layers = found(model.decode)
         assert (sizes(passes), len(layers)) in (([len(model.decode)], model.layers), ([], 0)), seed
 
@@ -142,7 +174,7 @@ def test_nothing_in_a_sequence_that_does_not_repeat(found, types, skew):
     weights = 1 / np.arange(1, types + 1) ** skew
     for seed in SEEDS:
         drawn = np.random.default_rng(seed).choice(types, 30 + 6 * seed**2, p=weights / weights.sum())
-        assert found([f"op_{n}" for n in drawn]) == [[], []], seed
+        assert found([f"op_{n}" if n != seed % 3 else "Attention" for n in drawn]) == [[], []], seed
 
 
 def test_one_kernel_over_and_over_is_no_structure(found):

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import NO_TIME, Ints, ints
+from profetl.columns.arrays import NO_TIME, Ints, Mask, ints
 from profetl.columns.hashing import row_hash
 from profetl.dataset import views
 from profetl.dataset.process_tables import CardTables
+from profetl.derive.repeats.attention import ATTENTION
 from profetl.derive.repeats.passes import Structure, find_structure
 from profetl.derive.repeats.sequence import Ranges, Sequence
 from profetl.derive.rows import integers
@@ -25,8 +26,9 @@ def derive_repeats(card: CardTables) -> None:
     reach = np.maximum.accumulate(start + dur)
     pauses = np.append(0, np.maximum(start[1:] - reach[:-1], 0))
     pauses[0] = pauses.max()  # the window's start is as likely to begin a pass as any pause
-    types = _types(card)[order]
-    passes, is_partial, layers = _structure(types, integers(card, "kernels", "stream")[order], pauses)
+    types, texts = _types(card)
+    types, is_attention = types[order], np.array([bool(ATTENTION.search(text)) for text in texts])
+    passes, is_partial, layers = _structure(types, integers(card, "kernels", "stream")[order], pauses, is_attention)
     if not len(passes.start):
         return
 
@@ -53,19 +55,18 @@ def _patterns(types: Ints, ranges: Ranges) -> Ints:
     return ints(pc.dictionary_encode(pa.array(row_hash(*words))).indices)
 
 
-def _structure(types: Ints, streams: Ints, pauses: Ints) -> Structure:
+def _structure(types: Ints, streams: Ints, pauses: Ints, is_attention: Mask) -> Structure:
     """Of all streams together, as a graph that spreads its layers over streams needs it.
 
     Streams that run side by side interleave differently each time, so the busiest alone may show more.
     """
-    together = find_structure(Sequence(types), pauses)
+    together = find_structure(Sequence(types), pauses, np.flatnonzero(is_attention[types]))
     if streams.min() == streams.max():
         return together
     counted = pc.value_counts(pa.array(streams))
     rows = np.flatnonzero(streams == counted.field("values")[np.argmax(counted.field("counts"))].as_py())
-    alone = find_structure(
-        Sequence(types[rows]), np.maximum.reduceat(pauses[: rows[-1] + 1], np.append(0, rows[:-1] + 1))
-    )
+    pauses = np.maximum.reduceat(pauses[: rows[-1] + 1], np.append(0, rows[:-1] + 1))
+    alone = find_structure(Sequence(types[rows]), pauses, np.flatnonzero(is_attention[types[rows]]))
     if _explained(alone) <= _explained(together):
         return together
     return Structure(_among(alone.passes, rows), alone.is_partial, _among(alone.layers, rows))
@@ -83,15 +84,16 @@ def _among(ranges: Ranges, rows: Ints) -> Ranges:
     return Ranges(rows[ranges.start], rows[ranges.stop - 1 + is_followed] + ~is_followed)
 
 
-def _types(card: CardTables) -> Ints:
-    """A number for each kernel's type, since a graph gives the kernels of each layer names of their own."""
+def _types(card: CardTables) -> tuple[Ints, list[str]]:
+    """Each kernel's type as a number, and the types. A graph gives the kernels of each layer names of their own."""
     types, recorded = _coded(card, "op_type")
     if (types < 0).any():
         names, texts = _coded(card, "name")
         numbers = {text: number for number, text in enumerate(recorded)}
         spelt = [numbers.setdefault(text, len(numbers)) for text in _spelt_types(texts)]
         types = np.where(types < 0, np.array([*spelt, len(numbers)])[names], types)
-    return types.astype(np.min_scalar_type(types.max()))
+        recorded = list(numbers)
+    return types.astype(np.min_scalar_type(types.max())), [*recorded, "unnamed"]
 
 
 def _coded(card: CardTables, column: str) -> tuple[Ints, list[str]]:

@@ -5,7 +5,7 @@
 
 E and H are anchors: most of the stretches that they divide are like a neighbour, whatever the others hold. `a` is one
 too, but of layers, and x of whole requests. The passes are the shortest stretches that consist of layers, and where
-there are no layers, the longest.
+there are no layers, the longest. A model's attention kernels tell its anchors more surely, so they are asked first.
 
 An anchor may be anywhere in its pass. If the window does not hold a whole number of passes, they begin after the
 longest pause of the device that is outside the layers.
@@ -17,8 +17,9 @@ from typing import NamedTuple
 import numpy as np
 
 from profetl.columns.arrays import Ints, Mask
+from profetl.derive.repeats.attention import FEWEST_LAYERS, are_in, is_evenly_spread, layers_around, pass_anchors
 from profetl.derive.repeats.layers import Runs, find_runs, runs_between
-from profetl.derive.repeats.sequence import NO_RANGES, PHRASE, Ranges, Sequence
+from profetl.derive.repeats.sequence import NO_RANGES, PHRASE, Ranges, Sequence, agreeing
 
 _ALIKE = 0.6
 _CANDIDATES = 48  # by symbol, and as many by phrase
@@ -52,9 +53,38 @@ class _Split(NamedTuple):
         return int(np.count_nonzero(lengths == self.usual) - np.count_nonzero(2 * lengths < self.usual))
 
 
-def find_structure(sequence: Sequence, pauses: Ints) -> Structure:
-    """`pauses` holds how long the device was idle before each kernel."""
-    if len(sequence) < _FEWEST_KERNELS or not (splits := _splits(sequence)):
+def find_structure(sequence: Sequence, pauses: Ints, attention: Ints) -> Structure:
+    """`pauses` holds how long the device was idle before each kernel, and `attention` the positions of that kind."""
+    if len(sequence) < _FEWEST_KERNELS or sequence.symbols.min() == sequence.symbols.max():
+        return Structure()
+    return _by_attention(sequence, pauses, attention) or _by_likeness(sequence, pauses)
+
+
+def _by_attention(sequence: Sequence, pauses: Ints, attention: Ints) -> Structure | None:
+    if len(attention) < FEWEST_LAYERS or not (is_evenly_spread(attention) or _recurs(sequence, attention)):
+        return None
+    rivals = pass_anchors(sequence, attention)
+    if not rivals and not (len(attention) <= _MOST_LAYERS and _is_flanked(sequence, Ranges(attention, attention))):
+        return None
+    anchors = rivals[0] if rivals else NO_RANGES.start
+    layers = runs_between(find_runs(sequence), anchors).layers()
+    if not are_in(layers, attention, anchors):
+        layers = layers_around(sequence, attention, np.concatenate([anchors, *rivals[1:]]))
+    return _divided(sequence, _Split.at(anchors), layers, pauses) if rivals else _one_pass(sequence, layers)
+
+
+def _divided(sequence: Sequence, split: _Split, layers: Ranges, pauses: Ints) -> Structure:
+    passes, is_partial = _passes(sequence, split, layers.joined(), pauses)
+    return Structure(passes, is_partial, layers.where(passes.covered_in(layers) == layers.length))
+
+
+def _one_pass(sequence: Sequence, layers: Ranges) -> Structure:
+    whole = Ranges(np.array([0]), np.array([len(sequence)]))
+    return Structure(whole, np.array([False]), layers.where(layers.stop <= len(sequence)))
+
+
+def _by_likeness(sequence: Sequence, pauses: Ints) -> Structure:
+    if not (splits := _splits(sequence)):
         return Structure()
     runs = find_runs(sequence)
     for split in splits:
@@ -67,13 +97,11 @@ def find_structure(sequence: Sequence, pauses: Ints) -> Structure:
         inner = runs_between(runs, split.anchors)
     else:
         if len((layers := _only_layers(sequence, split, runs)).start):
-            return Structure(Ranges(np.array([0]), np.array([len(sequence)])), np.array([False]), layers)
+            return _one_pass(sequence, layers)
         if 2 * split.regularity() * split.usual < len(sequence) and np.diff(split.anchors).max() > 3 * split.usual:
             return Structure()  # a loop amid other work
         inner = Runs(NO_RANGES, NO_RANGES.start)
-    passes, is_partial = _passes(sequence, split, inner.ranges, pauses)
-    layers = inner.layers()
-    return Structure(passes, is_partial, layers.where(passes.covered_in(layers) == layers.length))
+    return _divided(sequence, split, inner.layers(), pauses)
 
 
 def _splits(sequence: Sequence) -> list[_Split]:
@@ -157,28 +185,24 @@ def _only_layers(sequence: Sequence, split: _Split, runs: dict[int, Ranges]) -> 
     is_usual = layers.length == split.usual
     if not 2 < is_usual.sum() <= _MOST_LAYERS or 2 * layers.length.sum() < len(sequence):
         return NO_RANGES
-    first, last = layers.start[0], layers.stop[-1]
-    within = np.unique(sequence.symbols[first:last])
-    is_flanked = all(not np.isin(side, within).all() for side in (sequence.symbols[:first], sequence.symbols[last:]))
     is_mixed = 3 * layers.length[~is_usual].sum() > layers.length.sum()
-    return layers if is_flanked or is_mixed else NO_RANGES
+    return layers if is_mixed or _is_flanked(sequence, layers) else NO_RANGES
+
+
+def _is_flanked(sequence: Sequence, layers: Ranges) -> bool:
+    """Whether kernels of other types come both before the layers and after them."""
+    before, within, after = np.split(sequence.symbols, [layers.start[0], layers.stop[-1]])
+    return all(not np.isin(side, within).all() for side in (before, after))
 
 
 def _passes(sequence: Sequence, split: _Split, layers: Ranges, pauses: Ints) -> tuple[Ranges, Mask]:
-    anchors, usual, size = split.anchors, split.usual, len(sequence)
+    usual, size = split.usual, len(sequence)
     lead = _lead(split, layers, pauses)
-    starts = np.maximum(anchors - lead, 0)
-    # A pass of another kind may have more kernels before the anchor, or fewer. A clear pause shows it.
-    is_unusual = np.diff(anchors, prepend=anchors[0]) != usual
-    for at in np.flatnonzero(is_unusual & (len(layers.start) > 0) & (starts > 0)).tolist():
-        after = int(np.searchsorted(layers.start, starts[at]))
-        low = max(layers.stop[after - 1] if after else 0, anchors[at - 1] + 1 if at else 0)
-        if low <= starts[at] and pauses[low : anchors[at] + 1].max() > 2 * pauses[starts[at]]:
-            starts[at] = low + np.argmax(pauses[low : anchors[at] + 1])
+    starts = _starts(split, lead, layers, pauses)
     edges = np.unique(np.concatenate([[0], starts, [size]]))
     one_pass = np.roll(sequence.symbols[split.example : split.example + usual], lead)
     # What follows the last whole pass is the start of a cut one, or other work.
-    while size - edges[-2] > usual and _agreeing(sequence.symbols[edges[-2] :], one_pass) == usual:
+    while size - edges[-2] > usual and agreeing(sequence.symbols[edges[-2] :], one_pass) == usual:
         edges = np.insert(edges, -1, edges[-2] + usual)
     passes = Ranges(edges[:-1], edges[1:])
 
@@ -188,12 +212,33 @@ def _passes(sequence: Sequence, split: _Split, layers: Ranges, pauses: Ints) -> 
     is_partial = np.zeros(len(is_pass), np.bool_)
     first, last = sequence.symbols[: edges[1]], sequence.symbols[edges[-2] :]
     for at, piece, model in ((0, first[::-1], one_pass[::-1]), (-1, last, one_pass)):
-        if len(piece) < usual and _agreeing(piece, model) == len(piece):
+        if len(piece) < usual and agreeing(piece, model) == len(piece):
             is_pass[at] = is_partial[at] = True
     # A pass of another kind is cut if it lacks the anchor, or its end.
     is_partial[0] |= not has_anchor[0]
     is_partial[-1] |= has_layers[-1] and has_anchor[-1] and last[-1] != one_pass[-1]
     return passes.where(is_pass), is_partial[is_pass]
+
+
+def _starts(split: _Split, lead: int, layers: Ranges, pauses: Ints) -> Ints:
+    """Passes of other kinds have other lengths, so each start is counted from the nearer anchor."""
+    anchors, usual, size = split.anchors, split.usual, len(pauses)
+    end = split.example + usual
+    ahead, behind = layers.covered_in(Ranges(np.array([end - lead, end - usual]), np.array([end, end - lead])))
+    starts = anchors - lead if ahead <= behind else np.append(anchors[0] - lead, anchors + usual - lead)
+    if layers.covered_in(Ranges(starts[:1] - 1, starts[:1] + 1))[0] == 2:  # the first pass is longer than most
+        starts[0] = 0
+    starts = starts[starts < size].clip(0)
+    # Such a pass may also have more kernels outside its layers, or fewer. A clear pause shows it.
+    is_unusual = (np.diff(starts, prepend=0) != usual) & (starts > 0) & (len(layers.start) > 0)
+    lows, highs = np.append(0, layers.stop), np.append(layers.start, size - 1)
+    for at in np.flatnonzero(is_unusual).tolist():
+        between = int(np.searchsorted(layers.start, starts[at]))
+        low = max(lows[between], starts[at - 1] + 1 if at else 0)
+        high = min(highs[between], starts[at + 1] - 1 if at + 1 < len(starts) else size)
+        if low <= starts[at] and pauses[low : high + 1].max() > 2 * pauses[starts[at]]:
+            starts[at] = low + np.argmax(pauses[low : high + 1])
+    return starts
 
 
 def _lead(split: _Split, layers: Ranges, pauses: Ints) -> int:
@@ -212,9 +257,3 @@ def _lead(split: _Split, layers: Ranges, pauses: Ints) -> int:
         if 2 * typical[anchors[0]] >= typical.max():
             return int(anchors[0])
     return int(np.argmax(typical))
-
-
-def _agreeing(first: Ints, second: Ints) -> int:
-    """The length of the beginning that they share."""
-    shared = min(len(first), len(second))
-    return int(np.argmin(np.append(first[:shared] == second[:shared], False)))

@@ -28,6 +28,13 @@ class Ranges(NamedTuple):
     def where(self, chosen: NDArray[Any]) -> "Ranges":
         return Ranges(self.start[chosen], self.stop[chosen])
 
+    def joined(self) -> "Ranges":
+        """Ranges that touch, as one."""
+        apart = self.start[1:] != self.stop[:-1]
+        return Ranges(
+            np.append(self.start[:1], self.start[1:][apart]), np.append(self.stop[:-1][apart], self.stop[-1:])
+        )
+
     def covered_before(self, positions: Ints) -> Ints:
         """How much of these ranges, which are sorted and disjoint, lies before each position."""
         begun = np.searchsorted(self.start, positions, "right")
@@ -88,6 +95,12 @@ class Sequence:
         shuffled = np.random.default_rng(0).permutation(self.symbols[second])
         chance = _shared(self._phrases[first], _phrases(shuffled)) if min(lengths) >= PHRASE else 0
         return _shared(self._phrases[first], self._phrases[second]) - chance
+
+
+def agreeing(first: Ints, second: Ints) -> int:
+    """The length of the beginning that they share."""
+    shared = min(len(first), len(second))
+    return int(np.argmin(np.append(first[:shared] == second[:shared], False)))
 
 
 def _phrases(symbols: NDArray[Any]) -> NDArray[np.uint32]:
