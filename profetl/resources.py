@@ -19,6 +19,7 @@ class Resources:
     chunk_bytes: int = 1 << 20  # the unit in which files are read
     spool_bytes: int = 96 << 20  # past this, buffered rows spill to disk
     file_bytes: int = 128 << 20  # the size of a published Parquet file
+    inline_bytes: int = 64 << 20  # a job holds this much of its small parts in memory, and gives them no file
     pool_bytes: int = 32 << 20  # less input than this is done before worker processes could start
     sql_bytes: int = 384 << 20  # past this, profetl's own queries spill to disk
     meter: Callable[[int], None] | None = None  # told of the bytes that a task has read; see `progress.count_read`

@@ -2,17 +2,17 @@
 
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from profetl import resources, schema
+from profetl.dataset import inline
 from profetl.dataset.manifest import DataFile, Segment
 from profetl.dataset.parquet import write_file
 from profetl.dataset.reader import open_parquet, read_group, with_null_columns
@@ -25,7 +25,7 @@ WORK = ".work"
 class CardSegment:
     """One card's rows of one table, in a part or in a published file."""
 
-    file: DataFile
+    source: DataFile | bytes  # the bytes of an inline part
     segment: Segment
     shift_ns: int  # still to be subtracted
     lacks_columns: bool = False  # an older profetl wrote the file
@@ -46,36 +46,33 @@ def plan(pieces: Sequence[CardSegment]) -> list[list[CardSegment]]:
     return files
 
 
-def is_ready(pieces: Sequence[CardSegment]) -> bool:
-    """Whether the pieces are one whole file that needs no shift and no new column."""
-    file = pieces[0].file
-    return (
-        not pieces[0].lacks_columns
-        and len(pieces) == len(file.segments)
-        and all(
-            (piece.file.path, piece.segment, piece.shift_ns) == (file.path, segment, 0)
-            for piece, segment in zip(pieces, file.segments, strict=True)
-        )
-    )
+def ready_file(pieces: Sequence[CardSegment]) -> DataFile | None:
+    """The file that holds just these pieces, if they need no shift and no new column."""
+    file = pieces[0].source
+    if isinstance(file, DataFile) and list(pieces) == [CardSegment(file, segment, 0) for segment in file.segments]:
+        return file
+    return None
 
 
 def pack(dataset: Location, table: str, listed_as: str, pieces: Sequence[CardSegment], scratch: str | None) -> DataFile:
     """Publish the pieces as one file. A ready file is copied, or stays where it is. A repeat writes the same file."""
-    if is_ready(pieces):
-        file = pieces[0].file
+    if file := ready_file(pieces):
         if not file.path.startswith(WORK):
             return file
         (dataset / file.path).copy_to(dataset / listed_as)
         return msgspec.structs.replace(file, path=listed_as)
 
     def cards() -> Iterator[tuple[int, Iterator[pa.RecordBatch]]]:
-        with ExitStack() as stack:
-            opened = None
-            for piece in pieces:
-                if piece.file.path != opened:
-                    stack.close()
-                    opened, source = piece.file.path, stack.enter_context(open_parquet(dataset, piece.file))
-                yield piece.segment.card, _shifted(source, table, piece)
+        for source, neighbours in groupby(pieces, lambda piece: piece.source):
+            if isinstance(source, bytes):
+                for piece in neighbours:
+                    yield piece.segment.card, _shifted([inline.decode(source)], table, piece.shift_ns)
+                continue
+            with open_parquet(dataset, source) as opened:
+                for piece in neighbours:
+                    first, count = piece.segment.first_group, piece.segment.groups
+                    groups = (read_group(opened, group) for group in range(first, first + count))
+                    yield piece.segment.card, _shifted(groups, table, piece.shift_ns)
 
     with drafts(dataset, scratch) as folder:
         most_rows = max(piece.segment.rows for piece in pieces)
@@ -107,10 +104,10 @@ def shift(rows: pa.Table, table: str, by_ns: int | pa.ChunkedArray) -> pa.Table:
     return rows
 
 
-def _shifted(source: pq.ParquetFile, table: str, piece: CardSegment) -> Iterator[pa.RecordBatch]:
-    for group in range(piece.segment.first_group, piece.segment.first_group + piece.segment.groups):
-        rows = with_null_columns(read_group(source, group), schema.table(table).arrow)
-        yield from (shift(rows, table, piece.shift_ns) if piece.shift_ns else rows).to_batches()
+def _shifted(groups: Iterable[pa.Table], table: str, by_ns: int) -> Iterator[pa.RecordBatch]:
+    for group in groups:
+        rows = with_null_columns(group, schema.table(table).arrow)
+        yield from (shift(rows, table, by_ns) if by_ns else rows).to_batches()
 
 
 def new_name(table: str, number: int) -> str:

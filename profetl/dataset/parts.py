@@ -1,6 +1,6 @@
-"""Write the cards of one process as parts: one Parquet file for each card and table, in recorded time."""
+"""Write the cards of one process as parts: one for each card and table, in recorded time."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from profetl import resources, schema
 from profetl.columns.arrays import ints
 from profetl.columns.threads import thread_pool
-from profetl.dataset import read_result
+from profetl.dataset import inline, read_result
+from profetl.dataset.inline import InlinePart
 from profetl.dataset.manifest import DataFile
 from profetl.dataset.parquet import write_file
 from profetl.dataset.process_tables import CardTables, ProcessTables, card_id
@@ -22,14 +23,19 @@ from profetl.inputs.process import UNKNOWN, Process
 
 
 def write_parts(
-    process: Process, cards: ProcessTables, fingerprint: str, folder: Path, listed_under: str
+    process: Process, cards: ProcessTables, fingerprint: str, folder: Path, listed_under: str, inline_bytes: int = 0
 ) -> ReadResult:
-    """The files go into the local `folder`, and the result names them as if they lay in `listed_under`."""
+    """The smallest parts stay in the result, up to `inline_bytes` in all.
+
+    The others become Parquet files in the local `folder`, which the result names as if they lay in `listed_under`.
+    """
     rows = _card_rows(process, cards)
     _resolve_flows({row["card"]: card for card, row in rows.items()})
 
-    def with_card_and_rank(card: CardTables, table: str, coded: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
-        for batch in card.spools[table].batches(coded=coded):
+    def with_card_and_rank(
+        card: CardTables, table: str, coded: Collection[str] = (), columns: Sequence[str] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        for batch in card.spools[table].batches(columns, coded):
             for at, name in enumerate(("card", "rank")):
                 batch = batch.set_column(at, name, pa.repeat(pa.scalar(rows[card].get(name), pa.int64()), len(batch)))
             yield batch
@@ -41,15 +47,27 @@ def write_parts(
         batches = [(number, with_card_and_rank(card, table, coded))]
         return table, write_file(folder / name, f"{listed_under}/{name}", table, batches, coded, card.rows(table))
 
+    def encoded(card: CardTables, table: str) -> bytes | None:
+        spool = card.spools[table]
+        columns = ["card", "rank", *sorted(spool.filled_columns() - {"card", "rank"})]
+        return inline.encode(with_card_and_rank(card, table, spool.coded_columns(), columns))
+
     def cells(part: tuple[CardTables, str]) -> int:
         card, table = part
         return card.rows(table) * len(schema.table(table).columns)
 
     filled = [(card, table) for card in rows for table in schema.TABLES if card.rows(table)]
-    to_write = [(card, table) for card, table in filled if table not in read_result.ACROSS_CARDS]
-    to_write.sort(key=cells, reverse=True)  # the largest first, so that the threads finish together
+    inline_parts, to_write = [], []
+    for card, table in sorted((part for part in filled if part[1] not in read_result.ACROSS_CARDS), key=cells):
+        data = encoded(card, table) if inline_bytes and card.rows(table) <= inline.MOST_ROWS else None
+        if data and len(data) <= inline_bytes:
+            inline_bytes -= len(data)
+            inline_parts.append(InlinePart(table, rows[card]["card"], card.rows(table), data))
+        else:
+            to_write.append((card, table))
     with thread_pool(resources.current().threads) as pool:
-        parts = list(pool.map(lambda part: write(*part), to_write))
+        # The largest go first, so that the threads finish together.
+        parts = list(pool.map(lambda part: write(*part), reversed(to_write)))
     tables = {"cards": read_result.pack(pa.Table.from_pylist(list(rows.values()), schema.table("cards").arrow))}
     for card, table in filled:
         if table in read_result.SUMMARISED:
@@ -58,7 +76,8 @@ def write_parts(
     host = rows[cards.host]["card"]
     findings = [msgspec.structs.replace(finding, card=host) for finding in cards.diagnostics]
     known = sum(file.kind != UNKNOWN for file in process.files)
-    return ReadResult(fingerprint, [row["card"] for row in rows.values()], tables, findings, parts, input_files=known)
+    ids = [row["card"] for row in rows.values()]
+    return ReadResult(fingerprint, ids, tables, findings, parts, input_files=known, inline_parts=inline_parts)
 
 
 def _card_rows(process: Process, cards: ProcessTables) -> dict[CardTables, dict[str, Any]]:

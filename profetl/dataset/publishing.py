@@ -47,7 +47,7 @@ def publish(
         for number, run in enumerate(packing.plan([by_card[c.card] for c in cards if c.card in by_card]))
     ]
     tasks = [partial(packing.pack, output, *run, scratch) for run in runs]
-    to_rewrite = sum(piece.segment.bytes for *_, run in runs if not packing.is_ready(run) for piece in run)
+    to_rewrite = sum(piece.segment.bytes for *_, run in runs if not packing.ready_file(run) for piece in run)
     for position, file in sorted(runner.run(tasks, to_rewrite), key=lambda result: result[0]):
         if isinstance(file, Died):
             raise ProfetlError(f"a table could not be published: {file.cause}. Run again with fewer --workers.")
@@ -70,6 +70,9 @@ def _pieces(
         for table, file in result.parts:
             (segment,) = file.segments
             pieces[table][segment.card] = _piece(table, file, segment, offsets[segment.card])
+        for part in result.inline_parts:
+            segment = Segment(part.card, 0, 1, part.rows, len(part.data))
+            pieces[part.table][part.card] = _piece(part.table, part.data, segment, offsets[part.card])
     if previous:
         unchanged = {card for result in read_results if result.is_published for card in result.cards}
         applied = {card.card: card.offset_ns for card in previous.manifest.cards}
@@ -85,8 +88,8 @@ def _pieces(
     return pieces
 
 
-def _piece(table: str, file: DataFile, segment: Segment, shift_ns: int) -> CardSegment:
-    return CardSegment(file, segment, shift_ns if schema.table(table).instants else 0)
+def _piece(table: str, source: DataFile | bytes, segment: Segment, shift_ns: int) -> CardSegment:
+    return CardSegment(source, segment, shift_ns if schema.table(table).instants else 0)
 
 
 def _aligned(rows: pa.Table, table: str, cards: Sequence[CardEntry]) -> pa.Table:

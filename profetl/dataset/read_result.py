@@ -6,6 +6,7 @@ import msgspec
 import pyarrow as pa
 
 from profetl import schema
+from profetl.dataset.inline import InlinePart
 from profetl.dataset.manifest import DataFile
 from profetl.diagnostics import Diagnostic
 
@@ -35,6 +36,7 @@ class ReadResult(msgspec.Struct):
     is_published: bool = False  # its rows are in the published files rather than in parts
     was_disturbed: bool = False  # by the machine, as by a read error, rather than by what the files hold
     input_files: int | None = None
+    inline_parts: list[InlinePart] = []
 
 
 def pack(rows: pa.Table) -> bytes:

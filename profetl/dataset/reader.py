@@ -57,7 +57,8 @@ def read_group(source: pq.ParquetFile, group: int, columns: list[str] | None = N
 
 def with_null_columns(rows: pa.Table, fields: pa.Schema) -> pa.Table:
     """The rows under these fields, with nulls where they have no such column."""
-    columns = [rows[f.name] if f.name in rows.column_names else pa.nulls(len(rows), f.type) for f in fields]
+    held = dict(zip(rows.column_names, rows.columns, strict=True))
+    columns = [held[f.name] if f.name in held else pa.nulls(len(rows), f.type) for f in fields]
     return pa.table(columns, names=fields.names)
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import msgspec
 import pyarrow as pa
 
-from profetl import build, progress, readers, schema, writers
+from profetl import build, progress, readers, resources, schema, writers
 from profetl.align import align
 from profetl.analysis.stragglers import stragglers_table
 from profetl.dataset import read_result
@@ -55,7 +55,8 @@ def _convert(
     if not job.beam:  # Beam's workers are elsewhere, and use their own disks
         job = msgspec.structs.replace(job, scratch=str(workspace.scratch))
     settings = (job.output, job.form, job.step_marker, job.scratch, job.comm_kernels, job.infer_steps, job.peaks())
-    tasks = [ReadTask(process, *settings) for process in keeper.named_apart(processes)]
+    share = resources.current().inline_bytes // max(len(processes), 1)
+    tasks = [ReadTask(process, *settings, inline_bytes=share) for process in keeper.named_apart(processes)]
     plugins = writers.plugin_versions(job.to)
     with using(resources_for(job.workers)) as granted, closing(_runner(job, granted, len(tasks))) as runner:
         read_results = keeper.settle(_read(tasks, job, workspace, runner) if tasks else [], findings)
@@ -104,11 +105,8 @@ def _read(tasks: Sequence[ReadTask], job: Job, workspace: Workspace, runner: Run
         "plan", f"processes: {len(pending)} to read, {unchanged} unchanged", read=len(pending), unchanged=unchanged
     )
     fetch(task.process for task in pending)
-    if job.beam:
-        pending = [_within_reach(task) for task in pending]
-    else:
-        pending = [replace(task, note=workspace.scratch / f"read-{at}") for at, task in enumerate(pending)]
-    with tallied([task.note for task in pending]) as tally:
+    with tallied(workspace.scratch / "progress", len(pending)) as tally:
+        pending = [_within_reach(it) if job.beam else replace(it, note=tally.note(at)) for at, it in enumerate(pending)]
         for position, result in runner.run(pending, sum(task.input_bytes for task in pending)):
             task = pending[position]
             if isinstance(result, Died):

@@ -4,7 +4,7 @@ A task may run in a worker, so it notes its share in a scratch file, and a threa
 """
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -31,30 +31,34 @@ class Meter:
 class Tally:
     """The run's side: the tasks that have finished, plus the shares of the others."""
 
-    def __init__(self, notes: Sequence[Path | None]) -> None:
-        self._notes = notes
-        self._finished: set[int] = set()
+    def __init__(self, folder: Path, tasks: int) -> None:
+        self._folder, self._tasks = folder, tasks
+        self._finished = 0
         self._logged = -1
         self._lock = threading.Lock()
 
+    def note(self, position: int) -> Path:
+        return self._folder / str(position)
+
     def finish(self, position: int) -> None:
         with self._lock:
-            self._finished.add(position)
+            self.note(position).unlink(missing_ok=True)
+            self._finished += 1
         self.log()
 
     def log(self) -> None:
         with self._lock:
-            unfinished = (note for at, note in enumerate(self._notes) if note and at not in self._finished)
-            percent = 100 * len(self._finished) + sum(map(_percent, unfinished))
-            if percent > self._logged and self._notes:
+            percent = 100 * self._finished + sum(map(_percent, self._folder.glob("*")))
+            if percent > self._logged and self._tasks:
                 self._logged = percent
-                progress.log_progress("reading", percent / 100 if percent % 100 else percent // 100, len(self._notes))
+                progress.log_progress("reading", percent / 100 if percent % 100 else percent // 100, self._tasks)
 
 
 @contextmanager
-def tallied(notes: Sequence[Path | None]) -> Iterator[Tally]:
+def tallied(folder: Path, tasks: int) -> Iterator[Tally]:
     """Log the progress of reading while the block runs. A task with no note counts only when it has finished."""
-    tally, ended = Tally(notes), threading.Event()
+    folder.mkdir()
+    tally, ended = Tally(folder, tasks), threading.Event()
 
     def poll() -> None:
         while not ended.wait(_POLL_S):
@@ -73,5 +77,5 @@ def tallied(notes: Sequence[Path | None]) -> Iterator[Tally]:
 def _percent(note: Path) -> int:
     try:
         return int(note.read_bytes())
-    except (OSError, ValueError):  # not begun, or just being written
+    except (OSError, ValueError):  # it is just being written
         return 0

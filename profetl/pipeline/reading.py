@@ -47,6 +47,7 @@ class ReadTask:
     comm_kernels: str | None = None
     infer_steps: bool = False
     peaks: CardInfo = field(default_factory=CardInfo)
+    inline_bytes: int = 0  # its share of the job's
     note: Path | None = None  # where it says how far it is; see `metering`
 
     @property
@@ -107,7 +108,7 @@ class ReadTask:
     def _save(self, cards: ProcessTables, had_read_error: bool) -> ReadResult:
         place = f"{PARTS}/{self.fingerprint}"
         with drafts(self.output, self.scratch) as folder:
-            result = write_parts(self.process, cards, self.fingerprint, Path(folder), place)
+            result = write_parts(self.process, cards, self.fingerprint, Path(folder), place, self.inline_bytes)
             send_folder(Path(folder), self.output / place)
         if had_read_error:  # it may pass with no change to any file's size or time
             return msgspec.structs.replace(result, is_final=False, was_disturbed=True)

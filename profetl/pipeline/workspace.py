@@ -91,7 +91,7 @@ class Workspace:
             old = {path for path in present if path.partition("/")[0] in old_names and ownership.has_output_name(path)}
         ownership.check_way(self.output, staged.files.keys(), old, present.keys())
 
-        final = [msgspec.structs.replace(result, parts=[]) for result in read_results if result.is_final]
+        final = [msgspec.structs.replace(it, parts=[], inline_parts=[]) for it in read_results if it.is_final]
         notes = msgspec.msgpack.encode(_Notes(build.source_digest(), final, self.archives.sound()))
         listing.summaries = f"{SUMMARIES}/{hashlib.sha256(notes).hexdigest()[:12]}.msgpack.zst"
         (self.output / listing.summaries).write(pa.compress(notes, "zstd", asbytes=True))

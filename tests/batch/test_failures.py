@@ -50,7 +50,7 @@ def test_a_killed_worker_fails_its_card_alone_and_the_next_run_tries_it_again(
 
 
 def test_any_number_of_workers_and_any_batch_size_give_the_same_rows(demo_rows, tmp_path, set_sizes):
-    set_sizes(pool_bytes=0, batch_rows=97, chunk_bytes=1500, spool_bytes=20_000)
+    set_sizes(pool_bytes=0, inline_bytes=20_000, batch_rows=97, chunk_bytes=1500, spool_bytes=20_000)
     assert contents(convert(DEMO, tmp_path, workers=3)) == demo_rows
 
 

@@ -127,7 +127,7 @@ def test_one_card_shows_progress(rank, tmp_path, monkeypatch, caplog, set_sizes)
     set_sizes(chunk_bytes=4096)
     tallies, start, measure = [], metering.Tally.__init__, metering.Meter.__call__
     # The run looks after every block, instead of five times a second.
-    monkeypatch.setattr(metering.Tally, "__init__", lambda tally, notes: tallies.append(tally) or start(tally, notes))
+    monkeypatch.setattr(metering.Tally, "__init__", lambda tally, *rest: tallies.append(tally) or start(tally, *rest))
     monkeypatch.setattr(metering.Meter, "__call__", lambda meter, size: measure(meter, size) or tallies[0].log())
     monkeypatch.setattr(reading.ReadTask, "input_bytes", property(lambda it: sum(f.size for f in it.process.files)))
     with caplog.at_level(logging.INFO, "profetl"):
