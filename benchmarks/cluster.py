@@ -9,7 +9,8 @@ from statistics import median
 import pyarrow as pa
 
 import profetl
-from benchmarks.measure import report
+from benchmarks import inputs
+from benchmarks.measure import convert, report
 from fixtures.generator.cluster import Cluster, as_tables, write_cluster
 from profetl.align import align
 from profetl.diagnostics import Diagnostics
@@ -28,6 +29,7 @@ def run(folder: Path) -> None:
         job = f"{many:,} cards against {few}: {stage}"
         report(job, f"{took:.2f} s", f"{against:.2f} s", f"{took / against:.1f}x", f"about {many // few}x")
     _count_files(folder / str(many) / "out")
+    _against_one_large_card(folder / str(many) / "in", many, folder)
     judge()
 
 
@@ -58,6 +60,15 @@ def _convert(folder: Path, cards: int) -> tuple[float, float]:
     name = f"{cards:,} cards: alignment and cluster tables"
     report(name, f"{spent[0]:.2f} s", f"whole run, {whole:.1f} s", f"{spent[0] / whole:.1%}", "under 10%")
     return whole, spent[0]
+
+
+def _against_one_large_card(cluster: Path, cards: int, folder: Path) -> None:
+    """Tiny cards are all fixed cost. These are whole processes, start-up included."""
+    large = inputs.raw(folder / "large", 100)
+    one = convert(large.path, folder / "out", "--to", "parquet", kernels=large.kernels)
+    many = convert(cluster, folder / "out", "--to", "parquet", repeats=1, cards=cards)
+    ratio = f"{many.seconds / one.seconds:.0f}x the time"
+    report(f"{cards:,} tiny cards to Parquet", many, f"{large.name}: {one}", ratio, "12x")
 
 
 def _count_files(output: Path) -> None:

@@ -1,3 +1,4 @@
+import importlib
 import json
 import shutil
 import sqlite3
@@ -9,13 +10,15 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 import profetl as api
+from benchmarks.storage import requests
 from profetl.dataset.reader import Store
 from profetl.errors import StorageError
 from profetl.inputs.discover import InputSpec
 from profetl.pipeline.reading import ReadTask
 from profetl.storage.location import Location
 from tests.support.converting import DEMO, ROOT, contents, convert, leftovers, profetl, rows
-from tests.support.servers import SECRET, s3_server
+from tests.support.servers import SECRET, free_port, s3_server
+from tests.support.stores import gcs_options
 
 
 def test_the_s3_pipeline_gives_the_rows_of_a_local_run(s3, demo_rows, tmp_path):
@@ -61,6 +64,11 @@ def test_only_files_that_are_read_are_downloaded(s3, tmp_path, monkeypatch):
     assert "db" in {form for (form,) in rows(store, "cards", "form")}
     assert any(name.endswith(".db") for name in downloaded)
     assert not [name for name in downloaded if ".slice_" in name or name.endswith((".csv", "trace_view.json"))]
+
+
+def test_a_small_card_costs_a_write_and_a_delete_besides_its_downloads(s3):
+    few, many = (requests(s3, DEMO / "rank1_ascend_pt", cards)[0] for cards in (1, 3))
+    assert many - few == {"PutObject": 2, "DeleteObject": 2}
 
 
 def test_secrets_reach_no_output_and_no_log(s3, tmp_path):
@@ -159,5 +167,8 @@ def test_an_error_that_the_client_gives_up_on_names_the_file():
 
 def test_a_missing_extra_gives_its_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
+    monkeypatch.delitem(
+        importlib.import_module("fsspec.registry")._registry, "gs", raising=False
+    )  # another test may have used it
     with pytest.raises(api.UsageError, match=r"pip install 'profetl\[gcs\]'"):
-        convert(InputSpec(Location.of("gs://bucket/job")), tmp_path / "out")
+        convert(InputSpec(Location.of("gs://bucket/job", gcs_options(free_port()))), tmp_path / "out")

@@ -51,7 +51,10 @@ def local(tmp_path_factory):
 
 
 @pytest.mark.parametrize("repeat", ["in turn", "at once"])
-def test_tasks_that_run_twice_give_the_local_runners_rows_and_outputs(repeat, local, reads, tmp_path, monkeypatch):
+def test_tasks_that_run_twice_give_the_local_runners_rows_and_outputs(
+    repeat, local, reads, tmp_path, monkeypatch, set_sizes
+):
+    set_sizes(inline_bytes=20_000)  # so that the larger parts are files
     options = {"direct_runner_bundle_repeat": 1} if repeat == "in turn" else {}
     if repeat == "at once":
 

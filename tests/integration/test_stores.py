@@ -67,7 +67,8 @@ def expected(tmp_path_factory):
     return convert(CARD, tmp_path_factory.mktemp("expected"), OUTPUTS)
 
 
-def test_every_output_a_second_run_and_a_query(bucket, expected, reads, tmp_path):
+def test_every_output_a_second_run_and_a_query(bucket, expected, reads, tmp_path, set_sizes):
+    set_sizes(inline_bytes=4000)  # so that the larger parts go through the store
     out = bucket / "out"
     store = convert(bucket / "job", out, OUTPUTS)
     assert contents(store) == contents(expected)
