@@ -42,6 +42,7 @@ class CardEntry(msgspec.Struct, frozen=True):
     status: str
     offset_ns: int
     input_files: int | None = None  # how many its process had, so that a later run sees when some have expired
+    was_disturbed: bool = False  # a read error may have cost it data
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -59,9 +60,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     output_diagnostics: list[Diagnostic] = []
     # Every file that a run wrote, with its size and time or ETag then. Empty for one that is about to be written.
     stamps: dict[str, str] = {}
-    unreachable: list[
-        str
-    ] = []  # the names of the cards that stay from an earlier run, as their input could not be read
+    # The names of the cards that stay from an earlier run, as their input could not be read.
+    unreachable: list[str] = []
 
     def files(self, table: str) -> list[DataFile]:
         """The files that hold rows. A table that is newer than the dataset has none."""

@@ -31,10 +31,15 @@ def publish(
     scratch: str | None,
 ) -> Manifest:
     """Add the new files. The caller saves the manifest; until then, the previous dataset stands."""
-    input_files = {card.card: card.input_files for card in previous.cards} if previous else {}
-    input_files |= {card: it.input_files for it in read_results if it.input_files is not None for card in it.cards}
+    # How a card was read is in its result, or for one that stays, in its old entry.
+    reads: dict[int, CardEntry | ReadResult] = {card.card: card for card in previous.cards} if previous else {}
+    reads |= {card: result for result in read_results if not result.is_published for card in result.cards}
     cards = [
-        CardEntry(**row | {"offset_ns": row["offset_ns"] or 0}, input_files=input_files.get(row["card"]))
+        CardEntry(
+            **row | {"offset_ns": row["offset_ns"] or 0},
+            input_files=reads[row["card"]].input_files,
+            was_disturbed=reads[row["card"]].was_disturbed,
+        )
         for row in across_cards["cards"].select(["card", "name", "rank", "capture", "status", "offset_ns"]).to_pylist()
     ]
     files: dict[str, list[DataFile]] = {table: [] for table in schema.TABLES}

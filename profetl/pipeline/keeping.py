@@ -64,6 +64,7 @@ class _Cards:
 
     rows: list[dict[str, Any]]
     input_files: int | None
+    was_disturbed: bool
 
     @property
     def name(self) -> str:
@@ -99,7 +100,9 @@ class _Cards:
         return (min(ends), max(ends)) if ends else None
 
     def is_remnant_of(self, old: "_Cards") -> bool:
-        """Whether this is the same recording, with less of it."""
+        """Whether this is the same recording, with less of it. After a new read error it is taken to be."""
+        if self.was_disturbed and not old.was_disturbed and old.status != "failed":
+            return True
         if self.span and old.span and (self.span[0] > old.span[1] or self.span[1] < old.span[0]):
             return False
         is_worse = _STATUSES.index(self.status) - _STATUSES.index(old.status)
@@ -160,7 +163,7 @@ class Keeper:
     def settle(self, read_results: Sequence[ReadResult], findings: Diagnostics) -> list[ReadResult]:
         """The results to publish: those that were read, less any that a kept card beats, and the kept cards."""
         fresh = [
-            _Cards(read_result.gather([it], "cards").select(_COLUMNS).to_pylist(), it.input_files)
+            _Cards(read_result.gather([it], "cards").select(_COLUMNS).to_pylist(), it.input_files, it.was_disturbed)
             for it in read_results
         ]
         self._check_nothing_unknown_is_lost(fresh)
@@ -190,7 +193,7 @@ class Keeper:
 
     def _reason_to_keep(self, old: _Cards, new: ReadResult | None) -> Diagnostic | None:
         fault = self._faults.get(old.place) or self._obstacle(old)
-        if new and new.was_disturbed:
+        if not fault and new and new.was_disturbed:
             fault = next((str(it).rstrip(".") for it in new.diagnostics if it.severity == "error"), "a read failed")
         if not fault and self._job.keep and old.status != "failed":
             state = "has lost data" if new else "is gone"
@@ -233,7 +236,8 @@ class Keeper:
                 if row[name] is not None
             }
             by_host[row["host_card"] or row["card"]].append(row | times)
-        return [_Cards(rows, entries[rows[0]["card"]].input_files) for rows in by_host.values()]
+        firsts = [(rows, entries[rows[0]["card"]]) for rows in by_host.values()]
+        return [_Cards(rows, entry.input_files, entry.was_disturbed) for rows, entry in firsts]
 
     def _check_nothing_unknown_is_lost(self, fresh: Sequence[_Cards]) -> None:
         if self._is_unknown:
@@ -275,12 +279,12 @@ def _obstacle(path: Path) -> str | None:
             if not step.exists():
                 return None
             if step.is_file():
-                with step.open("rb") as file:
-                    file.read(1)
+                Location(str(step)).read(1)
                 return None
         os.listdir(path.parent)  # noqa: PTH208  a folder may let us through, but not list itself
         skipped = Diagnostics()
-        list_files(Location(str(path)), skipped, lambda _: False)
+        for file in list_files(folder := Location(str(path)), skipped, lambda _: False):
+            (folder / file.path).read(1)
         return next(map(str, skipped), None)
     except OSError as error:
         return f"{error.filename or path} cannot be read ({error.strerror})"

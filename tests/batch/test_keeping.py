@@ -184,4 +184,24 @@ def test_a_read_error_is_tried_again_and_never_spoils_a_published_card(pattern, 
     assert contents(convert([DEMO / "rank3_ascend_pt", root], out)) == expected
     os.utime(file)
     refuse(file)
-    assert {card.status for card in convert([DEMO / "rank3_ascend_pt", root], out).manifest.cards} == {"ok"}
+    store = convert([DEMO / "rank3_ascend_pt", root], out)
+    assert data(store) == {name: table for name, table in expected.items() if name != "diagnostics"}
+    assert store.manifest.unreachable == ["rank1_ascend_pt"]
+
+
+def test_a_file_that_never_could_be_read_does_not_hold_back_new_data(root, tmp_path, refuse):
+    refuse(next(root.rglob("profiler_metadata.json")))
+    before = convert(root, tmp_path / "out").rows("kernels")
+    write_cards(tmp_path / "later", 2, name="node{rank}/rank{rank}_ascend_pt", layers=5)
+    shutil.copytree(tmp_path / "later", root, dirs_exist_ok=True)
+    store = convert(root, tmp_path / "out")
+    assert store.rows("kernels") == convert(tmp_path / "later", tmp_path / "fresh").rows("kernels") != before
+
+
+def test_an_unreadable_file_that_is_known_only_by_its_content_is_not_taken_for_lost(root, tmp_path, refuse):
+    file = next(root.rglob("kernel_details.csv"))
+    file = file.rename(file.with_name("renamed.csv"))
+    expected = data(convert(root, tmp_path / "out"))
+    refuse(file)
+    assert data(store := convert(root, tmp_path / "out")) == expected
+    assert len(store.manifest.unreachable) == 1
