@@ -9,11 +9,14 @@ class _Pipe(io.FileIO):
     has_reader = True
 
     def write(self, data: Any) -> int:
-        try:
-            return super().write(data)
-        except BrokenPipeError:
-            self.has_reader = False
-            return len(data)
+        if self.has_reader:
+            try:
+                return super().write(data)
+            except OSError as error:
+                self.has_reader = False  # so a full disk is told once, and not again as Python ends
+                if not isinstance(error, BrokenPipeError):
+                    raise
+        return len(data)
 
 
 def outlive_readers() -> None:

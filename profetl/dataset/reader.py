@@ -19,7 +19,7 @@ from profetl.dataset import manifest
 from profetl.dataset.card_row import CardRow
 from profetl.dataset.manifest import DataFile, Manifest, Segment, Subject
 from profetl.dataset.titles import titles_of
-from profetl.errors import ProfetlError
+from profetl.errors import ProfetlError, StorageError
 from profetl.storage.location import Location
 from profetl.storage.ranges import RemoteFile
 
@@ -90,6 +90,8 @@ class Store:
         while True:
             try:
                 return work(store)
+            except StorageError:
+                raise  # asking a store that is down for the manifest would only double the wait
             except (ProfetlError, OSError):
                 latest = manifest.load(store.location)
                 if latest is None or latest.tables == store.manifest.tables:

@@ -16,8 +16,9 @@ from profetl import resources, schema
 from profetl.dataset import sql_selection, views
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
-from profetl.errors import ProfetlError, UsageError, did_you_mean
-from profetl.formats.sql import literal, quoted
+from profetl.errors import ProfetlError, StorageError, UsageError, did_you_mean
+from profetl.formats.sql import literal, path_text, quoted
+from profetl.storage.failures import explanation, is_disk_full
 from profetl.storage.ranges import RemoteFile
 
 RELATIONS = tuple(sorted((*schema.TABLES, *views.VIEWS)))
@@ -49,7 +50,7 @@ class Session:
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
-            "temp_directory": self._spill.name,
+            "temp_directory": path_text(self._spill.name),
             "threads": threads,
         }
         if memory_bytes:
@@ -156,7 +157,8 @@ class Session:
 
     def _may_open_directly(self) -> bool:
         """DuckDB would read some characters of a path as a pattern, and takes only UTF-8."""
-        return bool(self.store.location.local) and not re.search(r"[*?\[\\\ud800-\udfff]", self.store.location.url)
+        url = self.store.location.url
+        return bool(self.store.location.local) and path_text(url) == url and not re.search(r"[*?\[\\]", url)
 
     @contextmanager
     def _file_errors(self) -> Iterator[None]:
@@ -167,6 +169,10 @@ class Session:
         except (duckdb.Error, OSError) as error:
             if isinstance(error, BrokenPipeError):
                 raise
+            if is_disk_full(error):
+                raise ProfetlError(explanation(error)) from None
+            if outage := re.search(f"{StorageError.__name__}: (.*)", str(error)):  # DuckDB keeps only its text
+                raise StorageError(outage[1]) from None
             if "parquet" not in str(error).lower() and not isinstance(error, FileNotFoundError):
                 raise ProfetlError(f"the query failed: {error}") from None
             raise ProfetlError(

@@ -9,7 +9,7 @@ from dataclasses import replace
 from profetl import progress, writers
 from profetl.dataset import manifest
 from profetl.dataset.reader import Store
-from profetl.errors import ProfetlError, UsageError
+from profetl.errors import ProfetlError, StorageError, UsageError
 from profetl.pipeline import destination as destinations
 from profetl.pipeline.job import OUTPUTS, check_choices
 from profetl.pipeline.outputs import stage_outputs
@@ -91,14 +91,17 @@ def _staging(folder: Location, scratch: str | None) -> Iterator[tuple[Location, 
 
 @contextmanager
 def _locked(staging: Location, scratch: str | None) -> Iterator[str]:
-    """Yields the scratch folder that belongs to it. Both are deleted at the end."""
-    is_ours = False
+    """Yields the scratch folder that belongs to it. Both are deleted at the end, unless the store has gone away."""
+    is_to_delete = False
     try:
         with Lease(staging):
-            is_ours = True
+            is_to_delete = True
             with scratch_folder(scratch, staging) as spare:
                 yield str(spare)
+    except StorageError:
+        is_to_delete &= bool(staging.local)  # the next export does it
+        raise
     finally:
-        if is_ours:
+        if is_to_delete:
             with suppress(ProfetlError, OSError):
                 staging.remove()

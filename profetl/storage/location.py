@@ -9,7 +9,7 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, wait
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,7 +18,7 @@ from profetl.columns.threads import thread_pool
 from profetl.errors import UsageError
 from profetl.storage import clients
 from profetl.storage.failures import explained_remotely, redacted
-from profetl.storage.waiting import detached
+from profetl.storage.waiting import circuit_breaker, detached
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -107,21 +107,25 @@ class Location:
         except (TypeError, ValueError) as error:
             cause = redacted(str(error), self.options)
             raise UsageError(f"{self}: {cause}. Check the URL and its storage_options.") from None
-        with explained_remotely(str(self), self.options):
+        with self._breaker(), explained_remotely(str(self), self.options):
             clients.tune(fs)
             return operation(fs, path)
 
+    def _breaker(self) -> AbstractContextManager[None]:
+        return circuit_breaker(repr((self.url.split("/")[:3], self.options)), clients.SILENCE_S)
+
     def _upload(self, operation: Callable[[Any, str], object]) -> None:
         """No client times out while it is sending, so a long upload goes on only while the store answers another."""
-        upload = detached(lambda: self.call(operation))
         second_client = Location(self.url, self.options | {"max_paths": 1})  # other options, so other connections
         pause_s = clients.SILENCE_S / 3
-        while not wait([upload], pause_s).done:
-            probe = detached(second_client._probe)
-            wait([upload, probe], return_when=FIRST_COMPLETED)
-            if not upload.done():
-                probe.result()
-            pause_s = clients.SILENCE_S * 2 / 3
+        with self._breaker():
+            upload = detached(lambda: self.call(operation))
+            while not wait([upload], pause_s).done:
+                probe = detached(second_client._probe)
+                wait([upload, probe], return_when=FIRST_COMPLETED)
+                if not upload.done():
+                    probe.result()
+                pause_s = clients.SILENCE_S * 2 / 3
         upload.result()
 
     def _probe(self) -> None:

@@ -197,6 +197,22 @@ def test_a_copied_dataset_is_checked_but_not_parsed_again(cards, tmp_path, reads
     assert len(reads) == 2
 
 
+def test_an_export_that_a_new_publish_overtakes_is_wholly_new(cards, tmp_path, monkeypatch):
+    convert(cards[0], out := tmp_path / "out")
+    run, overtaken = outputs._run_task, []
+
+    def overtake_after_the_first(*given):
+        findings = run(*given)
+        if not overtaken:
+            overtaken.append(convert(cards[1], out))
+        return findings
+
+    monkeypatch.setattr(outputs, "_run_task", overtake_after_the_first)
+    api.export(out, tmp_path / "met", to="insight,chrome", workers=1)
+    api.export(out, tmp_path / "after", to="insight,chrome", workers=1)
+    assert held(Location.of(tmp_path / "met")) == held(Location.of(tmp_path / "after"))
+
+
 def test_an_open_dataset_follows_a_new_publish(cards, place):
     dataset = api.convert(cards[0], place.url, to="parquet", workers=1)
     for listed, ask in [

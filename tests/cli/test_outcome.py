@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import threading
 import time
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -48,6 +49,14 @@ def test_a_closed_pipe_changes_neither_the_work_nor_the_status(tmp_path):
     assert status_with_closed_pipes("query", out, "FROM range(1000000000000)", "--format", "csv") == 0
 
 
+def test_a_full_disk_under_standard_output_is_a_failure_with_one_message(demo):
+    with Path("/dev/full").open("w") as full:
+        arguments = command("query", demo, "FROM steps", "--format", "csv")
+        done = subprocess.run(arguments, stdout=full, stderr=subprocess.PIPE, text=True, env=environment())
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, line.partition(".")[0]) == (1, "error: the disk is full")
+
+
 @pytest.mark.parametrize("options", ["", "(USE_TMP_FILE false)", "(FORMAT csv, APPEND true)", "(OVERWRITE true)"])
 def test_a_query_cannot_write(options, tmp_path):
     store = convert(card(tmp_path / "in"), tmp_path / "out")
@@ -83,7 +92,7 @@ def test_paths_need_not_be_utf8(tmp_path):
     folder = tmp_path / os.fsdecode("数据".encode("gbk"))
     folder.mkdir()
     inputs = [card(folder / "a"), card(folder / "b", 20)]
-    dataset = api.convert(inputs, folder / "out", to="sqlite,perfetto,insight,report", workers=1)
+    dataset = api.convert(inputs, folder / "out", to="sqlite,perfetto,insight,report", workers=1, scratch=folder)
     assert sorted(dataset.table("kernels")["dur_ns"].to_pylist()) == [10_000, 20_000]
     assert len(api.export(folder / "out", folder / "copy", to="parquet,chrome", workers=1)) >= 3
     shutil.rmtree(inputs[1])

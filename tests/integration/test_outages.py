@@ -4,12 +4,13 @@ import asyncio
 import socket
 import subprocess
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pytest
 
+import profetl as api
 from profetl.errors import StorageError
-from profetl.storage import clients
+from profetl.storage import clients, location
 from profetl.storage.location import Location
 from tests.support import stores
 from tests.support.converting import DEMO, command, contents, convert, environment, leftovers
@@ -118,6 +119,39 @@ def test_an_upload_that_the_store_stops_taking_is_given_up(s3):
     file = s3.bucket() / "file"
     with Relay(port_of(s3), b"stall here") as relay, pytest.raises(StorageError, match="Check that the server is up"):
         Location(file.url, s3_options(relay.port)).write(b"stall here" * 4_000_000)
+
+
+@pytest.mark.parametrize("doing", ["downloading", "querying", "exporting from it", "exporting to it"])
+def test_a_silent_store_is_waited_for_only_once(doing, s3, demo, tmp_path, monkeypatch):
+    """Nothing is asked of the store after a request has given up on it, but for a hurried look at the lock."""
+    bucket = s3.bucket(**{"job": DEMO / "rank0_ascend_pt"} if doing == "downloading" else {"out": demo})
+    failed, asked_after, explained = [], [], location.explained_remotely
+
+    @contextmanager
+    def watched(where, options):
+        if failed and not where.endswith(".lock"):
+            asked_after.append(where)
+        try:
+            with explained(where, options):
+                yield
+        except StorageError:
+            failed.append(where)
+            raise
+
+    monkeypatch.setattr(location, "_TRANSFERS", 2)
+    monkeypatch.setattr(location, "explained_remotely", watched)
+    paths = {"downloading": f"/{bucket.name}/job/PROF_", "exporting to it": "/outputs/insight/insight/"}
+    with Relay(port_of(s3), paths.get(doing, "/parquet/kernels/").encode()) as relay:
+        options = {"storage_options": s3_options(relay.port)}
+        work = {
+            "downloading": lambda: api.convert(f"{bucket}/job", tmp_path, workers=1, **options),
+            "querying": lambda: api.open(f"{bucket}/out", **options).sql("SELECT max(dur_ns) FROM kernels"),
+            "exporting from it": lambda: api.export(f"{bucket}/out", tmp_path, to="chrome", workers=1, **options),
+            "exporting to it": lambda: api.export(demo, f"{bucket}/new", to="insight", ranks="0", **options),
+        }
+        with pytest.raises(StorageError, match=r"^s3://.*Check that the server is up.*twice\.$"):
+            work[doing]()
+    assert not asked_after
 
 
 def test_sigterm_ends_a_run_whose_threads_wait_for_a_silent_store(s3, tmp_path):

@@ -17,7 +17,7 @@ from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 from profetl.diagnostics import Code, Diagnostic
 from profetl.errors import ProfetlError
-from profetl.formats.sql import literal, quoted
+from profetl.formats.sql import literal, path_text, quoted
 from profetl.formats.sqlite.insert import PRAGMAS, loading
 from profetl.writers import Options, WriteTask
 
@@ -46,7 +46,7 @@ def _write(selection: Selection, store: Store, folder: Path, scratch: Path) -> l
             _create_tables(database)
         names = _load(path, _rows(store, selection, scratch))
         with closing(_open(path)) as database:
-            database.execute(f"PRAGMA temp_store_directory = {literal(str(scratch))}")
+            database.execute(f"PRAGMA temp_store_directory = {literal(path_text(scratch))}")
             try:
                 _create_indexes(database)
             finally:
