@@ -80,7 +80,8 @@ def test_json_logs_are_one_object_a_line_and_quiet_prints_none(tmp_path):
     done = profetl("convert", DEMO, "-o", tmp_path / "a", "--to", "parquet", "--log-format", "json")
     events = [json.loads(line) for line in done.stderr.splitlines()]
     assert events[0].items() >= {"event": "plan", "level": "info", "read": 4, "unchanged": 0}.items()
-    assert [event["done"] for event in events if event.get("stage") == "reading"] == [0, 1, 2, 3, 4]
+    read = [event["done"] for event in events if event.get("stage") == "reading"]
+    assert [count for count in read if isinstance(count, int)] == [0, 1, 2, 3, 4]  # a slow card adds fractions
     assert events[-1].items() >= {"event": "finished", "cards": {"ok": 4}}.items()
     failed = json.loads(profetl("convert", tmp_path / "absent", "-o", tmp_path / "b", "--log-format", "json").stderr)
     assert failed.items() >= {"event": "failed", "level": "error", "exit_status": 2}.items()

@@ -122,6 +122,21 @@ def test_of_runs_that_start_at_once_one_gets_the_lock(bucket, is_left_behind):
     assert not out.files()
 
 
+def test_a_large_file_is_sent_and_moved_in_parts_that_oss_takes(s3, tmp_path):
+    import s3fs
+
+    with (file := tmp_path / "large").open("wb") as large:
+        large.seek(size := s3fs.core.MANAGED_COPY_THRESHOLD)
+        large.write(b"the end")
+    with stores.strict_proxy(s3, "oss") as proxy:
+        bucket = Location(f"oss://{s3.bucket().name}", behind(proxy, "oss"))
+        (bucket / "staged").receive(file)
+        (bucket / "staged").move_to(bucket / "large")
+        assert (bucket.sizes(), (bucket / "large").read(7, size)) == ({"large": size + 7}, b"the end")
+        assert "-" in bucket.listing()["large"]["ETag"]  # the number of parts follows it
+        bucket.remove()
+
+
 def test_azure_urls_that_name_the_account(expected, tmp_path):
     with stores.azurite(tmp_path) as new_bucket:
         raw, out = (Location(f"abfs://{it.name}@dummy.dfs.test", it.options) for it in (new_bucket(), new_bucket()))

@@ -133,7 +133,8 @@ def strict_proxy(s3, service):
         do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = handle_request
 
         def pass_on(self, path, body):
-            kept = {name: self.headers[name] for name in ("Range", "x-amz-copy-source") if name in self.headers}
+            passed = ("Range", "x-amz-copy-source", "x-amz-copy-source-range")
+            kept = {name: self.headers[name] for name in passed if name in self.headers}
             request = AWSRequest(self.command, s3.endpoint + path, kept, body)
             S3SigV4Auth(Credentials(KEY, SECRET), "s3", "us-east-1").add_auth(request)
             with closing(http.client.HTTPConnection(s3.endpoint.removeprefix("http://"))) as connection:
