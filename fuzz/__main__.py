@@ -17,6 +17,7 @@ WORK = Path(".fuzz")
 IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None  # every execution writes files
 # The worker's own caps end most runaway inputs. These end the ones that are stuck in native code.
 FLAGS = ("-timeout=120", "-rss_limit_mb=2560", "-max_len=262144", "-mutate_depth=2", "-print_final_stats=1")
+FLAGS += ("-report_slow_units=120",)  # it goes by the clock, and on a busy machine would call any input slow
 
 
 def prepare(name: str) -> None:
