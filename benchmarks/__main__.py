@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-NAMES = ("raw", "exports", "scale", "cluster", "storage", "simulator", "summary")
+NAMES = ("raw", "exports", "scale", "stacks", "cluster", "storage", "simulator", "summary")
 
 chosen = sys.argv[1:] or NAMES
 if not set(chosen) <= set(NAMES):

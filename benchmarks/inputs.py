@@ -1,5 +1,6 @@
 """Large inputs: real captures repeated in time, or generated data where the captures are absent."""
 
+import json
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -40,3 +41,18 @@ def text(folder: Path, copies: int) -> Input:
     tile.tile_text(source, folder / "rank0_ascend_pt", copies)
     kernels = len(profetl.convert(source, folder / "one", to="parquet").table("kernels", columns=["id"]))
     return Input(name, folder / "rank0_ascend_pt", kernels * copies)
+
+
+def stacks(folder: Path, operators: int) -> Path:
+    """A trace whose operators each have a call stack of their own, of 10 kB."""
+    frame = "/usr/local/python3.10/lib/python3.10/site-packages/torch/nn/modules/module_{}.py({}): _call_impl"
+    outer = [frame.format(depth, depth) for depth in range(100)]
+    folder.mkdir()
+    with (path := folder / "trace_view.json").open("w") as file:
+        file.write('[{"ph": "M", "name": "process_name", "pid": 1, "tid": 0, "args": {"name": "Python"}}')
+        for number in range(operators):
+            event = {"ph": "X", "cat": "cpu_op", "name": "aten::add", "pid": 1, "tid": 1, "dur": 5}
+            stack = ";\r\n".join([frame.format(0, number), *outer])
+            file.write(", " + json.dumps(event | {"ts": 1760000000000000 + 10 * number, "args": {"Call stack": stack}}))
+        file.write("]")
+    return path

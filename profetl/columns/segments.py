@@ -7,6 +7,7 @@ the empty ones: `sums([5, 6, 7], segment=[0, 0, 2], segments=3)` is `[11, 0, 7]`
 import numpy as np
 
 from profetl.columns.arrays import Ints, Mask
+from profetl.columns.keys import firsts
 
 _VALUE_BITS = 40  # medians are exact within nine minutes of zero
 
@@ -68,3 +69,13 @@ def nearest(values: Ints, among: Ints) -> Ints:
     after = np.minimum(np.searchsorted(among, values), len(among) - 1)
     before = np.maximum(after - 1, 0)
     return np.where(np.abs(among[before] - values) <= np.abs(among[after] - values), before, after)
+
+
+def edges_by_size(sizes: Ints, limit: int) -> Ints:
+    """Edges that cut rows into runs, each of which holds less than `limit` before its last row.
+
+    `edges_by_size([4, 4, 4, 9, 1], 10)` is `[0, 3, 4, 5]`.
+    """
+    if sizes.sum() < limit:
+        return np.array([0, len(sizes)])
+    return np.append(np.flatnonzero(firsts((np.cumsum(sizes) - sizes) // limit)), len(sizes))

@@ -32,14 +32,12 @@ def joined_rows(
         if columns:
             places[table] = gather(place, lookup(_ids(store, card, [table]), _ids(store, card, list(timed))))
     wanted = {**timed, **joined}
-    streams = {
-        table: reorder_batches(store.batches(table, wanted[table], card, coded=True), at, total, scratch)
-        for table, at in places.items()
-        if len(at)
+    placed = {
+        table: (store.batches(table, wanted[table], card, coded=True), at) for table, at in places.items() if len(at)
     }
-    for chunks in zip(*streams.values(), strict=True):
+    for chunks in reorder_batches(list(placed.values()), total, scratch):
         rows: ColumnChunk = {}
-        for table, chunk in zip(streams, chunks, strict=True):
+        for table, chunk in zip(placed, chunks, strict=True):
             for name, column in chunk.items():
                 key = f"{table}_extra" if name == "extra" and table in joined else name
                 if key not in rows:

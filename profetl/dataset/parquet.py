@@ -1,13 +1,16 @@
 """Writing the Parquet files of a table."""
 
 from collections.abc import Collection, Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from profetl import resources, schema
-from profetl.columns.arrays import combine_chunks, with_codes
+from profetl.columns.arrays import combine_chunks, row_slices, with_codes
+from profetl.columns.segments import edges_by_size
+from profetl.columns.texts import long_text_bytes
 from profetl.dataset.manifest import DataFile, Segment
 
 _ROWS_FOR_ZSTD = 512  # on fewer it saves next to nothing, and setting it up for each column doubles the time
@@ -76,19 +79,24 @@ def _compacted(column: pa.ChunkedArray) -> pa.DictionaryArray:
 
 
 def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    """Groups of at most `BATCH_ROWS` rows, and fewer where rows are wide."""
+    """Groups of at most `batch_rows` rows, and fewer where rows are wide. Readers take a group at a time."""
+    most_rows, most_bytes = resources.current().batch_rows, max(resources.current().spool_bytes // 4, 1)
     pending: list[pa.RecordBatch] = []
     rows = size = 0
-    for batch in batches:
-        for start in range(0, len(batch), resources.current().batch_rows):
-            piece = batch.slice(start, resources.current().batch_rows)
-            if pending and (
-                rows + len(piece) > resources.current().batch_rows or size > resources.current().spool_bytes // 4
-            ):
-                yield pa.Table.from_batches(pending)
-                pending, rows, size = [], 0, 0
-            pending.append(piece)
-            rows += len(piece)
-            size += piece.nbytes
+    for piece, piece_bytes in (piece for batch in batches for piece in _pieces(batch, most_bytes)):
+        if pending and (rows + len(piece) > most_rows or size > most_bytes):
+            yield pa.Table.from_batches(pending)
+            pending, rows, size = [], 0, 0
+        pending.append(piece)
+        rows, size = rows + len(piece), size + piece_bytes
     if pending:
         yield pa.Table.from_batches(pending)
+
+
+def _pieces(batch: pa.RecordBatch, most_bytes: int) -> Iterator[tuple[pa.RecordBatch, int]]:
+    """Each with its size. A text that many rows share is stored once here, but a reader may decode it for each."""
+    for part in row_slices(len(batch)):
+        text_bytes = long_text_bytes(rows := batch[part])
+        for first, end in pairwise(edges_by_size(text_bytes, most_bytes).tolist()):
+            piece = rows[first:end]
+            yield piece, max(piece.nbytes, int(text_bytes[first:end].sum()))

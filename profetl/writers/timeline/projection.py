@@ -15,7 +15,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from profetl import schema
-from profetl.columns import reorder
 from profetl.columns.arrays import Ints, Mask, ints
 from profetl.columns.intervals import time_order
 from profetl.columns.joins import lookup
@@ -178,9 +177,10 @@ class Projection:
         tracks = [self._tracks[number, code] for code in codes]
         place, track = self._lay_out(scan, codes, tracks)
         yield tracks[len(codes) :]
-        for at, rows in enumerate(self._rows(scan, place)):
+        for rows in self._rows(scan, place):
+            own, track = np.split(track, [len(rows[scan.source.times[0]])])
             ends = self._ends(scan, ints(rows["id"])) if scan.owns_ids else None
-            yield Chunk(scan.source, tracks, track[at * reorder.CHUNK_ROWS :][: reorder.CHUNK_ROWS], rows, ends)
+            yield Chunk(scan.source, tracks, own, rows, ends)
 
     def _lay_out(self, scan: Scan, codes: list[int], tracks: list[Track]) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each row's place in time order or -1, and the track of each place. Adds extra lanes to `tracks`."""
