@@ -12,14 +12,14 @@ ALL_OUTPUTS = "parquet,sqlite,perfetto,chrome,insight,insight-db,report,findings
 
 def run(folder: Path) -> None:
     work, out = folder / "in", folder / "out"
-    for make, memory in ((inputs.raw, "1.5 GB"), (inputs.text, "1 GB")):
+    for make in (inputs.raw, inputs.text):
         costs = {}
         for copies in (100, 1000):
             source = make(work, copies)
             for name, to in (("Parquet", "parquet"), ("all outputs", ALL_OUTPUTS)):
                 costs[name, copies] = convert(source.path, out, "--to", to, repeats=1, kernels=source.kernels)
             shutil.rmtree(work)
-        for name in ("Parquet", "all outputs"):
+        for name, memory in (("Parquet", "500 MB"), ("all outputs", "800 MB")):
             small, large = costs[name, 100], costs[name, 1000]
             ratio = f"{large.seconds / small.seconds:.1f}x the time"
             report(f"{source.name} to {name}", large, f"x100: {small}", ratio, f"12x, {memory}")

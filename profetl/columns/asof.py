@@ -33,15 +33,20 @@ class AsOfIndex:
     """Rows of equal key and time keep their order, or take that of `ties`."""
 
     def __init__(self, keys: Column, times: Column, ties: Column | None = None) -> None:
-        by_time = order_by(times)
-        self._times = times[by_time]
-        if ties is not None and not firsts(self._times).all():
-            by_time = order_by(times, ties)
-        time_ranks = order_by(keys[by_time])
-        rows = by_time[time_ranks]
-        del by_time
+        if ties is None and not (times[1:] < times[:-1]).any():  # as a log mostly is, which spares three copies
+            self._times = times
+            rows = time_ranks = order_by(keys)
+        else:
+            by_time = order_by(times)
+            self._times = times[by_time]
+            if ties is not None and not firsts(self._times).all():
+                by_time = order_by(times, ties)
+            time_ranks = order_by(keys[by_time])
+            rows = by_time[time_ranks]
+            del by_time
         is_first = firsts(keys[rows])
         self._keys = keys[rows[is_first]]
+        del keys
         # A key and a time do not fit in one integer, but their ranks do. One binary search then finds both.
         self._ranks = pair(np.cumsum(is_first, dtype=np.int32) - 1, time_ranks)
         self._starts = np.append(np.flatnonzero(is_first), len(rows)).astype(np.int32)

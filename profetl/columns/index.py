@@ -14,7 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
-from profetl.columns.arrays import NO_ROW, Column, Ints, Positions
+from profetl.columns.arrays import NO_ROW, Column, Ints, Positions, row_slices
 from profetl.columns.keys import firsts, order_by
 
 
@@ -55,10 +55,11 @@ class KeyIndex:
 
     def first(self, keys: Column) -> Ints:
         """The first row of each key."""
-        place = self.place(keys)
-        if not len(self.keys):
-            return place
-        return np.where(place == NO_ROW, place, self._first_rows[place])
+        rows = np.full(len(keys), NO_ROW)
+        for part in row_slices(len(keys) if len(self.keys) else 0):
+            place = self.place(keys[part])
+            rows[part] = np.where(place == NO_ROW, place, self._first_rows[place])
+        return rows
 
     def nth(self, keys: Column, n: Column | int) -> Ints:
         """Row `n` of each key, counting from 0."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from profetl.columns.arrays import Column, Ints, Mask, Positions
+from profetl.columns.arrays import Column, Ints, Mask, Positions, row_slices
 
 _NEARLY_SORTED = 8  # with fewer descents than this, NumPy's stable sort is the faster, as it merges sorted runs
 
@@ -15,9 +15,9 @@ def pair(high: Column, low: Column) -> Ints:
     return key
 
 
-def order_by(*columns: Column) -> Positions:
-    """The stable order by these columns, the first being the most significant."""
-    order = None
+def order_by(*columns: Column, ties: Positions | None = None) -> Positions:
+    """The order by these columns, the first being the most significant. Equal rows keep theirs, or that of `ties`."""
+    order = ties
     for column in reversed(columns):
         step = _stable_order(column if order is None else column[order])
         if step is not None:
@@ -37,7 +37,10 @@ def firsts(*ordered: Column) -> Mask:
 def repeats(*columns: Column) -> tuple[Positions, Positions]:
     """For each row, how many earlier rows are equal to it, and how many are in all."""
     order = order_by(*columns)
-    starts = np.flatnonzero(firsts(*(column[order] for column in columns))).astype(np.int32)
+    is_first = firsts(*(column[order] for column in columns))
+    if is_first.all():
+        return np.zeros_like(order), np.ones_like(order)
+    starts = np.flatnonzero(is_first).astype(np.int32)
     sizes = np.diff(starts, append=np.int32(len(order)))
     earlier, total = np.empty_like(order), np.empty_like(order)
     earlier[order] = np.arange(len(order), dtype=np.int32) - np.repeat(starts, sizes)
@@ -62,9 +65,11 @@ def _stable_order(values: Column) -> Positions | None:
     ):
         return np.argsort(values, kind="stable").astype(np.int32)
     packed = values.astype(np.int64)
+    del values  # often a copy that only this call holds
     packed -= packed.min()
     packed <<= row_bits
-    packed |= np.arange(len(packed), dtype=np.int32)
+    for part in row_slices(len(packed)):
+        packed[part] |= np.arange(part.start, part.stop)
     packed.sort()
     packed &= (1 << row_bits) - 1
     return packed.astype(np.int32)

@@ -74,7 +74,7 @@ def last_at_least(values: Ints, before: Ints, floor: Ints) -> Ints:
     All queries climb a tree of maxima together and then descend it, so any input takes a logarithmic number of passes.
     """
     found = np.full(len(before), -1, np.int64)
-    if not len(values):
+    if not len(values) or not len(before):
         return found
     asked = np.flatnonzero((before > 0) & (np.maximum.accumulate(values)[before - 1] >= floor))
     node, floor = before[asked] - 1, floor[asked]

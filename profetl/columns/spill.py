@@ -21,8 +21,8 @@ class _File(NamedTuple):
 class SpillBuffer:
     """Batches of one schema, which come back in the order of adding.
 
-    Once `memory_bytes` have been added, each further batch goes straight to a file in `scratch`. An owner that shares
-    one budget among many buffers leaves `memory_bytes` out, and calls `spill` when the budget is spent.
+    Once more than `memory_bytes` have been added, all batches go to files in `scratch`: the few that would fit are not
+    worth their room. An owner that shares one budget among many buffers leaves `memory_bytes` out, and calls `spill`.
     """
 
     def __init__(self, scratch: Path, memory_bytes: int | None = None) -> None:
@@ -35,10 +35,13 @@ class SpillBuffer:
         if not len(batch):
             return
         self.rows += len(batch)
-        if self._bytes_left is not None:
-            self._bytes_left -= batch.get_total_buffer_size()
-        fits = self._bytes_left is None or self._bytes_left >= 0
-        self._parts.append(batch if fits else self._written([batch]))
+        if self._bytes_left is None:
+            self._parts.append(batch)
+            return
+        if 0 <= self._bytes_left < batch.get_total_buffer_size():
+            self._parts = [part if isinstance(part, _File) else self._written([part]) for part in self._parts]
+        self._bytes_left -= batch.get_total_buffer_size()
+        self._parts.append(batch if self._bytes_left >= 0 else self._written([batch]))
 
     def spill(self) -> None:
         """Move the batches that are in memory to scratch."""
@@ -90,6 +93,14 @@ class SpillBuffer:
             for batch in batches:
                 writer.write_batch(batch)
         return _File(path, sum(map(len, batches)))
+
+
+def release_memory() -> None:
+    """Hand freed memory back to the system: freed batches leave holes in the heap, too small for a whole column.
+
+    Getting it again takes time, so this pays only after work on many batches.
+    """
+    pa.default_memory_pool().release_unused()
 
 
 def coalesce_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -32,13 +32,14 @@ def map_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator
 
 
 @contextmanager
-def in_background(work: Callable[[], Result]) -> Iterator[Future[Result]]:
+def in_background(work: Callable[[], Result], *, is_large: bool = False) -> Iterator[Future[Result]]:
     """Run `work` beside the `with` block, which ends only after it. Ask the future for the result, or the error.
 
-    A job that was given one thread does the work before the block starts.
+    The work is done before the block starts if the job was given one thread, or if it `is_large`, so that the two
+    would not fit in memory together.
     """
     with thread_pool(1) as pool:
         future = pool.submit(work)
-        if resources.current().threads == 1:
+        if resources.current().threads == 1 or is_large:
             wait([future])
         yield future

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from profetl import limits, resources, schema
 from profetl.columns.arrays import Ints, combine_chunks
+from profetl.columns.spill import release_memory
 from profetl.dataset.card_info import CardInfo
 from profetl.dataset.spool import Spool
 from profetl.diagnostics import Diagnostic, Diagnostics
@@ -118,6 +119,7 @@ class ProcessTables:
         self.host = CardTables(self, None)
         self._devices: dict[int | None, CardTables] = {}
         self._issued: Counter[str] = Counter()
+        self._has_spilled = False
 
     def device(self, number: int | None) -> CardTables:
         """The card of a device. None is for device rows whose device the input does not name."""
@@ -208,10 +210,20 @@ class ProcessTables:
         self.diagnostics.add(finding)
 
     def bound_memory(self) -> None:
+        """A process that has outgrown its budget once is large, and needs the room for its joins. It keeps little."""
         spools = [spool for card in {self.host, *self._devices.values()} for spool in card.spools.values()]
-        if sum(spool.memory_bytes for spool in spools) > resources.current().spool_bytes:
+        budget = resources.current().spool_bytes // (8 if self._has_spilled else 1)
+        if sum(spool.memory_bytes for spool in spools) > budget:
             for spool in spools:
                 spool.spill()
+            if not self._has_spilled:
+                release_memory()
+            self._has_spilled = True
+
+    def end_stage(self) -> None:
+        """Call it between steps that each hold whole columns, so that a large process's peaks do not add up."""
+        if self._has_spilled:
+            release_memory()
 
 
 def _taken(value: Any, rows: Ints) -> Any:

@@ -96,7 +96,7 @@ class Spool:
 
     def spill(self) -> None:
         """Move what is in memory to scratch."""
-        for piece in self._pieces:
+        for piece in self._pieces if self.memory_bytes else ():
             for buffer in piece.columns.values():
                 buffer.spill()
         self.memory_bytes = 0

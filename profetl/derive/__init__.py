@@ -18,6 +18,7 @@ def derive(
     cards: ProcessTables, step_marker: str | None = None, comm_kernels: str | None = None, *, infer_steps: bool = False
 ) -> None:
     """Fill in what the input lacks. What the vendor already computed is kept, unless it rests on impossible times."""
+    cards.end_stage()
     forget_impossible_times(cards)
     derive_parents(cards.host)
     launches = Launches(cards.host)
@@ -36,6 +37,7 @@ def derive(
             card.clear("overlap")
         if not card.rows("overlap"):
             derive_overlap(cards, card)
+        cards.end_stage()
         derive_repeats(card)
         derive_steps(cards, card, launches, lost, marker=step_marker, infer=infer_steps, overrule=overrule)
         derive_communication(card)

@@ -16,7 +16,7 @@ import numpy as np
 from profetl.columns.arrays import NO_TIME, Ints, nullable
 from profetl.columns.joins import gather, lookup
 from profetl.dataset.process_tables import CardTables
-from profetl.derive.rows import integers, matching, one_of, pieces
+from profetl.derive.rows import integers, matching, one_of, values_at
 
 
 class Links:
@@ -30,7 +30,7 @@ class Links:
         order = np.argsort(source_id, kind="stable")
         self.source_id = source_id[order]
         self._target_id = integers(host, "flows", "to_id", chosen)[order]
-        self._source_start = _start_times(host, table, self.source_id)
+        self._source_start = values_at(host, table, "start_ns", self.source_id, NO_TIME)
 
     def source_of(self, ids: Ints) -> Ints:
         """For each id of device work, the id of the host row that it comes from, or -1."""
@@ -39,18 +39,6 @@ class Links:
     def time_of(self, ids: Ints) -> Ints:
         """For each id of device work, the start of that host row, or `NO_TIME`."""
         return gather(self._source_start, lookup(ids, self._target_id), NO_TIME)
-
-
-def _start_times(host: CardTables, table: str, sorted_ids: Ints) -> Ints:
-    """When these rows start. The table can be large, so it is read a batch at a time."""
-    times = np.full(len(sorted_ids), NO_TIME, np.int64)
-    if not len(sorted_ids):
-        return times
-    for ids, start in zip(pieces(host, table, "id"), pieces(host, table, "start_ns", NO_TIME), strict=True):
-        in_batch = slice(*np.searchsorted(sorted_ids, [ids.min(), ids.max() + 1]))
-        found = lookup(sorted_ids[in_batch], ids)
-        times[in_batch] = np.where(found < 0, times[in_batch], start[found])
-    return times
 
 
 class Launches:

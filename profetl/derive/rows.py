@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl.columns.arrays import NO_TIME, Ints, Mask, ints, mask
+from profetl.columns.joins import lookup
 from profetl.dataset.process_tables import CardTables
 
 TextTest = Callable[[pa.Array], pa.Array]
@@ -81,6 +82,18 @@ def integers(card: CardTables, table: str, column: str, chosen: Mask | None = No
         part = piece if chosen is None else piece[chosen[read : read + len(piece)]]
         values[kept : kept + len(part)] = part
         read, kept = read + len(piece), kept + len(part)
+    return values
+
+
+def values_at(card: CardTables, table: str, column: str, sorted_ids: Ints, missing: int) -> Ints:
+    """An integer column at the rows with these ids. The table can be large, so it is read a batch at a time."""
+    values = np.full(len(sorted_ids), missing, np.int64)
+    if not len(sorted_ids):
+        return values
+    for ids, piece in zip(pieces(card, table, "id"), pieces(card, table, column, missing), strict=True):
+        in_batch = slice(*np.searchsorted(sorted_ids, [ids.min(), ids.max() + 1]))
+        found = lookup(sorted_ids[in_batch], ids)
+        values[in_batch] = np.where(found < 0, values[in_batch], piece[found])
     return values
 
 

@@ -10,10 +10,9 @@ returned before the kernel ended, so it is at most 50 ahead. The view `clock_ske
 import numpy as np
 
 from profetl.columns.arrays import NO_TIME, Ints
-from profetl.columns.joins import lookup
 from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.derive.launches import Launches
-from profetl.derive.rows import Spans, integers, joined, like, matching, spans
+from profetl.derive.rows import Spans, integers, joined, like, matching, spans, values_at
 from profetl.diagnostics import Code
 
 BEFORE_LAUNCH = Code(
@@ -58,10 +57,13 @@ def _upper_bound(cards: ProcessTables, card: CardTables, work: Spans, call_id: I
     waits = _synchronisations(cards, card)
     if not len(waits.id):
         return None
-    calls = spans(cards.host, "api_calls")
-    launch_end = calls.end[lookup(call_id, calls.id)]
+    by_call = np.argsort(call_id, kind="stable")
+    call_id, work_end = call_id[by_call], work.end[by_call]
+    launch_end = values_at(cards.host, "api_calls", "start_ns", call_id, 0)
+    launch_end += values_at(cards.host, "api_calls", "dur_ns", call_id, 0)
+    del by_call, call_id
     order = np.argsort(launch_end, kind="stable")
-    finished = np.maximum.accumulate(work.end[order])
+    finished = np.maximum.accumulate(work_end[order])
     before = np.searchsorted(launch_end[order], waits.start, "right")
     margins = (waits.end - finished[before - 1])[before > 0]
     return int(margins.min()) if len(margins) else None

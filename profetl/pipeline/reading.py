@@ -107,6 +107,7 @@ class ReadTask:
 
     def _save(self, cards: ProcessTables, had_read_error: bool) -> ReadResult:
         place = f"{PARTS}/{self.fingerprint}"
+        cards.end_stage()
         with drafts(self.output, self.scratch) as folder:
             result = write_parts(self.process, cards, self.fingerprint, Path(folder), place, self.inline_bytes)
             send_folder(Path(folder), self.output / place)

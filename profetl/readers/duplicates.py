@@ -1,6 +1,7 @@
 """Find data that a binary or log file holds twice, as a retried download or `>>` leaves it."""
 
-from collections.abc import Sequence
+import uuid
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -70,8 +71,8 @@ class SeenRecords:
         copy    no  no  no  no  yes yes yes
     """
 
-    def __init__(self) -> None:
-        self._batches: list[tuple[Column, Fingerprints]] = []  # each in time order
+    def __init__(self, scratch: Path) -> None:
+        self._earlier = _EarlierRecords(scratch)
         self._recent = np.empty((3, 0), np.int64)  # thread, time and verdict, as a group may span two batches
 
     def copies(self, fingerprints: Fingerprints, time: Column, thread: Column, may_be_equal: Mask | bool) -> Mask:
@@ -105,13 +106,40 @@ class SeenRecords:
             rows = np.union1d(tied, tied + 1)
             rows = rows[np.argsort(fingerprints[rows], kind="stable")]
             known[rows] = ~firsts(fingerprints[rows])
-        for times, earlier in self._batches:
+        for times, earlier in self._earlier.during(time[0], time[-1]):
             if len(shared := time[own := _between(time, times)]):
                 known[own] |= np.isin(fingerprints[own], earlier[_between(times, shared)])
         if not known.all():
-            self._batches.append((time, fingerprints))
+            self._earlier.add(time, fingerprints)
         known[order] = known.copy()
         return known
+
+
+class _EarlierRecords:
+    """The times and fingerprints of earlier batches, each in time order. Most lie in a scratch file."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._path = scratch / f"{uuid.uuid4().hex}.seen"
+        self._held: list[tuple[Column, Fingerprints]] = []
+        self._stored: list[tuple[int, int, slice]] = []  # the first and last time, and the words of the file
+
+    def add(self, time: Column, fingerprints: Fingerprints) -> None:
+        if sum(2 * times.nbytes for times, _ in self._held) > resources.current().spool_bytes // 16:
+            with self._path.open("ab") as file:
+                for times, earlier in self._held:
+                    at = file.tell() // times.itemsize
+                    file.writelines([times.tobytes(), earlier.tobytes()])
+                    self._stored.append((int(times[0]), int(times[-1]), slice(at, at + 2 * len(times))))
+            self._held = []
+        self._held.append((time, fingerprints))
+
+    def during(self, start: int, end: int) -> Iterator[tuple[Column, Fingerprints]]:
+        """The batches that may hold a record of that time. The file is mapped, so a search reads only a few pages."""
+        yield from self._held
+        for first, last, words in self._stored:
+            if first <= end and start <= last:
+                times, earlier = np.split(np.memmap(self._path, np.int64, "r")[words], 2)
+                yield times, earlier.view(np.uint64)
 
 
 def _between(times: Column, others: Column) -> slice:

@@ -104,6 +104,7 @@ def read_process(inputs: Inputs, scratch: Path, only: str | None = None) -> Proc
     if pointer and not any(map(cards.rows, schema.TABLES)):  # a clone made without Git LFS holds no data at all
         raise lfs_refusal(pointer.file or inputs.process.source)
     cards.diagnostics.extend([*inputs.findings, *unread_files(inputs.process)])
+    cards.end_stage()
     for card in cards.devices:
         fill_core_types(card, is_of_2023=cards.info.clock == "monotonic")
     cards.info.form = base.form

@@ -33,6 +33,14 @@ def test_rows_come_back_in_order_wherever_they_were_kept(tmp_path, memory_bytes,
     assert not list(tmp_path.iterdir())
 
 
+def test_a_buffer_that_outgrows_its_memory_keeps_nothing_there(tmp_path):
+    buffer = SpillBuffer(tmp_path, 2 * batch(0, 3).get_total_buffer_size())
+    for first, files in ((0, 0), (3, 0), (6, 3), (9, 4)):
+        buffer.add(batch(first, first + 3))
+        assert len(list(tmp_path.iterdir())) == files
+    assert numbers(buffer.since(3)) == list(range(3, 12))
+
+
 def test_small_batches_are_coalesced(set_sizes):
     set_sizes(batch_rows=8)
     coalesced = list(coalesce_batches(batch(first, first + 2) for first in range(0, 10, 2)))

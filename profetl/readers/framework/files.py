@@ -133,7 +133,7 @@ class Files:
             return
         size = self._single_size(file, is_stamped=bool(layout.numbers))
         reached = used = stretch = 0
-        seen = SeenRecords()
+        seen = SeenRecords(self.inputs.scratch)
         for chunk in tlv.chunks(path, layout, size):
             texts = {}
             for column, field_id in layout.texts.items():
@@ -166,7 +166,7 @@ class Files:
         if sound.sum() < (data.reshape(-1, layout.size).any(axis=1).sum() - 2) / 2:
             self._cards.report(UNKNOWN_LAYOUT("its records fit no known release", file=file.path))
             return
-        stretch, seen = 0, SeenRecords()
+        stretch, seen = 0, SeenRecords(self.inputs.scratch)
         for first in range(0, count, resources.current().batch_rows):
             before = min(first, 1)
             records, sound, _ = piece(first - before, before + resources.current().batch_rows + 1)

@@ -8,10 +8,13 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from profetl.columns.arrays import Column
+from profetl.columns.arrays import Column, row_slices
+from profetl.columns.spill import release_memory
 
 Fields: TypeAlias = dict[str, Column]
 """Columns by name, for the fields of one layout and within one function. What passes further is a `ColumnSet`."""
+
+_MANY_BATCHES = 8
 
 
 class ColumnSet:
@@ -41,7 +44,12 @@ class ColumnSet:
 
 def joined(parts: list[Fields]) -> Fields:
     """The parts end to end. They are emptied on the way, so that only one column is ever held twice."""
-    return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
+    columns = {}
+    for name in list(parts[0]):
+        columns[name] = np.concatenate([part.pop(name) for part in parts])
+        if len(row_slices(len(columns[name]))) > _MANY_BATCHES:
+            release_memory()
+    return columns
 
 
 def padded(fields: Fields) -> Fields:

@@ -104,7 +104,7 @@ class RecordFile:
     def chunks(self, layout: Layout) -> Iterator[RecordChunk]:
         """The whole, possible records in file order, each once, and a bounded number at a time."""
         losses, copies, impossible = int(layout.is_refused), 0, 0
-        seen = SeenRecords() if layout.stamp and not self._is_known_single else None
+        seen = SeenRecords(self._inputs.scratch) if layout.stamp and not self._is_known_single else None
         for slices, stretch in () if layout.is_refused else self._stretches(layout):
             if not stretch.starts_whole:
                 losses += 1

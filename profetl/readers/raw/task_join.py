@@ -12,6 +12,7 @@ It reads these in turn. Each step is given all that it needs by those before it.
     device/metrics      each kernel's hardware counters
 """
 
+from profetl import resources
 from profetl.columns.threads import in_background
 from profetl.readers.raw.completeness import report_missing
 from profetl.readers.raw.device.aicpu_collectives import with_expanded
@@ -22,6 +23,7 @@ from profetl.readers.raw.device.spans import read_task_log
 from profetl.readers.raw.device.task_tables import add_tasks
 from profetl.readers.raw.device.tasks import Device, join_device
 from profetl.readers.raw.directory import ProfDirectory
+from profetl.readers.raw.host.calls import Calls
 from profetl.readers.raw.host.communication import Communication
 from profetl.readers.raw.host.fusions import add_fusions
 from profetl.readers.raw.host.launches import LaunchLog
@@ -41,28 +43,37 @@ def join_tasks(prof: ProfDirectory) -> None:
     # Each device's log is read in a second thread, while this one reads the host or joins the device before it.
     packing = prof.packing
     logs = (read_task_log(prof, folder, packing) for folder in folders)
-    with in_background(lambda: next(logs, None)) as next_log:
+    log_bytes = [sum(piece.file.size for piece in folder.file(prof.chip.log_kind).slices) for folder in folders]
+    is_large = max(log_bytes, default=0) > 2 * resources.current().spool_bytes
+    with in_background(lambda: next(logs, None), is_large=is_large) as next_log:
         host, communication = _read_host(prof)
+    prof.cards.end_stage()
     while log := next_log.result():
-        with in_background(lambda: next(logs, None)) as next_log:
-            _add_device(join_device(prof, host, log), communication, frequencies[log.folder])
+        with in_background(lambda: next(logs, None), is_large=is_large) as next_log:
+            is_last = log.folder is folders[-1]
+            _add_device(join_device(prof, host, log), communication, frequencies[log.folder], is_last=is_last)
 
 
 def _read_host(prof: ProfDirectory) -> tuple[LaunchLog, Communication]:
-    host = LaunchLog(prof)
-    communication = Communication(prof, host.calls)
-    add_fusions(prof, host.calls)
-    if not prof.host.file("mc2_comm_info"):  # only the AI CPU's collectives search the nodes again
-        host.calls.nodes.free_index()
-    report_missing(prof, host.launches.device[:-1], has_nodes=host.calls.nodes.size > 0)
+    calls = Calls(prof)
+    prof.cards.end_stage()
+    communication = Communication(prof, calls)
+    add_fusions(prof, calls)
+    host = LaunchLog(prof, calls)
+    del calls.nodes.row, calls.nodes.type  # the launches now hold what they say
+    report_missing(prof, host.launches.device[:-1], has_nodes=calls.nodes.size > 0)
     return host, communication
 
 
-def _add_device(device: Device, communication: Communication, frequency: Frequency) -> None:
+def _add_device(device: Device, communication: Communication, frequency: Frequency, *, is_last: bool) -> None:
+    device.prof.cards.end_stage()
     collectives = with_expanded(device, launched_by_host(device, communication))
     is_lossy = _has_lost_records(device)
     kernels = add_tasks(device, collectives.members, is_lossy=is_lossy)
     add_collectives(device, collectives)
+    if is_last:
+        del device.host.launches  # the largest columns, which the metrics do not need
+    device.prof.cards.end_stage()
     if device.prof.cards.wants("kernel_metrics"):
         KernelMetrics(device, kernels, frequency, is_lossy=is_lossy).add()
 

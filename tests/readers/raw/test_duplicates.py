@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 from fixtures.generator.framework.scenes import mindspore_scene, torch_scene
@@ -10,6 +11,7 @@ from fixtures.generator.raw.counters import l2_reading
 from fixtures.generator.raw.prof import MODEL
 from fixtures.generator.raw.sampled import sampled
 from fixtures.generator.raw.scenes import L2_EVENTS, captured_graph, counted, eager, expanded, trained
+from profetl.readers.duplicates import SeenRecords
 from tests.support.converting import convert, findings, rows
 
 RECORD_BYTES = {"api_event": 40, "ts_track": 40, "ffts_profile": 128, "aicpu": 256, ".additional.": 256}
@@ -42,7 +44,8 @@ def resumed_too_early(file):
 
 
 def data(store):
-    return {table: rows(store, table) for table in store.manifest.tables if table not in ("cards", "diagnostics")}
+    of_the_input = ("captures", "cards", "diagnostics")  # these name its folder
+    return {table: rows(store, table) for table in store.manifest.tables if table not in of_the_input}
 
 
 def assert_counted_once(root, files, repeat, tmp_path, whole, code):
@@ -83,9 +86,9 @@ def test_slices_that_are_cut_inside_records(tmp_path):
         assert_counted_once(root, list(root.glob("device_0/data/*.slice_1")), repeat, tmp_path, whole, "raw.repeated")
 
 
-@pytest.mark.parametrize("batch_rows", [1, 1 << 17])
-def test_equal_records_of_one_stamp_stay_while_their_copies_go(tmp_path, set_sizes, batch_rows):
-    set_sizes(batch_rows=batch_rows)
+@pytest.mark.parametrize("sizes", [{}, {"batch_rows": 1}, {"batch_rows": 2, "spool_bytes": 1}])
+def test_equal_records_of_one_stamp_stay_while_their_copies_go(tmp_path, set_sizes, sizes):
+    set_sizes(**sizes)
     prof = Prof()
     for at, thread in enumerate((1, 2, 1)):
         inputs = [Tensor((4, at + 1))] * 15  # three equal records
@@ -131,3 +134,12 @@ def test_framework_files_are_counted_once(tmp_path, scene):
         root = write(repeat.__name__)
         files = [file for file in root.glob("FRAMEWORK/*") if file.suffix != ".json"]
         assert_counted_once(root, files, repeat, tmp_path, whole, "framework.repeated")
+
+
+def test_a_copy_is_found_long_after_its_original_left_memory(tmp_path, set_sizes):
+    set_sizes(spool_bytes=4000)
+    records = np.random.default_rng(0).integers(400, size=1000)
+    seen = SeenRecords(tmp_path)
+    found = [seen.copies(part.astype(np.uint64), part // 3, part * 0, False) for part in np.split(records, 40)]
+    assert list(tmp_path.iterdir())
+    assert np.concatenate(found).tolist() == [record in records[:at] for at, record in enumerate(records)]

@@ -63,6 +63,7 @@ import numpy as np
 from profetl.columns.arrays import NO_ROW, Column, Ints, Mask, Positions, row_slices
 from profetl.columns.asof import AsOfIndex
 from profetl.columns.index import KeyIndex
+from profetl.columns.joins import gather
 from profetl.columns.keys import pair, repeats
 from profetl.readers.raw.device import ts_track
 from profetl.readers.raw.device.spans import TaskLog
@@ -89,7 +90,7 @@ def match(prof: ProfDirectory, host: LaunchLog, device: TaskLog) -> Matches:
 class _Matcher:
     def __init__(self, prof: ProfDirectory, host: LaunchLog, device: TaskLog) -> None:
         assert device.folder.device is not None
-        self._host, self._launches = host, host.launches
+        self._cards, self._host, self._launches = prof.cards, host, host.launches
         self._device, self._spans = device, device.spans
         self._host_flips = host.flips(device.folder.device)
         # The last row of `launches` is a sentinel, which NO_ROW selects.
@@ -113,21 +114,24 @@ class _Matcher:
         if len(timeless := self._timeless_spans()):
             either = np.maximum(previous[timeless], following[timeless])
             launch[timeless] = np.where(self._is_sole(timeless, batch[timeless]), either, NO_ROW)
+        del previous, following
 
         if self._has_clocks:
-            doubtful = np.flatnonzero(~self._is_trusted(spans.key) & (launch != NO_ROW))
-            is_certain = self._is_certain(doubtful, launch[doubtful], time[doubtful])
-            launch[doubtful[~is_certain]] = NO_ROW
+            doubtful = np.flatnonzero(~self._is_trusted(spans.key) & (launch != NO_ROW)).astype(np.int32)
+            is_first_span = repeats(launch[doubtful], spans.context[doubtful])[0] == 0
+            for part in row_slices(len(doubtful)):
+                rows = doubtful[part]
+                launch[rows[~self._is_certain(rows, launch[rows], time[rows], is_first_span[part])]] = NO_ROW
         return Matches(launch, batch)
 
     def _candidates(self, batch: Positions, time: Ints) -> tuple[Positions, Positions]:
         """The as-of join: of the launches with a span's id, the last at or before its time, and the first after."""
         index = AsOfIndex(self._launch_ids(), self._launches.time[self._launches_on_device])
-        rows = np.append(self._launches_on_device, np.int32(NO_ROW))
+        self._cards.end_stage()
         previous, following = np.empty((2, len(time)), np.int32)
         for part in row_slices(len(time)):
             before, after = index.around(self._ids(self._spans.key[part], batch[part]), time[part])
-            previous[part], following[part] = rows[before], rows[after]
+            previous[part], following[part] = (gather(self._launches_on_device, at) for at in (before, after))
         return previous, following
 
     def _by_time(self, previous: Positions, following: Positions, time: Ints) -> Positions:
@@ -170,7 +174,7 @@ class _Matcher:
         is_sole: Mask = np.where(knows_its_batch, launched_once_in_batch, launched_once & (is_trusted | ran_once))
         return is_sole
 
-    def _is_certain(self, rows: Ints, launch: Positions, start_ns: Ints) -> Mask:
+    def _is_certain(self, rows: Positions, launch: Positions, start_ns: Ints, is_first_span: Mask) -> Mask:
         """Whether the id cannot have been launched again between these launches and their spans."""
         launches, launch_ns = self._launches, self._launches.time[launch]
         stream = stream_of(self._spans.key[rows])
@@ -185,7 +189,6 @@ class _Matcher:
         is_not_reused = ~has_flipped & (is_in_graph | ~host_lost_records)
         # A launch's first span is another's only if several things happened: the id was reused (a flip), the launch
         # that reused it was lost (a host gap), and so was this launch's real span (a device gap). One is not enough.
-        is_first_span = repeats(launch, self._spans.context[rows])[0] == 0
         doubts = np.count_nonzero([has_flipped, host_lost_records, device_lost_records], axis=0)
         return np.asarray(is_not_reused | (is_first_span & (doubts <= 1)))
 

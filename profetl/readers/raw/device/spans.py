@@ -207,7 +207,7 @@ class _Reader:
 
     def _paired(self, edges: _Edges, flips: Flips) -> Spans:
         ids = edges.context, edges.thread, edges.key
-        order = order_by(*ids, edges.ticks << 1 | edges.edge)  # at equal times, a start comes before an end
+        order = order_by(*ids, ties=order_by(edges.ticks << 1 | edges.edge))  # at equal times, a start comes first
         is_new_id, edge = firsts(*(column[order] for column in ids)), edges.edge[order]
         places = np.flatnonzero((edge[:-1] == _START) & (edge[1:] == _END) & ~is_new_id[1:])
         start, end = order[places], order[places + 1]

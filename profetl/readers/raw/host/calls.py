@@ -115,8 +115,8 @@ class Level:
         return self._index.innermost(thread, ticks, outer=outer)
 
     def free_index(self) -> None:
-        """Save memory once every record is placed. Only `size`, `begin` and `name` remain."""
-        del self._index, self.thread, self.row, self.type
+        """Save memory once every record is placed. `find` and `thread` are then gone."""
+        del self._index, self.thread
 
 
 class Calls:

@@ -107,11 +107,14 @@ class LogicalStreams:
 
 
 class LaunchLog:
-    """What the host says that it launched. `copies` and `logical_streams` are None if it recorded none."""
+    """What the host says that it launched. `copies` and `logical_streams` are None if it recorded none.
 
-    def __init__(self, prof: ProfDirectory) -> None:
+    Launches are the last records to be placed in the nodes of `calls`, which cannot be searched afterwards.
+    """
+
+    def __init__(self, prof: ProfDirectory, calls: Calls) -> None:
         self._prof, self._clock = prof, prof.clocks(prof.host).host
-        self.calls = Calls(prof)
+        self.calls = calls
         self.operators = Operators(prof, self.calls)
 
         check_second_versions(prof)
@@ -123,6 +126,7 @@ class LaunchLog:
         self.gaps = Gaps(tracks.losses, tracks.ticks, integrity.losses, self._clock)
         self._flips = tracks.take(np.flatnonzero(tracks.type == prof.texts.code("FLIP_TASK")))
         tracks.keep(~prof.texts.matches(tracks.type, "^(FLIP_TASK|MAINTENANCE)$"))
+        prof.cards.end_stage()
 
         launches = self._classified(tracks)
         self.logical_streams = self._logical_streams(tracks, launches.model)
@@ -173,6 +177,9 @@ class LaunchLog:
             return texts.matches(tracks.type, pattern)
 
         node = calls.nodes.find(tracks.thread, tracks.ticks)
+        if not self._prof.host.file("mc2_comm_info"):  # only the AI CPU's collectives search the nodes again
+            calls.nodes.free_index()
+        self._prof.cards.end_stage()
         communication = np.where(node != NO_ROW, calls.communication.find(tracks.thread, tracks.ticks), NO_ROW)
         model = self._models(tracks)
 

@@ -43,6 +43,7 @@ def read_traces(export: TextExport) -> None:
     collectives.add_tasks()
     for batch in router.batches("counters"):
         _add_counters(router, batch)
+    export.cards.end_stage()
     flows = list(router.batches("flows"))
     for lane, columns in add_flows(export, flows, router.lanes, router.slices, router.file):
         for card, rows in router.by_card(lane):

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from profetl.ascend import traces
 from profetl.columns.arrays import Ints, ints, mask
 from profetl.columns.hashing import row_hash
-from profetl.columns.spill import SpillBuffer
+from profetl.columns.spill import SpillBuffer, release_memory
 from profetl.diagnostics import Code, Diagnostics
 from profetl.formats.json.events import read_events
 from profetl.readers.ascend_layout import device_of
@@ -109,7 +109,7 @@ class CollectedEvents:
         self._event_count += events.count
         self._batch_count += 1
         if self._batch_count % _TRIM_EVERY == 0:
-            pa.default_memory_pool().release_unused()  # buffered rows fragment the heap, which then only grows
+            release_memory()
         self._latest_ns = max(self._latest_ns, events.latest)
 
     def _remember(self) -> None:
