@@ -126,6 +126,17 @@ def test_a_large_lone_card_gets_the_lane_only_on_request(asked, tmp_path, monkey
     assert spans(lanes(tmp_path / "b/trace.json")["Critical Path"]) == expected
 
 
+def test_so_does_one_of_many_lone_cards(tmp_path):
+    work = [op("a", 0, 100, card=card) for card in range(1, 6)]
+    store = dataset(
+        tmp_path / "in", [{"capture": name} for name in "abcde"], kernels=work, tasks=[{"card": 2, "start_ns": T0}]
+    )
+    assert "timeline.critical_path_cut" in {found.code for found in export(store, "chrome", tmp_path / "all")}
+    assert lanes(tmp_path / "all/trace-b.json") == {}
+    export(store, "chrome", tmp_path / "one", capture="b")
+    assert spans(lanes(tmp_path / "one/trace.json")["Critical Path"]) == [("computing", 0, 100)]
+
+
 @pytest.mark.parametrize(("ahead", "transfer"), [(2, (902, 1000)), (50, (900, 1000))])
 def test_an_overlap_is_trimmed_only_if_it_is_slight(ahead, transfer, tmp_path):
     export(late_rank(tmp_path / "in", ahead=ahead), "chrome", tmp_path / "out")

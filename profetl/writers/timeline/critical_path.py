@@ -25,8 +25,8 @@ from profetl.writers.timeline.scope import Group
 PATH_CUT = Code(
     "timeline.critical_path_cut",
     "info",
-    "A capture has so many ops that finding its whole critical path would slow the trace down. The lane covers only "
-    "the first steps, or is left out.",
+    "There are so many ops or captures that finding the whole critical path would slow the trace down. The lane covers "
+    "only the first steps, or is left out.",
     "Name `critical-path` in `--layers`. For a late step, select it with `--steps`.",
 )
 PATH_FAILED = Code(
@@ -37,7 +37,7 @@ PATH_FAILED = Code(
 )
 
 # A lone card's path says little that its other lanes do not, so it is worth little of a conversion's time.
-MOST_OPS_OF_LONE_CARD = 50_000
+MOST_OPS_OF_LONE_CARD, MOST_LONE_CARDS = 50_000, 4
 _TABLE = "events"
 
 
@@ -49,11 +49,18 @@ def with_critical_path(
     if options.layers and not is_named:
         return store, [], []
     captures = {card["capture"]: card for card in cards if card["capture"]}
-    events, groups, findings = {}, [], []
+    groups: list[Group] = []
+    events, findings = {}, []
     for capture, member in captures.items():
         # The path runs through all cards, whichever of them the trace shows.
         selection = replace(options.selection, captures=(capture,), ranks=())
-        slices, found = _slices(store, selection, len(cards), scratch, is_named=is_named)
+        ops = [store.rows("kernels", c["card"]) + store.rows("collectives", c["card"]) for c in selection.cards(store)]
+        if not (ops := [count for count in ops if count]):
+            continue
+        if not is_named and (reason := _too_costly(store, ops, len(cards), options.selection)):
+            findings.append(PATH_CUT(f"the critical path is not drawn, as {reason}"))
+            continue
+        slices, found = _slices(store, selection, scratch, is_named=is_named)
         findings += found
         if slices:
             card = member.copy()
@@ -64,23 +71,29 @@ def with_critical_path(
     return (_WithEvents(store, events) if events else store), groups, findings
 
 
-def _slices(
-    store: Store, selection: Selection, cards_shown: int, scratch: Path, *, is_named: bool
-) -> tuple[pa.Table | None, list[Diagnostic]]:
-    ops = [sum(store.rows(table, c["card"]) for table in ("kernels", "collectives")) for c in selection.cards(store)]
-    subject = f"the critical path of {selection.captures[0]}"
-    if not any(ops):
-        return None, []
-    is_large_lone_card = np.count_nonzero(ops) == 1 and sum(ops) > MOST_OPS_OF_LONE_CARD and not selection.narrows_time
-    is_part_of_large_job = cards_shown < np.count_nonzero(ops) and sum(ops) > limits.REPLAYED_OPS_WHILE_CONVERTING
-    if (is_large_lone_card or is_part_of_large_job) and not is_named:
-        return None, [PATH_CUT(f"{subject} is not drawn, as that capture has {sum(ops):,} ops")]
+def _too_costly(store: Store, ops: Sequence[int], cards_shown: int, selection: Selection) -> str | None:
+    """Why the lane is not drawn unless it is named. `ops` has a count for each of the capture's cards that has any."""
+    if len(ops) > 1:
+        is_small_part = cards_shown < len(ops) and sum(ops) > limits.REPLAYED_OPS_WHILE_CONVERTING
+        return f"only some ranks of a capture with {sum(ops):,} ops are shown" if is_small_part else None
+    if selection.narrows_time:
+        return None
+    if ops[0] > MOST_OPS_OF_LONE_CARD:
+        return f"a lone card has {ops[0]:,} ops"
+    if len(store.capture_starts) > MOST_LONE_CARDS and not selection.captures:
+        return f"a lone card is one of {len(store.capture_starts):,} captures"
+    return None
 
+
+def _slices(
+    store: Store, selection: Selection, scratch: Path, *, is_named: bool
+) -> tuple[pa.Table | None, list[Diagnostic]]:
     # Imported here, so that a trace without the lane does not load DuckDB.
     from profetl.analysis.replay.model import model_of
     from profetl.analysis.scope import opened
     from profetl.writers.timeline.path_slices import path_slices
 
+    subject = f"the critical path of {selection.captures[0]}"
     try:
         with opened(store, selection, 0, str(scratch)) as scope:
             if not is_named:
