@@ -1,13 +1,16 @@
-"""`profetl summary` on two million kernels, against pandas reading the CSV that they were converted from."""
+"""`profetl summary` on two million kernels, against pandas reading their CSV; and on many captures, against few."""
 
 import csv
 import io
 import sys
 from decimal import Decimal
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 from benchmarks.inputs import CAPTURES, HAS_CAPTURES
-from benchmarks.measure import ROOT, convert, python, report, timed
+from benchmarks.measure import ROOT, convert, in_turns, python, report, timed
+from fixtures.generator.benchmarks import DAY_US, START_US, write_run
 
 KERNELS = 2_000_000
 READ = "import sys, pandas; assert len(pandas.read_csv(sys.argv[1])) == int(sys.argv[2])"
@@ -21,6 +24,20 @@ def run(folder: Path) -> None:
     ours, theirs = timed(sys.executable, "-m", "profetl", "summary", out), python(READ, table, count)
     job = f"`summary` of {count:,} kernels"
     report(job, ours, f"`pandas.read_csv`: {theirs}", f"{theirs.seconds / ours.seconds:.1f}x faster", "1x")
+    _many_captures(folder)
+
+
+def _many_captures(folder: Path) -> None:
+    jobs = []
+    for captures in (120, 12):
+        source, out = folder / f"in{captures}", folder / f"out{captures}"
+        for job, rank in product(range(captures), range(8)):
+            write_run(source / f"job{job}", {None: [("Add", 1000)] * 6}, START_US + job * DAY_US, rank)
+        convert(source, out, "--to", "parquet", repeats=1, captures=captures, cards=8 * captures)
+        jobs.append(partial(timed, sys.executable, "-m", "profetl", "summary", out, repeats=1))
+    many, few = in_turns(*jobs)
+    ratio = f"{many.seconds / few.seconds:.1f}x the time"
+    report("`summary` of 120 captures of 8 cards", many, f"12 captures: {few}", ratio, "5x at most")
 
 
 def _repeat(source: Path, target: Path) -> int:

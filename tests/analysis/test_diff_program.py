@@ -2,7 +2,9 @@
 
 import os
 import subprocess
+from collections import defaultdict
 
+import numpy as np
 import pytest
 
 import profetl
@@ -42,7 +44,7 @@ def test_from_gpu_to_npu_the_slower_module_is_first(models, tmp_path):
         ("npu::npu_format_cast", None, None, "appeared"),
     ]
     printed = run("diff", *models("conv"))
-    assert "Run kernels only after: npu::npu_format_cast." in printed and "Not comparable: other" in printed
+    assert "Use the device only after: npu::npu_format_cast." in printed and "Not comparable: other" in printed
     assert "gpu_Conv2d" not in printed
     (page,) = report_data(tmp_path / "d.html")
     assert page["title"] == "gpu -> conv"
@@ -86,6 +88,21 @@ def test_ranges_on_the_host_and_on_a_stream(made):
     found = changes(job(10, 20), job(13, 60))["ranges"]
     assert [(row["range"], row["change_ns"]) for row in found["top"]] == [("attention", 40), ("load", 3)]
     assert found["unattributed"]["after_ns"] == 5
+
+
+def test_a_copy_counts_for_its_op_unless_a_side_cannot_link_copies(made):
+    def job(copy_ns, is_linked=True):
+        op, task = row_id("framework_ops", 0), row_id("tasks", 1)
+        return made(
+            framework_ops=[{"name": "aten::cat", "category": "cpu_op", "start_ns": T0, "dur_ns": 9}],
+            kernels=[{"framework_op_id": op, "dur_ns": 10}],
+            tasks=[{"id": task, "task_type": "MEMCPY_ASYNC", "dur_ns": copy_ns}],
+            flows=[{"kind": "async_npu", "from_id": op, "to_card": 1, "to_id": task}] * is_linked,
+        )
+
+    (row,) = changes(job(5), job(8))["framework_ops"]["top"]
+    assert (row["framework_op"], row["before_ns"], row["after_ns"]) == ("aten::cat", 15, 18)
+    assert changes(job(5), job(5, is_linked=False)) == {}
 
 
 def test_a_longer_gap_is_put_down_to_the_call_that_fills_it(made):
@@ -145,7 +162,10 @@ def test_msprof_analyze_agrees_on_a_real_pair(converted, copy_of, tmp_path):
     found = changes(out, out, "--ranks-a", "0", "--ranks-b", "1", "--top", "1000")
 
     def ours(key, *names):
-        return {tuple(row[name] for name in names): (row["before_ns"], row["after_ns"]) for row in found[key]["top"]}
+        totals = defaultdict(lambda: np.zeros(2))
+        for row in found[key]["top"]:
+            totals[tuple(row[name] for name in names)] += row["before_ns"], row["after_ns"]
+        return {key: list(times) for key, times in totals.items()}
 
     kernels = {(row["B"], row["C"].strip('"')): (row["D"], row["I"]) for row in book["KernelCompare"][2:] if "C" in row}
     shapes = {key: times for key, times in ours("op_shapes", "op_type", "input_shapes").items() if key[1]}

@@ -51,7 +51,7 @@ def pair_title(comparison: Facts) -> str:
 
 def overview(facts: Facts) -> list[Block]:
     """A row for each pair of captures, with the gate that grew most."""
-    rows = []
+    rows: list[Facts] = []
     for comparison in facts["comparisons"]:
         worst: Facts = max(comparison["gates"], key=lambda gate: gate["change_ratio"], default={})
         notes = ["FAILED"] * bool(worst.get("failed")) + ["noise"] * bool(worst.get("is_noise") and worst["change_ns"])

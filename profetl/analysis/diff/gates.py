@@ -9,7 +9,8 @@ import math
 
 from profetl.analysis.blocks import Facts
 from profetl.analysis.diff import time_split
-from profetl.analysis.diff.basis import Side, is_reported, per, work
+from profetl.analysis.diff.basis import Side, is_reported, per
+from profetl.analysis.diff.ops import kernel_means
 from profetl.analysis.diff.section import Gate
 from profetl.analysis.whole_steps import whole_steps
 
@@ -55,13 +56,12 @@ def _per_launch(old: Side, new: Side, total_ns: int) -> list[Gate]:
     The rest is unlike work, and stays as it was. With the same launches on both sides, the total says all.
     """
     has_shapes = all(side.has("kernels", "input_shapes NOTNULL") for side in (old, new))
+    means = (kernel_means(side, False, by_shape=has_shapes) for side in (old, new))
+    was, now = ({key: runs for key, (runs, _) in side.items()} for side in means)
+    if was == now:
+        return []
     before, after = (_launches(side, "input_shapes" if has_shapes else "NULL::TEXT") for side in (old, new))
-    cards = [work(side, "kernels", stepwise=False)[1] for side in (old, new)]
-    counts = [
-        {key: row["launches"] / n for key, row in rows.items()} for rows, n in zip((before, after), cards, strict=True)
-    ]
-    shared = [key for key in before if key in after and before[key]["launch_ns"]]
-    if not shared or counts[0] == counts[1]:
+    if not (shared := [key for key in before if key in after and before[key]["launch_ns"]]):
         return []
     gained = sum(before[key]["ns"] * (after[key]["launch_ns"] / before[key]["launch_ns"] - 1) for key in shared)
     return [Gate(PER_LAUNCH, total_ns, round(total_ns * (1 + gained / sum(row["ns"] for row in before.values()))))]

@@ -65,7 +65,7 @@ def _weights(gaps: Gaps, steps: list[tuple[int, int]], has_waits: bool) -> NDArr
     step = np.searchsorted(start, ends, "right") - 1
     is_between = (step > 0) & (ends == start[step])
     is_within = (step >= 0) & (gaps.start >= start[step]) & (ends <= end[step])
-    return np.where(is_between, has_waits * len(steps) / max(1, np.count_nonzero(is_between)), is_within)
+    return np.where(is_between, has_waits * len(steps) / max(1, int(is_between.sum())), is_within)
 
 
 def times(table: str, old: Side, new: Side) -> Facts | None:

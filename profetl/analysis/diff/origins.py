@@ -1,11 +1,12 @@
-"""Where in the program each kernel comes from, in names that do not depend on the chip.
+"""Where in the program each kernel and copy comes from, in names that do not depend on the chip.
 
     nn.Module: Conv2d_0                                the module: the innermost around the launch
       aten::conv2d                                     the framework op: the outermost operator, which Python called
         aten::_convolution
           aten::cudnn_convolution, or Conv2D           the backend's own ops, which launch the kernels
 
-A kernel of the backward pass has the module of its forward op.
+A kernel of the backward pass has the module of its forward op. Copies count because what is a copy on one chip is
+a kernel on another.
 """
 
 from collections import defaultdict
@@ -29,8 +30,17 @@ _RANGES = f"""
     SELECT kind = 'module' AS is_module, name, start_ns, start_ns + dur_ns AS end_ns,
            {_LANE.format("card", "stream NOTNULL", "coalesce(stream, tid)")} AS lane
     FROM ranges WHERE name NOTNULL"""
-_KERNELS = f"""
-    WITH RECURSIVE launched AS (SELECT * FROM launches {{in_steps}} WHERE source = 'kernels'),
+_IS_COPY = "regexp_matches(task_type, '(?i)^mem(cpy|set)')"
+_COPIES = f"""
+    SELECT w.card, w.host_card, w.framework_op_id, t.stream, t.start_ns, t.dur_ns,
+           o.tid AS op_tid, o.start_ns AS op_start_ns
+    FROM framework_op_launches AS w JOIN tasks AS t USING (card, id) ANTI JOIN kernels USING (card, id)
+    JOIN framework_ops AS o ON o.card = w.host_card AND o.id = w.framework_op_id WHERE {_IS_COPY}"""
+_LAUNCHED_IN_STEPS = """
+    SELECT c.* FROM ({copies}) AS c ASOF JOIN (FROM steps {in_steps}) AS s
+    ON c.card = s.card AND c.op_start_ns >= s.start_ns WHERE c.op_start_ns < s.start_ns + s.dur_ns"""
+_WORK = f"""
+    WITH RECURSIVE launched AS ({{launched}}),
     callers AS (
         SELECT DISTINCT host_card AS card, framework_op_id AS op_id, framework_op_id AS id, 0 AS height
         FROM launched WHERE framework_op_id NOTNULL
@@ -56,7 +66,7 @@ _SUMS = [("dur_ns", "count", pc.CountOptions("all")), ("dur_ns", "sum")]
 
 
 class Origins(NamedTuple):
-    rows: list[Facts]  # by `KEYS`, of which any may be None: the kernels' number `n` and their time `ns`
+    rows: list[Facts]  # by `KEYS`, of which any may be None: how many ran, `n`, and their time, `ns`
     parents: dict[str, str]  # of the modules that are called from one other only
 
 
@@ -82,12 +92,20 @@ class _Ranges:
         return {name: found[0] for name, found in callers.items() if len(found) == 1}
 
 
-def origins(side: Scope, *, stepwise: bool) -> Origins:
-    if not side.has("kernels") or not (side.has("framework_ops") or side.has("markers")):
-        return Origins([], {})
+def lacks_links_to_copies(side: Scope) -> bool:
+    """As the vendor's db does. Its copies would seem to have vanished."""
+    return side.has("tasks", _IS_COPY) and not (side.has("framework_ops") and side.rows(f"{_COPIES} LIMIT 1"))
+
+
+def origins(side: Scope, *, stepwise: bool, with_copies: bool) -> Origins:
     modules, others = (_ranges(side, f"FROM ({_RANGES}) WHERE is_module = {flag}") for flag in (True, False))
     totals: dict[tuple[str | None, ...], np.ndarray] = defaultdict(lambda: np.zeros(2, np.int64))
-    for kernels in side.session.batches(_KERNELS.format(in_steps=in_steps(side, stepwise=stepwise))):
+    counted = in_steps(side, stepwise=stepwise)
+    launched = f"FROM launches {counted} WHERE source = 'kernels'"
+    if with_copies and side.has("tasks", _IS_COPY):
+        copies = _LAUNCHED_IN_STEPS.format(copies=_COPIES, in_steps=counted) if stepwise else _COPIES
+        launched = f"FROM ({launched} UNION ALL BY NAME {copies})"
+    for kernels in side.session.batches(_WORK.format(launched=launched)):
         launch = ("lane", "launched_ns")
         found = {
             "module": modules.around(kernels, ("forward_lane", "forward_ns"), launch),

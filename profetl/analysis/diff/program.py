@@ -1,15 +1,16 @@
-"""The change in kernel time by module, range and framework op. These match across chips, where kernels do not."""
+"""The change in the device's work by module, range and framework op. These match across chips, as kernels do not."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 from profetl.analysis.blocks import Block, Column, Facts, Text
 from profetl.analysis.diff import ranking
 from profetl.analysis.diff.basis import Side, per_step, work
-from profetl.analysis.diff.origins import Origins, origins
+from profetl.analysis.diff.origins import Origins, lacks_links_to_copies, origins
 from profetl.analysis.diff.ranking import Means
 from profetl.analysis.diff.section import Section
+from profetl.analysis.scope import Scope
 from profetl.analysis.units import listed, written
 
 _MOST = 0.8  # of the modules' changes, gains and losses alike
@@ -31,8 +32,16 @@ def compare(keys: Sequence[str], old: Side, new: Side) -> Facts | None:
 
 
 def _origins(old: Side, new: Side) -> list[Origins]:
-    find = _BY_STEP if per_step(old, new) else _IN_ALL
-    return [side.once(find) for side in (old, new)]
+    if not all(side.has("kernels") and (side.has("framework_ops") or side.has("markers")) for side in (old, new)):
+        return [Origins([], {})] * 2
+    with_copies = not any(side.once(lacks_links_to_copies) for side in (old, new))
+    return [side.once(_finder(per_step(old, new), with_copies)) for side in (old, new)]
+
+
+@cache
+def _finder(stepwise: bool, with_copies: bool) -> Callable[[Scope], Origins]:
+    """The same function each time, since `once` goes by that."""
+    return partial(origins, stepwise=stepwise, with_copies=with_copies)
 
 
 def _means(rows: list[Facts], keys: list[str], periods: int) -> Means:
@@ -73,28 +82,27 @@ def _show_modules(facts: Facts) -> list[Block]:
 def _show_framework_ops(facts: Facts) -> list[Block]:
     table, *_ = ranking.show([Column("framework_op", "framework op")], "no framework op", facts)
     return [table] + [
-        Text(f"Run kernels only {side}: {listed([row['framework_op'] for row in facts[status]], 12)}.", "note")
+        Text(f"Use the device only {side}: {listed([row['framework_op'] for row in facts[status]], 12)}.", "note")
         for status, side in (("vanished", "before"), ("appeared", "after"))
         if facts[status]
     ]
 
 
-_BY_STEP, _IN_ALL = partial(origins, stepwise=True), partial(origins, stepwise=False)
 _PLACE = [Column("framework_op", "framework op"), Column("input_shapes", "input shapes"), Column("module", "module")]
 
-MODULES = Section("modules", "Kernel time by module", partial(compare, ["module"]), _show_modules)
+MODULES = Section("modules", "Kernels and copies by module", partial(compare, ["module"]), _show_modules)
 RANGES = Section(
     "ranges",
-    "Kernel time by range",
+    "Kernels and copies by range",
     partial(compare, ["range"]),
     partial(ranking.show, [Column("range", "range")], "in no range"),
 )
 FRAMEWORK_OPS = Section(
-    "framework_ops", "Kernel time by framework op", partial(compare, ["framework_op"]), _show_framework_ops
+    "framework_ops", "Kernels and copies by framework op", partial(compare, ["framework_op"]), _show_framework_ops
 )
 FRAMEWORK_OP_SHAPES = Section(
     "framework_op_shapes",
-    "Kernel time by framework op, shape and module",
+    "Kernels and copies by framework op, shape and module",
     partial(compare, [column.key for column in _PLACE]),
     partial(ranking.show, _PLACE, "no framework op"),
 )
