@@ -118,11 +118,16 @@ def test_a_pivot_and_its_ratios(sweep):
     assert columns(profetl.compare(sweep, pivot="title", op="add"), "op", "torch_b2_ns") == [("Add", 10)]
 
 
+def test_a_parameter_may_be_named_like_a_column(sweep):
+    found = profetl.compare(sweep, pattern="{op}_b{batch}", pivot="op", baseline="op=torch")
+    assert columns(found, "batch", "fused_ratio") == [(2, 0.5), (16, 0.75)]
+
+
 def test_patterns():
     titles = ["add/torch_npu_b64", "mul/c_b8/20260101T000000Z", "other"]
-    assert [tuple(row.values()) for row in parse(PATTERN, titles, ())] == [("torch_npu", 64), ("c", 8), (None, None)]
-    assert parse(r"(?P<op>\w+)/.*b(?P<b>\d+)", titles, ())[0] == {"op": "add", "b": 64}
-    assert parse("v{version}", ["v2.1", "v2.10"], ()) == [{"version": "2.1"}, {"version": "2.10"}]
+    assert [tuple(row.values()) for row in parse(PATTERN, titles)] == [("torch_npu", 64), ("c", 8), (None, None)]
+    assert parse(r"(?P<op>\w+)/.*b(?P<b>\d+)", titles)[0] == {"title_op": "add", "b": 64}
+    assert parse("v{version}", ["v2.1", "v2.10"]) == [{"version": "2.1"}, {"version": "2.10"}]
 
 
 @pytest.mark.parametrize(
@@ -131,7 +136,6 @@ def test_patterns():
         (["--pattern", "x{n}"], "matches no title"),
         (["--pattern", "torch"], "names no parameter"),
         (["--pattern", "(?P<a>["], "unterminated"),
-        (["--pattern", "{launches}_b{b}"], "is a column already"),
         (["--pivot", "impl"], "a parameter of --pattern"),
         (["--baseline", "torch*"], "Name one capture"),
         (["--pattern", PATTERN, "--baseline", "impl=jax"], "There are fused, torch"),

@@ -18,7 +18,7 @@ from profetl.analysis.comparison import baseline, history, parameters
 from profetl.analysis.comparison.change_points import FEWEST_VALUES
 from profetl.analysis.comparison.measures import measure
 from profetl.analysis.comparison.request import Request
-from profetl.analysis.comparison.result import FIELDS, Comparison
+from profetl.analysis.comparison.result import Comparison
 from profetl.analysis.scope import by_capture, opened
 from profetl.analysis.units import in_natural_order, listed
 from profetl.dataset import titles
@@ -46,6 +46,8 @@ def compare(stores: Sequence[Store], request: Request, scratch: str | None = Non
     names = _add_parameters(captures, request, warnings)
     if request.history:
         captures.sort(key=lambda capture: (capture["start_ns"] is None, capture["start_ns"] or 0))
+    if request.pivot and parameters.column_of(request.pivot) in names:
+        request = replace(request, pivot=parameters.column_of(request.pivot))
     if request.pivot not in (None, "title", *names):
         hint = f"one of {', '.join(names)}, or title" if names else "title, or a parameter of --pattern"
         raise UsageError(f"--pivot {request.pivot}: expected {hint}.")
@@ -102,7 +104,7 @@ def _add_parameters(captures: list[Facts], request: Request, warnings: list[str]
     """Returns their names."""
     found: list[parameters.Parameters] = [{} for _ in captures]
     if request.pattern:
-        found = parameters.parse(request.pattern, [capture["title"] for capture in captures], FIELDS)
+        found = parameters.parse(request.pattern, [capture["title"] for capture in captures])
     for capture, values in zip(captures, found, strict=True):
         capture["parameters"] = values
     if others := [it["title"] for it in captures if it["parameters"] and set(it["parameters"].values()) == {None}]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from statistics import median
 
 from profetl.analysis.blocks import Facts
+from profetl.analysis.comparison.parameters import column_of
 from profetl.analysis.comparison.result import PER_LAUNCH, Comparison, op_key
 from profetl.analysis.units import listed, ratio
 from profetl.dataset.titles import matching
@@ -12,8 +13,10 @@ from profetl.errors import UsageError
 
 def partners(captures: list[Facts], baseline: str) -> list[list[Facts]]:
     """For each capture, those that it is measured against. Several are repeats, whose median counts."""
-    name, _, value = baseline.partition("=")
-    if not captures or name not in captures[0]["parameters"]:
+    typed, sign, value = baseline.partition("=")
+    name = column_of(typed)
+    is_title = any(capture["title"] == baseline for capture in captures)
+    if is_title or not (sign and captures and name in captures[0]["parameters"]):
         words = [word.strip() for word in baseline.split(",")]
         chosen = [title for _, title in matching(words, [(it["capture"], it["title"]) for it in captures])]
         if len(chosen) > 1:
@@ -32,7 +35,7 @@ def partners(captures: list[Facts], baseline: str) -> list[list[Facts]]:
             bases[others(capture)].append(capture)
     if not bases:
         known = [str(each) for each in dict.fromkeys(it["parameters"][name] for it in captures) if each is not None]
-        raise UsageError(f"--baseline {baseline}: no capture has that {name}. There are {listed(known, 8)}.")
+        raise UsageError(f"--baseline {baseline}: no capture has that {typed}. There are {listed(known, 8)}.")
     return [[] if it["parameters"][name] is None else bases.get(others(it), []) for it in captures]
 
 

@@ -92,7 +92,7 @@ def _blocks(comparison: Comparison, top: int, *, of_captures: bool) -> list[Bloc
             notes.append("The captures run different kernels, and not as often: --metric total says which is faster.")
     else:
         table = _table(comparison, comparison.rows(of_captures=of_captures, top=top), of_captures=of_captures)
-        if request.baseline or request.history:
+        if request.baseline or (request.history and (not of_captures or comparison.tracks_captures)):
             notes.append(f"{'Ratios' if request.baseline else 'Changes'} are of the {metric}.")
     if not of_captures and any(len(capture["ops"]) > top for capture in comparison.captures):
         notes.append(f"The costliest {top:,} ops of each capture; --top shows more.")

@@ -21,8 +21,7 @@ def add_changes(comparison: Comparison) -> None:
         # Lost data would pass for a gain, and the next night for a loss.
         whole = [capture for capture in captures if not capture["is_damaged"]]
         whole = whole if len(whole) >= FEWEST_VALUES else captures
-        # A total follows the number of launches, which without steps is the user's choice.
-        if comparison.whole_metric != "total_ns" or comparison.is_judged_by_totals:
+        if comparison.tracks_captures:
             _mark(whole, comparison.whole_metric, least)
         by_op = defaultdict(list)
         for op in (op for capture in whole for op in capture["ops"]):

@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from profetl.analysis.comparison.change_points import FEWEST_VALUES
+from profetl.analysis.comparison.result import FIELDS
 from profetl.errors import UsageError
 
 Value = str | int | float
@@ -13,17 +14,20 @@ Parameters = dict[str, Value | None]
 _DATE = re.compile(r"(?<!\d)20\d\d[-_./]?[01]\d[-_./]?[0-3]\d([-_T ]?[0-2]\d([-_:]?[0-5]\d){1,2}Z?(-\d+)?)?")
 
 
-def parse(pattern: str, titles: Sequence[str], reserved: Collection[str]) -> list[Parameters]:
+def parse(pattern: str, titles: Sequence[str]) -> list[Parameters]:
     """Each title's parameters, which are all None where it does not match. Those that are always numbers become so."""
     expression = _compiled(pattern)
     names = list(expression.groupindex)
-    if taken := [name for name in names if name in reserved]:
-        raise UsageError(f"--pattern {pattern}: {taken[0]} is a column already. Give the parameter another name.")
     matches = [expression.search(title) for title in titles]
     if titles and not any(matches):
         raise UsageError(f"--pattern {pattern} matches no title, such as {titles[0]}.")
-    columns = {name: _typed([match[name] if match else None for match in matches]) for name in names}
+    columns = {column_of(name): _typed([match[name] if match else None for match in matches]) for name in names}
     return [{name: values[at] for name, values in columns.items()} for at in range(len(titles))]
+
+
+def column_of(name: str) -> str:
+    """A parameter that is named like one of the figures, such as `op`, has the column `title_op`."""
+    return f"title_{name}" if name in FIELDS or name == "start" else name
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:

@@ -41,8 +41,9 @@ class Comparison:
         return all(len(capture["ops"]) <= 1 for capture in self.captures)
 
     @property
-    def is_judged_by_totals(self) -> bool:
-        return self.metric == "total_ns" or self.request.by == "capture"
+    def tracks_captures(self) -> bool:
+        """Whether a history judges whole captures. A total follows the number of launches, so only if asked to."""
+        return self.whole_metric != "total_ns" or self.metric == "total_ns" or self.request.by == "capture"
 
     def rows(self, *, of_captures: bool = False, top: int | None = None) -> list[Facts]:
         """One for each capture and op, or for each capture."""
