@@ -105,6 +105,11 @@ def test_the_summary_shows_what_saves_a_hundredth_and_counts_the_rest(tmp_path):
     assert "1 smaller finding" in text
 
 
+def test_what_a_slow_link_exposes_is_not_said_again(tmp_path):
+    write_cluster(Cluster(dp=3, straggler=1, cause="link"), tmp_path / "in", form="raw")
+    assert [finding.code for finding in findings_of(convert(tmp_path / "in", tmp_path / "out"))] == ["slow_link"]
+
+
 @pytest.mark.parametrize("job", [Pipeline(pp=1, dp=4, microbatches=4), Pipeline(pp=3, dp=2, batched=True)])
 def test_a_healthy_pipeline_gets_no_advice(job, tmp_path):
     assert write_dataset(job, tmp_path).findings().to_pylist() == []

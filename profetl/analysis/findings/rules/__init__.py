@@ -43,6 +43,7 @@ def with_advice(scope: Scope, causes: list[Finding]) -> list[Finding]:
     if not (model := model_of(scope)):
         return causes
     advice = [item for family in FAMILIES for item in family.apply(model)]
+    advice = [item for item in advice if all(item.rule.yields_to != cause.code for cause in causes)]
     rest, told = sorted(advice, key=lambda item: -item.path_ns), []
     last_of_host = next((cause for cause in reversed(causes) if cause.code == "host_bound"), None)
     for cause in causes:

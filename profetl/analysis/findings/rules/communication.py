@@ -46,17 +46,18 @@ COLLECTIVES = (
         code="unaligned_transfer",
         limits={"unit": ALIGNMENT_BYTES, "loss": 0.2},
         least=LEAST_SHARE,
-        where="is_unaligned AND NOT is_small AND coalesce(odd_loss > {loss}, true)",
+        where="is_unaligned AND NOT is_small AND odd_loss > {loss}",
         saving="path_ns * odd_loss",
         subject="op_type",
         fires="An SDMA copy between cards is no multiple of {unit} bytes, and {loss:fraction} slower than the aligned"
-        " ones of its size, if there are any.",
+        " ones of its size.",
         estimate="That share of its collective.",
         message="Collectives send pieces that are no multiple of 512 bytes",
         evidence=(
             "{who} does so {times}, as in {subject} with {odd_bytes:count} bytes.",
             "They are {odd_loss:fraction} slower than aligned ones.",
         ),
+        yields_to="slow_link",
         action="Pad those tensors, so that each member's part is a multiple of 512 bytes.",
     ),
     RowRule(
@@ -84,6 +85,7 @@ COLLECTIVES = (
         estimate="Half of their transit, since the last gradients and the first parameters cannot be hidden.",
         message="Gradients and parameters move while nothing computes",
         evidence=(_EXPOSES,),
+        yields_to="slow_link",
         action="Overlap them with the passes, in buckets: in Megatron, --overlap-grad-reduce --overlap-param-gather.",
     ),
     RowRule(
@@ -97,6 +99,7 @@ COLLECTIVES = (
         estimate="Half of their transit.",
         message="Tensor-parallel collectives run while nothing computes",
         evidence=(_EXPOSES,),
+        yields_to="slow_link",
         action="Fuse them with their matrix products: torch_npu.npu_mm_all_reduce_base, npu_all_gather_base_mm and"
         " npu_mm_reduce_scatter_base.",
     ),
@@ -111,6 +114,7 @@ COLLECTIVES = (
         estimate="Half of their transit.",
         message="Large collectives run while nothing computes",
         evidence=(_EXPOSES,),
+        yields_to="slow_link",
         action="If they carry gradients or parameters, start them with async_op=True while other layers compute.",
     ),
 )

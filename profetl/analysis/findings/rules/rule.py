@@ -41,6 +41,7 @@ class Rule:
     evidence: tuple[str, ...]  # a sentence is left out if one of its figures is unknown
     action: str
     explains: str | None = None  # the code of a finding whose cause it may be
+    yields_to: str | None = None  # and of one whose symptom it may be, beside which it says nothing
 
 
 class Advice(NamedTuple):
