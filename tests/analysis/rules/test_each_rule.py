@@ -149,7 +149,7 @@ CASES = [
     Case("forced_synchronisation", synchronising, 10, 9, 5 * MS, "10 times: aclrtSynchronizeStream 10.00 ms"),
     Case("unexplained_pause", pausing, 2 * MS, 4 * MS, 300 * MS, "once, for 300.0 ms"),
     Case("verbose_logging", with_variable("ASCEND_GLOBAL_LOG_LEVEL"), "1", "3", None, "at debug or info"),
-    Case("low_frequency", throttled, 1100, 1600, 10 * MS, "30.00 ms at less than 1,650 MHz, most of it at 1100 MHz"),
+    Case("low_frequency", throttled, 1100, 1600, 10 * MS, "30.00 ms at less than 1,650 MHz, above all at 1100 MHz"),
 ]  # fmt: skip
 
 

@@ -167,7 +167,7 @@ HOST = (
         fires="Kernels run at under {lower:fraction} of the chip's own nominal frequency.",
         estimate="Their time beyond that at the nominal frequency.",
         message="The AI Cores run below their nominal frequency",
-        evidence=("{who} computes for {path_ns:ns} at less than {nominal_mhz:count} MHz, most of it at {subject}.",),
+        evidence=("{who} computes for {path_ns:ns} at less than {nominal_mhz:count} MHz, above all at {subject}.",),
         action="Check the card's temperature and power with npu-smi info.",
         explains="slow_card",
     ),

@@ -51,14 +51,15 @@ def busiest_ops(model: Model) -> str:
     idle = clock.time_in(WAITS_FOR_HOST)
     whole = max(int(covered(idle, start.min(keepdims=True), end.max(keepdims=True))[0]), 1)
     codes, names = distinct(ops["name"].combine_chunks())
-    waited, host_ns, device_ns, count = (
+    device = ints(ops["device_ns"], 0)
+    waited, host_ns, device_ns, launching, count = (
         sums(values, ints(codes), len(names))
-        for values in (covered(idle, start, end), dur, ints(ops["device_ns"], 0), np.ones_like(dur))
+        for values in (covered(idle, start, end), dur, device, device > 0, dur > 0)
     )
     parts = [
         f"{names[op].as_py()} ({percent(min(waited[op] / whole, 1))} of the wait) takes the host"
         f" {duration(host_ns[op] / count[op])} a call"
-        + (f" for {duration(device_ns[op] / count[op])} of kernels" if device_ns[op] else "")
+        + (f" for {duration(device_ns[op] / count[op])} of kernels" if 2 * launching[op] > count[op] else "")
         for op in np.argsort(-waited, kind="stable")[:_OPS_NAMED]
         if waited[op] >= _LEAST_SHARE * whole
     ]

@@ -7,7 +7,7 @@ from profetl.analysis.findings.rules.runs import FEWEST_KERNELS, FEWEST_RUNS, MO
 _RUN = "{who} runs these {kernels} kernels {times}, for {total_ns:ns}: {share:fraction} of its kernel time."
 _TYPE = "{who} runs {kernel_type} {times}, for {total_ns:ns}: {share:fraction} of its kernel time."
 _FUSED = "Of that, {type_fused_ns:ns} is in runs that fusible_sequence counts."
-_MOST = "Most is on tensors of {input_shapes}."
+_MOST = "The costliest are on tensors of {input_shapes}."
 _SHAPED = "kernel_type || coalesce(' (' || nullif(array_to_string(split(input_shapes, ';')[:2], ';'), '') || ')', '')"
 _SHARE_OF_PEAK = "It reaches {peak_share:fraction} of the peak."
 _SHARE_OF_OTHERS = "The aligned ones reach {aligned_share:fraction}."
@@ -65,7 +65,11 @@ KERNELS = (
         " {slower:fraction} of the aligned ones' rate; if there are none, under half of the peak.",
         estimate="Its time beyond that at their rate.",
         message="A matrix product is slow, and 256 does not divide its inner axis of {odd_axis:count}",
-        evidence=("{who} spends {total_ns:ns} in such products, most in {subject}.", _SHARE_OF_PEAK, _SHARE_OF_OTHERS),
+        evidence=(
+            "{who} spends {total_ns:ns} in such products, above all {subject}.",
+            _SHARE_OF_PEAK,
+            _SHARE_OF_OTHERS,
+        ),
         action="Pad that axis to a multiple of 256.",
     ),
     RowRule(
@@ -80,7 +84,7 @@ KERNELS = (
         estimate="The same.",
         message="Attention is slow, and its sizes do not fill tiles of 128",
         evidence=(
-            "{who} spends {total_ns:ns} in such kernels, most in {subject}.",
+            "{who} spends {total_ns:ns} in such kernels, above all {subject}.",
             "Its head size is {head_size:count} and its sequence {tokens:count}.",
             _SHARE_OF_PEAK,
             _SHARE_OF_OTHERS,
