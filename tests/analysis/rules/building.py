@@ -104,11 +104,11 @@ class Card:
 
 
 @contextmanager
-def modelled(store, **selection):
-    with opened(store, Selection(**selection), 8) as scope:
+def modelled(store):
+    with opened(store, Selection(), 8) as scope:
         yield model_of(scope)
 
 
 def findings_of(store, **selection):
-    with modelled(store, **selection) as model:
-        return verdict(model.scope).findings
+    with opened(store, Selection(**selection), 8) as scope:
+        return verdict(scope).findings

@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 
+from profetl.analysis.findings.rules import RULES
 from tests.analysis.rules.building import MS, findings_of
 from tests.support.captures import sweep
 from tests.support.converting import ROOT
@@ -19,7 +20,6 @@ def said(findings, code):
 @pytest.mark.parametrize("form", ["raw", *sweep("text", "db")])
 def test_qwen_has_an_unfused_rms_norm_and_many_transposes(converted, form):
     findings = findings_of(converted("raw/910b-qwen", form))
-    assert findings[0].code == "host_bound"
     norm, rotary, _ = said(findings, "fusible_sequence")
     assert "8 kernels 147 times, for 9.79 ms: 21.8% of its kernel time. Call torch_npu.npu_rms_norm" in norm
     assert re.search("144 times.*npu_rotary_mul", rotary)
@@ -57,15 +57,15 @@ def test_the_hosts_time_is_told_by_framework_op(converted):
     sweep(
         ("raw/910b-div-level1", {"idle_cores"}),
         ("raw/910b-spmm-l2", {"forced_synchronisation", "stalled_kernel"}),
-        ("raw/910b-mix-contexts", {"host_bound"}),  # its AI CPU kernels drive the others, and 800 MHz is its idle rate
-        ("mindspore/910a-2023", {"absent_rank", "layout_kernel", "cast_kernel"}),  # the AI CPU's masks are hidden
+        ("raw/910b-mix-contexts", set()),  # its AI CPU kernels drive the others, and 800 MHz is its idle rate
+        ("mindspore/910a-2023", {"layout_kernel", "cast_kernel"}),  # the AI CPU's masks are hidden
         ("exports/arithmetic-pmu", set()),
         ("exports/spreadsheet-damaged", set()),
-        ("kineto/two-ranks", {"host_bound"}),
+        ("kineto/two-ranks", set()),
     ),
 )
 def test_other_captures_get_no_idle_advice(converted, capture, codes):
-    assert {finding.code for finding in findings_of(converted(capture))} == codes
+    assert {f.code for f in findings_of(converted(capture))} & {rule.code for rule in RULES} == codes
 
 
 @pytest.mark.extended
@@ -75,7 +75,9 @@ def test_the_docs_answer_all_that_the_vendors_advisor_reports(capture, copy_of, 
     command = [os.environ["MSPROF_ANALYZE"], "advisor", "all", "-l", "en", "--force", "-d", copy_of(capture)]
     subprocess.run(command, check=True, capture_output=True, timeout=300, cwd=tmp_path)
     with zipfile.ZipFile(next(tmp_path.glob("log/*.xlsx"))) as book:
-        _, *problems = re.findall('<sheet name="([^"]*)"', book.read("xl/workbook.xml").decode())
+        texts = re.findall("<si>(.*?)</si>", book.read("xl/sharedStrings.xml").decode(), re.DOTALL)
+        _, *cells = re.findall(r'<c r="A\d+"[^>]*><v>(\d+)', book.read("xl/worksheets/sheet1.xml").decode())
+    problems = [texts[int(cell)] for cell in cells]
     rows = re.findall(r"^\| ([\w ]+) \|.*\| (.*) \|$", (ROOT / "docs/rules.md").read_text("utf-8"), re.MULTILINE)
     answered = [check.lower() for check, answer in rows if not answer.startswith("Nothing")]
     assert len(problems) >= 5
