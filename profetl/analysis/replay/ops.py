@@ -135,7 +135,7 @@ def read_ops(scope: Scope, covered: str) -> tuple[Ops, Collectives]:
     has_launches = scope.has("flows") or scope.has("framework_ops")
     source = {"launched": "NULL::BIGINT", "source": _WORK}
     if has_launches:
-        source = {key: sql.format(skews=scope.once(_skews)) for key, sql in _WITH_LAUNCHES.items()}
+        source = {key: sql.format(skews=scope.once(kept_skews)) for key, sql in _WITH_LAUNCHES.items()}
     is_named = "false"
     if scope.has("kernels", "is_communication"):  # an engine's own communication kernel is an unmatched collective
         is_named = "(w.card, w.id) IN (SELECT (card, id) FROM kernels WHERE is_communication)"
@@ -183,11 +183,11 @@ def host_spans(scope: Scope, ops: Ops, table: str, condition: str) -> Spans:
         f"""SELECT c.card, start_ns - coalesce(skew_ns, 0) AS start_ns, dur_ns
             FROM (SELECT card AS host_card, start_ns, dur_ns FROM {table} WHERE {condition})
             JOIN (SELECT card, host_card FROM cards) AS c USING (host_card)
-            LEFT JOIN {scope.once(_skews)} AS k ON k.card = c.card""",
+            LEFT JOIN {scope.once(kept_skews)} AS k ON k.card = c.card""",
     )
 
 
-def _skews(scope: Scope) -> str:
+def kept_skews(scope: Scope) -> str:
     return scope.session.keep("model_skews", "SELECT card, skew_ns FROM clock_skews")
 
 

@@ -37,7 +37,7 @@ _OUTERMOST = f"""
 def busiest_ops(model: Model) -> str:
     """Sentences on the card that waits longest, or nothing."""
     scope, timeline = model.scope, model.timeline
-    gaps = model.on_path(np.isin(timeline.kind, WAITS_FOR_HOST))
+    gaps = model.on_path(timeline.is_of(*WAITS_FOR_HOST))
     if not len(gaps) or not scope.has("framework_ops", "category = 'cpu_op'"):
         return ""
     at = sums(timeline.dur[gaps], model.piece_card[gaps], model.shape[0]).argmax()

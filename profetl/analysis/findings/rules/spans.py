@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from profetl.analysis.findings.rules.op_times import modelled
 from profetl.analysis.findings.rules.rule import Advice, Rule, advice_from
 from profetl.analysis.replay.model import Model
-from profetl.analysis.replay.ops import card_ids, on_one_axis
+from profetl.analysis.replay.ops import card_ids, host_spans, kept_skews, on_one_axis
 from profetl.analysis.replay.timeline import HOST, IDLE, KINDS
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, ints, nullable
@@ -31,11 +31,9 @@ _ON_HOST = """
 _HOST_ROWS = """
     SELECT card, name, start_ns, dur_ns FROM api_calls
     UNION ALL SELECT card, name, start_ns, dur_ns FROM framework_ops WHERE category = 'cpu_op'"""
-_WORKING = """
-    SELECT card, start_ns, dur_ns FROM api_calls
-    UNION ALL SELECT card, start_ns, dur_ns FROM framework_ops WHERE name LIKE 'aten::%'"""
-_COLLECTIONS = "SELECT card, start_ns, dur_ns FROM framework_ops WHERE category = 'GC'"
-_NO_TIME = Intervals(np.empty(0, np.int64), np.empty(0, np.int64))
+_WORKING = ("api_calls", "true"), ("framework_ops", "name LIKE 'aten::%'")
+_COLLECTIONS = "framework_ops", "category = 'GC'"  # `gc_pause` has their time
+_NONE = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,17 +59,17 @@ class PathClock:
         self._model, self._piece = model, np.sort(model.path)
         self._shift = least(on_one_axis(ops), ops.card, cards)
         self._first, self._last = least(ops.start, ops.card, cards), greatest(ops.end, ops.card, cards)
-        self._card, self._kind = model.piece_card[self._piece], timeline.kind[self._piece]
+        self._card = model.piece_card[self._piece]
         self._start = timeline.start[self._piece] + self._shift[self._card]
         self._end = self._start + timeline.dur[self._piece]
 
     def time_in(self, kinds: Sequence[int]) -> Intervals:
-        chosen = np.isin(self._kind, kinds)
+        chosen = self._model.timeline.is_of(*kinds)[self._piece]
         return Intervals(self._start[chosen], self._end[chosen])
 
     def cards_with(self, kinds: Sequence[int]) -> str:
         """Their ids, for SQL."""
-        cards = np.unique(self._card[np.isin(self._kind, kinds)])
+        cards = np.unique(self._card[self._model.timeline.is_of(*kinds)[self._piece]])
         return ", ".join(map(str, card_ids(self._model.scope)[cards].tolist()))
 
     def place(self, card: Ints, time: Ints) -> Ints:
@@ -99,7 +97,7 @@ def apply(rules: Sequence[SpanRule], model: Model) -> Iterator[Advice]:
         clock = scope.once(path_clock)
         if (spans := table_of(scope, _query(model, rule, calls))) is None:
             continue
-        claimed = _collections(model) if claimed is None else claimed
+        claimed = _time_of(model, _COLLECTIONS) if claimed is None else claimed
         free = subtract(clock.time_in(rule.kinds), claimed)
         cases, spanned = _cases(clock, spans, free)
         if ints(cases["path_ns"]).sum() < enough:
@@ -120,7 +118,7 @@ def has_long_gaps(model: Model) -> bool:
 
 
 def on_device_clock(scope: Scope, host_rows: str, cards: str) -> str:
-    return _ON_HOST.format(rows=host_rows, skews=scope.once(_skews), cards=cards)
+    return _ON_HOST.format(rows=host_rows, skews=scope.once(kept_skews), cards=cards)
 
 
 def table_of(scope: Scope, sql: str) -> pa.Table | None:
@@ -162,29 +160,20 @@ def _query(model: Model, rule: SpanRule, names: Iterable[str]) -> str:
         piece = _long_gaps(model)
         card, start = card_ids(scope)[model.piece_card[piece]], model.timeline.start[piece]
         clock, dur = scope.once(path_clock), model.timeline.dur[piece]
-        filled = covered(_time_of(model, _WORKING), clock.place(card, start), clock.place(card, start + dur))
+        filled = covered(_time_of(model, *_WORKING), clock.place(card, start), clock.place(card, start + dur))
         gaps = {"card": card, "name": ["gap"] * len(card), "start_ns": start, "dur_ns": dur, "filled_ns": filled}
         tables["long_gaps"] = scope.session.hold("long_gaps", pa.table(gaps))
     return rule.query.format(steps=len(model.steps), **tables, **rule.limits)
 
 
 def _long_gaps(model: Model) -> Ints:
-    return model.on_path(np.isin(model.timeline.kind, WAITS_FOR_HOST) & (model.timeline.dur >= LONG_GAP_NS))
+    return model.on_path(model.timeline.is_of(*WAITS_FOR_HOST) & (model.timeline.dur >= LONG_GAP_NS))
 
 
-def _collections(model: Model) -> Intervals:
-    """The time that `gc_pause` has."""
-    return _time_of(model, _COLLECTIONS) if model.scope.has("framework_ops", "category = 'GC'") else _NO_TIME
-
-
-def _time_of(model: Model, host_rows: str) -> Intervals:
-    """On the path's axis, for the cards that wait for their host."""
-    clock = model.scope.once(path_clock)
-    cards = clock.cards_with(WAITS_FOR_HOST)
-    if not cards or (spans := table_of(model.scope, on_device_clock(model.scope, host_rows, cards))) is None:
-        return _NO_TIME
-    card, start = ints(spans["card"]), ints(spans["start_ns"])
-    return union(clock.place(card, start), clock.place(card, start + ints(spans["dur_ns"])))
+def _time_of(model: Model, *rows: tuple[str, str]) -> Intervals:
+    """The time of the host's rows that each table and condition give, on the path's axis."""
+    found = [host_spans(model.scope, model.ops, *chosen) for chosen in rows if model.scope.has(*chosen)]
+    return union(*(np.concatenate([_NONE, *(getattr(spans, edge) for spans in found)]) for edge in ("start", "end")))
 
 
 def _host_totals(scope: Scope) -> dict[str, int]:
@@ -193,7 +182,3 @@ def _host_totals(scope: Scope) -> dict[str, int]:
         return {}
     totals = f"SELECT name, sum(dur_ns) AS ns FROM ({_HOST_ROWS}) WHERE name NOTNULL AND dur_ns > 0 GROUP BY name"
     return {row["name"]: row["ns"] for row in scope.rows(totals)}
-
-
-def _skews(scope: Scope) -> str:
-    return scope.session.keep("host_skews", "SELECT card, skew_ns FROM clock_skews")
