@@ -1,6 +1,6 @@
 """What a section shows. The terminal prints texts and tables; the report draws the charts too. Neither reads markup."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -128,3 +128,4 @@ class Roofline:
 
 Chart: TypeAlias = Bars | Lines | Points | Trend | HeatMap | Roofline
 Block: TypeAlias = Text | Table | Chart
+Sections: TypeAlias = Iterable[tuple[str, list[Block]]]  # each with its title

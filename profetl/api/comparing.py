@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from profetl.analysis.blocks import Sections
 from profetl.api.dataset import Dataset, _exact, _selection, _top, report_location, store_of
 from profetl.api.jobs import Where, open
 from profetl.errors import UsageError
 from profetl.pipeline.job import names
 from profetl.storage.failures import explained
+from profetl.viewer.notebook import display_as
 
 if TYPE_CHECKING:
     from profetl.analysis.comparison import Comparison
@@ -63,7 +65,15 @@ def compare(
     )
     for warning in found.warnings:
         logging.getLogger("profetl").warning("%s", warning)
-    return _exact(found.table(top))
+    rows = _exact(found.table(top))
+    display_as(rows, lambda: _sections(found, top))
+    return rows
+
+
+def _sections(found: "Comparison", top: int | None) -> Sections:
+    from profetl.analysis.comparison.display import detailed
+
+    return detailed(found, top or _OPS_IN_REPORT)
 
 
 def comparison(

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from profetl import schema
+from profetl.analysis.blocks import Sections
 from profetl.dataset import views
 from profetl.dataset.reader import Answer, Store
 from profetl.dataset.selection import Selection
@@ -16,11 +17,12 @@ from profetl.errors import UsageError, did_you_mean
 from profetl.formats.sql import quoted
 from profetl.storage.failures import explained
 from profetl.storage.location import Location
+from profetl.viewer.notebook import Displayed
 
 _OPERATORS = ("=", "==", "!=", "<", "<=", ">", ">=", "in", "not in")
 
 
-class Dataset:
+class Dataset(Displayed):
     """The tables and views of one output folder. Results are Arrow tables, whose integers stay exact in pandas too."""
 
     def __init__(self, store: Store) -> None:
@@ -28,6 +30,11 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"<profetl.Dataset at {self._store.location}>"
+
+    def _sections(self) -> Sections:
+        from profetl.viewer.contents import contents
+
+        return self._answer(contents)
 
     @property
     def is_complete(self) -> bool:
@@ -94,9 +101,11 @@ class Dataset:
     ) -> dict[str, Any]:
         """What `profetl summary --json` prints. The selection is written as on the command line: `ranks="0-7"`."""
         from profetl.analysis.summary import summarise
+        from profetl.api.results import Summary
 
         selection = _selection(capture, ranks, steps, time)
-        return self._answer(lambda store: summarise(store, selection, _top(top, 8 if find is None else 30), find))
+        rows = _top(top, 8 if find is None else 30)
+        return Summary(self._answer(lambda store: summarise(store, selection, rows, find)))
 
     def findings(
         self, *, capture: str | None = None, ranks: str | None = None, steps: str | None = None, time: str | None = None
@@ -138,6 +147,7 @@ class Dataset:
         `iterations` is one number for both sides, or a pair.
         """
         from profetl.analysis.diff import Operand, compare
+        from profetl.api.results import Diff
 
         old = _selection(capture_a, ranks if ranks_a is None else ranks_a, steps if steps_a is None else steps_a)
         new = _selection(capture_b, ranks if ranks_b is None else ranks_b, steps if steps_b is None else steps_b)
@@ -150,7 +160,7 @@ class Dataset:
 
             with explained():
                 target.write(diff_page(f"{self._store.location.name} -> {after._store.location.name}", facts))
-        return facts
+        return Diff(facts)
 
     def _answer(self, work: Callable[[Store], Answer]) -> Answer:
         """Once a run has replaced the dataset, this one stays with the new."""

@@ -1,1 +1,1 @@
-"""`profetl view`: one dataset's report and timeline, served on loopback."""
+"""A dataset on the screen: `profetl view`, which serves it on loopback, and notebooks."""

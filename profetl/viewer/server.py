@@ -70,7 +70,8 @@ def application(store: Store, selection: Selection, scratch: Path, ui: Path | No
         zoom = request.args.getlist("zoom", type=int)
         root = perfetto_ui.LOCAL if ui else perfetto_ui.PUBLIC
         address = perfetto_ui.address(root, Window(*zoom) if len(zoom) == 2 else None)
-        return render_template("timeline.html", asked=request.args, address=address, is_public=not ui)
+        title = store.titles.get(request.args.get("capture", ""), store.location.name)
+        return render_template("timeline.html", asked=request.args, title=title, address=address, is_public=not ui)
 
     @app.get("/trace.pftrace")
     def trace() -> Response:

@@ -28,8 +28,9 @@ def test_a_run_ends_with_its_cards_and_outputs(demo):
     assert [line.split()[0:3:2] for line in cards] == [[str(rank), "ok"] for rank in range(4)]
     assert "-8,000" in cards[1]
     assert totals.startswith("4 cards, ")
-    assert done.stdout.splitlines()[-3:] == [
-        f"wrote {output}/{n}" for n in ("parquet", "profile.sqlite", "trace.pftrace")
+    assert done.stdout.splitlines()[-4:] == [
+        *(f"wrote {output}/{n}" for n in ("parquet", "profile.sqlite", "trace.pftrace")),
+        f"To see it, run: profetl view {output}",
     ]
 
 

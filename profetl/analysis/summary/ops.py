@@ -69,7 +69,12 @@ def measure(scope: Scope) -> Facts | None:
 
 def show(facts: Facts) -> list[Block]:
     table = Table([Column("op_type", "op type"), *STATISTICS, *_RATES], _with_rates(facts["top"]))
-    return [table, _extent(facts)]
+    return [chart(facts["top"]), table, _extent(facts)]
+
+
+def chart(top: list[Facts]) -> Bars:
+    names, totals = ([row[key] for row in top[:_BARS]] for key in ("op_type", "total_ns"))
+    return Bars("Kernel time by op type", names, {"total": totals}, "ns", horizontal=True)
 
 
 def _with_rates(rows: list[Facts]) -> list[Facts]:
@@ -78,9 +83,8 @@ def _with_rates(rows: list[Facts]) -> list[Facts]:
 
 def detail(scope: Scope, facts: Facts) -> list[Block]:
     top = _with_rates(facts["top"])
-    names, totals = ([row[key] for row in top[:_BARS]] for key in ("op_type", "total_ns"))
     blocks: list[Block] = [
-        Bars("Kernel time by op type", names, {"total": totals}, "ns", horizontal=True),
+        chart(top),
         Table([Column("op_type", "op type"), Column("core_type", "core"), *STATISTICS, *_RATES], top, "Op types"),
         _extent(facts),
     ]

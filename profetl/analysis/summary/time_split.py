@@ -87,23 +87,32 @@ def show(facts: Facts) -> list[Block]:
         steps = [row | {"step": f"{row['step']} ({word})"} for word, row in picked.items()]
     if len(steps) != 1:
         steps = [*steps, facts["mean"] | {"step": f"mean of {len(facts['steps']):,}" if steps else facts["per"]}]
-    return [Table([Column("step", "step" if facts["steps"] else ""), *_FIGURES], steps), *_notes(facts)]
+    table = Table([Column("step", "step" if facts["steps"] else ""), *_FIGURES], steps)
+    return [_by_card(facts), table, *_notes(facts)]
+
+
+def _by_card(facts: Facts) -> Bars:
+    cards = facts["cards"]
+    title, labels = axis(cards)
+    return Bars(f"{_per(facts)}, by {title}", labels, _series(cards), "ns", title, horizontal=len(cards) < 3)
+
+
+def _per(facts: Facts) -> str:
+    return "Mean step" if facts["steps"] else f"The {facts['per']}"
 
 
 def detail(scope: Scope, facts: Facts) -> list[Block]:
     cards, steps = facts["cards"], facts["steps"]
-    title, labels = axis(cards)
-    per = "Mean step" if steps else f"The {facts['per']}"
-    blocks: list[Block] = [Bars(f"{per}, by {title}", labels, _series(cards), "ns", title, horizontal=len(cards) < 3)]
+    blocks: list[Block] = [_by_card(facts)]
     if len(cards) > 4 * _EXTREMES:
         cards = sorted(cards, key=lambda row: -row["computing_ns"])
         ends = [*cards[:_EXTREMES], *cards[-_EXTREMES:]]
         subject = f"The {_EXTREMES} cards that compute longest, and the {_EXTREMES} that compute least"
-        blocks.append(Bars(subject, axis(ends)[1], _series(ends), "ns", title))
+        blocks.append(Bars(subject, axis(ends)[1], _series(ends), "ns", axis(cards)[0]))
     if len(steps) > 1:
         numbers = [str(row["step"]) for row in steps]
         blocks.append(Bars("Each step, as a mean over the cards", numbers, _series(steps), "ns", "step"))
-    return [*blocks, Table([Column("called", "card"), *_FIGURES], cards, per), *_notes(facts)]
+    return [*blocks, Table([Column("called", "card"), *_FIGURES], cards, _per(facts)), *_notes(facts)]
 
 
 def _series(rows: Sequence[Facts]) -> dict[str, list[float | None]]:

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import html
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -15,7 +15,7 @@ from urllib.parse import urlencode
 
 from profetl import __version__
 from profetl.analysis import comparison, summary
-from profetl.analysis.blocks import Block, Column, Facts, Moment, Table, Text
+from profetl.analysis.blocks import Block, Column, Facts, Moment, Sections, Table, Text
 from profetl.analysis.comparison.display import detailed
 from profetl.analysis.diff import display as diff
 from profetl.analysis.scope import by_capture, opened
@@ -28,7 +28,6 @@ from profetl.writers import Options, WriteTask
 from profetl.writers.report.figures import figure
 
 FILE = "report.html"
-Sections = Iterable[tuple[str, list[Block]]]
 
 _FOLDER = Path(__file__).parent
 # These keep the file small enough to mail. The captures share the rows.
