@@ -96,8 +96,9 @@ def align(
     for members in captures:
         reference = reference_of(cards, members)
         alignments |= {at: offsets.choose(at, reference, method, given) for at in members}
-        row = _capture_row([cards[at] for at in members], [alignments[at] for at in members], groups, diagnostics)
-        row["title"] = titles[row["capture"]]
+        title = titles[cards[members[0]]["capture"] or ""]
+        own, chosen_for = [cards[at] for at in members], [alignments[at] for at in members]
+        row = _capture_row(own, chosen_for, groups, diagnostics, title if len(titles) > 1 else None) | {"title": title}
         rows.append(row | {"reference_card": None if reference is None else cards[reference]["card"]})
 
     transfers = match_sends(cards, ops, match_group, clocks, groups, diagnostics)
@@ -158,12 +159,12 @@ def _match_groups(ops: Ops, capture: Ints, groups: Groups) -> Ints:
 
 
 def _capture_row(
-    cards: list[Card], alignments: list[Alignment], groups: Groups, diagnostics: Diagnostics
+    cards: list[Card], alignments: list[Alignment], groups: Groups, diagnostics: Diagnostics, title: str | None
 ) -> dict[str, Any]:
     name = cards[0]["capture"]
     expected = groups.expected[name]
     on_devices = [card for card in cards if not card["is_host_only"]]
-    missing = _check_ranks(on_devices, expected, diagnostics)
+    missing = _check_ranks(on_devices, expected, diagnostics, title)
     starts, ends = [], []
     for card, alignment in zip(cards, alignments, strict=True):
         if card["start_ns"] is not None:
@@ -179,7 +180,7 @@ def _capture_row(
     }
 
 
-def _check_ranks(cards: list[Card], expected: int | None, diagnostics: Diagnostics) -> list[int]:
+def _check_ranks(cards: list[Card], expected: int | None, diagnostics: Diagnostics, title: str | None) -> list[int]:
     """Report a capture's unknown, repeated and missing ranks. Returns the ranks that are known to be missing."""
     by_rank = defaultdict(list)
     for card in cards:
@@ -201,5 +202,6 @@ def _check_ranks(cards: list[Card], expected: int | None, diagnostics: Diagnosti
     if len(missing) > len(unranked):
         absent = f"{len(missing) - len(unranked)} of {expected} ranks"
         which = "" if unranked else f": {as_ranges(missing)}"
-        diagnostics.add(RANKS_MISSING(f"capture {cards[0]['capture']} lacks {absent}{which}"))
+        known_as = "" if title in (None, cards[0]["capture"]) else f" (in {title})"
+        diagnostics.add(RANKS_MISSING(f"capture {cards[0]['capture']} lacks {absent}{which}{known_as}"))
     return [] if unranked else missing

@@ -54,8 +54,9 @@ def shortest(paths: Mapping[str, Path]) -> dict[str, str]:
     repeats = Counter(paths.values())
     paths = {key: (*path, _Vague(key)) if repeats[path] > 1 or not path else path for key, path in paths.items()}
     forks = _forks(paths)
+    lone = _add_own_folders(paths, forks)
     folder = {key: paths[key][: forks[key][-1]] for key in paths}
-    lengths = {folder[key]: 2 for key in paths if isinstance(paths[key][forks[key][-1]], _Vague)}
+    lengths = {folder[key]: 2 for key in paths if key in lone or isinstance(paths[key][forks[key][-1]], _Vague)}
     while True:
         titles = {k: "/".join(paths[k][at] for at in forks[k][-lengths.get(folder[k], 1) :]) for k in paths}
         uses = Counter(titles.values())
@@ -81,9 +82,21 @@ def _forks(paths: Mapping[str, Path]) -> dict[str, list[int]]:
     return forks
 
 
+def _add_own_folders(paths: Mapping[str, Path], forks: dict[str, list[int]]) -> set[str]:
+    """Where others go by their last folders, a run that is alone below its fork gets both: `pytorch/qwen3`."""
+    short = {key for key, path in paths.items() if forks[key][-1] < len(path) - 1}
+    uses = Counter(part for path in paths.values() for part in set(path))
+    lone = {key for key in short if uses[paths[key][-1]] == 1 and not isinstance(paths[key][-1], _Vague)}
+    if 2 * len(short) >= len(paths):
+        return set()
+    for key in lone:
+        forks[key].append(len(paths[key]) - 1)
+    return lone
+
+
 def _parts(source: str) -> Path:
     parts: list[str] = []
-    for part in re.split(r"[/\\]", source):
+    for part in re.split(r"[/\\]", re.sub(r"(OPPROF_\w+)/simulator\b", r"\1", source)):
         if part in ("", ".", "..") or _NAMED_BY_PROFILER.fullmatch(part):
             continue
         if worker := _STAMPED_WORKER.fullmatch(stem := _FILE_SUFFIX.sub("", part) or part):

@@ -9,8 +9,9 @@ import pytest
 
 import profetl
 from fixtures.generator.benchmarks import write_nights
+from fixtures.generator.operator import write_simulation
 from profetl.analysis.comparison.change_points import change_points
-from profetl.analysis.comparison.parameters import parse, series_of
+from profetl.analysis.comparison.parameters import are_nights, parse, series_of
 from tests.analysis.running import run
 from tests.support.converting import convert
 from tests.support.datasets import T0
@@ -162,6 +163,14 @@ def test_the_vendors_statistic_stands_in_without_a_median(made):
     assert columns(profetl.compare(dataset), "op", "launches", "median_ns", "mean_ns") == [("Add", 4, None, 120)]
 
 
+def test_a_simulators_launch_counts_as_a_kernel(tmp_path):
+    for turns in (2, 4):  # of 100 ns each
+        write_simulation(tmp_path / "in" / f"turns{turns}" / "OPPROF_20260101000000_ABC", turns)
+    found = profetl.compare(convert(tmp_path / "in", tmp_path / "out").location.url)
+    (first, short), (second, long) = columns(found, "title", "median_ns")
+    assert (first, second, long - short) == ("turns2", "turns4", 200)
+
+
 def test_of_thirty_nights_that_of_the_regression_is_marked_and_no_other(tmp_path):
     write_nights(tmp_path / "in", 30, {(night, "Softmax"): 1.12 for night in range(17, 30)})
     out = convert(tmp_path / "in", tmp_path / "out").location
@@ -200,6 +209,13 @@ def test_a_mended_regression_is_marked_twice_and_a_small_one_never():
 def test_each_benchmark_of_a_nightly_sweep_is_its_own_series(form):
     titles = [form.format(night=night, name=name) for night in range(1, 7) for name in ("torch", "fused")]
     assert series_of(titles) == ["torch", "fused"] * 6
+    assert are_nights(titles, days=6)
+
+
+def test_a_sweep_that_took_days_is_no_history():
+    titles = [f"{op}/{impl}" for op in ("add", "div", "mul", "relu", "sum") for impl in ("torch_b1", "fused_b1")]
+    assert not are_nights(titles, days=5)
+    assert not are_nights([f"size{size}" for size in range(9)], days=1)
 
 
 def test_a_history_goes_by_the_launch_when_the_runs_differ_in_length(made):
@@ -217,4 +233,4 @@ def test_the_report_of_a_sweep_opens_on_its_lines(made, tmp_path):
     first, *others = report_data(tmp_path / "r.html")
     assert [page["title"] for page in (first, *others)] == ["All 4 captures", *titles]
     lines = {trace["name"]: (trace["x"], trace["y"]) for trace in charts(first)[0]["data"]}
-    assert lines == {"c_b…": (["1", "4"], [1, 4]), "torch_b…": (["1", "4"], [2, 8])}
+    assert lines == {"c_bN": (["1", "4"], [1, 4]), "torch_bN": (["1", "4"], [2, 8])}

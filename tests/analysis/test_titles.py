@@ -38,7 +38,7 @@ def titles(*captures):
         ([f"gpu/torch_b1/{PROF}", f"gpu/torch_b2/{PROF}", f"npu/c_b1/{PROF}", f"npu/c_b2/{PROF}"],
          ["torch_b1", "torch_b2", "c_b1", "c_b2"]),
         (["o/add/raw/torch", "o/add/raw/pypto", "o/mul/raw/torch", "o/div/prof", "o/conv/raw/3x3", "o/conv/raw/5x5"],
-         ["add/torch", "add/pypto", "mul/torch", "div", "3x3", "5x5"]),
+         ["add/torch", "add/pypto", "mul/torch", "div/prof", "3x3", "5x5"]),
         (["n/2026-01-01/prof/a_1_20260101020000000_ascend_pt", "n/2026-01-02/prof/b_2_20260102020000000_ascend_pt"],
          ["2026-01-01", "2026-01-02"]),
         (["mm/128", "mm/256", "add/512", "add/1024"], ["mm/128", "mm/256", "add/512", "add/1024"]),

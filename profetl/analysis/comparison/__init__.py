@@ -15,7 +15,6 @@ from dataclasses import replace
 
 from profetl.analysis.blocks import Facts
 from profetl.analysis.comparison import baseline, history, parameters
-from profetl.analysis.comparison.change_points import FEWEST_VALUES
 from profetl.analysis.comparison.measures import measure
 from profetl.analysis.comparison.request import Request
 from profetl.analysis.comparison.result import Comparison
@@ -35,8 +34,8 @@ def overview(store: Store, selection: Selection, scratch: str | None = None) -> 
     """The comparison that suits a dataset: a history if its captures are of several nights, else a sweep."""
     names = list(by_capture(store, selection))
     days = {start // _DAY_NS for name in names if (start := store.capture_starts.get(name or ""))}
-    is_history = len(days) >= FEWEST_VALUES or parameters.are_dated([store.title(name) for name in names])
-    return compare([store], Request(selection, history=is_history and len(names) >= FEWEST_VALUES), scratch)
+    is_history = parameters.are_nights([store.title(name) for name in names], len(days))
+    return compare([store], Request(selection, history=is_history), scratch)
 
 
 def compare(stores: Sequence[Store], request: Request, scratch: str | None = None) -> Comparison:

@@ -20,7 +20,7 @@ METRICS = {
     "step_ns": "device time per step",
 }
 _MOST_CHARTS, _MOST_LINES, _MOST_BARS = 40, 7, 60
-_LAST_NUMBER = re.compile(r"(?:(.*)/)?([^/]*?)([A-Za-z]?)=?(\d{1,18})([^\d/]*)(?:/\d{8}T\d{6}Z[^/]*)?")
+_LAST_NUMBER = re.compile(r"(?:(.*)/)?([^/]*?)(\d{1,18})([^\d/]*)(?:/\d{8}T\d{6}Z[^/]*)?")
 
 # A capture's place in a sweep: its chart, what the x axis counts, its line, and its x.
 Place = tuple[str, str, str, float]
@@ -58,7 +58,7 @@ def _places(comparison: Comparison) -> list[Place | None]:
     """x is the last numeric parameter that varies, or without a pattern the last number in the title."""
     if not comparison.parameters:
         matches = (_LAST_NUMBER.fullmatch(capture["title"]) for capture in comparison.captures)
-        return [m and (m[1] or "", "", f"{m[2]}{m[3]}…{m[5]}", int(m[4])) for m in matches]
+        return [m and (m[1] or "", "N", f"{m[2]}N{m[4]}", int(m[3])) for m in matches]
     rows = [capture["parameters"] for capture in comparison.captures]
     numeric = [n for n in comparison.parameters if len({r[n] for r in rows if isinstance(r[n], (int, float))}) > 1]
     if not numeric:

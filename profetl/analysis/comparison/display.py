@@ -44,7 +44,7 @@ def brief(comparison: Comparison, top: int) -> Iterator[tuple[str, list[Block]]]
         if changed := [row for row in comparison.rows() if row.get("change_ratio") is not None]:
             yield "Ops that changed", [_table(comparison, changed, of_captures=False)]
     elif any(capture["ops"] for capture in comparison.captures):
-        yield "Ops" if shows_captures else "", _blocks(comparison, top, of_captures=False)
+        yield "Ops", _blocks(comparison, top, of_captures=False)
 
 
 def detailed(comparison: Comparison, top: int) -> Iterator[tuple[str, list[Block]]]:

@@ -76,11 +76,11 @@ def _ops(scope: Scope, request: Request, steps: str, stepped: str) -> list[Facts
     )
     launches = _KERNELS.format(steps=steps, stepped=stepped, past_warmup=past_warmup if request.warmup else "")
     if scope.has("instructions"):  # a simulator runs no kernels
-        simulated = [launch for launch in operators.launches(scope) if launch["is_simulated"]]
+        simulated = [launch for launch in operators.launches(scope) if launch["is_simulated"] and launch["dur_ns"]]
         held = scope.session.hold("simulated", pa.Table.from_pylist(simulated, _SIMULATED))
-        launches += (
-            f" UNION ALL SELECT capture, card, operator, operator, NULL, dur_ns FROM {held} JOIN cards USING (card)"
-        )
+        named = "coalesce(operator, 'unnamed')"
+        launches += f""" UNION ALL
+            SELECT capture, card, {named}, {named}, NULL, dur_ns FROM {held} JOIN cards USING (card)"""
     globs = [f"lower({key}) GLOB {literal(glob.lower())}" for glob in request.ops for key in ("kernel_type", "name")]
     wanted = f"({' OR '.join(globs) or 'true'})"
     op = "coalesce(name, 'unnamed')" if request.by == "name" else "kernel_type"

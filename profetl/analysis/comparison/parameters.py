@@ -60,10 +60,19 @@ def without_date(title: str) -> str:
     return re.sub(r"[-_]*/[-_/]*", "/", _DATE.sub("/", title)).strip("/")
 
 
-def are_dated(titles: Sequence[str]) -> bool:
-    """Whether the titles hold the dates of enough days for a history."""
+def are_nights(titles: Sequence[str], days: int) -> bool:
+    """Whether captures that began on so many different days repeat the same benchmarks, rather than sweep others."""
     dates = [_DATE.search(title) for title in titles]
-    return all(dates) and len({re.sub(r"\D", "", date[0])[:8] for date in dates if date}) >= FEWEST_VALUES
+    if all(dates):
+        return len({re.sub(r"\D", "", date[0])[:8] for date in dates if date}) >= FEWEST_VALUES
+    # Besides their series, the titles may differ only in a number or a commit.
+    series = series_of(titles)
+    rest = (
+        [part for part in title.split("/") if part not in own.split("/")]
+        for title, own in zip(titles, series, strict=True)
+    )
+    forms = {re.sub(r"[0-9a-f]{7,}|\d+", "0", "/".join(parts)) for parts in rest}
+    return days >= FEWEST_VALUES and len(forms) == 1 and len(titles) <= 2 * days * len(set(series))
 
 
 def series_of(titles: Sequence[str]) -> list[str]:

@@ -6,6 +6,11 @@ from profetl.analysis.diff.basis import Side, is_reported, per, per_step, waits_
 from profetl.analysis.diff.ops import kernel_means
 from profetl.analysis.units import counted, listed, percent
 
+_OF_PROGRAM = {
+    "framework ops (ProfilerActivity.CPU)": ("framework_ops", "true"),
+    "modules (with_stack=True)": ("framework_ops", "starts_with(name, 'nn.Module: ')"),
+    "shapes of framework ops (record_shapes=True)": ("framework_ops", "input_shapes NOTNULL"),
+}
 _NOTABLE_SHAPES = 0.05  # of a side's kernel time
 
 
@@ -17,6 +22,8 @@ def caveats(old: Side, new: Side) -> list[str]:
         if (other.has("kernels") or is_reported(other)) and not work(scope, "kernels", stepwise=stepwise)[1]:
             where = f"in the steps {side}" if stepwise else side
             texts.append(f"There are no kernels {where}, so ops are not compared.")
+        if lacking := [what for what, source in _OF_PROGRAM.items() if other.has(*source) and not scope.has(*source)]:
+            texts.append(f"There are no {lacking[0]} {side}, so the change is not split by those.")
         if damaged := sum(card["status"] != "ok" for card in scope.cards):
             texts.append(f"Data is lost on {counted(damaged, 'card')} {side}, which may pass for a change.")
         if (captures := len({card["capture"] for card in scope.cards})) > 1:

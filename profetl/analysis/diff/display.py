@@ -36,7 +36,7 @@ def detailed(comparison: Facts, limit: float | None) -> Iterator[tuple[str, list
         if isinstance(table, Table) and len(rows := [row for row in table.rows if "runs" in row][:_BARS]) > 1:
             keys = [column.key for column in table.filled if column.unit == "text" and column.key != "runs"]
             labels = [" ".join(filter(None, (row[key] for key in keys))) for row in rows]
-            signs = {"more": 1, "less": -1}
+            signs = {"less": -1, "more": 1}
             series = {
                 name: [r["change_ns"] if r["change_ns"] * s > 0 else None for r in rows] for name, s in signs.items()
             }

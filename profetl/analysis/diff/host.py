@@ -91,19 +91,19 @@ def _show(columns: list[Column], facts: Facts) -> list[Block]:
 
 IDLE = Section(
     "idle",
-    "Free time by the host call that filled most of each gap",
+    "Free time",
     idle,
-    partial(_show, [Column("host_call", "host call"), Column("cause", "cause")]),
+    partial(_show, [Column("host_call", "call that filled most of the gap"), Column("cause", "cause")]),
 )
 FRAMEWORK_OPS = Section(
     "host_ops",
-    "Host time by framework op, without the ops that it calls",
+    "Host time by framework op",
     partial(times, "framework_ops"),
-    partial(_show, [Column("name", "framework op")]),
+    partial(_show, [Column("name", "op, without those that it calls")]),
 )
 CALLS = Section(
     "host_calls",
-    "Host time by API call, with the calls that it makes",
+    "Host time by API call",
     partial(times, "api_calls"),
-    partial(_show, [Column("name", "call")]),
+    partial(_show, [Column("name", "call, with those that it makes")]),
 )
