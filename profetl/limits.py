@@ -4,7 +4,7 @@
 SUMMARY_SWEEP_ROWS = 2_000_000
 
 # Past any of these, the model replays only the first steps, and says so. They bound its memory and its time.
-REPLAYED_OPS = 4_000_000
+REPLAYED_OPS = 4_000_000  # a collective counts twice
 REPLAYED_OPS_WHILE_CONVERTING = 500_000  # for `stragglers`
 REPLAYED_MATCHES_PER_CARD = 25_000
 

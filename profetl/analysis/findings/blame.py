@@ -9,7 +9,7 @@ from profetl.analysis.findings import absent, computing, host, links
 from profetl.analysis.findings.finding import Finding
 from profetl.analysis.findings.replayed import called
 from profetl.analysis.replay.model import Model, model_of
-from profetl.analysis.replay.ops import NO_MATCH, NO_STEP
+from profetl.analysis.replay.ops import NO_MATCH
 from profetl.analysis.scope import opened
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
@@ -25,6 +25,9 @@ _WAITS = """
     FROM collective_arrivals
     JOIN (SELECT card, id AS collective_id, is_p2p FROM collectives) USING (card, collective_id)
     GROUP BY card"""
+_LONGEST_RUN = """
+    SELECT max(start_ns + dur_ns) - min(start_ns) AS ns FROM collectives WHERE start_ns > 0
+    GROUP BY card ORDER BY ns DESC LIMIT 1"""
 
 
 def blame_cards(store: Store, capture: Selection, size: int, scratch: str | None) -> dict[int, dict[str, Any]]:
@@ -67,15 +70,15 @@ def _blamed(model: Model, among: str) -> dict[int, dict[str, Any]]:
     """Cards that are slow in one way share a cost: mending only some of them would gain nothing."""
     scope = model.scope
     position = {card["card"]: at for at, card in enumerate(scope.cards)}
-    steps = 1
-    if model.steps[0] != NO_STEP:
-        steps = max(scope.row("SELECT count(DISTINCT step) AS steps FROM steps")["steps"], len(model.steps))
+    # What was replayed stands for the whole capture.
+    whole_ns = model.step_ns * len(model.steps) if model.is_whole else scope.row(_LONGEST_RUN)["ns"]
     found = [
         (said, cause) for cause, (source, _) in _CAUSES.items() for said in source(scope) if isinstance(said, Finding)
     ]
     blamed = {}
     for finding, cause in sorted(found, key=lambda pair: pair[0].saving_ns or 0):  # the greatest cause wins
-        cost, share = (finding.saving_ns or 0) * steps, finding.saving_ratio
+        share = finding.saving_ratio or 0
+        cost = round(share * whole_ns)
         for at in map(position.__getitem__, finding.cards):
             verdict = (
                 f"{called(model, [at])} is a straggler{among}: the others wait {cost / 1e6:,.1f} ms for it,"

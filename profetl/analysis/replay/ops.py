@@ -113,7 +113,8 @@ def covered_part(scope: Scope) -> str | None:
     counts = scope.rows(f"""
         SELECT o.step, sum(ops) AS ops, max(matched) AS matched, min(first_ns) AS first_ns, max(last_ns) AS last_ns
         FROM (
-            SELECT card, step, count(*) AS ops, min(start_ns) AS first_ns, max(start_ns) AS last_ns
+            SELECT card, step, count(*) + count(*) FILTER (source = 'collectives') AS ops,
+                   min(start_ns) AS first_ns, max(start_ns) AS last_ns
             FROM {_WORK} WHERE {_TIMED} GROUP BY ALL
         ) AS o LEFT JOIN (SELECT card, step, count(*) AS matched FROM collective_arrivals GROUP BY ALL) AS a
             ON a.card = o.card AND a.step IS NOT DISTINCT FROM o.step
