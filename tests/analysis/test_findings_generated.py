@@ -72,7 +72,11 @@ def test_the_moment_of_a_finding_is_another_cards_wait(slow):
 def test_a_selection_is_judged_by_itself(slow):
     assert [(row["ranks"], row["step"]) for row in causes(slow, steps="2")] == [([4], 2)]
     assert [row["ranks"] for row in causes(slow, ranks="3-5")] == [[4]]
-    assert all(row["code"] == "absent_rank" and "selection" in row["message"] for row in causes(slow, ranks="3,5"))
+    (left_out,) = causes(slow, ranks="0-3,5")
+    assert (left_out["message"], left_out["action"]) == (
+        "Rank 4 arrives late, and is not in the selection",
+        "Select rank 4 too.",
+    )
 
 
 def test_one_profiled_stage_does_not_blame_the_stages_that_it_waits_for(tmp_path):
@@ -88,6 +92,7 @@ def test_the_start_of_a_large_capture_stands_for_all_of_it(ops, slow, monkeypatc
     monkeypatch.setattr(limits, "REPLAYED_OPS", ops)
     monkeypatch.setattr(limits, "REPLAYED_OPS_WHILE_CONVERTING", ops)
     (facts,) = slow.summary()["captures"]
-    assert (facts["replay"]["is_whole"], facts["replay"]["steps"]) == (False, 1)
+    assert (facts["replay"]["is_whole"], facts["replay"]["steps"]) == (False, int(ops > 300))
+    assert (facts["findings"][0]["code"], facts["findings"][0]["ranks"]) == ("slow_card", [4])
     (part,) = [row for row in stragglers_table(store_of(slow)).to_pylist() if row["is_straggler"]]
     assert (part["rank"], part["cost_ns"]) == (4, pytest.approx(whole["cost_ns"], rel=0.25))

@@ -17,7 +17,7 @@ from profetl.analysis.findings.replayed import (
 )
 from profetl.analysis.replay.graph import Durations
 from profetl.analysis.replay.model import Model
-from profetl.analysis.replay.ops import NO_STEP, UNKNOWN, columns, is_whole_job, names_peers
+from profetl.analysis.replay.ops import NO_STEP, UNKNOWN, is_whole_job, names_peers
 from profetl.analysis.replay.timeline import ABSENT_RANK, TRANSFER
 from profetl.analysis.units import counted, duration, spans
 from profetl.columns.arrays import Ints, Mask
@@ -25,15 +25,12 @@ from profetl.columns.segments import sums
 
 _MOST_RANKS_ALONE = 3
 _ONE_OFF = 0.9  # of the waiting
-_GROUPS_WITHIN_A_STAGE = """
-    SELECT card, (hash(comm_group) >> 1)::BIGINT AS group FROM comm_groups
-    WHERE regexp_matches(kind, '(^|[_-])(dp|tp|cp|ep|exp)($|[_-])') AND kind NOT LIKE '%pp%'"""
 
 
 @from_model
 def absent_ranks(model: Model) -> Said:
     collectives, found = model.collectives, False
-    rank, is_fault = collectives.absent_rank, undue_waits(model)
+    rank, is_fault = collectives.absent_rank, model.undue_waits
     alone = np.where(is_fault, collectives.absent_wait - collectives.runner_up_wait, 0)
     ranks, of_rank = np.unique(rank, return_inverse=True)
     for suspect in ranks[np.argsort(-sums(alone, of_rank, len(ranks)))[:_MOST_RANKS_ALONE]].tolist():
@@ -48,16 +45,6 @@ def absent_ranks(model: Model) -> Said:
             yield said
     if not found:
         yield from _unseen(model)
-
-
-def undue_waits(model: Model) -> Mask:
-    """The collectives that waited for an absent rank, other than between pipeline stages, which wait by design."""
-    collectives = model.collectives
-    is_due = model.peers.in_pipeline[model.ops.card[collectives.op]]
-    if is_due.any():
-        is_due &= ~np.isin(collectives.group, columns(model.scope, _GROUPS_WITHIN_A_STAGE)["group"])
-    undue: Mask = (collectives.absent_wait > collectives.waited) & ~is_due
-    return undue
 
 
 def without_waits(model: Model, mended: Mask, until: Ints) -> Durations:
@@ -96,14 +83,17 @@ def _late(model: Model, awaits: Mask, is_fault: Mask, until: Ints, ranks: list[i
     evidence = f"{who} waits for {'them' if several else 'it'} {', '.join(places)}."
     if len(model.steps) > 1 and waits[own[step[own] == step[longest[0]]]].sum() > _ONE_OFF * waits[own].sum():
         evidence += f" Nearly all of it is in one of the {len(model.steps)} steps, so it may not recur."
-    where = "selection" if model.scope.selection.ranks else "input"
-    message = f"A rank that is not in the {where} arrives late"
+    capture = model.scope.cards[0]["capture"]
+    held = {row["rank"] for row in model.scope.session.store.cards if row["capture"] == capture}
+    is_held = bool(ranks and model.scope.selection.ranks) and held.issuperset(ranks)
+    where = "selection" if is_held else "input"
+    message = "A rank that is not in the input arrives late"
     action = "Profile the other ranks of that group."
     if ranks:
         name = f"rank{'s' * several} {spans(ranks)}"
         message = f"{opening(name)} {'arrive late, and are' if several else 'arrives late, and is'} not in the {where}"
-        action = f"Profile {name}."
-        if model.scope.rows("SELECT 1 FROM peer_arrivals WHERE is_rank_assumed LIMIT 1"):
+        action = f"Select {name} too." if is_held else f"Profile {name}."
+        if not is_held and model.scope.rows("SELECT 1 FROM peer_arrivals WHERE is_rank_assumed LIMIT 1"):
             evidence += " No file lists the group, so it is taken for the whole job."
     elif names_peers(model.scope):
         evidence += " It cannot be named: in a ring, a neighbour may only be passing the delay on."
@@ -128,7 +118,7 @@ def _unseen(model: Model) -> Said:
     """Much of the path may be waiting for cards of which nothing is known."""
     timeline, scope = model.timeline, model.scope
     if model.share_of_path(timeline.kind == ABSENT_RANK) >= NOTABLE_SHARE and model.peers.in_pipeline.any():
-        yield NotJudged("absent_rank", "the waits are for pipeline stages that the input lacks, and may be by design")
+        yield NotJudged("absent_rank", "the waits are for other pipeline stages than these, and may be by design")
         return
     if is_whole_job(scope):
         if model.share_of_path(model.is_unmatched & (timeline.kind == TRANSFER)) >= NOTABLE_SHARE:

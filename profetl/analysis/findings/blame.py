@@ -11,6 +11,7 @@ from profetl.analysis.findings.replayed import called
 from profetl.analysis.replay.model import Model, model_of
 from profetl.analysis.replay.ops import NO_MATCH
 from profetl.analysis.scope import opened
+from profetl.analysis.units import duration
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 
@@ -81,7 +82,7 @@ def _blamed(model: Model, among: str) -> dict[int, dict[str, Any]]:
         cost = round(share * whole_ns)
         for at in map(position.__getitem__, finding.cards):
             verdict = (
-                f"{called(model, [at])} is a straggler{among}: the others wait {cost / 1e6:,.1f} ms for it,"
+                f"{called(model, [at])} is a straggler{among}: the others wait {duration(cost)} in all for it,"
                 f" {share:.0%} of the step time, because {_CAUSES[cause][1]}"
             )
             blamed[at] = {

@@ -37,10 +37,11 @@ def slow_cards(model: Model) -> Said:
     evening = evening_of(model)
     if not len(slow := np.flatnonzero(evening.cards.stands_out)):
         return
-    if (saving := model.saving(evening.cards_like_peers())) < LEAST_SAVING * model.step_ns:
-        return
     worst = slow[evening.cards.excess[slow].argmax()]
     usual, excess = int(evening.cards.usual[worst]), int(evening.cards.excess[worst])
+    saving = model.saving_by_totals(excess) if model.is_cut else model.saving(evening.cards_like_peers())
+    if saving < LEAST_SAVING * model.step_ns:
+        return
     peers = np.flatnonzero((model.peers.of == model.peers.of[worst]) & ~evening.cards.stands_out)
     kernels = _kernel_times(model, np.array([worst]), peers)
     evidence = (
@@ -71,6 +72,9 @@ def slow_cards(model: Model) -> Said:
 @from_model
 def heavy_stages(model: Model) -> Said:
     if not model.peers.in_pipeline.any():
+        return
+    if not model.has_whole_steps:
+        yield NotJudged("heavy_stage", "stages can be compared only over whole steps")
         return
     evening, stage = evening_of(model), model.peers.of
     stages = evening.stages
@@ -138,7 +142,7 @@ def uneven_work(model: Model) -> Said:
 def _computing_on(model: Model, cards: Ints) -> Ints:
     pieces = np.isin(model.piece_card, cards) & (model.timeline.kind == COMPUTING)
     seen = pieces & model.has_kernels[model.piece_card]
-    return np.flatnonzero(seen if seen.any() else pieces)
+    return np.flatnonzero(next(part for part in (seen, pieces, model.timeline.dur > 0) if part.any()))
 
 
 def _kernel_times(model: Model, slow: Ints, others: Ints) -> list[Facts]:

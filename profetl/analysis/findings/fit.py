@@ -3,14 +3,16 @@
 from dataclasses import replace
 
 from profetl.analysis.blocks import Facts
-from profetl.analysis.findings.absent import undue_waits, without_waits
+from profetl.analysis.findings.absent import without_waits
 from profetl.analysis.replay.evening import evening_of
 from profetl.analysis.replay.graph import Durations
 from profetl.analysis.replay.model import Model
-from profetl.analysis.replay.ops import NO_STEP
+from profetl.analysis.replay.ops import NO_MATCH, NO_STEP
 from profetl.analysis.replay.timeline import DISPATCH, IDLE, KINDS, STALL
 from profetl.columns.joins import combined_key, occurrence
 from profetl.columns.segments import medians, sums
+
+_LOST_SENDS = 0.1  # more unmatched ones than this share are with a stage that is absent
 
 
 def replay_figures(model: Model) -> Facts:
@@ -21,10 +23,11 @@ def replay_figures(model: Model) -> Facts:
         return model.replayed_step(model.without(unpaced, DISPATCH, IDLE, STALL))
 
     replayed = without_gaps(model.recorded)
-    ideal = without_gaps(even) if (even := _ideal(model)) else None
+    # Evening out can lengthen the one path that counted. The recorded run is then the better one.
+    ideal = min(without_gaps(even), replayed) if (even := _ideal(model)) else None
     on_path = sums(timeline.dur[model.path], timeline.kind[model.path], len(KINDS)) // steps
     return {
-        "steps": 0 if model.steps[0] == NO_STEP else steps,
+        "steps": 0 if model.steps[0] == NO_STEP or not model.has_whole_steps else steps,
         "is_whole": model.is_whole,
         "step_ns": model.step_ns,
         "replayed_ns": replayed,
@@ -36,9 +39,11 @@ def replay_figures(model: Model) -> Facts:
 
 
 def _ideal(model: Model) -> Durations | None:
-    """The same work spread evenly, usual transfers, and no absent rank late. None with no other card to wait for."""
-    collectives, undue = model.collectives, undue_waits(model)
-    if not (collectives.match >= 0).any() and not undue.any():
+    """The same work spread evenly, usual transfers, and no absent rank late. None where that is not on record."""
+    collectives, undue = model.collectives, model.undue_waits
+    sends = collectives.match[collectives.is_p2p & model.peers.in_pipeline[model.ops.card[collectives.op]]]
+    lacks_a_stage = (sends == NO_MATCH).sum() > _LOST_SENDS * len(sends)
+    if model.is_cut or lacks_a_stage or not ((collectives.match >= 0).any() or undue.any()):
         return None
     on_time, op = without_waits(model, undue, collectives.waited), collectives.op
     nth = occurrence(combined_key(model.cell[op], collectives.op_type))

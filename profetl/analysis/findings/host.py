@@ -58,16 +58,22 @@ def collections(model: Model) -> Said:
 def slow_hosts(model: Model) -> Said:
     if not model.peers.exist.any() or not len(slow := np.flatnonzero((idle := idle_against_peers(model)).stands_out)):
         return
-    before, after = _like_peers(model)
-    if (saving := model.saving_of_gaps(after) - model.saving_of_gaps(before)) < LEAST_SAVING * model.step_ns:
-        return
     worst = slow[idle.excess[slow].argmax()]
+    if model.is_cut:
+        saving = model.saving_by_totals(int(idle.excess[worst]))
+    else:
+        before, after = _like_peers(model)
+        saving = model.saving_of_gaps(after) - model.saving_of_gaps(before)
+    if saving < LEAST_SAVING * model.step_ns:
+        return
     yield finding(
         model,
         "host_bound",
         saving,
         cards=slow,
-        pieces=np.flatnonzero(model.timeline.is_gap & (model.piece_card == worst)),
+        pieces=np.append(
+            np.flatnonzero(model.timeline.is_gap & (model.piece_card == worst)), model.graph.last_piece[0]
+        ),
         message=f"The host of {called(model, slow)} leaves the device idle for longer than the others do",
         evidence=f"{opening(called(model, [worst]))} is idle for {duration(idle.usual[worst] + idle.excess[worst])}"
         f"{each_step(model)}, and its peers for {duration(idle.usual[worst])}.",

@@ -8,7 +8,7 @@ import numpy as np
 from profetl.analysis.replay.graph import Durations
 from profetl.analysis.replay.model import Floats, Model, model_of
 from profetl.analysis.replay.peers import Comparison, compare, over_peers
-from profetl.analysis.replay.timeline import COMPUTING, TRANSFER
+from profetl.analysis.replay.timeline import ABSENT_RANK, COMPUTING, TRANSFER
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, Mask
 from profetl.columns.joins import combined_key, occurrence
@@ -33,7 +33,7 @@ class Evening:
     def cards_like_peers(self) -> Durations:
         """What the peers spend longer in collectives that have no match is taken for a wait, which goes too."""
         model, cards, timeline = self._model, self.cards, self._model.timeline
-        unmatched = model.is_unmatched & (timeline.kind == TRANSFER)
+        unmatched = model.is_unmatched & timeline.is_of(TRANSFER, ABSENT_RANK)
         own = model.grid(timeline.dur[unmatched], timeline.op[unmatched]).mean(axis=1).astype(np.int64)
         slow, stages = np.flatnonzero(cards.stands_out), self._stages
         on_slow, excess = least(own[slow], self._stage[slow], stages), cards.excess[slow]

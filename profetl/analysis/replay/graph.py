@@ -28,8 +28,8 @@ _Bound = tuple[Ints, Ints]  # an earlier node of the same card, and the least ti
 class Durations:
     pieces: Ints  # of the timeline; the replay works out those that are blocked
     transfers: Ints  # per collective, from the last present card's arrival to its end
-    # Whether the absent ranks keep their own pace. If not, they gain what the cards present gain.
-    absent_keep_pace: bool = True
+    # Whether the absent ranks of each collective keep their own pace. If not, they gain what the cards present gain.
+    absent_keep_pace: bool | Mask = False
     # Whether each card's host launches at its own pace. If not, it is late only by the gaps in `pieces`.
     hosts_keep_pace: bool | Mask = True
 
@@ -81,7 +81,6 @@ class Graph:
         self._anchor, self._source_anchor = (latest(_START, _ANCHOR)[at] for at in (order - 1, source[sent]))
         self._piece, self._ended, self._awaited = piece[order], ended[order], awaited[order]
         self._arrival, self._match = timeline.arrives[row[sent]], match[sent]
-        self._has_absent: Mask = np.append(collectives.absent_wait > collectives.waited, False)[self._ended]
         bounds = edges(wave[order])
         self._waves = list(pairwise(zip(bounds.tolist(), np.searchsorted(self._source, bounds).tolist(), strict=True)))
 
@@ -118,11 +117,12 @@ class Graph:
             follows.append((self._anchor, done[piece] - done[anchor] + delay[np.maximum(piece - 1, anchor)]))
             anchor = piece[self._source_anchor]
             arrives.append((self._source_anchor, done[self._arrival] - done[anchor] + delay[self._arrival]))
-        if durations.absent_keep_pace and self._has_absent.any():
+        if np.any(durations.absent_keep_pace):
+            is_held = np.append(np.broadcast_to(durations.absent_keep_pace, len(durations.transfers)), False)
             recorded = running_total(self._timeline.dur)
             change = np.append(durations.transfers - self.recorded.transfers, 0)[self._ended]
             taken = recorded[piece] - recorded[piece[self._met]] + change
-            follows.append((self._met, np.where(self._has_absent, taken, 0)))
+            follows.append((self._met, np.where(is_held[self._ended], taken, 0)))
         return follows, arrives
 
 

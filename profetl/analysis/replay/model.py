@@ -7,7 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from profetl.analysis.replay.graph import Durations, Graph
-from profetl.analysis.replay.ops import NO_MATCH, NO_STEP, Collectives, Ops, columns, covered_part, read_ops, spans_of
+from profetl.analysis.replay.ops import (
+    NO_MATCH,
+    NO_STEP,
+    Collectives,
+    Ops,
+    Part,
+    columns,
+    covered_part,
+    read_ops,
+    spans_of,
+)
 from profetl.analysis.replay.pacing import find_pacing
 from profetl.analysis.replay.peers import Peers, find_peers
 from profetl.analysis.replay.timeline import COMPUTING, DISPATCH, HOST, IDLE, STALL, cut
@@ -19,24 +29,48 @@ from profetl.columns.segments import greatest, spread_out, sums
 Floats = NDArray[np.float64]
 
 _WHOLE_STEP = 0.98  # of its peers' collectives: a profiler loses one now and then
+_GROUPS_WITHIN_A_STAGE = """
+    SELECT card, (hash(comm_group) >> 1)::BIGINT AS group FROM comm_groups
+    WHERE regexp_matches(kind, '(^|[_-])(dp|tp|cp|ep|exp)($|[_-])') AND kind NOT LIKE '%pp%'"""
+_LONGEST_STEP = "SELECT max(computing_ns + coalesce(exposed_communication_ns, 0) + free_ns) AS ns FROM steps"
 _COPIES = "SELECT * FROM tasks WHERE task_type ILIKE 'memcpy%'"
 
 
 class Model:
     """A grid has a row per card and a column per step, and a cell is one place in it."""
 
-    def __init__(self, scope: Scope, ops: Ops, collectives: Collectives, *, is_whole: bool) -> None:
-        self.scope, self.ops, self.collectives, self.is_whole = scope, ops, collectives, is_whole
+    def __init__(self, scope: Scope, ops: Ops, collectives: Collectives, part: Part) -> None:
+        self.scope, self.ops, self.collectives = scope, ops, collectives
+        self.is_whole, self.is_cut = part == Part(), part.is_cut
+        self.has_whole_steps = not (part.is_cut or scope.selection.time_ns)
         self.timeline = cut(ops, collectives, spans_of(scope, ops, _COPIES))
         # With no other card to wait for, no change but one to the gaps themselves moves the device against its host.
         pacing = find_pacing(scope, ops, self.timeline) if (collectives.match >= 0).any() else None
         self.graph = Graph(ops, collectives, self.timeline, pacing, len(scope.cards))
-        self.recorded = self.graph.recorded
         steps = np.unique(ops.step)
         self.steps = steps[steps != NO_STEP] if len(steps) > 1 else steps
         self.path, self._origin = self._walk_back()
         self.total_ns = int(self.timeline.dur[self.path].sum())
         self.step_ns = self.total_ns // len(self.steps)
+
+    @cached_property
+    def recorded(self) -> Durations:
+        """An absent stage waits for the ones present in turn, so only other absent ranks keep their own pace."""
+        return replace(self.graph.recorded, absent_keep_pace=self.undue_waits)
+
+    @cached_property
+    def undue_waits(self) -> Mask:
+        """The collectives that waited for an absent rank, other than between pipeline stages, which wait by design."""
+        collectives = self.collectives
+        waits: Mask = collectives.absent_wait > collectives.waited
+        if waits.any() and (is_due := self.peers.in_pipeline[self.ops.card[collectives.op]]).any():
+            waits &= ~is_due | np.isin(collectives.group, columns(self.scope, _GROUPS_WITHIN_A_STAGE)["group"])
+        return waits
+
+    def saving_by_totals(self, excess: int) -> int:
+        """Where only part of a step is replayed: that part's share of what a card takes longer in the whole step."""
+        whole = self.scope.row(f"{_LONGEST_STEP} WHERE coalesce(step, {NO_STEP}) = {self.steps[0]}")["ns"]
+        return excess * self.step_ns // whole if whole else 0
 
     def saving(self, changed: Durations) -> int:
         """Of one step. A gap that nothing explains may be a wait for something unseen, so neither replay has it."""
@@ -116,7 +150,7 @@ class Model:
         op = self.collectives.op
         count = self.grid(self.ops.is_collective[op], op)
         is_usable: Mask = (self.computing > 0) & ~self.is_stepless[:, None]
-        for edge in (0, -1):
+        for edge in () if self.is_cut else (0, -1):
             most = greatest(count[:, edge], self.peers.of, len(count))[self.peers.of]
             is_usable[:, edge] &= count[:, edge] >= _WHOLE_STEP * most
         return is_usable
@@ -134,12 +168,12 @@ class Model:
         return (sums(self.ops.step == NO_STEP, self.ops.card, self.shape[0]) > 0) & (self.steps[0] != NO_STEP)
 
     def _time_in(self, pieces: Mask, column: str) -> Ints:
-        """For a card without kernels, it is what `steps` says."""
+        """For a card without kernels, and where only part of a step is replayed, it is what `steps` says."""
         grid = self.grid(self.timeline.dur[pieces], self.timeline.op[pieces])
-        if not self.has_kernels.all():
+        if self.is_cut or not self.has_kernels.all():
             rows = columns(self.scope, f"SELECT card, step, {column} AS ns FROM steps WHERE {column} NOTNULL")
             step = lookup(rows["step"], self.steps)
-            stated = ~self.has_kernels[rows["card"]] & (step >= 0)
+            stated = (self.is_cut | ~self.has_kernels[rows["card"]]) & (step >= 0)
             grid[rows["card"][stated], step[stated]] = rows["ns"][stated]
         return grid
 
@@ -189,8 +223,8 @@ def _build(scope: Scope) -> Model | None:
     if not scope.is_timeline or not (scope.has("kernels") or scope.has("collectives")):
         return None
     part = covered_part(scope)
-    ops, collectives = read_ops(scope, part or "true")
+    ops, collectives = read_ops(scope, part.condition)
     if not len(ops.card):
         return None
-    model = Model(scope, ops, collectives, is_whole=part is None)
+    model = Model(scope, ops, collectives, part)
     return model if model.step_ns else None

@@ -34,11 +34,12 @@ _WORK = """(
 _COMMUNICATING = "(Aicpu|Aiv)Kernel$"  # kernels that carry out a collective
 
 _COLLECTIVES = """
-    SELECT card, o.id, a.match, a.waited_ns AS waited, nullif(o.transit_ns, 0) AS transit, o.bytes,
+    SELECT card, o.id, a.match, a.waited_ns AS waited, a.last_card, a.last_rank,
+           nullif(o.transit_ns, 0) AS transit, o.bytes,
            (hash(o.comm_group) >> 1)::BIGINT AS group, (hash(o.op_type) >> 1)::BIGINT AS op_type,
            coalesce(o.is_p2p, false)::BIGINT AS is_p2p
     FROM (SELECT * FROM collectives WHERE {timed} AND {covered}) AS o
-    LEFT JOIN (SELECT card, collective_id AS id, match, waited_ns FROM collective_arrivals) AS a USING (card, id)"""
+    LEFT JOIN (SELECT *, collective_id AS id FROM collective_arrivals) AS a USING (card, id)"""
 
 # The peer that came last to each collective, where the input lacks it, and how long the one before it took.
 _ABSENT = """
@@ -108,8 +109,15 @@ class Collectives(Rows):
     is_p2p: Mask
 
 
-def covered_part(scope: Scope) -> str | None:
-    """A condition for the first steps of a capture that is too large to replay whole, or None if it is not."""
+class Part(NamedTuple):
+    """What is replayed of a capture."""
+
+    condition: str = "true"
+    is_cut: bool = False  # within its first step
+
+
+def covered_part(scope: Scope) -> Part:
+    """The first steps of a capture that is too large to replay whole."""
     counts = scope.rows(f"""
         SELECT o.step, sum(ops) AS ops, max(matched) AS matched, min(first_ns) AS first_ns, max(last_ns) AS last_ns
         FROM (
@@ -125,11 +133,11 @@ def covered_part(scope: Scope) -> str | None:
         np.cumsum([row["matched"] or 0 for row in counts]) / limits.REPLAYED_MATCHES_PER_CARD,
     )
     if (whole := int((load <= 1).sum())) == len(counts):
-        return None
+        return Part()
     if whole:
-        return f"step <= {counts[whole - 1]['step']}"
+        return Part(f"step <= {counts[whole - 1]['step']}")
     first, last = counts[0]["first_ns"], counts[0]["last_ns"]
-    return f"start_ns <= {first + int((last - first) / load[0])}"
+    return Part(f"start_ns <= {first + int((last - first) / load[0])}", is_cut=True)
 
 
 def read_ops(scope: Scope, covered: str) -> tuple[Ops, Collectives]:
@@ -207,7 +215,7 @@ def on_one_axis(ops: Ops) -> Ints:
 
 def _in_order(*parts: Ops) -> Ops:
     ops = Ops(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(Ops)))
-    return ops.take(order_by(ops.start + on_one_axis(ops)))
+    return ops.take(order_by(ops.start + on_one_axis(ops), ops.id))
 
 
 def _unnamed(card: Ints, step: Ints, start: Ints, end: Ints) -> Ops:
@@ -293,6 +301,12 @@ def _collectives(scope: Scope, ops: Ops, covered: str) -> Collectives:
         # What the cards present explain, or may explain, is no wait for another.
         is_explained = (absent["absent_wait"] < waited + 100_000) | ((match == NO_MATCH) & (len(scope.cards) > 1))
         absent["absent_wait"][is_explained] = 0
+    # A card that came last and is not selected is absent too.
+    is_unselected = ~np.isin(own["last_card"], card_ids(scope))
+    is_unselected &= own["waited"] > np.maximum(waited, absent["absent_wait"])
+    absent["runner_up_wait"][is_unselected] = absent["absent_wait"][is_unselected]
+    absent["absent_wait"][is_unselected] = own["waited"][is_unselected]
+    absent["absent_rank"][is_unselected] = own["last_rank"][is_unselected]
     absent_wait = np.maximum(np.minimum(absent["absent_wait"], ops.dur[op]), waited)
     return Collectives(
         op,

@@ -92,6 +92,8 @@ def _headline(scope: Scope, facts: Facts, path: dict[str, float] | None) -> str:
     words = {name: part.replace("_", " ") for name, part in _BOUNDS.items()}
     if cause in _CAUSES or (cause and _is_slow_host(scope)):
         text = _CAUSES.get(cause, "Held up by a slow host")
+        if any(item.message.endswith("not in the selection") for item in verdict(scope).findings):
+            text = text.replace("input", "selection")
     elif not bound:
         subject = "the selection" if facts["is_selection"] else "the data"
         return f"What bounds the run is unknown: {subject} has no timed work on a device."
