@@ -1,6 +1,6 @@
 """How often the first finding is the planted fault, and how near its saving is, on generated pipeline jobs.
 
-python -m benchmarks.findings [--jobs 40] [--first-seed 0]
+python -m benchmarks.findings [--jobs 40] [--first-seed 1000]
 """
 
 import argparse
@@ -24,10 +24,10 @@ def names_the_fault(job, findings):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--jobs", type=int, default=40, help="of each fault, and healthy")
-    parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--faults", nargs="+", default=[*FAULTS, None], choices=FAULTS)
+    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--faults", nargs="+", default=[*FAULTS, "healthy"], choices=[*FAULTS, "healthy"])
     options = parser.parse_args()
-    for fault in options.faults:
+    for fault in (None if name == "healthy" else name for name in options.faults):
         right, errors = 0, []
         for seed in range(options.first_seed, options.first_seed + options.jobs):
             findings = findings_of(job := Pipeline.drawn(seed, fault))

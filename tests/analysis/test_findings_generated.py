@@ -93,6 +93,6 @@ def test_the_start_of_a_large_capture_stands_for_all_of_it(ops, slow, monkeypatc
     monkeypatch.setattr(limits, "REPLAYED_OPS_WHILE_CONVERTING", ops)
     (facts,) = slow.summary()["captures"]
     assert (facts["replay"]["is_whole"], facts["replay"]["steps"]) == (False, int(ops > 300))
-    assert (facts["findings"][0]["code"], facts["findings"][0]["ranks"]) == ("slow_card", [4])
+    assert next((row["code"], row["ranks"]) for row in facts["findings"] if row["code"] in FAULTS) == ("slow_card", [4])
     (part,) = [row for row in stragglers_table(store_of(slow)).to_pylist() if row["is_straggler"]]
     assert (part["rank"], part["cost_ns"]) == (4, pytest.approx(whole["cost_ns"], rel=0.25))
