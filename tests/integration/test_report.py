@@ -59,7 +59,7 @@ def column(table, number):
 
 def test_four_cards_have_every_chart_and_tables_that_sort_and_search(demo, report):
     with report(demo) as page:
-        assert page.locator(".verdict").inner_text().startswith("Compute-bound")
+        assert page.locator(".verdict").inner_text().startswith("Held up by a slow card")
         marks = {
             "Mean step, by rank": (".barlayer .point", 12),
             "Who waits for whom": (".hm image", 1),
