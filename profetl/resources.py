@@ -25,8 +25,8 @@ class Resources:
     meter: Callable[[int], None] | None = None  # told of the bytes that a task has read; see `progress.count_read`
 
 
-# What holds outside a job, as when a dataset is queried.
-DEFAULT = Resources(threads=pa.cpu_count())
+# What holds outside a job, as when a dataset is queried. No writer runs beside it, so a query may take more.
+DEFAULT = Resources(threads=pa.cpu_count(), sql_bytes=768 << 20)
 
 _BOUND = ContextVar("resources", default=DEFAULT)
 

@@ -71,6 +71,8 @@ class Rows:
     """Columns of equal length."""
 
     def take(self, rows: Ints | Positions | Mask) -> Self:
+        if rows.dtype == np.bool_ and rows.all():  # as it mostly is, and copies are most of the cost
+            return self
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
 
 
@@ -214,8 +216,11 @@ def on_one_axis(ops: Ops) -> Ints:
 
 
 def _in_order(*parts: Ops) -> Ops:
-    ops = Ops(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(Ops)))
-    return ops.take(order_by(ops.start + on_one_axis(ops), ops.id))
+    ops = parts[0]
+    if any(len(part.card) for part in parts[1:]):
+        ops = Ops(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(Ops)))
+    start = ops.start + on_one_axis(ops)
+    return ops if (start[1:] > start[:-1]).all() else ops.take(order_by(start, ops.id))
 
 
 def _unnamed(card: Ints, step: Ints, start: Ints, end: Ints) -> Ops:

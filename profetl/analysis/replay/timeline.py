@@ -57,7 +57,7 @@ def cut(ops: Ops, collectives: Collectives, copies: Spans) -> Timeline:
     start, end, at = ops.start + shift, ops.end + shift, collectives.op
     waits = (collectives.waited, collectives.runner_up_wait, collectives.absent_wait)
     last_came, runner_up_came, absent_came = (np.minimum(start[at] + wait, end[at]) for wait in waits)
-    edges = np.sort(np.concatenate([start, end, last_came, runner_up_came, absent_came]))
+    edges = np.sort(np.concatenate([start, end, last_came, runner_up_came, absent_came]), kind="stable")  # merges runs
     edges = edges[np.diff(edges, prepend=-1) > 0]
     arrives, last_arrives, ends = (np.searchsorted(edges, time) for time in (start[at], last_came, end[at]))
 
