@@ -63,6 +63,8 @@ def cut(ops: Ops, collectives: Collectives, copies: Spans) -> Timeline:
 
     def running(rows: Ints) -> Ints:
         """For each piece, the earliest of these ops that runs during it, or -1."""
+        if not len(rows):
+            return np.full(len(edges), -1)
         first = np.searchsorted(np.maximum.accumulate(end[rows]), edges, side="right")
         return np.where(np.append(start[rows], edges[-1] + 1)[first] <= edges, np.append(rows, -1)[first], -1)
 
@@ -108,6 +110,8 @@ def _kind_of_gap(start: Ints, dur: Ints, launched: Ints, copying: Ints) -> Ints:
 
 def _unrecorded(ops: Ops, gap: Ints, previous: Ints, following: Ints) -> Ints:
     """The part of each gap in which steps ran that were not profiled or are not selected. It is equal on all cards."""
+    if ops.step.min() == ops.step.max():
+        return np.zeros_like(gap)
     before, after = ops.step[previous], ops.step[following]
     skips = np.flatnonzero((gap > 0) & (before != NO_STEP) & (after > before + 1))
     step = np.unique(after[skips], return_inverse=True)[1]

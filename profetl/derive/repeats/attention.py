@@ -17,6 +17,7 @@ ATTENTION = re.compile(r"attention|attn|fmha|flash_(fwd|bwd)|mla(prefill|kernel|
 FEWEST_LAYERS = 3  # a layer may attend twice
 _SHORTEST_LAYER = 5
 _FEWEST_GAPS = 8  # fewer may be even by chance
+_CANDIDATES = 256
 _MOST = 0.8
 
 
@@ -32,7 +33,7 @@ def pass_anchors(sequence: Sequence, attention: Ints) -> list[Ints]:
     occurrences = sequence.by_symbol
     is_rare = (occurrences.counts > 1) & (occurrences.counts <= len(attention) // FEWEST_LAYERS + 1)
     by_size: dict[tuple[int, int, int], list[Ints]] = {}
-    for anchors in map(occurrences.of, np.flatnonzero(is_rare).tolist()):
+    for anchors in map(occurrences.of, np.flatnonzero(is_rare)[:_CANDIDATES].tolist()):
         before = np.searchsorted(attention, anchors)
         votes = np.bincount(np.diff(before))
         layers, alike = int(votes.argmax()), int(votes.max())

@@ -36,7 +36,7 @@ def find_runs(sequence: Sequence) -> dict[int, Ranges]:
     """For each likely period, its runs of two copies or more. Runs of different periods may overlap."""
     periods: set[int] = set()
     for occurrences in (sequence.by_symbol, sequence.by_phrase):
-        votes = np.bincount(np.minimum(occurrences.distances(), _LONGEST))[:_LONGEST]
+        votes = occurrences.distances(_LONGEST)
         votes[:_SHORTEST] = 0
         periods.update(period for period in np.argsort(-votes, kind="stable")[:_PERIODS].tolist() if votes[period])
     found: dict[int, Ranges] = {}

@@ -106,20 +106,16 @@ def _by_likeness(sequence: Sequence, pauses: Ints) -> Structure:
 
 def _splits(sequence: Sequence) -> list[_Split]:
     """The best anchor for each length of pass, shortest first."""
-    by_length: dict[int, list[_Split]] = {}
+    by_length: dict[int, _Split] = {}
     for anchors in _candidates(sequence):
         lengths = np.diff(_edges(anchors, len(sequence)))
         is_even = np.minimum(lengths[1:], lengths[:-1]) >= _ALIKE * np.maximum(lengths[1:], lengths[:-1])
         if 3 * lengths[np.append(is_even, False) | np.append(False, is_even)].sum() < len(sequence):
             continue
         split = _Split.at(anchors)
-        by_length.setdefault(split.usual, []).append(split)
-    best = [
-        max(rivals, key=lambda split: (split.regularity(), -split.anchors[0]))
-        for usual, rivals in sorted(by_length.items())
-        if usual > 1
-    ]
-    return [split for split in best if _recurs(sequence, split.anchors)]
+        rivals = (by_length.get(split.usual, split), split)
+        by_length[split.usual] = max(rivals, key=lambda split: (split.regularity(), -split.anchors[0]))
+    return [split for usual, split in sorted(by_length.items()) if usual > 1 and _recurs(sequence, split.anchors)]
 
 
 def _candidates(sequence: Sequence) -> Iterator[Ints]:

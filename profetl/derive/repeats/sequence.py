@@ -9,10 +9,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from profetl.columns.arrays import Ints
+from profetl.columns.keys import order_by
 
 PHRASE = 8  # symbols in a row. So many seldom agree by chance
 _MULTIPLIER = 0x9E3779B1
 _LONGEST_COMPARED = 50_000
+_PIECE = 1 << 18
 
 
 class Ranges(NamedTuple):
@@ -49,42 +51,50 @@ NO_RANGES = Ranges(np.empty(0, np.int64), np.empty(0, np.int64))
 
 
 class Occurrences:
-    """The positions of each distinct value, in the order of their first appearance."""
+    """The distinct values among the first `counted`, in the order of their first appearance."""
 
-    def __init__(self, values: NDArray[Any]) -> None:
-        encoded = pc.dictionary_encode(pa.array(values))
-        codes = encoded.indices.to_numpy().astype(np.min_scalar_type(len(encoded.dictionary)))
-        self.values = encoded.dictionary.to_numpy()
-        self.counts = np.bincount(codes)
-        self._ends = np.cumsum(self.counts)
-        self._positions = np.argsort(codes, kind="stable")  # a radix sort, for codes of up to 16 bits
+    def __init__(self, column: NDArray[Any], counted: int) -> None:
+        found = pc.value_counts(pa.array(column[:counted]))
+        self.values, self.counts = found.field("values").to_numpy(), found.field("counts").to_numpy()
+        self._column = column
 
     def of(self, nth: int) -> Ints:
-        return self._positions[self._ends[nth] - self.counts[nth] : self._ends[nth]]
+        """Its positions in the whole column."""
+        return np.flatnonzero(self._column == self.values[nth])
 
-    def distances(self) -> Ints:
-        """From each occurrence of a value to its next."""
-        return np.delete(np.diff(self._positions), self._ends[:-1] - 1)
+    def distances(self, limit: int) -> Ints:
+        """For each distance below the limit, how often a value recurs at it. Pieces keep the memory small."""
+        votes = np.zeros(limit + 1, np.int64)
+        for first in range(0, len(self._column), _PIECE):
+            piece = self._column[first : first + _PIECE]
+            order = order_by(piece)
+            is_same = piece[order[1:]] == piece[order[:-1]]
+            votes += np.bincount(np.minimum(np.diff(order)[is_same], limit), minlength=limit + 1)
+        return votes[:limit]
 
 
 class Sequence:
     def __init__(self, symbols: NDArray[Any]) -> None:
         self.symbols = symbols
-        self._phrases = _phrases(symbols)
 
     def __len__(self) -> int:
         return len(self.symbols)
 
     @cached_property
+    def _phrases(self) -> NDArray[np.uint32]:
+        return _phrases(self.symbols)
+
+    @cached_property
     def by_symbol(self) -> Occurrences:
-        return Occurrences(self.symbols)
+        return Occurrences(self.symbols, len(self))
 
     @cached_property
     def by_phrase(self) -> Occurrences:
-        return Occurrences(self._phrases[: max(1, len(self) - PHRASE + 1)])
+        """Phrases can be as many as the symbols, so only those of a piece are counted."""
+        return Occurrences(self._phrases[: max(1, len(self) - PHRASE + 1)], _PIECE)
 
     def positions_of(self, symbol: int) -> Ints:
-        return self.by_symbol.of(int(np.argmax(self.by_symbol.values == symbol)))
+        return np.flatnonzero(self.symbols == symbol)
 
     def likeness(self, start: int, middle: int, stop: int) -> float:
         """The share of phrases that two neighbouring stretches have in common, less what chance would give them."""
