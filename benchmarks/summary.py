@@ -1,4 +1,4 @@
-"""`profetl summary` on two million kernels, against pandas reading their CSV; and on many captures, against few."""
+"""`profetl summary` on two million kernels, against pandas reading their CSV; on a part; and on many captures."""
 
 import csv
 import io
@@ -8,8 +8,8 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
-from benchmarks.inputs import CAPTURES, HAS_CAPTURES
-from benchmarks.measure import ROOT, convert, in_turns, python, report, timed
+from benchmarks.inputs import CAPTURES, HAS_CAPTURES, raw
+from benchmarks.measure import ROOT, Cost, convert, in_turns, python, report, timed
 from fixtures.generator.benchmarks import DAY_US, START_US, write_run
 
 KERNELS = 2_000_000
@@ -24,7 +24,21 @@ def run(folder: Path) -> None:
     ours, theirs = timed(sys.executable, "-m", "profetl", "summary", out), python(READ, table, count)
     job = f"`summary` of {count:,} kernels"
     report(job, ours, f"`pandas.read_csv`: {theirs}", f"{theirs.seconds / ours.seconds:.1f}x faster", "1x")
+    _with_host_calls(folder, theirs)
     _many_captures(folder)
+
+
+def _with_host_calls(folder: Path, pandas: Cost) -> None:
+    """Raw data also has the calls and launches, from which come idle causes and the host's findings."""
+    source, out = raw(folder / "raw", 1000), folder / "raw-out"
+    convert(source.path, out, "--to", "parquet", repeats=1, kernels=source.kernels)
+    command = partial(timed, sys.executable, "-m", "profetl", "summary", out, repeats=1)
+    whole, part = in_turns(command, partial(command, "--time", "0s:10s"))
+    job, ratio = f"`summary` of {source.name}", f"{whole.seconds / pandas.seconds:.1f}x the time"
+    report(f"{job}, with its host's calls", whole, f"`pandas.read_csv`: {pandas}", ratio, "1x")
+    report(
+        f"{job} with `--time 0s:10s`", part, f"the whole: {whole}", f"{whole.seconds / part.seconds:.1f}x faster", "1x"
+    )
 
 
 def _many_captures(folder: Path) -> None:

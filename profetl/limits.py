@@ -2,6 +2,8 @@
 
 # Past this many rows, the summary and the report say that they leave out what takes a sweep over all of them.
 SUMMARY_SWEEP_ROWS = 2_000_000
+# The report sums by range up to this many kernels, and by framework op up to this many of those.
+HOST_SWEEP_ROWS = 4_000_000
 
 # Past any of these, the model replays only the first steps, and says so. They bound its memory and its time.
 REPLAYED_OPS = 4_000_000  # a collective counts twice

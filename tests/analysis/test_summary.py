@@ -130,7 +130,7 @@ def test_start_up_is_told_apart_in_a_window_without_steps(converted):
 
 
 def test_past_its_limit_it_keeps_the_idle_causes_and_says_what_it_leaves_out(demo, monkeypatch, tmp_path):
-    monkeypatch.setattr(limits, "SUMMARY_SWEEP_ROWS", 10)
+    monkeypatch.setattr(limits, "HOST_SWEEP_ROWS", 10)
     assert "late launch" in run("summary", demo)
     run("export", demo, "--to", "report", "-o", tmp_path, "--workers", "1")
     assert "Too many rows to sum by range" in (tmp_path / "report.html").read_text("utf-8")

@@ -24,8 +24,7 @@ _OP_TIMES = ("host_total_ns", "host_self_ns", "device_total_ns", "device_self_ns
 def measure(scope: Scope) -> Facts | None:
     if not (scope.has("api_calls") or scope.has("framework_ops") or scope.has("reported_statistics", _REPORTED)):
         return None
-    swept = max(scope.size("kernels", "api_calls"), scope.size("framework_ops"))
-    facts: Facts = {"is_too_large": swept > limits.SUMMARY_SWEEP_ROWS}  # for the report's ranges and framework ops
+    facts: Facts = {"is_too_large": not all(scope.once(_sweeps).values())}
     cards = [card for card in scope.cards if scope.session.store.rows("kernels", card["card"])]
     if not scope.has("kernels") or not (scope.has("api_calls") or scope.has("framework_ops")):
         return facts | {"idle_ns": None, "cards": 0, "causes": [], "host_calls": [], "longest": []}
@@ -43,6 +42,16 @@ def measure(scope: Scope) -> Facts | None:
         "host_calls": _totals([row for row in by_call if row["host_call"]], ("host_call", "cause"), idle)[: scope.top],
         "longest": _with_next_ops(scope, sorted(longest, key=lambda row: -row["dur_ns"])[:_LONGEST]),
     }
+
+
+def _sweeps(scope: Scope) -> dict[str, bool]:
+    """What the report can sum device time by, and whether that fits its memory."""
+    fits = {}
+    if scope.has("kernels") and (scope.has("framework_ops") or scope.has("markers")):
+        fits["range"] = scope.size("kernels") <= limits.HOST_SWEEP_ROWS
+    if fits and scope.has("framework_ops"):
+        fits["framework op"] = fits["range"] and scope.size("framework_ops") <= limits.HOST_SWEEP_ROWS
+    return fits
 
 
 def _with_next_ops(scope: Scope, gaps: list[Facts]) -> list[Facts]:
@@ -122,10 +131,11 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
         columns = [Column("called", "card"), Column("dur_ns", "gap", "ns"), Column("next_op", "next op"), *columns[:2]]
         columns.insert(-1, Column("host_call_ns", "its part", "ns"))
         blocks.append(Table(columns, facts["longest"], "The longest gaps"))
-    if facts["is_too_large"]:
-        blocks.append(Text("Too many rows to sum by range and framework op: select --ranks or --steps.", "note"))
-    elif scope.has("kernels"):
-        blocks += [_ranges(scope), _framework_ops(scope)]
+    for by, fits in scope.once(_sweeps).items():
+        table = _ranges if by == "range" else _framework_ops
+        blocks.append(
+            table(scope) if fits else Text(f"Too many rows to sum by {by}: select --ranks or --steps.", "note")
+        )
     return [*blocks, _api_calls(scope)]
 
 
@@ -151,7 +161,7 @@ def _framework_ops(scope: Scope) -> Table:
             FROM framework_op_statistics GROUP BY 1
         ) ORDER BY device_self_ns DESC, host_self_ns DESC, name LIMIT {scope.top}"""
     columns = [Column("name", "framework op"), _COUNT, *(Column(key, title, "ns") for key, title in times.items())]
-    return Table([*columns, _SHARE], scope.rows(query) if scope.has("framework_ops") else [], "Framework ops")
+    return Table([*columns, _SHARE], scope.rows(query), "Framework ops")
 
 
 def _api_calls(scope: Scope) -> Table:
