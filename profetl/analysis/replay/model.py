@@ -128,7 +128,9 @@ class Model:
 
     @cached_property
     def peers(self) -> Peers:
-        return find_peers(self.scope, self.ops, self.collectives, self.graph.job)
+        # Part of a step may end before the replicas meet.
+        job = np.zeros_like(self.graph.job) if self.is_cut else self.graph.job
+        return find_peers(self.scope, self.ops, self.collectives, job)
 
     @cached_property
     def has_kernels(self) -> Mask:
@@ -165,7 +167,8 @@ class Model:
     @cached_property
     def is_stepless(self) -> Mask:
         """The cards without steps among others that have them."""
-        return (sums(self.ops.step == NO_STEP, self.ops.card, self.shape[0]) > 0) & (self.steps[0] != NO_STEP)
+        has_others = bool(self.steps[0] != NO_STEP)
+        return (sums(self.ops.step == NO_STEP, self.ops.card, self.shape[0]) > 0) & has_others
 
     def _time_in(self, pieces: Mask, column: str) -> Ints:
         """For a card without kernels, and where only part of a step is replayed, it is what `steps` says."""

@@ -41,7 +41,7 @@ def measure(scope: Scope) -> Facts | None:
     path = _path_shares(scope)
     cause, shares = _cause(scope, path), path or {bound: totals[part] for bound, part in _BOUNDS.items()}
     largest = max(shares, key=lambda bound: shares[bound] or 0)
-    facts = {
+    facts: Facts = {
         "bound": ("host" if cause == "host_bound" else largest) if totals["device"] else None,
         "cause": cause,
         **{f"{part}_share": ratio(totals[part], totals["device"]) for part in _BOUNDS.values()},
@@ -75,7 +75,7 @@ def _cause(scope: Scope, path: dict[str, float] | None) -> str | None:
     """The code of the greatest cause, if it explains the run as a whole. A rule's advice does not."""
     first = next((item for item in verdict(scope).findings if item.code in (*_CAUSES, "host_bound")), None)
     if first is None or first.code in _CAUSES or _is_slow_host(scope):
-        return first and first.code
+        return first.code if first else None
     may_be_host = path is not None and path["host"] > path["communication"]
     return first.code if may_be_host and (first.saving_ratio or 0) >= _HOST_BOUND_SAVING else None
 
