@@ -15,6 +15,8 @@ from profetl.storage.location import Location
 from tests.support.converting import DEMO, ROOT, contents, convert, environment, leftovers, profetl, rows
 from tests.support.servers import dask_cluster
 
+PAIR = [DEMO / "rank0_ascend_pt", DEMO / "rank1_ascend_pt"]  # a raw card and a db
+
 
 def test_fn_api_runner_gives_the_rows_of_the_local_runner(s3, demo_rows, tmp_path):
     archive = shutil.make_archive(tmp_path / "job", "zip", DEMO)
@@ -47,7 +49,7 @@ def test_a_task_that_brings_its_pipeline_down_fails_alone(tmp_path):
 
 @pytest.fixture(scope="module")
 def local(tmp_path_factory):
-    return convert(DEMO, tmp_path_factory.mktemp("local"), OUTPUTS)
+    return convert(PAIR, tmp_path_factory.mktemp("local"), OUTPUTS)
 
 
 @pytest.mark.parametrize("repeat", ["in turn", "at once"])
@@ -64,8 +66,8 @@ def test_tasks_that_run_twice_give_the_local_runners_rows_and_outputs(
                     list(pool.map(beam._call, [number] * 2, [pickle.dumps((stage, folder))] * 2))
 
         monkeypatch.setattr(BeamRunner, "_run_pipeline", twice)
-    store = convert(DEMO, tmp_path / local.location.name, OUTPUTS, beam=BeamSettings("FnApiRunner", options))
-    assert len(reads) == 2 * len(set(reads)) == 8
+    store = convert(PAIR, tmp_path / local.location.name, OUTPUTS, beam=BeamSettings("FnApiRunner", options))
+    assert len(reads) == 2 * len(set(reads)) == 4
     assert contents(store) == contents(local)
     assert not leftovers(store)
     assert store.manifest.outputs == local.manifest.outputs

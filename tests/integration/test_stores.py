@@ -37,7 +37,7 @@ def behind(proxy, service):
     return {"endpoint_url": f"http://{service}.test:{proxy.server_port}", "key": KEY, "secret": SECRET}
 
 
-@pytest.fixture(params=["disk", "s3", "obs", "oss", "s3-at-obs", "s3-at-oss", "azure", "gcs"], scope="module")
+@pytest.fixture(params=["disk", "s3", "obs", "oss", "azure", "gcs"], scope="module")
 def bucket(request, tmp_path_factory, offline):
     """It holds a card as `job/rank3_ascend_pt`, and the same in an archive."""
     folder, store = tmp_path_factory.mktemp("store"), request.param
@@ -48,13 +48,10 @@ def bucket(request, tmp_path_factory, offline):
             bucket = stack.enter_context({"azure": stores.azurite, "gcs": stores.gcs_emulator}[store](folder))()
         else:
             s3 = request.getfixturevalue("s3")
-            bucket, protocol, service = s3.bucket(), store.partition("-")[0], store[-3:]
+            bucket = s3.bucket()
             if store != "s3":
-                proxy = stack.enter_context(stores.strict_proxy(s3, service))
-                bucket = Location(f"{protocol}://{bucket.name}", behind(proxy, service))
-            if "-at-" in store:  # the stand-in's domain takes the place of the service's
-                patch = stack.enter_context(pytest.MonkeyPatch.context())
-                patch.setitem(clients.SERVICES, service, clients.SERVICES[service]._replace(domains=(".test",)))
+                proxy = stack.enter_context(stores.strict_proxy(s3, store))
+                bucket = Location(f"{store}://{bucket.name}", behind(proxy, store))
         files = Location.of(CARD).files()
         at_once(lambda file: (bucket / "job" / CARD.name / file).write((CARD / file).read_bytes()), files)
         archive = shutil.make_archive(folder / "job", "gztar", DEMO, CARD.name)
@@ -120,6 +117,16 @@ def test_of_runs_that_start_at_once_one_gets_the_lock(bucket, is_left_behind):
     with ThreadPoolExecutor(3) as pool:
         assert sorted(pool.map(run, range(3))) == ["held", "refused", "refused"]
     assert not out.files()
+
+
+@pytest.mark.parametrize("service", ["obs", "oss"])
+def test_s3_urls_work_at_the_services_endpoint(s3, service, expected, monkeypatch):
+    # The stand-in's domain takes the place of the service's.
+    monkeypatch.setitem(clients.SERVICES, service, clients.SERVICES[service]._replace(domains=(".test",)))
+    with stores.strict_proxy(s3, service) as proxy:
+        bucket = Location(s3.bucket(**{f"job/{CARD.name}": CARD}).url, behind(proxy, service))
+        store = convert(bucket / "job", bucket / "out", ("perfetto",))
+        assert (store.location / "trace.pftrace").read() == (expected.location / "trace.pftrace").read()
 
 
 def test_a_large_file_is_sent_and_moved_in_parts_that_oss_takes(s3, tmp_path):
