@@ -7,7 +7,7 @@
     in a listed input that is now empty or missing        unreachable       kept
     behind a dangling link, or met a read error           unreachable       unreachable
 
-Unreachable cards are kept too, but they make the run incomplete.
+Unreachable cards are kept too, but they make the run incomplete. `watch` also keeps a card that has lost files.
 """
 
 import os
@@ -41,7 +41,7 @@ UNREACHABLE = Code(
 KEPT = Code(
     "card.kept",
     "info",
-    "A card's input is gone or has lost files, and `--keep` is set, so the card stays as it was published.",
+    "A card stays as it was published, though its input is gone (`--keep`) or has lost files (`--keep`, `watch`).",
     "Nothing. It is still aligned with the others, but it cannot follow a new `--from`, `--step-marker` or reader.",
 )
 DROPPED = Code(
@@ -195,7 +195,8 @@ class Keeper:
         fault = self._faults.get(old.place) or self._obstacle(old)
         if not fault and new and new.was_disturbed:
             fault = next((str(it).rstrip(".") for it in new.diagnostics if it.severity == "error"), "a read failed")
-        if not fault and self._job.keep and old.status != "failed":
+        is_wanted = self._job.keep or (self._job.is_window and new is not None)
+        if not fault and is_wanted and old.status != "failed":
             state = "has lost data" if new else "is gone"
             return KEPT(f"its input {state}, so it stays as it was published", card=old.rows[0]["host_card"])
         if not fault and not self._job.keep and self._is_missed(old):

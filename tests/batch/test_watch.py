@@ -175,6 +175,17 @@ def test_a_later_export_or_a_deletion_changes_no_dataset(tmp_path, monkeypatch):
     assert [len(cards(tmp_path / "out" / name)) for name in ("start10_stop12", "start10_stop12-2")] == [2, 1]
 
 
+def test_a_late_rank_costs_no_rows_of_one_whose_files_are_being_deleted(tmp_path, monkeypatch):
+    root, out, query = tmp_path / "in", tmp_path / "out/start10_stop12", "SELECT count(*) FROM tasks WHERE rank = 3"
+    list(writing(root, "mindspore", 1, [3]))
+    watched(tmp_path, monkeypatch, wait_s=1)
+    before = api.open(out).sql(query)
+    next(root.rglob("trace_view.json")).unlink()
+    list(writing(root, "mindspore", 1, [1]))
+    assert watched(tmp_path, monkeypatch, wait_s=1) == [out.name]
+    assert (cards(out), api.open(out).sql(query)) == ([(1, "ok"), (3, "ok")], before)
+
+
 def test_a_rank_of_the_next_window_does_not_stay_in_the_place_of_a_missing_one(tmp_path, monkeypatch):
     root, names = tmp_path / "in", ["20260101T120101", "20260101T120200"]
     list(writing(root, "torch", 1, [1, 3]))
