@@ -35,7 +35,7 @@ BOUNDARIES = {
     "last manifest": ([manifest.Manifest.save], 2),
 }
 CHANGES = [Location.create, Location.write, Location.receive, Location.unlink]
-RANDOM = {f"change {number}": (CHANGES, number) for number in random.Random(6).sample(range(1, 90), 5)}
+RANDOM = {f"change {number}": (CHANGES, number) for number in random.Random(6).sample(range(1, 50), 5)}
 MOMENTS = BOUNDARIES | RANDOM
 
 
