@@ -21,7 +21,7 @@ from profetl.cli import (
     view,
     watch,
 )
-from profetl.cli.stopping import INTERRUPTED, stop_on_sigterm
+from profetl.cli.stopping import INTERRUPTED, stop_on_lost_thread, stop_on_sigterm
 from profetl.cli.terminal import fail
 from profetl.errors import ProfetlError
 from profetl.storage.failures import explanation
@@ -36,8 +36,9 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         startup.keep_lean()
         pipes.outlive_readers()
-        stop_on_sigterm(ctx)
         try:
+            stop_on_sigterm(ctx)
+            stop_on_lost_thread(ctx)
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
             raise

@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -86,6 +87,31 @@ def test_lack_of_memory_or_threads_is_not_called_a_bug(error, tmp_path, monkeypa
     monkeypatch.setattr(reading, "derive", exhausted)
     with pytest.raises(api.ProfetlError, match="not enough memory"):
         convert(card(tmp_path / "in"), tmp_path / "out")
+
+
+LOST_THREAD = """
+    class Doomed(threading.Thread):
+        def _bootstrap(self):
+            raise MemoryError
+    Doomed().start()
+"""
+ENDLESS_SQL = """
+    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGTERM)).start()
+    sqlite3.connect("").execute("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT max(i) FROM n")
+"""
+
+
+@pytest.mark.parametrize(
+    ("work", "status", "message"),
+    [(LOST_THREAD, 1, "no more memory or threads"), (ENDLESS_SQL, 130, "interrupted")],
+    ids=["a thread dies as it starts", "SIGTERM in a long call"],
+)
+def test_a_command_whose_main_thread_is_stuck_still_ends(work, status, message):
+    imports = "import os, signal, sqlite3, threading\nfrom profetl.cli import main, stopping\nstopping.GRACE_S = 0.1"
+    script = f"{imports}\n@main.command()\ndef stuck():{work}main(['stuck'])"
+    done = subprocess.run([sys.executable, "-c", script], env=environment(), capture_output=True, text=True, timeout=60)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, message in line) == (status, True)
 
 
 def test_paths_need_not_be_utf8(tmp_path):
