@@ -11,8 +11,10 @@ import pytest
 
 from docs import generate
 from tests.support.converting import ROOT, environment, profetl
+from tests.support.viewing import fetched, viewing
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+READMES = [ROOT / "README.md", ROOT / "README.zh-CN.md"]
+PAGES = [*READMES, *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -26,18 +28,31 @@ def checkout(tmp_path):
     return tmp_path
 
 
-def test_the_readmes_commands_run(checkout):
-    pages = ("README.md", "docs/diagnostics.md", "docs/dynamic-profiling.md")
+def commands_in(*pages):
     lines = [line for page in pages for block in blocks(page, "sh") for line in block.splitlines()]
-    commands = [shlex.split(line, comments=True) for line in lines]
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def test_the_readmes_commands_run(checkout):
+    assert commands_in("README.zh-CN.md") == commands_in("README.md")
+    commands = commands_in("README.md", "docs/diagnostics.md", "docs/dynamic-profiling.md")
     assert len(commands) >= 8
     for program, *arguments in commands:
         if program == "make":  # .ci/run runs these
             assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
             assert f"make {arguments[0]}" in (ROOT / ".ci/run").read_text()
-        else:
+        elif arguments[0] == "view":
+            with viewing(*arguments[1:], cwd=checkout) as (address, _):
+                assert b"Rank 2 computes" in fetched(address)
+        elif program != "uv":  # the packaging tests run that
             done = profetl(*arguments, cwd=checkout)
             assert (program, done.returncode, bool(done.stdout)) == ("profetl", 0, True), done.stderr
+
+
+def test_the_readmes_finding_is_what_summary_prints(converted):
+    printed = profetl("summary", converted("pytorch/text-level1", align="auto").location).stdout
+    (finding,) = {block for page in READMES for block in blocks(page, "text")}
+    assert finding in printed
 
 
 def test_the_python_example_runs(checkout):
@@ -54,7 +69,7 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
-    assert page.name == "README.md" or f"(docs/{page.name})" in (ROOT / "README.md").read_text("utf-8")
+    assert page in READMES or all(f"(docs/{page.name})" in readme.read_text("utf-8") for readme in READMES)
 
 
 def test_the_generated_pages_are_current():

@@ -1,6 +1,8 @@
-"""The package works away from the checkout. Its dependencies come from this environment, so nothing is downloaded."""
+"""The package works away from the checkout. Only the README's install line downloads its dependencies."""
 
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -8,6 +10,7 @@ import sys
 import pytest
 
 from tests.support.converting import DEMO, ROOT
+from tests.support.viewing import fetched
 
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
@@ -43,3 +46,20 @@ def test_an_installed_package_converts_and_queries(way, repository, tmp_path):
     )
     assert "4 cards" in run("site/bin/profetl", "convert", DEMO, "-o", "out", "--to", "sqlite,perfetto,report")
     assert int(run("site/bin/profetl", "query", "out", "SELECT count(*) FROM slices", "--format", "csv").split()[1])
+
+
+def test_the_readmes_line_installs_the_command_in_an_environment_of_its_own(repository, tmp_path):
+    (line,) = re.findall(r"^uv .*", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
+    env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    env |= {"UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(tmp_path / "bin")}
+    env |= {"UV_CACHE_DIR": str(tmp_path / "cache"), "UV_PYTHON_INSTALL_DIR": str(tmp_path / "python")}
+    subprocess.run([sys.executable, "-m", *shlex.split(line)], cwd=repository, env=env, check=True)
+
+    view = [tmp_path / "bin" / "profetl", "view", DEMO, "--no-browser"]
+    with subprocess.Popen(view, stdout=subprocess.PIPE, text=True, cwd=tmp_path, env=env) as process:
+        try:
+            address = re.search(r"http://\S+", process.stdout.readline())[0]
+            pages = [fetched(address + path) for path in ("", "timeline", "static/offline.js", "perfetto/")]
+        finally:
+            process.terminate()
+    assert b"Rank 2 computes" in pages[0] and b"Perfetto UI" in pages[-1]
