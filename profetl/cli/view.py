@@ -28,6 +28,7 @@ def view(source: str, port: int, no_browser: bool, scratch: str | None, **chosen
     from profetl.api.dataset import store_of
     from profetl.dataset import manifest
     from profetl.dataset.selection import Selection
+    from profetl.formats.file_names import safe_name
     from profetl.storage.location import Location
     from profetl.viewer import perfetto_ui, server
 
@@ -38,7 +39,8 @@ def view(source: str, port: int, no_browser: bool, scratch: str | None, **chosen
             dataset = profetl.open(source)
         else:
             click.echo(printable(f"{source} is no dataset yet, so it is converted for this view only."), err=True)
-            dataset = profetl.convert(source, Path(folder, "dataset"), to="parquet", scratch=folder)
+            output = Path(folder, "converted", safe_name(location.name, is_stem=True))  # the report's title
+            dataset = profetl.convert(source, output, to="parquet", scratch=folder)
         store, ui = store_of(dataset), perfetto_ui.installed()
         selection.windows(store, selection.cards(store)[0])  # a wrong selection fails here, not in the browser
         listening = server.listen(server.application(store, selection, Path(folder), ui), port)

@@ -8,7 +8,7 @@ from profetl.analysis.blocks import Moment
 from profetl.analysis.units import runs
 from profetl.dataset.card_row import CardRow
 from profetl.dataset.reader import Store
-from profetl.dataset.selection import Selection, Window
+from profetl.dataset.selection import EARLIEST, LATEST, Selection, Window
 
 _MOST_CARDS = 16
 _MOST_ROWS = 1_000_000  # which Perfetto opens in some seconds
@@ -39,18 +39,23 @@ def cut(store: Store, selection: Selection, moment: Moment) -> Cut:
     ranks = [card["rank"] for card in cards if card["rank"] is not None]
     if ranks and len(cards) < len(selected):
         selection = replace(selection, ranks=runs(ranks))
-    around = _with_margins(moment)
+    zoom = _with_margins(moment)
     if moment.step is not None:
         selection = replace(selection, steps=((moment.step, moment.step),))
-        return Cut(selection, around and _clipped(around, store, selection, cards))
-    origin = store.capture_starts.get(cards[0]["capture"] or "") or 0
-    if around:
-        return Cut(replace(selection, time_ns=(max(around.start_ns - origin, 0), around.end_ns - origin)), None)
+    elif not selection.time_ns and (zoom or not selection.steps):
+        selection = replace(selection, time_ns=_time_that_fits(store, cards, zoom))
+    return Cut(selection, zoom and _clipped(zoom, store, selection, cards))
+
+
+def _time_that_fits(store: Store, cards: list[CardRow], zoom: Window | None) -> tuple[int, int] | None:
+    """Around the zoom, or from the start. None if all of the time fits."""
     rows = sum(store.card_rows(card["card"]) for card in cards)
-    if rows > _MOST_ROWS and not selection.narrows_time:
-        length = max(card["end_ns"] or origin for card in cards) - origin
-        selection = replace(selection, time_ns=(0, length * _MOST_ROWS // rows))
-    return Cut(selection, None)
+    if rows <= _MOST_ROWS:
+        return None
+    origin = store.capture_starts.get(cards[0]["capture"] or "") or 0
+    length = (max(card["end_ns"] or origin for card in cards) - origin) * _MOST_ROWS // rows
+    start = max((zoom.start_ns + zoom.end_ns - length) // 2 - origin, 0) if zoom else 0
+    return start, start + max(length, 1)
 
 
 def _ranges(ranges: tuple[tuple[int, int], ...]) -> str:
@@ -66,7 +71,11 @@ def _with_margins(moment: Moment) -> Window | None:
 
 def _clipped(zoom: Window, store: Store, selection: Selection, cards: list[CardRow]) -> Window | None:
     """Perfetto ignores a zoom that reaches outside the trace."""
-    windows = [window for card in cards for window in selection.windows(store, card)]
+    windows = [
+        Window(max(window.start_ns, card["start_ns"] or EARLIEST), min(window.end_ns, card["end_ns"] or LATEST))
+        for card in cards
+        for window in selection.windows(store, card)
+    ]
     if not windows:
         return None
     start_ns, end_ns = min(window.start_ns for window in windows), max(window.end_ns for window in windows)

@@ -5,7 +5,7 @@ import socket
 import tempfile
 import threading
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
 from flask import Flask, abort, redirect, render_template, request, send_file, send_from_directory, url_for
@@ -23,9 +23,10 @@ from profetl.storage.location import Location
 from profetl.viewer import perfetto_ui
 from profetl.viewer.cuts import cut
 from profetl.writers import Options
-from profetl.writers.report.writing import render
+from profetl.writers.report.writing import served_page
 
 HOST = "127.0.0.1"
+_PAGES_KEPT = 16
 
 # The browser holds every page to this, so that the UI can reach no other server.
 _OWN_SERVER_ONLY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' blob: data:"
@@ -49,14 +50,14 @@ def application(store: Store, selection: Selection, scratch: Path, ui: Path | No
     app.config["TRUSTED_HOSTS"] = [HOST, "localhost"]
     working = threading.Lock()  # each report and trace is granted the whole machine
 
-    @cache
-    def rendered() -> bytes:
-        return store.answer(lambda latest: render(latest, selection, scratch, is_served=True))
+    @lru_cache(_PAGES_KEPT)
+    def rendered(capture: str) -> bytes:
+        return store.answer(lambda latest: served_page(latest, selection, capture, scratch))
 
     @app.get("/")
     def report() -> bytes:
         with working:
-            return rendered()
+            return rendered(request.args.get("capture", ""))
 
     @app.get("/moment")
     def moment() -> Response:

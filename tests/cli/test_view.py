@@ -34,6 +34,10 @@ def demo_store(demo):
     return Store(Location.of(demo))
 
 
+def menu_of(page):
+    return json.loads(re.search(r'id="data">(.*?)</script>', page.text)[1])
+
+
 def opened(client, moment):
     """The selection that a link leads to."""
     query = parse_qs(urlsplit(client.get(f"/moment?{moment}").location).query)
@@ -42,7 +46,7 @@ def opened(client, moment):
 
 def test_the_first_finding_links_to_the_slow_card_in_one_step(client, demo_store):
     browser = client(demo_store)
-    (capture,) = json.loads(re.search(r'id="data">(.*?)</script>', browser.get("/").text)[1])
+    (capture,) = menu_of(browser.get("/"))
     links = [block["moment"] for part in capture["sections"] for block in part["blocks"] if block.get("moment")]
     cut = opened(browser, links[0])
     ranks = {card["rank"] for card in Selection.parse(ranks=cut["ranks"]).cards(demo_store)}
@@ -53,18 +57,28 @@ def test_the_first_finding_links_to_the_slow_card_in_one_step(client, demo_store
     assert f"Step {cut['steps']}".encode() in trace
 
 
-def test_a_moment_outside_steps_is_cut_by_time_to_the_nanosecond(client, made):
-    store = store_of(made([{}, {}], kernels=[{"card": 2, "name": "a", "start_ns": T0 + 10**9 + 1, "dur_ns": 10**6}]))
-    cut = opened(client(store), f"cards=2&start_ns={T0 + 10**9 + 1}&end_ns={T0 + 10**9 + 10**6 + 1}")
-    assert cut == {"capture": "run", "ranks": "1", "time": "999.500001ms:1001.500001ms"}
+def test_a_moment_outside_steps_is_zoomed_to_within_the_trace(client, made):
+    store = store_of(made([{}, {"start_ns": T0, "end_ns": T0 + 10**9}]))
+    cut = opened(client(store), f"cards=2&start_ns={T0 + 1}&end_ns={T0 + 1 + 10**6}")
+    assert cut == {"capture": "run", "ranks": "1", "zoom": [str(T0), str(T0 + 1_500_001)]}
 
 
 def test_a_large_cluster_and_a_long_capture_are_cut_to_fit(client, made, monkeypatch):
     monkeypatch.setattr(cuts, "_MOST_ROWS", 10)
     kernels = [{"name": "a", "start_ns": T0 + at * 10**6, "dur_ns": 5} for at in range(40)]
-    store = store_of(made([{"end_ns": T0 + 40 * 10**6}] * 100, kernels=kernels))
-    cut = opened(client(store), "")
-    assert Selection.parse(ranks=cut["ranks"], time=cut["time"]) == Selection.parse(ranks="0-15", time="0:10ms")
+    browser = client(store_of(made([{"end_ns": T0 + 40 * 10**6}] * 100, kernels=kernels)))
+    cut = opened(browser, "")
+    assert (cut["ranks"], cut["time"]) == ("0-15", "0.000000ms:10.000000ms")
+    moment = T0 + 30_000_001
+    assert opened(browser, f"cards=1&start_ns={moment}&end_ns={moment}")["time"] == "25.000001ms:35.000001ms"
+
+
+def test_of_many_captures_only_the_chosen_one_is_summarised(client, made):
+    kernels = [{"card": card, "name": f"op{card}", "start_ns": T0, "dur_ns": 5} for card in range(1, 6)]
+    browser = client(store_of(made([{"capture": f"b{number}"} for number in range(5)], kernels=kernels)))
+    for address, title in (("/", "All 5 captures"), ("/?capture=b3", "b3")):
+        menu = menu_of(browser.get(address))
+        assert len(menu) == 6 and [entry["title"] for entry in menu if "sections" in entry] == [title]
 
 
 def test_the_selection_holds_for_the_timeline(client, demo_store):

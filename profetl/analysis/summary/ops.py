@@ -115,7 +115,11 @@ def _by_shape(scope: Scope, total_ns: int) -> list[Block]:
         ) ORDER BY total_ns DESC NULLS LAST, name, op_type, input_shapes LIMIT {scope.top}""")
     columns = [Column("name", "op"), Column("op_type", "type"), Column("input_shapes", "input shapes"), *STATISTICS]
     columns += [Column(pipe, _PIPES[pipe], "fraction") for pipe in pipes]
-    blocks: list[Block] = [Table(columns, rows, "Ops by shape, with pipe utilisation" if pipes else "Ops by shape")]
+    has_shapes = any(row["input_shapes"] for row in rows)
+    if not (pipes or has_shapes) and len({row["op_type"] for row in rows}) == len(rows):
+        return []  # it would repeat the table of types
+    title = f"Ops by {'shape' if has_shapes else 'name'}" + (", with pipe utilisation" if pipes else "")
+    blocks: list[Block] = [Table(columns, rows, title)]
     if rows[0]["groups"] > len(rows):
         blocks.append(Text(f"The costliest {len(rows):,} of {rows[0]['groups']:,}.", "note"))
     return blocks

@@ -14,8 +14,9 @@ function add(parent, tag, properties = {}) {
 
 // Only `profetl view` has a timeline to link to.
 function addTimelineLink(parent, textContent, moment = "") {
-  if (document.body.dataset.served !== "true") return;
-  const capture = new URLSearchParams({ capture: captures[byId("capture").selectedIndex]?.name ?? "" });
+  const name = captures[byId("capture").selectedIndex]?.name;
+  if (document.body.dataset.served !== "true" || !name) return;
+  const capture = new URLSearchParams({ capture: name });
   add(parent, "a", { className: "timeline", href: `moment?${capture}&${moment}`, target: "_blank", textContent });
 }
 
@@ -114,5 +115,11 @@ async function showCapture({ sections }) {
 const chooser = byId("capture");
 for (const { title } of captures) add(chooser, "option", { textContent: title });
 chooser.disabled = captures.length < 2;
-chooser.onchange = () => showCapture(captures[chooser.selectedIndex]);
+// A served page holds one capture, and asks its server for another.
+chooser.selectedIndex = captures.findIndex(({ sections }) => sections);
+chooser.onchange = () => {
+  const { name, sections } = captures[chooser.selectedIndex];
+  if (sections) showCapture({ sections });
+  else location.search = new URLSearchParams({ capture: name });
+};
 showCapture(captures[chooser.selectedIndex] ?? { sections: [] });

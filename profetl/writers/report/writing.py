@@ -41,28 +41,44 @@ def plan(store: Store, options: Options) -> list[WriteTask]:
 
 
 def _write(selection: Selection, store: Store, folder: Path, scratch: Path) -> list[Diagnostic]:
-    (folder / FILE).write_bytes(render(store, selection, scratch))
+    menu = _menu(store, selection)
+    rows = _rows_each(len(menu))
+    pages = [_choice(name, title, _sections(store, part, rows, scratch)) for name, (title, part) in menu.items()]
+    (folder / FILE).write_bytes(_page(store.location.name, pages))
     return []
 
 
-def render(store: Store, selection: Selection, scratch: Path, *, is_served: bool = False) -> bytes:
-    """A page that `view` serves also links to the timeline."""
-    parts = by_capture(store, selection)
-    pages = []
-    if len(parts) > MOST_IN_FULL:
+def served_page(store: Store, selection: Selection, capture: str, scratch: Path) -> bytes:
+    """The page of `view`, which holds only one entry of its menu, and links to the timeline."""
+    menu = _menu(store, selection)
+    shown = capture if capture in menu else next(iter(menu), "")
+    pages = [
+        _choice(name, title, _sections(store, part, _MOST_ROWS, scratch))
+        if name == shown
+        else {"name": name, "title": title}
+        for name, (title, part) in menu.items()
+    ]
+    return _page(store.location.name, pages, is_served=True)
+
+
+def _menu(store: Store, selection: Selection) -> dict[str, tuple[str, Selection]]:
+    """The title and the selection of each capture. Many captures begin with an overview, which has no name."""
+    menu = {name or "": (store.title(name), part) for name, part in by_capture(store, selection).items()}
+    return {"": (f"All {len(menu):,} captures", selection)} | menu if len(menu) > MOST_IN_FULL else menu
+
+
+def _sections(store: Store, selection: Selection, rows: int, scratch: Path) -> Sections:
+    if (count := len(by_capture(store, selection))) > 1:
         found = comparison.overview(store, selection, str(scratch))
-        sections = [("", summary.list_captures(store, selection)), *detailed(found, _rows_each(len(parts)))]
-        pages.append(_choice("", f"All {len(parts):,} captures", sections))
-    for name, part in parts.items():
-        with opened(store, part, _rows_each(len(parts)), str(scratch)) as scope:
-            pages.append(_choice(name or "", store.title(name), summary.detailed(scope)))
-    return _page(store.location.name, pages, is_served).encode(errors="backslashreplace")
+        return [("", summary.list_captures(store, selection)), *detailed(found, _rows_each(count))]
+    with opened(store, selection, rows, str(scratch)) as scope:
+        return list(summary.detailed(scope))
 
 
 def page_of(title: str, choices: Mapping[str, Sections]) -> bytes:
     """Any sections as a report: a comparison's, or those of each pair of a diff."""
     pages = [_choice("", name, sections) for name, sections in choices.items()]
-    return _page(title, pages, False).encode(errors="backslashreplace")
+    return _page(title, pages)
 
 
 def diff_page(title: str, facts: Facts) -> bytes:
@@ -114,11 +130,11 @@ def _column(column: Column, table: Table) -> dict[str, Any]:
     return encoded | {"places": [places.get(value) for value in values]}
 
 
-def _page(title: str, captures: list[dict[str, Any]], is_served: bool) -> str:
+def _page(title: str, captures: list[dict[str, Any]], *, is_served: bool = False) -> bytes:
     scripts = {"plotly": _plotly(), "script": (_FOLDER / "page.js").read_text(encoding="utf-8")}
     digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts.values())
     data = json.dumps(captures, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
-    return Template((_FOLDER / "page.html").read_text(encoding="utf-8")).substitute(
+    page = Template((_FOLDER / "page.html").read_text(encoding="utf-8")).substitute(
         scripts,
         title=html.escape(title),
         version=__version__,
@@ -127,6 +143,7 @@ def _page(title: str, captures: list[dict[str, Any]], is_served: bool) -> str:
         allowed_scripts=" ".join(f"'sha256-{digest}'" for digest in digests),
         data=data.replace("<", "\\u003c"),  # so that no name can end the element
     )
+    return page.encode(errors="backslashreplace")
 
 
 def _plotly() -> str:
