@@ -119,6 +119,14 @@ def test_a_pivot_and_its_ratios(sweep):
     assert columns(profetl.compare(sweep, pivot="title", op="add"), "op", "torch_b2_ns") == [("Add", 10)]
 
 
+def test_top_leaves_no_hole_in_a_pivot(made):
+    dataset = runs(made, a=[("Add", 9), ("Mul", 2), ("Cast", 1)], b=[("Add", 3), ("Mul", 8), ("Cast", 1)])
+    assert columns(profetl.compare(dataset, pivot="title", top=1), "op", "a_ns", "b_ns") == [
+        ("Add", 9, 3),
+        ("Mul", 2, 8),
+    ]
+
+
 def test_a_parameter_may_be_named_like_a_column(sweep):
     found = profetl.compare(sweep, pattern="{op}_b{batch}", pivot="op", baseline="op=torch")
     assert columns(found, "batch", "fused_ratio") == [(2, 0.5), (16, 0.75)]

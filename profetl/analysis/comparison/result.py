@@ -84,8 +84,10 @@ class Comparison:
         if not of_captures and not (self.has_lone_ops and keys):
             keys += ["op", "input_shapes"] if self.request.by == "shape" else ["op"]
         cells: dict[tuple[object, ...], dict[object, list[Facts]]] = defaultdict(lambda: defaultdict(list))
-        for row in self.rows(of_captures=of_captures, top=top):
-            if row[pivot] is not None:
+        # An op that is among the costliest of one capture is shown for all, as an empty cell means that it did not run.
+        shown = {op_key(op) for capture in self.captures for op in capture["ops"][:top]}
+        for row in self.rows(of_captures=of_captures):
+            if row[pivot] is not None and (of_captures or op_key(row) in shown):
                 cells[tuple(row[key] for key in keys)][row[pivot]].append(row)
         values = sorted({value for row in cells.values() for value in row}, key=_in_order)
         stems = {value: value if isinstance(value, str) else f"{pivot}_{value}" for value in values}
