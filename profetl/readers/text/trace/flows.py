@@ -95,13 +95,20 @@ def add_flows(
         return
     points = pa.Table.from_batches(batches)
     batches.clear()  # the caller's list would keep them in memory
+    # The ids are the widest column, so they go first and are not copied.
+    numbered = points["number"].dictionary_encode()
+    flow = ints(pa.chunked_array([chunk.indices for chunk in numbered.chunks]))
+    points = points.select(["lane", "start_ns", "category", "is_start", "is_end"])
+    del numbered
     lane, time = ints(points["lane"]), ints(points["start_ns"])
     category = combine_chunks(points["category"].unify_dictionaries())
     kind = ints(category.indices)
     folder = np.array([each.layer.folder_device for each in lanes.all], np.int64)[lane]
-    key = row_hash(kind, folder, ints(combine_chunks(points["number"]).dictionary_encode().indices))
-    source, target = _links(key, time, mask(points["is_start"]), mask(points["is_end"]))
-    del points, key, folder
+    key, is_start, is_end = row_hash(kind, folder, flow), mask(points["is_start"]), mask(points["is_end"])
+    del points, folder, flow
+    export.cards.end_stage()
+    source, target = _links(key, time, is_start, is_end)
+    del key
 
     is_linked = np.zeros(len(lane), np.bool_)
     is_linked[source] = is_linked[target] = True
