@@ -144,6 +144,8 @@ def assert_round_trip(store, folder, out, new_flows=0):
         read = store.read(table)
         names = [n for n in read.column_names if read[n].drop_null() and n not in IDENTITY | {"to_card", "rank"}]
         names += ["id"] * (table == "kernel_metrics")
+        if table == "allocations" and "address" not in names:  # the file names the allocator only beside an address
+            names = [name for name in names if name != "component"]
         found, expected = Counter(content(again, table, names)), Counter(content(store, table, names))
         if table == "flows":
             assert (found - expected).total() == new_flows
