@@ -74,8 +74,10 @@ class Session:
     def rows(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
         """The small result of one of our own queries."""
         with self._file_errors():
-            result = self._query(sql, parameters)
-            return [dict(zip(result.columns, row, strict=True)) for row in result.fetchall()]
+            self._define(views.named_in(sql))
+            result = self._connection.execute(sql, list(parameters))  # a relation would be bound twice
+            names = [column[0] for column in result.description]
+            return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
 
     def keep(self, name: str, sql: str, *parameters: Any) -> str:
         """Run one of our own queries once, and return the name under which later ones read its result."""
@@ -99,7 +101,8 @@ class Session:
     def batches(self, sql: str, *parameters: Any) -> Iterator[pa.RecordBatch]:
         """The result of one of our own queries, in pieces. Read it to its end before the next query."""
         with self._file_errors():
-            yield from _reader(self._query(sql, parameters))
+            self._define(views.named_in(sql))
+            yield from _reader(self._connection.sql(sql, params=list(parameters)))
 
     @contextmanager
     def ask(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[pa.RecordBatchReader]:
@@ -118,10 +121,6 @@ class Session:
                 raise UsageError("a query reads this dataset's tables and views, and no other file.") from None
             except _MISTAKES as error:
                 raise UsageError(_explained(str(error))) from None
-
-    def _query(self, sql: str, parameters: Sequence[Any]) -> duckdb.DuckDBPyRelation:
-        self._define(views.named_in(sql))
-        return self._connection.sql(sql, params=list(parameters))
 
     def _define(self, names: Sequence[str]) -> None:
         """Only when first used, since DuckDB opens a file to define its table."""

@@ -37,7 +37,8 @@ class Conditions:
         if table == "comm_tasks" and self._whole_collectives:
             chosen = replace(chosen, follows=("collectives", "collective_id"))
         conditions = [self._on_card(table), *chosen.selects_sql(self._selection, self._windows)]
-        if table == "flows":  # kept when both of its ends are
+        # A flow is kept when both of its ends are, as they always are in a whole capture.
+        if table == "flows" and replace(self._selection, captures=()) != Selection():
             source = f"(t.from_id IS NULL OR {_among_slices('t.card', 't.from_id')})"
             conditions += [source, _among_slices("t.to_card", "t.to_id")]
         return " AND ".join(conditions)
