@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 
 from profetl import progress, writers
@@ -39,7 +40,9 @@ def stage_outputs(
 ) -> Staged:
     """Write the outputs below `staging`, each writer's in a folder of its own."""
     staging.remove()
-    planned = [(name, task) for name in dict.fromkeys(to) for task in writers.plan(name, store, options)]
+    plans = [[(name, task) for task in writers.plan(name, store, options)] for name in dict.fromkeys(to)]
+    # A writer plans its longest tasks first, so taking the writers in turns leaves short ones for the end.
+    planned = [entry for turn in zip_longest(*plans) for entry in turn if entry]
     tasks = [partial(_run_task, task, store, staging / name, scratch) for name, task in planned]
     results = runner.run(tasks, sum(map(store.rows, store.manifest.tables)) * _BYTES_PER_ROW)
     findings = {name: Diagnostics() for name, _ in planned}

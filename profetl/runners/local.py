@@ -7,9 +7,9 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -17,15 +17,19 @@ from profetl import startup
 from profetl.resources import Resources, using
 from profetl.runners import Died, Result
 
+_Waiting: TypeAlias = deque[tuple[int, Callable[[], Result]]]  # tasks, with their positions
+
 
 class LocalRunner:
     """The job's threads are shared out among the workers, so one large task gets all of them.
 
-    A lone task runs in this process, unless `isolate` is set.
+    A lone task runs in this process, unless `isolate` is set. With `takes_part`, this process is one of the workers.
+    That spares one's start and memory, but a task that dies here ends the run.
     """
 
-    def __init__(self, resources: Resources, *, isolate: bool = False) -> None:
+    def __init__(self, resources: Resources, *, isolate: bool = False, takes_part: bool = False) -> None:
         self._fewest_tasks = 1 if isolate else 2
+        self._takes_part = takes_part
         self._resources = resources
         # One executor per process, so that a worker's death takes only its own task with it.
         self._executors: list[Any] = []
@@ -41,20 +45,45 @@ class LocalRunner:
             self._executors.pop().shutdown(kill_workers=True)
 
     def _in_workers(self, tasks: Sequence[Callable[[], Result]]) -> Iterator[tuple[int, Result | Died]]:
-        from loky.process_executor import TerminatedWorkerError
-
         pa.default_memory_pool().release_unused()  # what an earlier stage freed here would lie idle beside the workers
         slots = min(self._resources.threads, len(tasks))
         share = replace(self._resources, threads=self._resources.threads // slots)
+        slots -= self._takes_part
         self._executors += [_start_worker() for _ in range(slots - len(self._executors))]
         waiting = deque(enumerate(tasks))
+        results = self._handed_out(waiting, slots, share)
+        return self._beside(results, waiting, share) if self._takes_part else results
+
+    def _beside(
+        self, workers: Iterator[tuple[int, Result | Died]], waiting: _Waiting[Result], share: Resources
+    ) -> Iterator[tuple[int, Result | Died]]:
+        """Call tasks on this thread, which Ctrl-C reaches, while another hands them out."""
+        own = _next(waiting)
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                others = pool.submit(lambda: list(workers))
+                while own and not (others.done() and others.exception()):
+                    position, task = own
+                    yield position, _call_in_worker(task, share)
+                    own = _next(waiting)
+                yield from others.result()
+            except BaseException:
+                waiting.clear()
+                self.close()  # or the other thread would wait for their tasks
+                raise
+
+    def _handed_out(
+        self, waiting: _Waiting[Result], slots: int, share: Resources
+    ) -> Iterator[tuple[int, Result | Died]]:
+        from loky.process_executor import TerminatedWorkerError
+
         running: dict[Future[Result], tuple[int, int]] = {}
 
         def feed(slot: int) -> None:
             """Give this slot's worker the next task, if there is one."""
-            if not waiting:
+            if not (taken := _next(waiting)):
                 return
-            position, task = waiting.popleft()
+            position, task = taken
             try:
                 future = self._executors[slot].submit(_call_in_worker, task, share)
             except TerminatedWorkerError:  # it died under its last task
@@ -71,6 +100,13 @@ class LocalRunner:
                 result = _died(error) if isinstance(error, TerminatedWorkerError) else future.result()
                 feed(slot)
                 yield position, result
+
+
+def _next(waiting: _Waiting[Result]) -> tuple[int, Callable[[], Result]] | None:
+    try:
+        return waiting.popleft()
+    except IndexError:  # two threads may take from it
+        return None
 
 
 def _died(error: Exception) -> Died:

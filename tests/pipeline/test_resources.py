@@ -1,16 +1,23 @@
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
+import psutil
 import pyarrow as pa
+import pytest
 
 import profetl
 from profetl import resources
 from profetl.columns.threads import in_background, map_ahead
 from profetl.pipeline.reading import ReadTask
 from profetl.resources import Resources
+from profetl.runners import Died
 from profetl.runners.local import LocalRunner
 from tests.support.converting import DEMO
+from tests.support.servers import wait_until
 
 
 def test_two_conversions_at_once_keep_their_own_resources(tmp_path, monkeypatch):
@@ -45,6 +52,45 @@ def test_workers_get_the_sizes_and_a_share_of_the_threads():
         assert [found for _, found in runner.run([resources.current] * 2, 0)] == [replace(given, threads=1)] * 2
     finally:
         runner.close()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_runner_that_takes_part_starts_one_worker_fewer(threads, tmp_path):
+    def wait_for_the_other():
+        wait_until(lambda: threads == 1 or (tmp_path / "done").exists())
+        return os.getpid()
+
+    tasks = [wait_for_the_other, os.getpid, (tmp_path / "done").touch]
+    with closing(LocalRunner(Resources(threads, pool_bytes=0), takes_part=True)) as runner:
+        results = dict(runner.run(tasks, 0))
+    assert sorted(results) == [0, 1, 2]
+    assert results[0] == os.getpid()
+    assert (results[1] == os.getpid()) == (threads == 1)
+
+
+def test_a_runner_that_takes_part_ends_its_workers_when_interrupted(tmp_path):
+    def interrupted():
+        wait_until((tmp_path / "started").exists)
+        raise KeyboardInterrupt
+
+    def endless():
+        (tmp_path / "pid").write_text(str(os.getpid()))
+        (tmp_path / "started").touch()
+        threading.Event().wait()
+
+    with pytest.raises(KeyboardInterrupt):
+        list(LocalRunner(Resources(2, pool_bytes=0), takes_part=True).run([interrupted, endless], 0))
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+
+
+def test_a_runner_that_takes_part_reports_a_worker_that_died(tmp_path):
+    def die():
+        (tmp_path / "started").touch()
+        os._exit(1)
+
+    tasks = [partial(wait_until, (tmp_path / "started").exists), die]
+    with closing(LocalRunner(Resources(2, pool_bytes=0), takes_part=True)) as runner:
+        assert dict(runner.run(tasks, 0))[1] == Died("its worker crashed")
 
 
 def test_threads_inherit_the_resources():
