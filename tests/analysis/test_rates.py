@@ -106,7 +106,9 @@ COSTS = [
     (kernel("GatherV2", "50000,64;10", "10,64"), 0, 2 * 2 * 640),
     (kernel("KvRmsNormRopeCache", "1,576;900,128,512", "900,128,512"), None, None),
     (kernel("my_kernel", "10", "10"), None, None),
-    (kernel("Add", "-1,20;20", "-1,20"), ..., None),
+    (kernel("Add", "-1,20;20", "-1,20"), None, None),
+    (kernel("MatMul", f"{'9' * 400},2;2,2", f"{'9' * 400},2"), None, None),
+    (kernel("MatMul", "0,0;0,0", "0,0"), None, None),
 ]
 
 
@@ -189,6 +191,13 @@ def test_what_bounds_a_kernel_by_its_counters(both):
     scene = {"kernels": named([{"name": "k", "dur_ns": 1000}] * len(pipes))}
     scene["kernel_metrics"] = metrics(*(row for _, row in pipes))
     assert both("SELECT bound FROM kernel_rates ORDER BY step", **scene) == [(bound,) for bound, _ in pipes]
+
+
+def test_a_busy_transfer_pipe_is_no_bound_by_memory_for_a_large_product(both):
+    rows = [kernel("MatMul", f"{m},4096;4096,4096", f"{m},4096") for m in (8, 4096)]
+    busy = metrics(*[{"aic_mac_ratio": 0.3, "aic_mte2_ratio": 0.9}] * 2)
+    found = both("SELECT bound FROM kernel_rates ORDER BY step", kernels=named(rows), kernel_metrics=busy)
+    assert found == [("memory",), ("transfer",)]
 
 
 def test_and_without_them_by_the_roofline(both):

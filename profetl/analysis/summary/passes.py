@@ -66,7 +66,7 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
     main = next(row["pattern"] for row in facts["passes"] if row["card"] == facts["card"])
     for kind, title, condition in (
         ("pass", "Each pass", "true"),
-        ("layer", "Each layer, as a mean over the passes of the costliest kind", f"pass_pattern = {main}"),
+        ("layer", "Each layer, as a mean over the passes of the costliest kind", f"pass_pattern = {main or 0}"),
     ):
         rows = scope.rows(f"""
             SELECT number, avg(least(kernel_ns, dur_ns)) AS kernels, avg(greatest(dur_ns - kernel_ns, 0)) AS other

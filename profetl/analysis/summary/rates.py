@@ -10,6 +10,7 @@ from profetl.analysis.units import Unit, listed, percent, ratio, written
 from profetl.dataset.views import view
 
 _DOTS = 400
+_LEAST_DOT = 0.003  # of the costliest. Tiny kernels would stretch the axes by many decades
 _NOTABLE = 0.05  # of kernel time
 _SOURCES = {
     "given": "given",
@@ -168,9 +169,9 @@ def _notes(facts: Facts, shapes: list[Facts]) -> list[str]:
 
 
 def _roofline(facts: Facts, shapes: list[Facts]) -> list[Block]:
-    dots = defaultdict(list)
+    dots, least_ns = defaultdict(list), _LEAST_DOT * max((row["total_ns"] for row in shapes), default=0)
     for row in shapes:
-        if row["flops_per_s"] and row["bytes_per_s"]:
+        if row["flops_per_s"] and row["bytes_per_s"] and row["total_ns"] >= least_ns:
             label, intensity = f"{row['kernel_type']} {row['input_shapes']}", row["flops_per_s"] / row["bytes_per_s"]
             dots[row["family"].replace("_", " ")].append(Dot(label, intensity, row["flops_per_s"], row["total_ns"]))
     peaks = sorted({row["peak_flops_per_s"] for row in (*facts["peaks"], *shapes)} - {None})

@@ -117,10 +117,11 @@ WITH RECURSIVE runs AS (
            d.elements / nullif(CASE WHEN t.format LIKE '%C1HWC0%' THEN d.d4 * d.d1 WHEN t.format LIKE 'N%HWC' THEN d.d1
                                     WHEN t.format LIKE 'NC%' THEN d.second END, 0) AS pixels
     FROM named AS t
-    LEFT JOIN dimensions AS d ON d.shape = t.shape AND d.rest = ''
+    LEFT JOIN dimensions AS d ON d.shape = t.shape AND d.rest = '' AND d.elements < 1e15  -- no memory holds more
     WHERE t.shape <> ''
 ), totals AS (
-    SELECT signature, max(elements) AS largest, count(bytes) = count(*) AS is_sized,
+    SELECT signature, CASE WHEN count(elements) = count(*) THEN max(elements) END AS largest,
+           count(bytes) = count(*) AS is_sized,
            sum(CASE WHEN tensor < 10000 THEN bytes END) AS read, sum(CASE WHEN tensor >= 10000 THEN bytes END) AS written,
            sum(CASE WHEN tensor >= 10000 THEN elements END) AS results,
            -- Attention keeps its softmax's statistics as batch x heads x queries x 8.
@@ -257,7 +258,9 @@ SELECT card, rank, capture, step, kernel_type, op_type, family, input_shapes, in
         -- The scalar unit is also busy while it waits for a pipe, and loading runs all through a product.
         WHEN busiest * on_core < 0.5 THEN CASE WHEN scalar_ratio * on_core >= 0.5 THEN 'scalar' ELSE 'latency' END
         WHEN cube_ratio >= 0.8 OR cube_ratio = busiest THEN 'cube'
-        WHEN memory_ratio = busiest THEN 'memory' ELSE 'vector' END
+        WHEN memory_ratio < busiest THEN 'vector'
+        -- Operands so small for their work would load in no time, if each were loaded once.
+        WHEN flops >= 256 * bytes AND flops > 0 THEN 'transfer' ELSE 'memory' END
     WHEN peak_share >= 0.5 AND peak_share >= coalesce(memory_share, 0) THEN 'cube'
     WHEN memory_share >= 0.5 THEN 'memory'
     WHEN mean_ns < 1e4 AND memory_share NOTNULL THEN 'latency'
