@@ -1,4 +1,7 @@
-"""Clusters of 128 to 1,024 generated cards: the share of the stage across cards, how time grows, and how it judges."""
+"""Clusters of 128 to 1,024 generated cards: the share of the stage across cards, and how time grows.
+
+python -m benchmarks.cluster  # instead, how well it aligns and judges
+"""
 
 import sys
 import time
@@ -17,7 +20,7 @@ from profetl.diagnostics import Diagnostics
 from profetl.pipeline import convert as pipeline
 from tests.support.clusters import stragglers_of
 
-SIZES = (128, 256, 512, 1024)
+SIZES = (128, 1024)
 JOBS = 400
 
 
@@ -30,7 +33,6 @@ def run(folder: Path) -> None:
         report(job, f"{took:.2f} s", f"{against:.2f} s", f"{took / against:.1f}x", f"about {many // few}x")
     _count_files(folder / str(many) / "out")
     _against_one_large_card(folder / str(many) / "in", many, folder)
-    judge()
 
 
 def _convert(folder: Path, cards: int) -> tuple[float, float]:
@@ -106,3 +108,7 @@ def judge() -> None:
     true, bound = median(errors) / 1000, median(stated) / 1000
     job = "Median error through symmetric collectives"
     report(job, f"{true:.1f} µs", f"stated, {bound:.1f} µs", f"{true / bound:.2f}x")
+
+
+if __name__ == "__main__":
+    judge()

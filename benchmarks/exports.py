@@ -16,7 +16,6 @@ def run(folder: Path) -> None:
     ours, theirs = in_turns(
         lambda: convert(source.path, out, "--to", "parquet", repeats=1, kernels=source.kernels),
         lambda: python("import json, sys; json.load(open(sys.argv[1]))", trace, repeats=1),
-        rounds=5,
     )
     ratio = f"{theirs.seconds / ours.seconds:.1f}x faster"
     report(f"{source.name} to Parquet", ours, f"`json.load` alone: {theirs}", ratio, "2x")

@@ -4,25 +4,14 @@ import os
 import shlex
 import shutil
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks import inputs
+from benchmarks import floor, inputs
 from benchmarks.measure import Cost, convert, in_turns, python, report, rows, timed
 from fixtures.generator.training import write_training
 
-# Read the same files, and write as many rows and columns to Parquet, with no joins.
-FLOOR = """
-import sys, pathlib, numpy as np, pyarrow as pa, pyarrow.parquet as pq
-source, dataset, target = map(pathlib.Path, sys.argv[1:])
-words = np.concatenate([np.fromfile(path, "<u4") for path in source.rglob("*.slice_*")])
-for path in dataset.glob("parquet/*/*.parquet"):
-    if rows := (facts := pq.read_metadata(path)).num_rows:
-        columns = (words[at::16][:rows] for at in range(facts.num_columns))
-        arrays = {str(n): pa.Array.from_buffers(pa.uint32(), rows, [None, pa.py_buffer(np.resize(c, rows))])
-                  for n, c in enumerate(columns)}
-        pq.write_table(pa.table(arrays), target / path.name, compression="zstd", use_dictionary=False)
-"""
 FETCH_ALL = """
 import sys, sqlite3
 database = sqlite3.connect(f"file:{sys.argv[1]}?immutable=1", uri=True)
@@ -38,17 +27,18 @@ def run(folder: Path) -> None:
         _vendor(source.path, folder / "all", "timeline summary db"),
     )
     jobs = [
-        ("the default outputs", "parquet,sqlite,perfetto", to_all, "timeline + summary + db", 8),
-        ("`insight,insight-db`", "insight,insight-db", to_all, "timeline + summary + db", 6),
-        ("Parquet", "parquet", to_db, "`export db`", 20),
+        ("the default outputs", "parquet,sqlite,perfetto", to_all, "timeline + summary + db", 20),
+        ("`insight,insight-db`", "insight,insight-db", to_all, "timeline + summary + db", 20),
+        ("Parquet", "parquet", to_db, "`export db`", 30),
     ]
     for name, to, theirs, their_job, target in jobs:
         ours = convert(source.path, out, "--to", to, kernels=source.kernels)
         against = f"msprof {their_job}: {theirs}" if theirs else "msprof was not run"
         ratio = f"{theirs.seconds / ours.seconds:.1f}x faster" if theirs else "none"
         report(f"{source.name} to {name}", ours, against, ratio, f"{target}x")
-    floor = python(FLOOR, source.path, out, folder)
-    report(f"{source.name} to Parquet", ours, f"the floor: {floor}", f"{ours.seconds / floor.seconds:.1f}x the time")
+    floor.prepare(out, folder / "prepared")
+    least = timed(sys.executable, "-m", floor.__name__, source.path, folder / "prepared", folder / "floor")
+    report(f"{source.name} to Parquet", ours, f"the floor: {least}", f"{ours.seconds / least.seconds:.1f}x the time")
     _training(folder, rows(out) / ours.seconds, source.name)
     if to_db:
         _database(next((folder / "db").rglob("msprof_*.db")), f"msprof's db of {source.name}", out)
@@ -70,7 +60,8 @@ def _vendor(source: Path, folder: Path, exports: str) -> Cost | None:
 
 
 def _training(folder: Path, tiled_rate: float, tiled_name: str) -> None:
-    ours = convert(write_training(folder / "job", steps=70), folder / "job-out", "--to", "parquet", kernels=210_000)
+    source = write_training(folder / "job", steps=70)
+    ours = convert(source, folder / "job-out", "--to", "parquet", repeats=2, kernels=210_000)
     rate = rows(folder / "job-out") / ours.seconds
     against = f"{tiled_name}: {tiled_rate / 1e6:.2f} M rows/s"
     job = "a generated training job with `FRAMEWORK` data to Parquet"

@@ -27,6 +27,6 @@ def run(folder: Path) -> None:
     for number in range(16):
         shutil.copytree(source.path, work / f"rank{number}" / source.path.name)
     job = partial(convert, work, out, "--to", "parquet", "--workers", repeats=1, kernels=16 * source.kernels)
-    one, two = in_turns(partial(job, 1), partial(job, 2))
+    one, two = in_turns(partial(job, 1), partial(job, 2), rounds=1)
     ratio = f"{one.seconds / two.seconds:.2f}x faster"
     report(f"16 cards of {source.name} to Parquet, two workers", two, f"one worker: {one}", ratio, "1.7x")
