@@ -193,6 +193,17 @@ def test_a_real_inference_capture(converted):
 
 
 @pytest.mark.extended
+def test_a_real_inference_capture_cut_anywhere(converted, tmp_path):
+    kernels = converted("raw/910b-qwen").read("kernels", ["name", "start_ns", "dur_ns"]).sort_by("start_ns")
+    for first, last in np.random.default_rng(0).integers(30, 1290, (20, 2)).tolist():
+        card, part = ProcessTables(tmp_path).device(0), kernels[first : 2 * 1319 + last]
+        card.append("kernels", {name: part[name].combine_chunks() for name in part.column_names})
+        derive_repeats(card)
+        passes = [(row["kernel_count"], row["is_partial"]) for row in card.read("repeats").to_pylist()[:3]]
+        assert passes == [(1319 - first, True), (1319, False), (last, True)]
+
+
+@pytest.mark.extended
 @pytest.mark.parametrize("capture", ["exports/cann91_ascend_pt", "mindspore/910a-2023"])
 def test_passes_are_the_steps_that_a_real_capture_marks(converted, capture):
     store = converted(capture)

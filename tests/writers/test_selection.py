@@ -50,7 +50,9 @@ def scattered(tmp_path_factory):
     [{}, {"time": "4ns:9ns"}, {"time": ":5ns"}, {"time": ":"}, {"steps": "1,3"}, {"steps": "2", "time": "9ns:"}],
     ids=str,
 )
-def test_the_sql_and_the_mask_agree(scattered, ranks, options):
+def test_the_sql_and_the_mask_agree(scattered, ranks, options, monkeypatch):
+    if ranks == "1":  # as with many windows, which are joined
+        monkeypatch.setattr("profetl.dataset.selection_rules._FEW_WINDOWS", 0)
     selection = Selection.parse(ranks=ranks, **options)
     (card,) = selection.cards(scattered)
     windows = selection.windows(scattered, card)
