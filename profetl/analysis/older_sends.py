@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from profetl.ascend.sends import Sends, direction_of, pair_sends
 from profetl.columns.arrays import ints
 from profetl.columns.segments import greatest, least
+from profetl.dataset.reader import Store
 from profetl.dataset.sql import Session
 
 _UNPAIRED = """
@@ -22,11 +23,14 @@ _UNPAIRED = """
     ORDER BY k.card, k.id"""
 
 
+def is_older(store: Store) -> bool:
+    return "skew_min_ns" in store.absent_columns("cards")  # that column came after release 0.1
+
+
 def pair_older_sends(session: Session) -> None:
     """Add them to the session's `collective_arrivals`. Call this before any view is read."""
     store = session.store
-    is_older = "skew_min_ns" in store.absent_columns("cards")  # that column came with the pairing
-    if not is_older or len(store.cards) < 2 or not store.rows("collectives"):
+    if not is_older(store) or len(store.cards) < 2 or not store.rows("collectives"):
         return
     if not (batches := list(session.batches(_UNPAIRED))):
         return

@@ -64,8 +64,9 @@ def _late(model: Model, awaits: Mask, is_fault: Mask, until: Ints, ranks: list[i
     by_card, least = sums(lost, card, model.shape[0]), LEAST_SAVING * model.step_ns
     if (most := int(by_card.max()) // len(model.steps)) < least:
         return
-    # Its neighbours in a pipeline lose their due waits too, so no more is claimed than its peers lose.
-    if (saving := min(most, model.saving(without_waits(model, awaits, until)))) < least:
+    saving = model.saving(without_waits(model, awaits, until))
+    # Waits for other stages go too. One rank's peers keep theirs, but for several only the undue ones are claimed.
+    if (saving := saving if len(ranks) == 1 else min(saving, most)) < least:
         return
     waits = np.where(lost > 0, collectives.absent_wait, 0)
     waiter = card[waits.argmax()]

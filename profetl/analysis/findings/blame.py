@@ -10,7 +10,7 @@ from profetl.analysis.findings.finding import Finding
 from profetl.analysis.findings.replayed import called
 from profetl.analysis.replay.model import Model, model_of
 from profetl.analysis.replay.ops import NO_MATCH
-from profetl.analysis.scope import opened
+from profetl.analysis.scope import Scope, opened
 from profetl.analysis.units import duration
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
@@ -35,28 +35,32 @@ def blame_cards(store: Store, capture: Selection, size: int, scratch: str | None
     """By card, for those with a matched collective. `size` is how many cards the job has."""
     with opened(store, capture, 1, scratch) as scope:
         scope.replayed_ops = limits.REPLAYED_OPS_WHILE_CONVERTING
-        if not (model := model_of(scope)):
-            return {}
-        matched = np.unique(model.ops.card[model.collectives.op[model.collectives.match != NO_MATCH]]).tolist()
-        reasons = {at: reason for at in matched if (reason := _why_not_judged(model, at))}
-        judged = len(matched) - len(reasons)
-        among = f" among the cards present ({judged} of {size})" if judged < size else ""
-        blamed = _blamed(model, among)
-        otherwise = f"no straggler{among}"
-        if blamed:
-            slowest = max(blamed, key=lambda at: blamed[at]["cost_ns"])
-            otherwise = f"not a straggler; the slowest{among} is {called(model, [slowest])}"
-        elif late := [said for said in absent.absent_ranks(scope) if isinstance(said, Finding)]:
-            otherwise += f"; {late[0].message[0].lower()}{late[0].message[1:]}"
-        cleared = {"is_straggler": False, "cost_ns": 0, "cost_ratio": 0.0, "verdict": otherwise}
-        waits = {row.pop("card"): row for row in scope.rows(_WAITS)}
-        verdicts = {}
-        for at in matched:
-            card = scope.cards[at]["card"]
-            verdicts[card] = waits[card] | blamed.get(at, cleared)
-            if at in reasons and at not in blamed:
-                verdicts[card] = {"verdict": f"not judged: {reasons[at]}"}
-        return verdicts
+        return blame(scope, size)
+
+
+def blame(scope: Scope, size: int) -> dict[int, dict[str, Any]]:
+    if not (model := model_of(scope)):
+        return {}
+    matched = np.unique(model.ops.card[model.collectives.op[model.collectives.match != NO_MATCH]]).tolist()
+    reasons = {at: reason for at in matched if (reason := _why_not_judged(model, at))}
+    judged = len(matched) - len(reasons)
+    among = f" among the cards present ({judged} of {size})" if judged < size else ""
+    blamed = _blamed(model, among)
+    otherwise = f"no straggler{among}"
+    if blamed:
+        slowest = max(blamed, key=lambda at: blamed[at]["cost_ns"])
+        otherwise = f"not a straggler; the slowest{among} is {called(model, [slowest])}"
+    elif late := [said for said in absent.absent_ranks(scope) if isinstance(said, Finding)]:
+        otherwise += f"; {late[0].message[0].lower()}{late[0].message[1:]}"
+    cleared = {"is_straggler": False, "cost_ns": 0, "cost_ratio": 0.0, "verdict": otherwise}
+    waits = {row.pop("card"): row for row in scope.rows(_WAITS)}
+    verdicts = {}
+    for at in matched:
+        card = scope.cards[at]["card"]
+        verdicts[card] = waits[card] | blamed.get(at, cleared)
+        if at in reasons and at not in blamed:
+            verdicts[card] = {"verdict": f"not judged: {reasons[at]}"}
+    return verdicts
 
 
 def _why_not_judged(model: Model, card: int) -> str | None:

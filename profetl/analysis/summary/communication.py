@@ -3,12 +3,16 @@
 from collections import Counter
 
 from profetl.analysis.blocks import Block, Column, Facts, HeatMap, Table, Text
+from profetl.analysis.findings import verdict as findings_of
+from profetl.analysis.findings.blame import blame
+from profetl.analysis.older_sends import is_older
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary.cards import axis, bands
 from profetl.analysis.summary.section import Section
 from profetl.analysis.units import counted, duration, listed, percent, ratio, written
 
 _STRAGGLERS_ON_SCREEN = 3
+_VERDICT = ("is_straggler", "cost_ns", "cause", "verdict")
 _MAP_SIDE = 64
 _MAP_COLUMNS = 16  # of the cards that are waited for, so that one among a thousand can be seen
 _BULK_BYTES = 1 << 20  # less than this measures a link's latency, not its bandwidth
@@ -26,7 +30,7 @@ def measure(scope: Scope) -> Facts | None:
     has_named = scope.has("kernels", "is_communication")
     if not (scope.has("collectives") or scope.has("comm_links") or has_named):
         return None
-    judged = scope.per_card(scope.rows("SELECT card, is_straggler, cost_ns, cause, verdict FROM stragglers"))
+    judged = scope.per_card(_verdicts(scope))
     stragglers = sorted((row for row in judged if row.pop("is_straggler")), key=lambda row: -row["cost_ns"])
     verdicts = Counter(row["verdict"] for row in judged)
     verdict = min(verdicts, key=lambda text: (text.startswith("not judged"), -verdicts[text]), default=None)
@@ -39,6 +43,7 @@ def measure(scope: Scope) -> Facts | None:
         "by_kind": scope.rows(f"SELECT kind, {_TOTALS} FROM {times} GROUP BY kind ORDER BY total_ns DESC, kind"),
         "verdict": stragglers[0]["verdict"] if stragglers else verdict,
         "stragglers": stragglers,
+        "has_heavy_stage": any(item.code == "heavy_stage" for item in findings_of(scope).findings),
         "waited_for": [row | _awaited(scope, row["card"], row["rank"]) for row in awaited],
         "links": scope.rows("""
             SELECT link, sum(bytes) AS bytes, sum(bytes) * 1e9 / nullif(sum(transit_ns), 0) AS bytes_per_s
@@ -46,6 +51,15 @@ def measure(scope: Scope) -> Facts | None:
         "named_kernels": scope.row(_NAMED) if has_named else None,
         "is_selection": scope.narrows_time,
     }
+
+
+def _verdicts(scope: Scope) -> list[Facts]:
+    """Release 0.1 judged by other rules than the findings, so its datasets are judged again where they are whole."""
+    stored = scope.rows(f"SELECT card, {', '.join(_VERDICT)} FROM stragglers")
+    if not stored or not is_older(scope.session.store) or scope.narrows_time or scope.selection.ranks:
+        return stored
+    fresh = blame(scope, max(scope.row("SELECT cards_expected FROM captures").get("cards_expected") or 0, len(stored)))
+    return [row | {key: fresh.get(row["card"], row).get(key) for key in _VERDICT} for row in stored]
 
 
 def _times(scope: Scope) -> str:
@@ -75,7 +89,8 @@ def show(facts: Facts) -> list[Block]:
     for row in stragglers[:_STRAGGLERS_ON_SCREEN]:
         blocks.append(Text(f"{_sentence(row['verdict'])}{extent}.", "warning"))
     if facts["verdict"] and not stragglers:
-        blocks.append(Text(f"{_sentence(facts['verdict'])}{extent}."))
+        stage = ": the wait is for a whole pipeline stage" * facts["has_heavy_stage"]
+        blocks.append(Text(f"{_sentence(facts['verdict'])}{extent}{stage}."))
     if more := stragglers[_STRAGGLERS_ON_SCREEN:]:
         blocks.append(Text(f"Also slow: {listed([row['called'] for row in more], 8)}.", "warning"))
     if facts["count"] and facts["total_ns"]:
@@ -111,7 +126,8 @@ def _waiting(facts: Facts) -> str:
     # The card that is waited for may only pass a straggler's delay on.
     for row in (row for row in facts["waited_for"][:1] if row["card"] is None or not facts["stragglers"]):
         absent = ", which is not in the input" if row["card"] is None else ""
-        sentences.append(f"Most waited for is {row['called']}{absent}: {duration(row['waited_ns'])}.")
+        known = "As far as is known, most" if facts["is_partial"] else "Most"
+        sentences.append(f"{known} waited for is {row['called']}{absent}: {duration(row['waited_ns'])}.")
     return " ".join(sentences)
 
 
