@@ -22,6 +22,7 @@ from tests.support.clusters import stragglers_of
 
 SIZES = (128, 1024)
 JOBS = 400
+JUDGED_JOBS = 120  # of those, since each takes a replay
 
 
 def run(folder: Path) -> None:
@@ -93,6 +94,8 @@ def judge() -> None:
             if card["align_method"] == "collectives":
                 errors.append(error)
                 stated.append(card["align_error_ns"])
+        if job.seed >= 1000 + JUDGED_JOBS:
+            continue
         verdicts = stragglers_of(recorded | tables).to_pylist()
         named = [(row["rank"], row["cause"]) for row in verdicts if row["is_straggler"]]
         if job.straggler is None:
