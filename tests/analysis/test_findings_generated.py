@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+import profetl
 from fixtures.generator.cluster import FAULTS, Pipeline, write_dataset
 from profetl import limits
 from profetl.analysis.stragglers import stragglers_table
 from profetl.api.dataset import store_of
+from tests.support.converting import ROOT
 
 SMALL = Pipeline(pp=2, dp=3, microbatches=4, steps=3)
 
@@ -96,3 +98,12 @@ def test_the_start_of_a_large_capture_stands_for_all_of_it(ops, slow, monkeypatc
     assert next((row["code"], row["ranks"]) for row in facts["findings"] if row["code"] in FAULTS) == ("slow_card", [4])
     (part,) = [row for row in stragglers_table(store_of(slow)).to_pylist() if row["is_straggler"]]
     assert (part["rank"], part["cost_ns"]) == (4, pytest.approx(whole["cost_ns"], rel=0.25))
+
+
+def test_a_released_dataset_has_findings_and_a_verdict_that_agrees_with_them():
+    dataset = profetl.open(ROOT / "fixtures/released/format-1")
+    (stored,) = dataset.sql("SELECT cost_ns FROM stragglers WHERE is_straggler")["cost_ns"].to_pylist()
+    (facts,) = [capture for capture in dataset.summary()["captures"] if capture["communication"]]
+    finding, (straggler,) = facts["findings"][0], facts["communication"]["stragglers"]
+    assert (finding["code"], finding["ranks"], straggler["rank"]) == ("slow_card", [2], 2)
+    assert straggler["cost_ns"] == finding["saving_ns"] * facts["replay"]["steps"] != stored
