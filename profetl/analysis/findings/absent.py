@@ -64,7 +64,9 @@ def _late(model: Model, awaits: Mask, is_fault: Mask, until: Ints, ranks: list[i
     by_card, least = sums(lost, card, model.shape[0]), LEAST_SAVING * model.step_ns
     if (most := int(by_card.max()) // len(model.steps)) < least:
         return
+    # Absent ranks at their own pace would keep the unexplained gaps in one of the two replays.
     saving = model.saving(without_waits(model, awaits, until))
+    saving -= model.saving(replace(model.recorded, absent_keep_pace=False))
     # Waits for other stages go too. One rank's peers keep theirs, but for several only the undue ones are claimed.
     if (saving := saving if len(ranks) == 1 else min(saving, most)) < least:
         return
