@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from profetl.align.drift import Floats
 from profetl.align.graph import Solution, solve
 from profetl.align.ops import Ops
 from profetl.align.pairing import Measurements
-from profetl.columns.arrays import Ints, Mask
+from profetl.columns.arrays import Floats, Ints, Mask
 from profetl.columns.segments import greatest, least, sums
 
 _DEVIATIONS = 3  # in the stated error

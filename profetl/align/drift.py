@@ -3,12 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from profetl.columns.arrays import Ints
+from profetl.columns.arrays import Floats, Ints
 from profetl.columns.segments import medians, spread_out
-
-Floats = NDArray[np.float64]
 
 MAX_DRIFT = 200e-6  # far beyond any crystal
 UNKNOWN_DRIFT = 10e-6  # the deviation assumed of a drift that the anchors are too few or too close to show

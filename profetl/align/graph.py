@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from profetl.align.drift import Floats
-from profetl.columns.arrays import Ints, Mask
+from profetl.columns.arrays import Floats, Ints, Mask
 
 _CONTRADICTION = 6  # deviations
 _MAX_ITERATIONS = 200

@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profetl.align.drift import Floats, fit
+from profetl.align.drift import fit
 from profetl.align.ops import P2P, SYMMETRIC, UNEVEN, Ops
 from profetl.align.search import search
-from profetl.columns.arrays import Ints, Mask
+from profetl.columns.arrays import Floats, Ints, Mask
 from profetl.columns.graphs import components
 from profetl.columns.joins import combined_key
 from profetl.columns.segments import edges, medians, spread_out, sums

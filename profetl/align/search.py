@@ -18,9 +18,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from profetl.align.drift import Floats, fit
+from profetl.align.drift import fit
 from profetl.align.ops import P2P, Ops
-from profetl.columns.arrays import Ints
+from profetl.columns.arrays import Floats, Ints
 from profetl.columns.keys import pair
 from profetl.columns.segments import nearest
 

@@ -32,9 +32,8 @@ def pair_older_sends(session: Session) -> None:
     store = session.store
     if not is_older(store) or len(store.cards) < 2 or not store.rows("collectives"):
         return
-    if not (batches := list(session.batches(_UNPAIRED))):
+    if not len(ops := session.read(_UNPAIRED).combine_chunks()):
         return
-    ops = pa.Table.from_batches(batches).combine_chunks()
     types = ops["op_type"].combine_chunks().dictionary_encode()
     direction = np.array([direction_of(name) for name in types.dictionary.to_pylist()], np.int64)[ints(types.indices)]
     names = {"group": "group_number", "members": "size", "card": "card", "stage": "stage", "size": "element_count"}

@@ -110,6 +110,16 @@ class Scope:
         )
 
     @cached_property
+    def skews(self) -> str:
+        """Names a table of each card's `skew_ns`. An older dataset has it worked out from all its launches."""
+        return self.session.keep("skews", "SELECT card, skew_ns FROM clock_skews")
+
+    @cached_property
+    def skew_ns(self) -> dict[int, int]:
+        """The same by card."""
+        return {row["card"]: row["skew_ns"] for row in self.rows(f"FROM {self.skews}")}
+
+    @cached_property
     def has_steps(self) -> bool:
         return bool(self.rows(f"SELECT 1 FROM {self.periods} WHERE step NOTNULL LIMIT 1"))
 

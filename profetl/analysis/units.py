@@ -1,4 +1,4 @@
-"""Figures as people read them. JSON output keeps the exact values."""
+"""Figures and names as people read them. JSON output keeps the exact values."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -17,6 +17,7 @@ _SCALES: dict[str, tuple[tuple[float, str], ...]] = {
     "flop/s": ((1e12, "TFLOP/s"), (1e9, "GFLOP/s"), (1e6, "MFLOP/s"), (1, "FLOP/s")),
     "fraction": ((0.01, "%"),),
 }
+_LONGEST_NAME = 60
 
 
 def scale(value: float, unit: Unit) -> tuple[float, str]:
@@ -58,11 +59,6 @@ def utc(instant_ns: int | None) -> str | None:
     return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=instant_ns // 10**9)).strftime("%Y-%m-%d %H:%M")
 
 
-def in_natural_order(text: str) -> list[tuple[str, int]]:
-    """A sort key that puts `b2` before `b16`."""
-    return [(word, int(digits or -1)) for word, digits in re.findall(r"(\D*)(\d{0,18})", text)]
-
-
 def share_from(flag: str, text: str) -> float:
     """The reverse of `percent`, for what a user typed."""
     if not (match := re.fullmatch(r"\s*(\d{1,9}(?:\.\d+)?)\s*%\s*", str(text))):
@@ -91,4 +87,23 @@ def runs(numbers: Iterable[int]) -> tuple[tuple[int, int], ...]:
 
 def spans(numbers: Iterable[int]) -> str:
     """Such as `0-7, 12`."""
-    return listed([f"{first}-{last}" if first < last else str(first) for first, last in runs(numbers)], 8)
+    return listed([span(*run) for run in runs(numbers)], 8)
+
+
+def span(first: int, last: int) -> str:
+    return f"{first}-{last}" if first < last else str(first)
+
+
+def summed_over(cards: int) -> str:
+    """The clause that follows a total, if it is of several cards."""
+    return f", summed over {cards:,} cards" if cards > 1 else ""
+
+
+def shortened(name: str) -> str:
+    """A GPU kernel is named by its whole C++ signature."""
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
+
+
+def opening(text: str) -> str:
+    """As the start of a sentence. It may begin with a card's own name, which keeps its case."""
+    return text[0].upper() + text[1:] if text.startswith(("rank ", "ranks ", "device ", "no ", "not ")) else text

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import profetl
+from profetl.analysis.units import counted, listed
 from profetl.cli.options import FormChoice, OutputsOption, log_options, pairs, scratch_option, workers_option
 from profetl.cli.terminal import print_table, printable
 from profetl.errors import UsageError
@@ -90,7 +91,9 @@ def _finish(dataset: "profetl.Dataset") -> None:
 
 
 def _print_cards(store: "Store") -> None:
-    findings = [(row["card"], row["severity"]) for row in store.read("diagnostics", ["card", "severity"]).to_pylist()]
+    diagnostics = [
+        (row["card"], row["severity"]) for row in store.read("diagnostics", ["card", "severity"]).to_pylist()
+    ]
     cards = store.cards
     is_sweep = len(cards) > _CARDS_SHOWN and len(store.titles) > _TITLES_SHOWN
     if is_sweep:  # only the cards that need a look
@@ -106,7 +109,7 @@ def _print_cards(store: "Store") -> None:
             card["status"],
             f"{store.card_rows(card['card']):,}",
             f"{card['offset_ns'] or 0:,}" + (f" ±{card['align_error_ns']:,}" if card["align_error_ns"] else ""),
-            sum(owner == card["card"] and severity == "warning" for owner, severity in findings),
+            sum(owner == card["card"] and severity == "warning" for owner, severity in diagnostics),
             card["name"],
         )
         for card in cards
@@ -118,19 +121,18 @@ def _print_cards(store: "Store") -> None:
         print_table(header, rows, right=("rank", "rows", "offset_ns", "warnings"))
     if is_sweep:
         titles = list(store.titles.values())
-        first, more = ", ".join(titles[:_TITLES_SHOWN]), len(titles) - _TITLES_SHOWN
-        click.echo(printable(f"{len(titles):,} captures: {first} and {more:,} more"))
+        click.echo(printable(f"{len(titles):,} captures: {listed(titles, _TITLES_SHOWN)}"))
     elif hidden := len(store.cards) - len(cards):
         click.echo(f"and {hidden:,} more")
     statuses = [card["status"] for card in store.cards]
-    totals = [_count(len(statuses), "card"), _count(sum(map(store.rows, store.manifest.tables)), "row")]
+    totals = [counted(len(statuses), "card"), counted(sum(map(store.rows, store.manifest.tables)), "row")]
     totals += [f"{statuses.count(status):,} {status}" for status in ("partial", "failed") if status in statuses]
     if unreachable := len(store.manifest.unreachable):
         totals.append(f"{unreachable:,} unreachable")
-    severities = [severity for _, severity in findings] + [it.severity for it in store.manifest.output_diagnostics]
+    severities = [severity for _, severity in diagnostics] + [it.severity for it in store.manifest.output_diagnostics]
     if errors := severities.count("error"):
-        totals.append(_count(errors, "error"))
-    totals.append(_count(severities.count("warning"), "warning"))
+        totals.append(counted(errors, "error"))
+    totals.append(counted(severities.count("warning"), "warning"))
     click.echo(", ".join(totals))
 
 
@@ -150,7 +152,3 @@ def print_insight_hint(paths: list[str]) -> None:
             click.echo(printable(f"In MindStudio Insight, import a visualize_data.bin below {path}, as a file."))
         if not is_operator or not all(is_operator):
             click.echo(printable(f"In MindStudio Insight, import {path} (not the folder above it)."))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

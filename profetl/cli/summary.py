@@ -46,10 +46,10 @@ def _print_listing(dataset: "profetl.Dataset", spelt: str, arguments: dict[str, 
     from profetl.analysis.scope import by_capture
     from profetl.analysis.summary import list_captures
     from profetl.analysis.summary.listing import MOST_IN_FULL
-    from profetl.analysis.units import in_natural_order
     from profetl.api.dataset import store_of
     from profetl.cli.sections import print_sections
     from profetl.dataset.selection import Selection
+    from profetl.formats.natural_order import in_natural_order
 
     store = store_of(dataset)
     selection = Selection.parse(*(arguments[key] for key in ("capture", "ranks", "steps", "time")))

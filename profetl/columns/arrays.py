@@ -12,6 +12,7 @@ from profetl import resources
 
 Column = NDArray[Any]
 Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Positions = NDArray[np.int32]  # row numbers, kept narrow where there is one for each of many rows
 

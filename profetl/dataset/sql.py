@@ -104,6 +104,12 @@ class Session:
             self._define(views.named_in(sql))
             yield from _reader(self._connection.sql(sql, params=list(parameters)))
 
+    def read(self, sql: str, *parameters: Any) -> pa.Table:
+        """The same in one table, which has its columns even if it has no rows."""
+        with self._file_errors():
+            self._define(views.named_in(sql))
+            return _reader(self._connection.sql(sql, params=list(parameters))).read_all()
+
     @contextmanager
     def ask(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[pa.RecordBatchReader]:
         """A query whose mistakes, whenever they show, are a `UsageError`. A user's own SQL needs a `UserSession`."""

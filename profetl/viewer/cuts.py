@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from profetl.analysis.blocks import Moment
-from profetl.analysis.units import runs
+from profetl.analysis.units import runs, span
 from profetl.dataset.card_row import CardRow
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import EARLIEST, LATEST, Selection, Window
@@ -59,7 +59,7 @@ def _time_that_fits(store: Store, cards: list[CardRow], zoom: Window | None) -> 
 
 
 def _ranges(ranges: tuple[tuple[int, int], ...]) -> str:
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in ranges)
+    return ",".join(span(first, last) for first, last in ranges)
 
 
 def _with_margins(moment: Moment) -> Window | None:

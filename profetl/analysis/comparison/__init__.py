@@ -19,11 +19,12 @@ from profetl.analysis.comparison.measures import measure
 from profetl.analysis.comparison.request import Request
 from profetl.analysis.comparison.result import Comparison
 from profetl.analysis.scope import by_capture, opened
-from profetl.analysis.units import in_natural_order, listed
+from profetl.analysis.units import listed
 from profetl.dataset import titles
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 from profetl.errors import UsageError
+from profetl.formats.natural_order import in_natural_order
 
 __all__ = ["Comparison", "Request", "compare", "overview"]
 

@@ -12,15 +12,14 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
+
+from profetl.columns.arrays import Floats
 
 FEWEST_VALUES = 5  # fewer say too little of their noise
 
 _DEVIATIONS = 5  # a history has hundreds of series, and none should be marked by chance
 _LEAST_NOISE = 0.002
 _MEDIAN_STEP = 0.954  # between two normal values, in standard deviations
-
-Floats = NDArray[np.float64]
 
 
 def change_points(values: Sequence[float], least_change: float) -> dict[int, float]:

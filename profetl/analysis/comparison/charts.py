@@ -3,10 +3,10 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from statistics import median
 
 from profetl.analysis.blocks import Bars, Block, Facts, Text, Trend
-from profetl.analysis.comparison.result import Comparison, op_key
+from profetl.analysis.comparison.parameters import REPEAT
+from profetl.analysis.comparison.result import Comparison, median_of, op_key
 from profetl.analysis.units import utc
 
 METRICS = {
@@ -20,7 +20,7 @@ METRICS = {
     "step_ns": "device time per step",
 }
 _MOST_CHARTS, _MOST_LINES, _MOST_BARS = 40, 7, 60
-_LAST_NUMBER = re.compile(r"(?:(.*)/)?([^/]*?)(\d{1,18})([^\d/]*)(?:/\d{8}T\d{6}Z[^/]*)?")
+_LAST_NUMBER = re.compile(r"(?:(.*)/)?([^/]*?)(\d{1,18})([^\d/]*)" + REPEAT)
 
 # A capture's place in a sweep: its chart, what the x axis counts, its line, and its x.
 Place = tuple[str, str, str, float]
@@ -76,8 +76,7 @@ def _named(row: Facts, names: Sequence[str]) -> str:
 
 def _value(captures: list[Facts], metric: str, of_op: bool) -> float | None:
     rows = [op for capture in captures for op in capture["ops"]] if of_op else captures
-    values = [row[metric] for row in rows if row.get(metric) is not None]
-    return median(values) if values else None
+    return median_of(rows, metric)
 
 
 def _titled(subject: str, metric: str) -> str:

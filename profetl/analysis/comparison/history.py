@@ -46,8 +46,8 @@ def _series(comparison: Comparison) -> list[str]:
 
 def _counts_nights(values: list[object]) -> bool:
     """Each of its many values holds for a while, and never comes back."""
-    turns = len(list(groupby(values)))
-    return turns == len(set(values)) and (turns >= FEWEST_VALUES or turns == len(values))
+    stretches = len(list(groupby(values)))
+    return stretches == len(set(values)) and (stretches >= FEWEST_VALUES or stretches == len(values))
 
 
 def _mark(rows: list[Facts], metric: str, least_change: float) -> None:

@@ -11,6 +11,7 @@ from profetl.errors import UsageError
 Value = str | int | float
 Parameters = dict[str, Value | None]
 
+REPEAT = r"(?:/\d{8}T\d{6}Z[^/]*)?"  # a repeated run's title ends in its start
 _DATE = re.compile(r"(?<!\d)20\d\d[-_./]?[01]\d[-_./]?[0-3]\d([-_T ]?[0-2]\d([-_:]?[0-5]\d){1,2}Z?(-\d+)?)?")
 
 
@@ -37,7 +38,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
         pieces = re.split(r"(\{\w+\}|\*)", pattern)
         for at, piece in enumerate(pieces):
             pieces[at] = re.escape(piece) if at % 2 == 0 else ".*" if piece == "*" else f"(?P<{piece[1:-1]}>[^/]+)"
-        text = f"(?:^|/){''.join(pieces)}(?:/\\d{{8}}T\\d{{6}}Z[^/]*)?$"  # a repeated run's title ends in its start
+        text = f"(?:^|/){''.join(pieces)}{REPEAT}$"
     try:
         expression = re.compile(text)
     except re.error as error:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from profetl.analysis.blocks import Facts
 from profetl.analysis.comparison.request import Request
-from profetl.analysis.units import in_natural_order
+from profetl.formats.natural_order import in_natural_order
 
 PER_LAUNCH = ("median_ns", "p95_ns", "mean_ns", "min_ns", "max_ns")
 FIELDS = (
@@ -97,7 +97,7 @@ class Comparison:
             dict(zip(keys, key, strict=True))
             | {"metric": metric}
             | {
-                f"{stems[value]}_{suffix}": _median(repeats, figure)
+                f"{stems[value]}_{suffix}": median_of(repeats, figure)
                 for value, repeats in cells[key].items()
                 for suffix, figure in figures.items()
             }
@@ -107,10 +107,11 @@ class Comparison:
         return [*keys, "metric"], titles, rows
 
 
-def _in_order(value: object) -> tuple[float, list[tuple[str, int]]]:
-    return (value, []) if isinstance(value, (int, float)) else (0, in_natural_order(str(value)))
+def _in_order(value: object) -> tuple[float, tuple[str, ...]]:
+    return (value, ()) if isinstance(value, (int, float)) else (0, in_natural_order(str(value)))
 
 
-def _median(rows: list[Facts], key: str) -> float | None:
+def median_of(rows: list[Facts], key: str) -> float | None:
+    """The figure of repeated runs."""
     values = [row[key] for row in rows if row.get(key) is not None]
     return None if not values else round(median(values)) if key.endswith("_ns") else float(median(values))

@@ -13,7 +13,7 @@ class Side(Scope):
     def __init__(self, session: Session, top: int, iterations: int | None) -> None:
         super().__init__(session, top)
         self.iterations = iterations
-        self.recall = cache(self.rows)  # for the queries that several sections ask; leave their rows as they are
+        self.cached_rows = cache(self.rows)  # for the queries that several sections ask; leave their rows as they are
 
 
 def per(old: Side, new: Side) -> str:
@@ -49,7 +49,7 @@ def in_steps(side: Scope, *, stepwise: bool) -> str:
 def periods_of(side: Side, rows: str, steps: str | None) -> int:
     """Only of the cards that have such rows: one whose export has only step figures must not lower the mean."""
     periods = f"{steps} WHERE card IN (SELECT card FROM {rows})" if steps else f"(SELECT DISTINCT card FROM {rows})"
-    return int(side.recall(f"SELECT count(*) AS n FROM {periods}")[0]["n"]) * (side.iterations or 1)
+    return int(side.cached_rows(f"SELECT count(*) AS n FROM {periods}")[0]["n"]) * (side.iterations or 1)
 
 
 def waits_differ(old: Side, new: Side) -> bool:
@@ -57,6 +57,6 @@ def waits_differ(old: Side, new: Side) -> bool:
     known = {
         row["has_wait"]
         for side in (old, new)
-        for row in side.recall(f"SELECT DISTINCT has_wait FROM {whole_steps(side)}")
+        for row in side.cached_rows(f"SELECT DISTINCT has_wait FROM {whole_steps(side)}")
     }
     return len(known) > 1

@@ -4,7 +4,6 @@ from collections import defaultdict
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from profetl.analysis.blocks import Block, Column, Facts
 from profetl.analysis.diff import ranking, time_split
@@ -13,6 +12,7 @@ from profetl.analysis.diff.ranking import Means
 from profetl.analysis.diff.section import Section
 from profetl.analysis.idle import CAUSES, Gaps, find_gaps
 from profetl.analysis.whole_steps import whole_steps
+from profetl.columns.arrays import Floats
 
 _TIMES = {
     "api_calls": "SELECT card, start_ns, name, dur_ns AS ns FROM api_calls",
@@ -44,12 +44,11 @@ def _gaps(side: Side, *, stepwise: bool, has_waits: bool) -> Means:
     store, steps = side.session.store, defaultdict(list)
     for row in side.rows(_DEVICE_STEPS.format(steps=whole_steps(side))):
         steps[row["card"]].append((row["device_start_ns"], row["device_end_ns"]))
-    skews = {row["card"]: row["skew_ns"] for row in side.rows("SELECT card, skew_ns FROM clock_skews")}
-    totals: dict[tuple[str, str], NDArray[np.float64]] = defaultdict(lambda: np.zeros(2))
+    totals: dict[tuple[str, str], Floats] = defaultdict(lambda: np.zeros(2))
     for card in side.cards:
         if not store.rows("kernels", card["card"]) or (stepwise and not steps[card["card"]]):
             continue
-        gaps = find_gaps(store, side.selection, card, skews[card["card"]])
+        gaps = find_gaps(store, side.selection, card, side.skew_ns[card["card"]])
         weight = _weights(gaps, steps[card["card"]], has_waits) if stepwise else np.ones(len(gaps.dur))
         key = np.where(2 * gaps.call_ns > gaps.dur, gaps.call + 1, 0) * len(CAUSES) + gaps.cause
         counts, times, names = np.bincount(key, weight), np.bincount(key, weight * gaps.dur), ["none", *gaps.call_names]
@@ -58,7 +57,7 @@ def _gaps(side: Side, *, stepwise: bool, has_waits: bool) -> Means:
     return {key: (round(float(n) / periods, 6), round(ns / periods)) for key, (n, ns) in totals.items()}
 
 
-def _weights(gaps: Gaps, steps: list[tuple[int, int]], has_waits: bool) -> NDArray[np.float64]:
+def _weights(gaps: Gaps, steps: list[tuple[int, int]], has_waits: bool) -> Floats:
     """A gap within a step counts once. N steps have N - 1 gaps between them, so each of those counts a little more."""
     start, end = np.array(steps, np.int64).T
     ends = gaps.start + gaps.dur

@@ -45,7 +45,7 @@ def _means(side: Side, table: str, keys: dict[str, str], stepwise: bool) -> Mean
         return {}
     named = ", ".join(f"{sql} AS {key}" for key, sql in keys.items())
     totals = "coalesce(sum(runs), 0) AS n, coalesce(sum(dur_ns), 0) AS ns"
-    return ranking.means(side.recall(f"SELECT {named}, {totals} FROM {source} GROUP BY ALL"), list(keys), periods)
+    return ranking.means(side.cached_rows(f"SELECT {named}, {totals} FROM {source} GROUP BY ALL"), list(keys), periods)
 
 
 _show = partial(ranking.show, [Column("op_type", "op type"), Column("input_shapes", "input shapes")], "")

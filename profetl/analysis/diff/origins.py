@@ -98,7 +98,9 @@ def lacks_links_to_copies(side: Scope) -> bool:
 
 
 def origins(side: Scope, *, stepwise: bool, with_copies: bool) -> Origins:
-    modules, others = (_ranges(side, f"FROM ({_RANGES}) WHERE is_module = {flag}") for flag in (True, False))
+    modules, others = (
+        _Ranges(side.session.read(f"FROM ({_RANGES}) WHERE is_module = {flag}")) for flag in (True, False)
+    )
     totals: dict[tuple[str | None, ...], np.ndarray] = defaultdict(lambda: np.zeros(2, np.int64))
     counted = in_steps(side, stepwise=stepwise)
     launched = f"FROM launches {counted} WHERE source = 'kernels'"
@@ -116,8 +118,3 @@ def origins(side: Scope, *, stepwise: bool, with_copies: bool) -> Origins:
             totals[tuple(row[key] for key in KEYS)] += row["dur_ns_count"], row["dur_ns_sum"] or 0
     rows = [dict(zip(KEYS, key, strict=True)) | {"n": int(n), "ns": int(ns)} for key, (n, ns) in totals.items()]
     return Origins(rows, modules.parents())
-
-
-def _ranges(side: Scope, query: str) -> _Ranges:
-    fields = pa.schema({"name": pa.string()} | dict.fromkeys(("start_ns", "end_ns", "lane"), pa.int64()))
-    return _Ranges(pa.Table.from_batches((batch.select(fields.names) for batch in side.session.batches(query)), fields))

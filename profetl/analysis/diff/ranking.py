@@ -5,7 +5,7 @@ from typing import Any
 
 from profetl.analysis.blocks import Block, Column, Facts, Table, Text
 from profetl.analysis.diff.section import change, change_columns, status_of
-from profetl.analysis.units import listed, written
+from profetl.analysis.units import listed, shortened, written
 
 # By key: how often it ran and for how many nanoseconds, as means.
 Means = Mapping[tuple[Any, ...], tuple[float, int]]
@@ -57,14 +57,9 @@ def show(columns: Sequence[Column], unattributed: str, facts: Facts) -> list[Blo
     blocks: list[Block] = [Table([*columns, *change_columns(), Column("runs", "runs")], rows)]
     for status in ("appeared", "vanished"):
         if len(facts[status]) > sum(row["status"] == status for row in facts["top"]):
-            names = list(dict.fromkeys(_shortened(row[first] or "unnamed") for row in facts[status]))
+            names = list(dict.fromkeys(shortened(row[first] or "unnamed") for row in facts[status]))
             blocks.append(Text(f"{len(facts[status]):,} {status}: {listed(names, _NAMED)}.", "note"))
     return blocks
-
-
-def _shortened(name: str) -> str:
-    """A GPU kernel is named by its whole C++ signature."""
-    return name if len(name) <= 60 else f"{name[:57]}..."
 
 
 def _runs(row: Facts) -> str:

@@ -1,4 +1,4 @@
-"""One topic of a comparison."""
+"""One topic of a diff."""
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass

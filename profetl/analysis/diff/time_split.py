@@ -47,10 +47,10 @@ def periods(old: Side, new: Side) -> list[str]:
 def _figures(side: Side, rows: str, stepwise: bool) -> Facts:
     divisor = "count(*)" if stepwise else f"(count(DISTINCT card) * {side.iterations or 1})"
     means = ", ".join(f"round(sum({key}_ns) / {divisor})::BIGINT AS {key}" for key in _NAMES if key != "kernel")
-    figures = dict(side.recall(f"SELECT {means} FROM {rows}")[0])
+    figures = dict(side.cached_rows(f"SELECT {means} FROM {rows}")[0])
     kernels, count = work(side, "kernels", stepwise=stepwise)
     if count:
-        figures |= side.recall(f"SELECT round(sum(dur_ns) / {count})::BIGINT AS kernel FROM {kernels}")[0]
+        figures |= side.cached_rows(f"SELECT round(sum(dur_ns) / {count})::BIGINT AS kernel FROM {kernels}")[0]
     return figures
 
 

@@ -5,21 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from profetl.analysis.findings.finding import NotJudged
-from profetl.analysis.findings.replayed import (
-    LEAST_SAVING,
-    NOTABLE_SHARE,
-    Said,
-    called,
-    finding,
-    from_model,
-    op_name,
-    opening,
-)
+from profetl.analysis.findings.replayed import LEAST_SAVING, NOTABLE_SHARE, Said, called, finding, from_model, op_name
 from profetl.analysis.replay.graph import Durations
 from profetl.analysis.replay.model import Model
 from profetl.analysis.replay.ops import NO_STEP, UNKNOWN, is_whole_job, names_peers
 from profetl.analysis.replay.timeline import ABSENT_RANK, TRANSFER
-from profetl.analysis.units import counted, duration, spans
+from profetl.analysis.units import counted, duration, opening, spans
 from profetl.columns.arrays import Ints, Mask
 from profetl.columns.segments import sums
 

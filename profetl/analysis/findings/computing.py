@@ -4,21 +4,12 @@ import numpy as np
 
 from profetl.analysis.blocks import Facts
 from profetl.analysis.findings.finding import NotJudged
-from profetl.analysis.findings.replayed import (
-    LEAST_SAVING,
-    Said,
-    called,
-    each_step,
-    finding,
-    from_model,
-    opening,
-    shortened,
-)
+from profetl.analysis.findings.replayed import LEAST_SAVING, Said, called, each_step, finding, from_model
 from profetl.analysis.replay.evening import evening_of
 from profetl.analysis.replay.model import Model
 from profetl.analysis.replay.peers import over_peers
 from profetl.analysis.replay.timeline import COMPUTING
-from profetl.analysis.units import duration, percent, spans
+from profetl.analysis.units import duration, opening, percent, shortened, spans
 from profetl.columns.arrays import Ints
 
 _KERNELS_NAMED = 3

@@ -10,13 +10,13 @@ from profetl.analysis.replay.model import Model
 from profetl.analysis.replay.ops import NO_MATCH, NO_STEP
 from profetl.analysis.replay.timeline import DISPATCH, IDLE, KINDS, STALL
 from profetl.columns.joins import combined_key, occurrence
-from profetl.columns.segments import medians, sums
+from profetl.columns.segments import medians
 
 _LOST_SENDS = 0.1  # more unmatched ones than this share are with a stage that is absent
 
 
 def replay_figures(model: Model) -> Facts:
-    timeline, steps = model.timeline, len(model.steps)
+    steps = len(model.steps)
 
     def without_gaps(durations: Durations) -> int:
         unpaced = replace(durations, absent_keep_pace=False)
@@ -25,7 +25,7 @@ def replay_figures(model: Model) -> Facts:
     replayed = without_gaps(model.recorded)
     # Evening out can lengthen the one path that counted. The recorded run is then the better one.
     ideal = min(without_gaps(even), replayed) if (even := _ideal(model)) else None
-    on_path = sums(timeline.dur[model.path], timeline.kind[model.path], len(KINDS)) // steps
+    on_path = model.path_by_kind // steps
     return {
         "steps": 0 if model.steps[0] == NO_STEP or not model.has_whole_steps else steps,
         "is_whole": model.is_whole,

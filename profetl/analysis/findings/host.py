@@ -14,15 +14,14 @@ from profetl.analysis.findings.replayed import (
     finding,
     from_model,
     op_name,
-    opening,
 )
 from profetl.analysis.replay.graph import Durations
-from profetl.analysis.replay.model import Model, model_of
+from profetl.analysis.replay.model import Model, required_model
 from profetl.analysis.replay.ops import UNKNOWN, host_spans, on_one_axis
 from profetl.analysis.replay.peers import Comparison, compare, over_peers
 from profetl.analysis.replay.timeline import ABSENT_RANK, DISPATCH, HOST, IDLE, STALL
 from profetl.analysis.scope import Scope
-from profetl.analysis.units import counted, duration, percent
+from profetl.analysis.units import counted, duration, opening, percent
 from profetl.columns.arrays import Ints
 from profetl.columns.intervals import covered, union
 from profetl.columns.joins import combined_key, occurrence
@@ -168,8 +167,7 @@ def _like_peers(model: Model) -> tuple[Durations, Durations]:
 
 def _paused(scope: Scope) -> Ints:
     """For each piece, how long the device was idle in it while its host collected garbage."""
-    model = model_of(scope)
-    assert model is not None
+    model = required_model(scope)
     timeline = model.timeline
     if not scope.has("framework_ops", "category = 'GC'"):
         return np.zeros_like(timeline.dur)

@@ -9,7 +9,7 @@ from profetl.analysis.findings.finding import Finding, NotJudged
 from profetl.analysis.replay.model import Model, model_of
 from profetl.analysis.replay.ops import NO_MATCH, NO_STEP, card_ids
 from profetl.analysis.scope import Scope
-from profetl.analysis.units import listed, spans
+from profetl.analysis.units import listed, shortened, spans
 from profetl.columns.arrays import Ints
 from profetl.columns.joins import lookup
 
@@ -17,7 +17,6 @@ from profetl.columns.joins import lookup
 LEAST_SAVING = 0.03
 # Time of one kind is worth a word, even with no cause, from this share of the critical path.
 NOTABLE_SHARE = 0.1
-_LONGEST_NAME = 60
 
 Said = Iterator[Finding | NotJudged]
 
@@ -93,11 +92,6 @@ def called(model: Model, cards: Iterable[int]) -> str:
     return f"ranks {spans(map(int, ranks))}" if len(names) > 1 and all(map(str.isdecimal, ranks)) else listed(names)
 
 
-def opening(name: str) -> str:
-    """As the first word of a sentence. A card's own name keeps its case."""
-    return name[0].upper() + name[1:] if name.startswith(("rank", "device ")) else name
-
-
 def each_step(model: Model) -> str:
     return " a step" if model.steps[0] != NO_STEP else ""
 
@@ -106,7 +100,3 @@ def op_name(model: Model, op: int) -> str:
     own = f"card = {model.scope.cards[model.ops.card[op]]['card']} AND id = {model.ops.id[op]}"
     row = model.scope.row(f"SELECT name FROM collectives WHERE {own} UNION ALL SELECT name FROM kernels WHERE {own}")
     return shortened(row.get("name") or "an unnamed op")
-
-
-def shortened(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."

@@ -7,4 +7,5 @@ graph     the timelines, tied together at the matched collectives; it replays th
 path      the critical path through the recorded run
 peers     which cards do the same work, and which of them stand out
 model     all of these for one scope
+evening   the durations if the computing were spread more evenly
 """

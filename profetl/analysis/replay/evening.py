@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from profetl.analysis.replay.graph import Durations
-from profetl.analysis.replay.model import Floats, Model, model_of
+from profetl.analysis.replay.model import Model, required_model
 from profetl.analysis.replay.peers import Comparison, compare, over_peers
 from profetl.analysis.replay.timeline import ABSENT_RANK, COMPUTING, TRANSFER
 from profetl.analysis.scope import Scope
-from profetl.columns.arrays import Ints, Mask
+from profetl.columns.arrays import Floats, Ints, Mask
 from profetl.columns.joins import combined_key, occurrence
 from profetl.columns.segments import greatest, least, sums
 
@@ -143,9 +143,7 @@ def evening_of(model: Model) -> Evening:
 
 
 def _evening(scope: Scope) -> Evening:
-    model = model_of(scope)
-    assert model is not None
-    return Evening(model)
+    return Evening(required_model(scope))
 
 
 def _means(values: Ints | Floats, segment: Ints, counts: Mask | None = None) -> Floats:

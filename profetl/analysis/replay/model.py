@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from profetl.analysis.replay.graph import Durations, Graph
 from profetl.analysis.replay.ops import (
@@ -20,13 +19,11 @@ from profetl.analysis.replay.ops import (
 )
 from profetl.analysis.replay.pacing import find_pacing
 from profetl.analysis.replay.peers import Peers, find_peers
-from profetl.analysis.replay.timeline import COMPUTING, DISPATCH, HOST, IDLE, STALL, cut
+from profetl.analysis.replay.timeline import COMPUTING, DISPATCH, HOST, IDLE, KINDS, STALL, cut
 from profetl.analysis.scope import Scope
-from profetl.columns.arrays import Ints, Mask
+from profetl.columns.arrays import Floats, Ints, Mask
 from profetl.columns.joins import lookup
 from profetl.columns.segments import greatest, spread_out, sums
-
-Floats = NDArray[np.float64]
 
 _WHOLE_STEP = 0.98  # of its peers' collectives: a profiler loses one now and then
 _GROUPS_WITHIN_A_STAGE = """
@@ -102,6 +99,11 @@ class Model:
     def share_of_path(self, pieces: Mask) -> float:
         return int(self.timeline.dur[self.on_path(pieces)].sum()) / self.total_ns
 
+    @cached_property
+    def path_by_kind(self) -> Ints:
+        """The path's time in each of `KINDS`."""
+        return sums(self.timeline.dur[self.path], self.timeline.kind[self.path], len(KINDS))
+
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.scope.cards), len(self.steps)
@@ -135,7 +137,7 @@ class Model:
     @cached_property
     def has_kernels(self) -> Mask:
         """Of each card."""
-        return sums(~self.ops.is_collective & (self.ops.id >= 0), self.ops.card, self.shape[0]) > 0
+        return sums(self.ops.is_kernel, self.ops.card, self.shape[0]) > 0
 
     @cached_property
     def computing(self) -> Ints:
@@ -220,6 +222,13 @@ class Model:
 def model_of(scope: Scope) -> Model | None:
     """None if no kernel or collective has a time."""
     return scope.once(_build)
+
+
+def required_model(scope: Scope) -> Model:
+    """For work that `Scope.once` keeps, and that is asked for only where there is a model."""
+    model = model_of(scope)
+    assert model is not None
+    return model
 
 
 def _build(scope: Scope) -> Model | None:

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-import pyarrow as pa
 
 from profetl import limits
 from profetl.analysis.scope import Scope
@@ -93,6 +92,11 @@ class Ops(Rows):
     def dur(self) -> Ints:
         return self.end - self.start
 
+    @cached_property
+    def is_kernel(self) -> Mask:
+        """One that is on record."""
+        return ~self.is_collective & (self.id != UNKNOWN)
+
 
 @dataclass(frozen=True)
 class Collectives(Rows):
@@ -146,7 +150,7 @@ def read_ops(scope: Scope, covered: str) -> tuple[Ops, Collectives]:
     has_launches = scope.has("flows") or scope.has("framework_ops")
     source = {"launched": "NULL::BIGINT", "source": _WORK}
     if has_launches:
-        source = {key: sql.format(skews=scope.once(kept_skews)) for key, sql in _WITH_LAUNCHES.items()}
+        source = {key: sql.format(skews=scope.skews) for key, sql in _WITH_LAUNCHES.items()}
     is_named = "false"
     if scope.has("kernels", "is_communication"):  # an engine's own communication kernel is an unmatched collective
         is_named = "(w.card, w.id) IN (SELECT (card, id) FROM kernels WHERE is_communication)"
@@ -160,10 +164,7 @@ def read_ops(scope: Scope, covered: str) -> tuple[Ops, Collectives]:
 
 def columns(scope: Scope, sql: str, *parameters: object) -> dict[str, Ints]:
     """A query's integer columns, with -1 for null, and with `card` as a position. Other cards' rows are left out."""
-    batches = list(scope.session.batches(sql, *parameters))
-    if not batches:
-        return {row["column_name"]: np.empty(0, np.int64) for row in scope.rows(f"DESCRIBE {sql}", *parameters)}
-    rows = pa.Table.from_batches(batches)
+    rows = scope.session.read(sql, *parameters)
     card = lookup(ints(rows["card"]), card_ids(scope))
     kept = slice(None) if (card >= 0).all() else card >= 0
     return {name: (card if name == "card" else ints(rows[name]))[kept] for name in rows.column_names}
@@ -194,12 +195,8 @@ def host_spans(scope: Scope, ops: Ops, table: str, condition: str) -> Spans:
         f"""SELECT c.card, start_ns - coalesce(skew_ns, 0) AS start_ns, dur_ns
             FROM (SELECT card AS host_card, start_ns, dur_ns FROM {table} WHERE {condition})
             JOIN (SELECT card, host_card FROM cards) AS c USING (host_card)
-            LEFT JOIN {scope.once(kept_skews)} AS k ON k.card = c.card""",
+            LEFT JOIN {scope.skews} AS k ON k.card = c.card""",
     )
-
-
-def kept_skews(scope: Scope) -> str:
-    return scope.session.keep("model_skews", "SELECT card, skew_ns FROM clock_skews")
 
 
 def card_ids(scope: Scope) -> Ints:
@@ -253,7 +250,7 @@ def _within_steps(ops: Ops, cards: int) -> Mask:
 
 def _with_unseen_computing(ops: Ops, scope: Scope) -> Ops:
     """A card may have step totals but no kernels. It is taken to compute for the same share of each gap."""
-    is_blind = sums(~ops.is_collective & (ops.id != UNKNOWN), ops.card, len(scope.cards)) == 0
+    is_blind = sums(ops.is_kernel, ops.card, len(scope.cards)) == 0
     if not is_blind[ops.card].any():
         return ops
     card, step, computing, free = columns(

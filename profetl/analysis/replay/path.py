@@ -33,16 +33,6 @@ def path_table(scope: Scope) -> str:
     return scope.session.hold("critical_path", critical_path(scope))
 
 
-def step_count(scope: Scope) -> int:
-    """What a total over the path is divided by to give a step's: 1 for a window without steps."""
-    return len(model.steps) if (model := model_of(scope)) else 1
-
-
-def step_ns(scope: Scope) -> int | None:
-    """The mean step, or the window: what a saving is a share of."""
-    return model.step_ns if (model := model_of(scope)) else None
-
-
 def _segments(scope: Scope) -> pa.Table:
     if not (model := model_of(scope)):
         return PATH.empty_table()

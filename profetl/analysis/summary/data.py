@@ -10,7 +10,7 @@ from profetl.analysis.summary.section import Section
 from profetl.analysis.summary.unread import why_unread
 from profetl.analysis.units import counted, listed, spans
 
-_FINDINGS_ON_SCREEN = 3
+_DIAGNOSTICS_ON_SCREEN = 3
 _REMEDIES = {
     "kernels": "ProfilerActivity.NPU, or msprof --task-time=on",
     "steps": "a schedule with prof.step(), or convert with --step-marker REGEX or --infer-steps",
@@ -22,8 +22,8 @@ _REMEDIES = {
     "links": "profiler_level=Level1",
     "memory": "profile_memory=True, or msprof --sys-hardware-mem=on",
 }
-# A finding about a capture has no card, so only its message says which capture is meant.
-_FINDINGS = """
+# A diagnostic about a capture has no card, so only its message says which capture is meant.
+_DIAGNOSTICS = """
     SELECT severity, code, count(DISTINCT card) AS cards, sum(count) AS count,
            first(message ORDER BY rank, card, message) AS message, first(file ORDER BY rank, card, message) AS file
     FROM diagnostics WHERE NOT (code = 'derive.before_launch' AND list_contains(?::BIGINT[], card)) AND (
@@ -52,7 +52,7 @@ def measure(scope: Scope) -> Facts:
             scope.identity(card) for card in devices if with_kernels and card not in with_kernels
         ],
         "not_collected": _with_remedies(scope, _not_collected(scope)) + operators.not_collected(scope),
-        "diagnostics": scope.rows(_FINDINGS, _merely_skewed(scope)),
+        "diagnostics": scope.rows(_DIAGNOSTICS, _merely_skewed(scope)),
     }
 
 
@@ -108,12 +108,12 @@ def _absent(scope: Scope) -> list[str]:
 
 
 def show(facts: Facts) -> list[Block]:
-    findings = [row for row in facts["diagnostics"] if row["severity"] != "info"]
+    diagnostics = [row for row in facts["diagnostics"] if row["severity"] != "info"]
     if facts["missing_ranks"]:  # they have a line of their own
-        findings = [row for row in findings if row["code"] != "capture.ranks_missing"]
+        diagnostics = [row for row in diagnostics if row["code"] != "capture.ranks_missing"]
     blocks = _gaps(facts)
-    blocks += [Text(_finding(row), "warning") for row in findings[:_FINDINGS_ON_SCREEN]]
-    if more := [row["code"] for row in findings[_FINDINGS_ON_SCREEN:]]:
+    blocks += [Text(_worded(row), "warning") for row in diagnostics[:_DIAGNOSTICS_ON_SCREEN]]
+    if more := [row["code"] for row in diagnostics[_DIAGNOSTICS_ON_SCREEN:]]:
         blocks.append(Text(f"The diagnostics table also has {listed(more)}.", "warning"))
     return [*blocks, *_remedies(facts)] or [Text("Nothing.")]
 
@@ -129,7 +129,7 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
     ]
 
 
-def _finding(row: Facts) -> str:
+def _worded(row: Facts) -> str:
     counts, example = [], ""
     if row["count"] > max(row["cards"], 1):
         counts.append(f"count: {row['count']:,}")

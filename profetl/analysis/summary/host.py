@@ -10,7 +10,7 @@ from profetl.analysis.idle import CAUSES, Gaps, find_gaps
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary.ops import STATISTICS
 from profetl.analysis.summary.section import Section
-from profetl.analysis.units import duration, percent, ratio
+from profetl.analysis.units import duration, percent, ratio, summed_over
 from profetl.columns.segments import greatest, sums
 from profetl.dataset.views import view
 
@@ -28,10 +28,9 @@ def measure(scope: Scope) -> Facts | None:
     cards = [card for card in scope.cards if scope.session.store.rows("kernels", card["card"])]
     if not scope.has("kernels") or not (scope.has("api_calls") or scope.has("framework_ops")):
         return facts | {"idle_ns": None, "cards": 0, "causes": [], "host_calls": [], "longest": []}
-    skews = {row["card"]: row["skew_ns"] for row in scope.rows("SELECT card, skew_ns FROM clock_skews")}
     by_call, longest = [], []
     for card in cards:
-        gaps = find_gaps(scope.session.store, scope.selection, card, skews[card["card"]])
+        gaps = find_gaps(scope.session.store, scope.selection, card, scope.skew_ns[card["card"]])
         by_call += _by_call(gaps)
         longest += [scope.identity(card["card"]) | row for row in _longest(gaps, _LONGEST)]
     idle = sum(row["total_ns"] for row in by_call)
@@ -101,7 +100,7 @@ def _totals(rows: list[Facts], keys: tuple[str, ...], idle: int) -> list[Facts]:
 def show(facts: Facts) -> list[Block]:
     if not facts["idle_ns"]:
         return []
-    summed = f", summed over {facts['cards']:,} cards" if facts["cards"] > 1 else ""
+    summed = summed_over(facts["cards"])
     notable = [row for row in facts["causes"] if row["share"] >= 0.005]
     causes = ", ".join(f"{_WORDS.get(row['cause'], row['cause'])} {percent(row['share'])}" for row in notable)
     if [row["cause"] for row in facts["causes"]] == ["unknown"]:

@@ -4,7 +4,8 @@ from collections import Counter
 
 from profetl.analysis.blocks import Block, Column, Facts, Table, Text
 from profetl.analysis.scope import Scope
-from profetl.analysis.units import counted, in_natural_order, listed, utc
+from profetl.analysis.units import counted, listed, utc
+from profetl.formats.natural_order import in_natural_order
 
 MOST_IN_FULL = 3  # captures that `summary` prints whole
 

@@ -5,7 +5,7 @@ from profetl.analysis.blocks import Bars, Block, Column, Facts, Table, Text
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary import rates
 from profetl.analysis.summary.section import Section
-from profetl.analysis.units import counted, duration, ratio
+from profetl.analysis.units import counted, duration, ratio, summed_over
 
 STATISTICS = [
     Column("count", "count", "count"),
@@ -95,7 +95,7 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
 
 def _extent(facts: Facts) -> Text:
     shown, types = len(facts["top"]), counted(facts["op_types"], "op type")
-    extent = f", summed over {facts['cards']:,} cards" if facts["cards"] > 1 else " in all"
+    extent = summed_over(facts["cards"]) or " in all"
     time = f"{duration(facts['total_ns'])} of kernel time{extent}" if facts["total_ns"] else "their times are unknown"
     text = f"{shown:,} of {types}; {time}." if shown < facts["op_types"] else f"{types}; {time}."
     if any(row["is_reported"] for row in facts["top"]):

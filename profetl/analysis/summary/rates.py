@@ -120,12 +120,12 @@ def _spread(facts: Facts) -> str:
     if high["flops_utilization"] - low["flops_utilization"] < 0.01:
         return ""
 
-    def told(row: Facts) -> str:
+    def described(row: Facts) -> str:
         card = row["called"] if low["card"] != high["card"] else ""
         step = f"step {row['step']}" if low["step"] != high["step"] else ""
         return f"{', '.join(filter(None, (card, step)))}: {percent(row['flops_utilization'])}"
 
-    return f" ({told(low)}; {told(high)})"
+    return f" ({described(low)}; {described(high)})"
 
 
 def _distinct(facts: Facts, key: str, unit: Unit) -> str:

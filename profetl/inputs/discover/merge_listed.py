@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from profetl.diagnostics import valid_text
-from profetl.inputs.discover.recognise import Recogniser, natural
+from profetl.formats.natural_order import in_natural_order
+from profetl.inputs.discover.recognise import Recogniser
 from profetl.inputs.forms import layouts_of
 from profetl.inputs.process import UNKNOWN, InputFile, Process
 from profetl.storage.location import Location
@@ -44,7 +45,7 @@ def _join(parts: list[Process], home: str, recogniser: Recogniser) -> list[Proce
     root, first = Location(home, parts[0].root.options), parts[0]
     inside = first.place.removeprefix(str(root))
     name = valid_text(root.name) if inside.endswith(f"/{first.name}") else first.name.removesuffix(inside)
-    paths = sorted(files, key=natural)
+    paths = sorted(files, key=in_natural_order)
     return [
         Process(name, root, str(root), tuple(replace(files[url], path=url[len(home) + 1 :]) for url in paths), given)
     ]

@@ -134,11 +134,6 @@ class Recogniser:
         self.failures.append(NOT_RECOGNISED(message, file=posixpath.basename(path)))
 
 
-def natural(path: str) -> list[str]:
-    """A sort key that puts `slice_2` before `slice_10`."""
-    return [part.zfill(24) if part.isdigit() else part for part in re.split(r"(\d+)", path)]
-
-
 def _path_end(patterns: Sequence[str]) -> re.Pattern[str]:
     nothing = "(?!)"
     return re.compile(rf"(?:^|/)(?:{'|'.join(patterns) or nothing})(?:{compression.SUFFIX})?$")

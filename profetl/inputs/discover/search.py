@@ -9,9 +9,10 @@ from pathlib import Path
 from profetl import limits
 from profetl.diagnostics import Code, Diagnostics
 from profetl.errors import InputError
+from profetl.formats.natural_order import in_natural_order
 from profetl.inputs.candidate import Candidate
 from profetl.inputs.discover.archive_cache import ArchiveCache, Contents, Member
-from profetl.inputs.discover.recognise import Claim, Recogniser, natural
+from profetl.inputs.discover.recognise import Claim, Recogniser
 from profetl.inputs.process import Archive, InputFile, Process
 from profetl.storage import archives
 from profetl.storage.listing import Entry, list_files, without_folders
@@ -96,7 +97,7 @@ class Search:
         for key, paths in groups.items():
             root = posixpath.dirname(key) if key in entry_of else key
             files = []
-            for path in sorted(paths, key=natural):
+            for path in sorted(paths, key=in_natural_order):
                 claim, entry = claims[path], entry_of[path]
                 inside = path[len(root) :].lstrip("/")
                 files.append(InputFile(inside, claim.kind, claim.form, entry.size, entry.stamp, claim.parts))
@@ -105,7 +106,7 @@ class Search:
         places = [(folder / entry.path, f"{shown_as}/{entry.path}", entry) for entry in packed]
         for entry, found in zip(packed, self._in_archives(places, depth + 1), strict=True):
             processes += [replace(process, name=f"{entry.path}/{process.name}".rstrip("/")) for process in found]
-        return sorted(processes, key=lambda process: natural(process.name))
+        return sorted(processes, key=lambda process: in_natural_order(process.name))
 
     def _in_archives(self, places: list[tuple[Location, str, Entry]], depth: int) -> list[list[Process]]:
         packed = [Archive(at, shown_as, f"{file.size} {file.stamp}", self._scratch) for at, shown_as, file in places]

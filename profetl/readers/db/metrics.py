@@ -15,15 +15,13 @@ n-th value of a metric belongs to the n-th replay.
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from profetl import resources, schema
 from profetl.ascend.metrics import from_db
-from profetl.columns.arrays import Ints, Positions
+from profetl.columns.arrays import Floats, Ints, Positions
 from profetl.columns.index import KeyIndex
 from profetl.columns.joins import occurrence
 from profetl.columns.spill import SpillBuffer
@@ -32,8 +30,6 @@ from profetl.formats.printing import objects
 from profetl.readers.db.conversions import ORPHANS, masked
 from profetl.readers.db.database import Database
 from profetl.readers.db.tasks import Tasks
-
-Floats: TypeAlias = NDArray[np.float64]
 
 _BYTES_PER_TASK = 48 * 8
 _MAX_METRICS = 512  # the vendor has about a hundred

@@ -160,7 +160,7 @@ def _roofline(chart: Roofline) -> Figure:
         {"type": "scatter", "mode": "markers", "name": _plain(name), "hovertemplate": "%{text}<extra></extra>"}
         | {"x": [dot.flops_per_byte for dot in series], "y": [dot.flops_per_s / 1e12 for dot in series]}
         | {"marker": {"size": [round(max(5, 36 * math.sqrt(dot.total_ns / longest)), 1) for dot in series]}}
-        | {"text": [_told(dot) for dot in series]}
+        | {"text": [_hover_text(dot) for dot in series]}
         for name, series in chart.series.items()
     ]
     for trace, colour in zip(data, cycle(_LINE_COLOURS)):
@@ -184,7 +184,7 @@ def _roofline(chart: Roofline) -> Figure:
     return _figure(data, layout, 440)
 
 
-def _told(dot: Dot) -> str:
+def _hover_text(dot: Dot) -> str:
     (label,) = _labels([dot.label])
     rate, time = written(dot.flops_per_s, "flop/s"), written(dot.total_ns, "ns")
     return f"{label}<br>{rate} at {dot.flops_per_byte:,.2f} FLOPs per byte, {time} in all"

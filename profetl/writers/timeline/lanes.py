@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from profetl.ascend import traces
+from profetl.formats.natural_order import in_natural_order
 
 CRITICAL_PATH = "Critical Path"
 STEPS = "Steps"
@@ -38,7 +39,7 @@ _ORDER = (
 )
 HOST_LAYERS = frozenset((*traces.FRAMEWORK_LAYERS, "CPU OP", MARKERS, CANN, *_HOST_USAGE))
 
-SortKey = tuple[tuple[int, str], ...]
+SortKey = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -58,17 +59,18 @@ class Lane:
 
     @property
     def order(self) -> tuple[object, ...]:
-        return layer_order(self.layer), self.is_counter, natural(self.section), natural(self.title), self.unit or ""
+        return (
+            layer_order(self.layer),
+            self.is_counter,
+            in_natural_order(self.section),
+            in_natural_order(self.title),
+            self.unit or "",
+        )
 
 
 def layer_order(layer: str) -> tuple[int, SortKey, str]:
     """MindStudio Insight's order: host, device, communication, then memory, links and host usage."""
-    return _ORDER.index(layer if layer in _ORDER else _OTHERS), natural(layer), layer
-
-
-def natural(text: str) -> SortKey:
-    """Sorts `Stream 9` before `Stream 10`."""
-    return tuple((int(part), "") if at % 2 else (-1, part) for at, part in enumerate(re.split(r"(\d{1,20})", text)))
+    return _ORDER.index(layer if layer in _ORDER else _OTHERS), in_natural_order(layer), layer
 
 
 def layer_key(layer: str) -> str:

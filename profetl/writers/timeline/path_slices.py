@@ -46,7 +46,7 @@ def path_slices(scope: Scope) -> pa.Table | None:
     """Columns of `events`, or None if there is no path."""
     if not len(path := critical_path(scope)):
         return None
-    totals = pa.Table.from_batches(list(scope.session.batches(_TOTALS.format(segments=path_table(scope)))))
+    totals = scope.session.read(_TOTALS.format(segments=path_table(scope)))
     return pa.concat_tables([_joined(scope, path), totals], promote_options="default")
 
 

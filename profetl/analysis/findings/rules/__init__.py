@@ -44,18 +44,18 @@ def with_advice(scope: Scope, causes: list[Finding]) -> list[Finding]:
         return causes
     advice = [item for family in FAMILIES for item in family.apply(model)]
     advice = [item for item in advice if all(item.rule.yields_to != cause.code for cause in causes)]
-    rest, told = sorted(advice, key=lambda item: -item.path_ns), []
+    rest, findings = sorted(advice, key=lambda item: -item.path_ns), []
     last_of_host = next((cause for cause in reversed(causes) if cause.code == "host_bound"), None)
     for cause in causes:
         if reason := next((item for item in rest if _explains(item, cause)), None):
             rest.remove(reason)
             evidence = f"{cause.evidence} {reason.finding.message}. {reason.finding.evidence}"
-            told.append(replace(cause, evidence=evidence, action=reason.finding.action))
+            findings.append(replace(cause, evidence=evidence, action=reason.finding.action))
         elif cause is last_of_host:
-            told.append(replace(cause, evidence=cause.evidence + busiest_ops(model)))
+            findings.append(replace(cause, evidence=cause.evidence + busiest_ops(model)))
         else:
-            told.append(cause)
-    return told + [item.finding for item in rest]
+            findings.append(cause)
+    return findings + [item.finding for item in rest]
 
 
 def _explains(item: Advice, cause: Finding) -> bool:

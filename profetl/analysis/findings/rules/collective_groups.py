@@ -68,8 +68,7 @@ def collective_groups(model: Model) -> str | None:
     on_path = (sums(path, ops.card[op], model.shape[0]) > 0)[ops.card[op]]
     transfer = (ops.dur[op] - model.collectives.absent_wait).clip(0)[on_path]
     op, path, shift = op[on_path], path[on_path], on_one_axis(ops)
-    is_kernel = ~ops.is_collective & (ops.id >= 0)
-    computing, end = union((ops.start + shift)[is_kernel], (ops.end + shift)[is_kernel]), (ops.end + shift)[op]
+    computing, end = union((ops.start + shift)[ops.is_kernel], (ops.end + shift)[ops.is_kernel]), (ops.end + shift)[op]
     figures = {"id": ops.id[op], "path_ns": path, "transfer_ns": transfer}
     figures["hidden_ns"] = covered(computing, end - transfer, end)
     return _TABLE.format(

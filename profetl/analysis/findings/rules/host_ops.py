@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from profetl.analysis.findings.rules.spans import WAITS_FOR_HOST, on_device_clock, path_clock, table_of
+from profetl.analysis.findings.rules.spans import WAITS_FOR_HOST, on_device_clock, path_clock
 from profetl.analysis.replay.model import Model
 from profetl.analysis.replay.ops import card_ids
 from profetl.analysis.units import duration, percent
@@ -44,7 +44,7 @@ def busiest_ops(model: Model) -> str:
     card, since = int(card_ids(scope)[at]), timeline.start[gaps[model.piece_card[gaps] == at]].min()
     host = scope.row(f"SELECT coalesce(host_card, card) AS card FROM cards WHERE card = {card}")["card"]
     rows = _OUTERMOST.format(host=host, card=card, since=since)
-    if (ops := table_of(scope, on_device_clock(scope, rows, str(card)))) is None:
+    if not len(ops := scope.session.read(on_device_clock(scope, rows, str(card)))):
         return ""
     clock, dur, cards = scope.once(path_clock), ints(ops["dur_ns"]), ints(ops["card"])
     start, end = (clock.place(cards, ints(ops["start_ns"]) + length) for length in (0, dur))

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from profetl.analysis.findings.rules.op_times import modelled, moments, op_times
+from profetl.analysis.findings.rules.op_times import moments, op_times
 from profetl.analysis.findings.rules.rule import LEAST_SAVING
 from profetl.analysis.findings.rules.runs import Runs, find_runs
 from profetl.analysis.rates import kept_peaks, kept_rates
-from profetl.analysis.replay.model import Model
+from profetl.analysis.replay.model import Model, required_model
 from profetl.analysis.replay.ops import card_ids, columns
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import ints
@@ -69,11 +69,11 @@ _TABLE = r"""
                    THEN coalesce(c.vector_cores, CASE WHEN p.cube_cores >= 20 THEN 2 * p.cube_cores END)
            END AS cores,
            nullif(block_num, 0) / (ceil(block_num / cores) * cores) AS core_share,
-           sum(peak_share * total_ns) FILTER (is_model) OVER kin / sum(total_ns) FILTER (is_model) OVER kin
-               AS aligned_share
-    FROM (SELECT *, is_heavy AND NOT is_unaligned AND peak_share NOTNULL AS is_model FROM sized) AS sized
+           sum(peak_share * total_ns) FILTER (is_aligned) OVER same_family
+               / sum(total_ns) FILTER (is_aligned) OVER same_family AS aligned_share
+    FROM (SELECT *, is_heavy AND NOT is_unaligned AND peak_share NOTNULL AS is_aligned FROM sized) AS sized
     JOIN {peaks} AS p USING (card) JOIN cards AS c USING (card)
-    WINDOW kin AS (PARTITION BY card, CASE family WHEN 'attention' THEN kernel_type ELSE family END)"""
+    WINDOW same_family AS (PARTITION BY card, CASE family WHEN 'attention' THEN kernel_type ELSE family END)"""
 
 
 class _Kernels(NamedTuple):
@@ -98,7 +98,7 @@ def fusible_runs(model: Model) -> str | None:
 
 
 def _read(scope: Scope) -> _Kernels | None:
-    model = modelled(scope)
+    model = required_model(scope)
     ops, times = model.ops, op_times(model)
     op = np.flatnonzero(times.is_kernel)
     if (times.path + times.gap)[op].sum() < LEAST_SAVING * model.total_ns:
@@ -108,7 +108,7 @@ def _read(scope: Scope) -> _Kernels | None:
     groups = scope.session.keep(
         "kernel_groups", _GROUPS.format(key=_KEY, alike=_ALIKE, chosen=chosen, rates=scope.once(kept_rates))
     )
-    types = pa.Table.from_batches(scope.session.batches(f"SELECT key, kernel_type, family, core_type FROM {groups}"))
+    types = scope.session.read(f"SELECT key, kernel_type, family, core_type FROM {groups}")
     found = columns(scope, f"SELECT card, id, {_KEY} AS key FROM kernels WHERE {chosen}")
     row = lookup(ops.id * len(scope.cards) + ops.card, found["id"] * len(scope.cards) + found["card"])
     group = np.where(times.is_kernel, gather(lookup(found["key"], ints(types["key"])), row), -1)

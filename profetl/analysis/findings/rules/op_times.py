@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from profetl.analysis.replay.model import Model, model_of
+from profetl.analysis.replay.model import Model, required_model
 from profetl.analysis.replay.ops import card_ids, on_one_axis
 from profetl.analysis.replay.timeline import COMPUTING, HOST, TRANSFER
 from profetl.analysis.scope import Scope
-from profetl.columns.arrays import Ints, Mask, nullable
+from profetl.columns.arrays import Floats, Ints, Mask, nullable
 from profetl.columns.intervals import covered, union
 from profetl.columns.segments import sums
 
@@ -27,13 +27,6 @@ class OpTimes(NamedTuple):
     kernel_ns: Ints  # per card
 
 
-def modelled(scope: Scope) -> Model:
-    """The rules run only where there is a model."""
-    model = model_of(scope)
-    assert model is not None
-    return model
-
-
 def op_times(model: Model) -> OpTimes:
     return model.scope.once(_measure)
 
@@ -46,7 +39,7 @@ def moments(model: Model, first: Ints, last: Ints) -> dict[str, Ints | pa.Array]
 
 
 def _measure(scope: Scope) -> OpTimes:
-    model = modelled(scope)
+    model = required_model(scope)
     ops, timeline, piece = model.ops, model.timeline, model.path
     op, kind, dur, count = timeline.op[piece], timeline.kind[piece], timeline.dur[piece], len(ops.card)
     works = (kind == COMPUTING) | (kind == TRANSFER)
@@ -54,16 +47,16 @@ def _measure(scope: Scope) -> OpTimes:
     is_host_paced = sums(dur * (kind != HOST), stretch, int(stretch[-1]) + 1) < _HOST_PACED_NS
     is_host_paced[-1] = False
 
-    is_kernel = ~ops.is_collective & (ops.id >= 0)
+    is_kernel = ops.is_kernel
     borrowed = (_stand_in_weights(model)[ops.card] * ops.dur * is_kernel).astype(np.int64)
     path = sums(dur * works, op, count) + borrowed
     device = np.minimum(sums(dur * (works & ~is_host_paced[stretch]), op, count) + borrowed, _alone(model, is_kernel))
-    is_kernel &= (sums(path * is_kernel, ops.card, model.shape[0]) > 0)[ops.card]
+    is_kernel = is_kernel & (sums(path * is_kernel, ops.card, model.shape[0]) > 0)[ops.card]
     gap = sums(dur * timeline.is_gap[piece], op, count)
     return OpTimes(path, gap, device, is_kernel, sums(ops.dur * is_kernel, ops.card, model.shape[0]))
 
 
-def _stand_in_weights(model: Model) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
+def _stand_in_weights(model: Model) -> Floats:
     """Where the path computes on a card whose kernels the input lacks, a peer's kernels count in their place."""
     weights = np.zeros(model.shape[0])
     if model.has_kernels.all():

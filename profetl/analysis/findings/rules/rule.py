@@ -7,9 +7,8 @@ from string import Formatter
 from typing import Any, NamedTuple, cast
 
 from profetl.analysis.findings.finding import Finding
-from profetl.analysis.findings.replayed import opening
 from profetl.analysis.replay.model import Model
-from profetl.analysis.units import Unit, counted, duration, ratio, written
+from profetl.analysis.units import Unit, counted, duration, opening, ratio, written
 
 # Of a step. A rule says nothing of a smaller saving, or of less time on the path where the saving is unknown.
 LEAST_SAVING, LEAST_UNESTIMATED = 0.002, 0.05

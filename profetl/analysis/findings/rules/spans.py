@@ -8,16 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.analysis.findings.rules.op_times import modelled
 from profetl.analysis.findings.rules.rule import Advice, Rule, advice_from
-from profetl.analysis.replay.model import Model
-from profetl.analysis.replay.ops import card_ids, host_spans, kept_skews, on_one_axis
-from profetl.analysis.replay.timeline import HOST, IDLE, KINDS
+from profetl.analysis.replay.model import Model, required_model
+from profetl.analysis.replay.ops import card_ids, host_spans, on_one_axis
+from profetl.analysis.replay.timeline import HOST, IDLE
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, ints, nullable
 from profetl.columns.intervals import Intervals, covered, subtract, time_order, union
 from profetl.columns.joins import lookup
-from profetl.columns.segments import greatest, least, sums
+from profetl.columns.segments import greatest, least
 from profetl.formats.sql import literal
 
 WAITS_FOR_HOST = (HOST, IDLE)
@@ -85,17 +84,16 @@ class PathClock:
 
 def apply(rules: Sequence[SpanRule], model: Model) -> Iterator[Advice]:
     scope = model.scope
-    on_path = sums(model.timeline.dur[model.path], model.timeline.kind[model.path], len(KINDS))
     claimed = None
     for rule in rules:
         enough = rule.least * model.total_ns
-        if on_path[list(rule.kinds)].sum() < enough:
+        if model.path_by_kind[list(rule.kinds)].sum() < enough:
             continue
         calls = {name: ns for name, ns in scope.once(_host_totals).items() if rule.calls and search(rule.calls, name)}
         if (rule.calls and sum(calls.values()) < enough) or not rule.needs(model):
             continue
         clock = scope.once(path_clock)
-        if (spans := table_of(scope, _query(model, rule, calls))) is None:
+        if not len(spans := scope.session.read(_query(model, rule, calls))):
             continue
         claimed = _time_of(model, _COLLECTIONS) if claimed is None else claimed
         free = subtract(clock.time_in(rule.kinds), claimed)
@@ -109,7 +107,7 @@ def apply(rules: Sequence[SpanRule], model: Model) -> Iterator[Advice]:
 
 
 def path_clock(scope: Scope) -> PathClock:
-    return PathClock(modelled(scope))
+    return PathClock(required_model(scope))
 
 
 def has_long_gaps(model: Model) -> bool:
@@ -118,12 +116,7 @@ def has_long_gaps(model: Model) -> bool:
 
 
 def on_device_clock(scope: Scope, host_rows: str, cards: str) -> str:
-    return _ON_HOST.format(rows=host_rows, skews=scope.once(kept_skews), cards=cards)
-
-
-def table_of(scope: Scope, sql: str) -> pa.Table | None:
-    batches = [batch for batch in scope.session.batches(sql) if len(batch)]
-    return pa.Table.from_batches(batches) if batches else None
+    return _ON_HOST.format(rows=host_rows, skews=scope.skews, cards=cards)
 
 
 def _cases(clock: PathClock, spans: pa.Table, free: Intervals) -> tuple[pa.Table, Intervals]:

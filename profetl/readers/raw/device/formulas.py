@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from profetl.columns.arrays import Column
+from profetl.columns.arrays import Column, Floats
 from profetl.readers.raw.chips import Chip
 from profetl.readers.raw.folders import Folder
 
-Floats = NDArray[np.float64]
 Core = Literal["aic", "aiv"]
 
 

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from profetl import schema
-from profetl.columns.arrays import NO_ROW, Column, Ints, Mask, Positions
+from profetl.columns.arrays import NO_ROW, Column, Floats, Ints, Mask, Positions
 from profetl.columns.keys import firsts, order_by, repeats
 from profetl.diagnostics import Code
 from profetl.formats.printing import object_of
 from profetl.readers.raw.column_set import ColumnSet
-from profetl.readers.raw.device.formulas import Core, Floats, Metrics, events_in, share
+from profetl.readers.raw.device.formulas import Core, Metrics, events_in, share
 from profetl.readers.raw.device.frequency import Frequency
 from profetl.readers.raw.device.readings import UNMATCHED_COUNTERS, PmuLog, Readings
 from profetl.readers.raw.device.task_tables import Kernels

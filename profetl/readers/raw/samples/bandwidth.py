@@ -4,14 +4,14 @@ import numpy as np
 import pyarrow.compute as pc
 
 from profetl.ascend.ids import NO_ID
-from profetl.columns.arrays import Ints, ints
+from profetl.columns.arrays import Floats, Ints, ints
 from profetl.columns.joins import combined_key, lookup
 from profetl.readers.raw.column_set import Fields, taken
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import layout
 from profetl.readers.raw.samples.lines import DECIMAL, Lines, floats, scaled
-from profetl.readers.raw.samples.sampler import Floats, Sampler, ratio, seconds_counted
+from profetl.readers.raw.samples.sampler import Sampler, ratio, seconds_counted
 
 HBM = layout(24, time=(0, "<u8"), count=(8, "<u8"), is_write=(16, "<u4"), stack=(20, "<u4"))
 HBM_2 = layout(32, is_write=(8, "<u4"), stack=(12, "<u4"), count=(16, "<u8"), time=(24, "<u8"))

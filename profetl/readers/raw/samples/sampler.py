@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from profetl import resources
 from profetl.ascend.counters import named
-from profetl.columns.arrays import Ints, combine_chunks, dictionary_array
+from profetl.columns.arrays import Floats, Ints, combine_chunks, dictionary_array
 from profetl.diagnostics import Code
 from profetl.readers.raw.column_set import Fields, taken
 from profetl.readers.raw.directory import ProfDirectory
@@ -24,7 +24,6 @@ UNKNOWN_SAMPLE = Code(
     "The rest was converted. For this data, export the capture with the vendor's msprof and convert that.",
 )
 
-Floats: TypeAlias = NDArray[np.float64]
 ToUnix: TypeAlias = Callable[[NDArray[Any]], Ints]
 Instances: TypeAlias = NDArray[Any] | pa.Array | pa.ChunkedArray | str | None
 

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from profetl.columns.arrays import Ints, ints
+from profetl.columns.arrays import Floats, Ints, ints
 from profetl.columns.joins import combined_key, gather, match_in_order
 from profetl.dataset.process_tables import CardTables
 from profetl.readers.raw.column_set import Fields, taken
@@ -13,7 +13,7 @@ from profetl.readers.raw.device.readings import UNMATCHED_COUNTERS
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.layouts import layout
-from profetl.readers.raw.samples.sampler import Floats, Sampler, ratio
+from profetl.readers.raw.samples.sampler import Sampler, ratio
 
 READING = layout(80, stream=(10, "<u2"), task=(12, "<u2"), unit=(14, "<u2"), counters=(16, ("<i8", 8)))
 READING_V6 = layout(80, unit=(6, "<u2"), stream=(10, "<u2"), task=(12, "<u4"), counters=(16, ("<i8", 8)))

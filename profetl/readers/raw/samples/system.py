@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.columns.arrays import Ints, ints
+from profetl.columns.arrays import Floats, Ints, ints
 from profetl.columns.joins import gather, lookup
 from profetl.readers.raw.directory import ProfDirectory
 from profetl.readers.raw.folders import Folder
 from profetl.readers.raw.samples.lines import INTEGER, Lines, floats
-from profetl.readers.raw.samples.sampler import Floats, Sampler, growth, previous, ratio
+from profetl.readers.raw.samples.sampler import Sampler, growth, previous, ratio
 from profetl.readers.raw.samples.usage import PAGE_BYTES, timed_blocks
 
 HEADER = rf"TimeStamp:\s*(?P<time>{INTEGER})$"
