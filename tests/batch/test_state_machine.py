@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -24,9 +24,9 @@ from profetl.storage.location import Location
 HEADER = "Stream ID,Task ID,Name,Type,Accelerator Core,Start Time(us),Duration(us)\n"
 CARDS = st.sampled_from(["a/rank0_ascend_pt", "a/rank1_ascend_pt", "b/rank2_ascend_pt"])
 OUTPUTS = st.sampled_from([(), ("chrome",), ("insight",), ("chrome", "insight")])
-PLANTED = ["trace.json", "insight/mine.txt", "insight/PROF_rank1/mine.csv", "parquet/kernels/mine.parquet"]
+PLANTED = ["trace.json", "insight/mine.txt", "insight/rank1_ascend_pt/mine.csv", "parquet/kernels/mine.parquet"]
 # How a run ends: by itself, or at its n-th change of a file, with an error or with no chance to tidy up.
-ENDINGS = st.none() | st.tuples(st.sampled_from(["error", "kill"]), st.integers(0, 130))
+ENDINGS = st.none() | st.tuples(st.sampled_from(["error", "kill"]), st.integers(0, 90))
 
 
 class Killed(BaseException):
@@ -98,6 +98,8 @@ class Job(RuleBasedStateMachine):
         for card in CARDS.elements:
             self.change(card)
         self.convert(to, False, how)
+        if to and self.published():  # so that even a short walk has an export to replace
+            self.export(to, None)
 
     @rule(card=CARDS)
     def change(self, card):
@@ -150,10 +152,10 @@ class Job(RuleBasedStateMachine):
     @rule(to=OUTPUTS.filter(len), how=ENDINGS)
     def export(self, to, how):
         folder, written = self.root / "exported", None
-        with ending(how and (how[0], how[1] // 6)):
+        with ending(how and (how[0], how[1] // 3)):
             written = profetl.export(self.out, folder, to=to, workers=1, scratch=self.root)
         if written and "insight" in to:
-            assert len(list(folder.glob("insight/**/op_summary*"))) == len(self.published())
+            assert len(list(folder.glob("insight/**/kernel_details.csv"))) == len(self.published())
 
     @invariant()
     def users_files_are_untouched(self):
@@ -161,4 +163,7 @@ class Job(RuleBasedStateMachine):
 
 
 TestJob = Job.TestCase
-TestJob.settings = settings(max_examples=int(os.environ.get("PROFETL_EXAMPLES", "5")), stateful_step_count=14)
+# A failure is not shrunk, which would take minutes.
+TestJob.settings = settings(
+    max_examples=int(os.environ.get("PROFETL_EXAMPLES", "6")), stateful_step_count=14, phases=[Phase.generate]
+)
