@@ -8,7 +8,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_COMPLETED, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -119,9 +119,9 @@ class Location:
         second_client = Location(self.url, self.options | {"max_paths": 1})  # other options, so other connections
         pause_s = clients.SILENCE_S / 3
         with self._breaker():
-            upload = detached(lambda: self.call(operation))
+            upload: Future[object] = detached(lambda: self.call(operation))
             while not wait([upload], pause_s).done:
-                probe = detached(second_client._probe)
+                probe: Future[object] = detached(second_client._probe)
                 wait([upload, probe], return_when=FIRST_COMPLETED)
                 if not upload.done():
                     probe.result()
