@@ -58,6 +58,14 @@ class Layout:
         """Whether the profiler has written all of it. `watch` also waits until no file changes."""
         return True
 
+    def may_lack_files(self, process: Process) -> bool:
+        """Whether something is absent that a copy may yet bring, even if it looks finished. `watch` then waits."""
+        return False
+
+    def has_grown_after_marks(self, before: Process, now: Process) -> bool:
+        """Whether data arrived in a part that was already marked as finished, as in a copy that is out of order."""
+        return False
+
 
 @dataclass(frozen=True, kw_only=True)
 class Form:

@@ -102,6 +102,22 @@ class _AscendLayout(Layout):
             return False
         return all(_json_has_ended(process, file) for file in process.of_kind(*_JSON_KINDS))
 
+    def may_lack_files(self, process: Process) -> bool:
+        """A finished process need not have the slices' `.done` files, `FRAMEWORK`, or the timeline."""
+        if process.of_kind("raw_slice") and not process.of_kind("raw_done"):
+            return True
+        if not process.of_kind("profiler_info"):
+            return False
+        if process.of_kind("raw_slice", "framework"):
+            return process.forms == ("raw",) and not process.of_kind("framework")
+        return process.forms == ("text",) and not process.of_kind("trace")
+
+    def has_grown_after_marks(self, before: Process, now: Process) -> bool:
+        ended = {file.folder for file in before.of_kind("end_info")}
+        sizes = {file.path: file.size for file in before.files}
+        slices = [file for file in now.of_kind("raw_slice") if posixpath.dirname(file.folder) in ended]
+        return any(file.size > sizes.get(file.path, 0) for file in slices)
+
 
 LAYOUT = _AscendLayout()
 

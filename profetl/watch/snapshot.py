@@ -1,6 +1,5 @@
 """Tell, from outside, who a process is and whether it has finished writing."""
 
-import posixpath
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +9,7 @@ from profetl import readers
 from profetl.diagnostics import valid_text
 from profetl.errors import StorageError
 from profetl.inputs.discover import fetch
-from profetl.inputs.forms import layouts_of
+from profetl.inputs.forms import Layout, layouts_of
 from profetl.inputs.process import UNKNOWN, Process
 from profetl.inputs.staging import Inputs
 from profetl.pipeline.inspect import preview
@@ -72,7 +71,7 @@ def take_snapshot(process: Process, earlier: ProcessSnapshot | None, scratch: Pa
     snapshot = ProcessSnapshot(
         process=process,
         is_finished=is_finished,
-        may_lack_files=_is_unproven(process),
+        may_lack_files=not process.archive and any(layout.may_lack_files(process) for layout in _layouts(process)),
         ranks=ranks,
         workers=frozenset(workers),
         world_size=size,
@@ -87,27 +86,14 @@ def take_snapshot(process: Process, earlier: ProcessSnapshot | None, scratch: Pa
 
 def _has_grown_after_marks(earlier: ProcessSnapshot, now: ProcessSnapshot) -> bool:
     """Whether data came after the marks. Another form, which the vendor's parser adds, is no more data."""
-    ended = {file.folder for file in earlier.process.of_kind("end_info")}
-    before = {file.path: file.size for file in earlier.process.files}
-    slices = [file for file in now.process.of_kind("raw_slice") if posixpath.dirname(file.folder) in ended]
-    if any(file.size > before.get(file.path, 0) for file in slices):
+    if any(layout.has_grown_after_marks(earlier.process, now.process) for layout in _layouts(now.process)):
         return True
     return earlier.is_finished and any(now.amounts.get(form, 0) > size for form, size in earlier.amounts.items())
 
 
-def _is_unproven(process: Process) -> bool:
-    """Whether a part is absent that may or may not come: the slices' `.done` files, `FRAMEWORK`, or the timeline."""
-    if process.archive:
-        return False
-    if process.of_kind("raw_slice") and not process.of_kind("raw_done"):
-        return True
-    if not process.of_kind("profiler_info"):
-        return False
-    if process.of_kind("raw_slice", "framework"):
-        return process.forms == ("raw",) and not process.of_kind("framework")
-    return process.forms == ("text",) and not process.of_kind("trace")
-
-
 def _is_finished(process: Process) -> bool:
-    layouts = layouts_of(process, readers.installed())
-    return bool(process.forms) and all(layout.is_finished(process) for layout in layouts)
+    return bool(process.forms) and all(layout.is_finished(process) for layout in _layouts(process))
+
+
+def _layouts(process: Process) -> list[Layout]:
+    return layouts_of(process, readers.installed())

@@ -40,4 +40,6 @@ def test_an_archive_and_a_lone_file_are_read_and_the_signature_is_kept_out(site,
     assert rows(store, "cards", "rank", "status", "source") == [(0, "ok", sources[0]), (1, "ok", sources[1])]
     assert b"hunter" not in (tmp_path / "out/manifest.json").read_bytes()
     with pytest.raises(UsageError, match=r"node\.tar\.gz: there is no such file"):
-        convert(f"{sources[0]}?signature=expired", tmp_path / "out")
+        convert(f"{sources[0]}?signature=expired", tmp_path / "new")
+    expired = convert([f"{sources[0]}?signature=expired", sources[1] + QUERY], tmp_path / "out")
+    assert (len(expired.cards), len(expired.manifest.unreachable)) == (2, 1)
