@@ -180,10 +180,15 @@ def store_of(dataset: Dataset) -> Store:
 def report_location(
     file: "str | os.PathLike[str] | None", storage_options: Mapping[str, Any] | None = None
 ) -> Location | None:
-    """The suffix keeps a slip of the hand from replacing a dataset's file or an input."""
-    if file is not None and not os.fspath(file).endswith(".html"):
+    """The suffix keeps a slip of the hand from replacing an input."""
+    if file is None:
+        return None
+    from profetl.pipeline.destination import check_outside_datasets
+
+    if not os.fspath(file).endswith(".html"):
         raise UsageError(f"--report {file}: expected a file name that ends in .html.")
-    return None if file is None else Location.of(file, dict(storage_options or {}))
+    check_outside_datasets(target := Location.of(file, dict(storage_options or {})))
+    return target
 
 
 def _selection(capture: str | None, *parts: str | None) -> Selection:

@@ -126,6 +126,12 @@ def test_an_export_spares_the_vendors_data_datasets_and_inputs(demo, tmp_path):
     assert tree(tmp_path) == before
 
 
+def test_the_report_of_a_diff_does_not_replace_a_datasets_own(cards, tmp_path):
+    dataset = api.convert(cards[0], tmp_path, to="report", workers=1)
+    with pytest.raises(api.UsageError, match="part of the dataset"):
+        dataset.diff(dataset, report=tmp_path / "report.html")
+
+
 def test_a_files_name_never_becomes_a_folder(demo, halves, tmp_path):
     (tmp_path / "t.json.gz").write_text("named by the user, so replaced")
     api.export(demo, tmp_path / "t.json.gz", to="chrome", ranks="0", workers=1)
