@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -72,6 +72,10 @@ class Scope:
         if compute not in self._results:
             self._results[compute] = compute(self)
         return cast(T, self._results[compute])
+
+    def close(self) -> None:
+        """The results refer back to this scope, so they would stay in memory until the next garbage collection."""
+        self._results.clear()
 
     def size(self, *tables: str) -> int:
         """Selected rows."""
@@ -146,7 +150,8 @@ def opened(store: Store, selection: Selection, top: int, scratch: str | None = N
     memory_bytes = resources.current().sql_bytes
     with Session(store, selection, scratch, memory_bytes=memory_bytes, whole_collectives=True) as session:
         pair_older_sends(session)
-        yield Scope(session, top)
+        with closing(Scope(session, top)) as scope:
+            yield scope
 
 
 def by_capture(store: Store, selection: Selection) -> dict[str | None, Selection]:

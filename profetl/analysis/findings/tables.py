@@ -1,6 +1,6 @@
 """The findings and the critical paths of all selected captures, as Arrow tables."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import asdict
 
 import pyarrow as pa
@@ -37,20 +37,26 @@ def ranked_path_of(scope: Scope) -> pa.Table:
     return path.add_column(1, "rank", ranks.take(pc.index_in(path["card"], cards)))
 
 
+_TABLES = {
+    "findings": (findings_of, FINDINGS),
+    "critical_path": (ranked_path_of, PATH.insert(1, pa.field("rank", pa.int64()))),
+}
+
+
 def findings_table(store: Store, selection: Selection) -> pa.Table:
-    return _of_each_capture(store, selection, findings_of, FINDINGS)
+    return named_tables(store, selection, ["findings"])["findings"]
 
 
 def critical_path_table(store: Store, selection: Selection) -> pa.Table:
-    return _of_each_capture(store, selection, ranked_path_of, PATH.insert(1, pa.field("rank", pa.int64())))
+    return named_tables(store, selection, ["critical_path"])["critical_path"]
 
 
-def _of_each_capture(
-    store: Store, selection: Selection, rows_of: Callable[[Scope], pa.Table], fields: pa.Schema
-) -> pa.Table:
-    parts = [fields.insert(0, pa.field("capture", pa.string())).empty_table()]
+def named_tables(store: Store, selection: Selection, names: Sequence[str] = tuple(_TABLES)) -> dict[str, pa.Table]:
+    """From one replay of each capture."""
+    parts = {name: [_TABLES[name][1].insert(0, pa.field("capture", pa.string())).empty_table()] for name in names}
     for capture, part in by_capture(store, selection).items():
         with opened(store, part, _TOP) as scope:
-            rows = rows_of(scope)
-        parts.append(rows.add_column(0, "capture", pa.repeat(pa.scalar(capture, pa.string()), len(rows))))
-    return pa.concat_tables(parts)
+            found = {name: _TABLES[name][0](scope) for name in names}
+        for name, rows in found.items():
+            parts[name].append(rows.add_column(0, "capture", pa.repeat(pa.scalar(capture, pa.string()), len(rows))))
+    return {name: pa.concat_tables(tables) for name, tables in parts.items()}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from profetl.analysis.findings.tables import critical_path_table, findings_table
+from profetl.analysis.findings.tables import named_tables
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 from profetl.diagnostics import Diagnostic
@@ -21,7 +21,7 @@ def plan(store: Store, options: Options) -> list[WriteTask]:
 
 def _write(selection: Selection, store: Store, folder: Path, scratch: Path) -> list[Diagnostic]:
     (folder / FOLDER).mkdir(exist_ok=True)
-    for name, rows_of in (("findings", findings_table), ("critical_path", critical_path_table)):
+    for name, rows in named_tables(store, selection).items():
         with (folder / FOLDER / f"{name}.parquet").open("wb") as file:
-            pq.write_table(rows_of(store, selection), file, compression="zstd")
+            pq.write_table(rows, file, compression="zstd")
     return []

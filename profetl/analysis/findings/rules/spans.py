@@ -30,7 +30,9 @@ _ON_HOST = """
 _HOST_ROWS = """
     SELECT card, name, start_ns, dur_ns FROM api_calls
     UNION ALL SELECT card, name, start_ns, dur_ns FROM framework_ops WHERE category = 'cpu_op'"""
-_WORKING = ("api_calls", "true"), ("framework_ops", "name LIKE 'aten::%'")
+_WORKING = """
+    SELECT card, start_ns, dur_ns FROM api_calls
+    UNION ALL SELECT card, start_ns, dur_ns FROM framework_ops WHERE name LIKE 'aten::%'"""
 _COLLECTIONS = "framework_ops", "category = 'GC'"  # `gc_pause` has their time
 _NONE = np.empty(0, np.int64)
 
@@ -95,7 +97,7 @@ def apply(rules: Sequence[SpanRule], model: Model) -> Iterator[Advice]:
         clock = scope.once(path_clock)
         if not len(spans := scope.session.read(_query(model, rule, calls))):
             continue
-        claimed = _time_of(model, _COLLECTIONS) if claimed is None else claimed
+        claimed = _collecting(model) if claimed is None else claimed
         free = subtract(clock.time_in(rule.kinds), claimed)
         cases, spanned = _cases(clock, spans, free)
         if ints(cases["path_ns"]).sum() < enough:
@@ -153,7 +155,7 @@ def _query(model: Model, rule: SpanRule, names: Iterable[str]) -> str:
         piece = _long_gaps(model)
         card, start = card_ids(scope)[model.piece_card[piece]], model.timeline.start[piece]
         clock, dur = scope.once(path_clock), model.timeline.dur[piece]
-        filled = covered(_time_of(model, *_WORKING), clock.place(card, start), clock.place(card, start + dur))
+        filled = _filled(scope, clock.place(card, start), clock.place(card, start + dur))
         gaps = {"card": card, "name": ["gap"] * len(card), "start_ns": start, "dur_ns": dur, "filled_ns": filled}
         tables["long_gaps"] = scope.session.hold("long_gaps", pa.table(gaps))
     return rule.query.format(steps=len(model.steps), **tables, **rule.limits)
@@ -163,10 +165,22 @@ def _long_gaps(model: Model) -> Ints:
     return model.on_path(model.timeline.is_of(*WAITS_FOR_HOST) & (model.timeline.dur >= LONG_GAP_NS))
 
 
-def _time_of(model: Model, *rows: tuple[str, str]) -> Intervals:
-    """The time of the host's rows that each table and condition give, on the path's axis."""
-    found = [host_spans(model.scope, model.ops, *chosen) for chosen in rows if model.scope.has(*chosen)]
-    return union(*(np.concatenate([_NONE, *(getattr(spans, edge) for spans in found)]) for edge in ("start", "end")))
+def _filled(scope: Scope, start: Ints, end: Ints) -> Ints:
+    """For how much of each gap the host worked. Its calls stream past, and only those in a gap are held."""
+    clock, gaps, kept = scope.once(path_clock), union(start, end), [np.empty((2, 0), np.int64)]
+    for batch in scope.session.batches(on_device_clock(scope, _WORKING, clock.cards_with(WAITS_FOR_HOST))):
+        card, began, dur = (ints(batch[name]) for name in ("card", "start_ns", "dur_ns"))
+        edges = np.stack([clock.place(card, began), clock.place(card, began + dur)])
+        kept.append(edges[:, covered(gaps, *edges) > 0])
+    return covered(union(*np.concatenate(kept, axis=1)), start, end)
+
+
+def _collecting(model: Model) -> Intervals:
+    """The time of Python's garbage collections, on the path's axis."""
+    if not model.scope.has(*_COLLECTIONS):
+        return Intervals(_NONE, _NONE)
+    spans = host_spans(model.scope, model.ops, *_COLLECTIONS)
+    return union(spans.start, spans.end)
 
 
 def _host_totals(scope: Scope) -> dict[str, int]:
