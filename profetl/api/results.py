@@ -29,12 +29,13 @@ class Summary(_Result):
 
 class Diff(_Result):
     def _sections(self) -> Sections:
-        comparisons = self["comparisons"]
+        comparisons, lone = self["comparisons"], display.unpaired(self)
+        yield "", lone
         if len(comparisons) > MOST_IN_FULL:
             yield "", display.overview(self)
             return
         for comparison in comparisons:
-            if len(comparisons) > 1:
+            if len(comparisons) > 1 or lone:
                 yield f"Capture {display.pair_title(comparison)}", []
             yield from display.detailed(comparison, self["fail_above"])
 

@@ -68,6 +68,11 @@ def test_a_diff_and_a_comparison_have_tables_and_charts_and_names_stay_text(swee
     assert not html and not charts and text.startswith("pyarrow.Table")
 
 
+def test_a_diff_names_the_captures_that_it_could_not_pair(sweep, shown):
+    html, _, _ = shown(sweep(1000, 2000).diff(sweep(1000, 3000, 4000)))
+    assert "Only after, so not compared: b2." in html
+
+
 def test_results_are_stored_as_plain_dicts(sweep):
     dataset = sweep(1000)
     for result in (dataset.summary(), dataset.diff(dataset)):
