@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from profetl.analysis.blocks import Sections
-from profetl.api.dataset import Dataset, _exact, _selection, _top, report_location, store_of
+from profetl.api.arguments import report_location, selection_from, top_from
+from profetl.api.dataset import Dataset, exact, store_of
 from profetl.api.jobs import Where, open
 from profetl.errors import UsageError
 from profetl.pipeline.job import names
@@ -65,7 +66,7 @@ def compare(
     )
     for warning in found.warnings:
         logging.getLogger("profetl").warning("%s", warning)
-    rows = _exact(found.table(top))
+    rows = exact(found.table(top))
     display_as(rows, lambda: _sections(found, top))
     return rows
 
@@ -95,9 +96,9 @@ def comparison(
     from profetl.analysis.comparison.display import detailed
     from profetl.analysis.units import share_from
 
-    selection, least = _selection(capture, ranks, steps, time), share_from("--min-change", min_change)
+    selection, least = selection_from(capture, ranks, steps, time), share_from("--min-change", min_change)
     request = comparing.Request(selection, ops=names(op), min_change=least, **settings)
-    rows, target = _top(top, _OPS_IN_REPORT), report_location(report, storage_options)
+    rows, target = top_from(top, _OPS_IN_REPORT), report_location(report, storage_options)
     listed = [datasets] if isinstance(datasets, (str, os.PathLike, Dataset)) else list(datasets)
     if not listed:
         raise UsageError("there is nothing to compare. Give one dataset or more.")

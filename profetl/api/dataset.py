@@ -1,8 +1,7 @@
 """A converted dataset, as `profetl.open` returns it."""
 
 import os
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,13 +9,12 @@ import pyarrow as pa
 
 from profetl import schema
 from profetl.analysis.blocks import Sections
+from profetl.api.arguments import iterations_from, report_location, selection_from, top_from
 from profetl.dataset import views
 from profetl.dataset.reader import Answer, Store
-from profetl.dataset.selection import Selection
 from profetl.errors import UsageError, did_you_mean
 from profetl.formats.sql import quoted
 from profetl.storage.failures import explained
-from profetl.storage.location import Location
 from profetl.viewer.notebook import Displayed
 
 _OPERATORS = ("=", "==", "!=", "<", "<=", ">", ">=", "in", "not in")
@@ -75,7 +73,7 @@ class Dataset(Displayed):
                     f" WHERE {' AND '.join(text for text, _ in conditions) or 'true'}"
                 )
                 with session.ask(sql, [value for _, values in conditions for value in values]) as result:
-                    return _exact(result.read_all())
+                    return exact(result.read_all())
 
         return self._answer(read)
 
@@ -85,7 +83,7 @@ class Dataset(Displayed):
 
         def ask(store: Store) -> pa.Table:
             with UserSession(store) as session, session.ask(query, parameters) as result:
-                return _exact(result.read_all())
+                return exact(result.read_all())
 
         return self._answer(ask)
 
@@ -103,8 +101,8 @@ class Dataset(Displayed):
         from profetl.analysis.summary import summarise
         from profetl.api.results import Summary
 
-        selection = _selection(capture, ranks, steps, time)
-        rows = _top(top, 8 if find is None else 30)
+        selection = selection_from(capture, ranks, steps, time)
+        rows = top_from(top, 8 if find is None else 30)
         return Summary(self._answer(lambda store: summarise(store, selection, rows, find)))
 
     def findings(
@@ -113,8 +111,8 @@ class Dataset(Displayed):
         """What to change: a row for each finding of `summary`, by capture and with the greatest saving first."""
         from profetl.analysis.findings.tables import findings_table
 
-        selection = _selection(capture, ranks, steps, time)
-        return self._answer(lambda store: _exact(findings_table(store, selection)))
+        selection = selection_from(capture, ranks, steps, time)
+        return self._answer(lambda store: exact(findings_table(store, selection)))
 
     def critical_path(
         self, *, capture: str | None = None, ranks: str | None = None, steps: str | None = None, time: str | None = None
@@ -122,8 +120,8 @@ class Dataset(Displayed):
         """What each step's end waited for, across cards: a row for each segment, by capture and in order of time."""
         from profetl.analysis.findings.tables import critical_path_table
 
-        selection = _selection(capture, ranks, steps, time)
-        return self._answer(lambda store: _exact(critical_path_table(store, selection)))
+        selection = selection_from(capture, ranks, steps, time)
+        return self._answer(lambda store: exact(critical_path_table(store, selection)))
 
     def diff(
         self,
@@ -149,9 +147,9 @@ class Dataset(Displayed):
         from profetl.analysis.diff import Operand, compare
         from profetl.api.results import Diff
 
-        old = _selection(capture_a, ranks if ranks_a is None else ranks_a, steps if steps_a is None else steps_a)
-        new = _selection(capture_b, ranks if ranks_b is None else ranks_b, steps if steps_b is None else steps_b)
-        rows, target, (was, now) = _top(top, 10), report_location(report), _iterations(iterations)
+        old = selection_from(capture_a, ranks if ranks_a is None else ranks_a, steps if steps_a is None else steps_a)
+        new = selection_from(capture_b, ranks if ranks_b is None else ranks_b, steps if steps_b is None else steps_b)
+        rows, target, (was, now) = top_from(top, 10), report_location(report), iterations_from(iterations)
         facts = self._answer(
             lambda a: after._answer(lambda b: compare(Operand(a, old, was), Operand(b, new, now), rows, fail_above))
         )
@@ -175,39 +173,6 @@ class Dataset(Displayed):
 def store_of(dataset: Dataset) -> Store:
     """For the command line; the store is no part of the public API."""
     return dataset._store
-
-
-def report_location(
-    file: "str | os.PathLike[str] | None", storage_options: Mapping[str, Any] | None = None
-) -> Location | None:
-    """The suffix keeps a slip of the hand from replacing an input."""
-    if file is None:
-        return None
-    from profetl.pipeline.destination import check_outside_datasets
-
-    if not os.fspath(file).endswith(".html"):
-        raise UsageError(f"--report {file}: expected a file name that ends in .html.")
-    check_outside_datasets(target := Location.of(file, dict(storage_options or {})))
-    return target
-
-
-def _selection(capture: str | None, *parts: str | None) -> Selection:
-    return Selection.parse(capture, *(None if part is None else str(part) for part in parts))
-
-
-def _iterations(given: int | str | Sequence[int] | None) -> tuple[int | None, int | None]:
-    if given is None:
-        return None, None
-    text = ",".join(map(str, given)) if isinstance(given, (tuple, list)) else str(given)
-    if not (match := re.fullmatch(r"\s*([1-9]\d{0,8})\s*(?:,\s*([1-9]\d{0,8})\s*)?", text)):
-        raise UsageError(f"--iterations {text}: expected how often both sides ran, or each: 700, or 700,234.")
-    return int(match[1]), int(match[2] or match[1])
-
-
-def _top(rows: int | None, default: int) -> int:
-    if rows is not None and (not isinstance(rows, int) or rows < 1):
-        raise UsageError(f"top={rows!r}: expected a number of rows, 1 or more.")
-    return rows or default
 
 
 def _column(column: str, table: str, known: Sequence[str]) -> str:
@@ -234,7 +199,7 @@ def _condition(item: tuple[str, str, Any], table: str, known: Sequence[str]) -> 
     return f"{column} {operator} ?", [value]
 
 
-def _exact(rows: pa.Table) -> pa.Table:
+def exact(rows: pa.Table) -> pa.Table:
     """Make sums plain int64 where they fit, and tell pandas to keep integers with nulls as integers."""
     for at, field in enumerate(rows.schema):
         if field.type == pa.decimal128(38, 0):

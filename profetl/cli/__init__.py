@@ -55,7 +55,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="profetl")
 def main() -> None:
-    """Convert Huawei Ascend profiler data into Parquet, SQLite and traces, with no CANN.
+    """Convert Huawei Ascend profiler data into Parquet, SQLite and traces, with no CANN, and say what to change.
 
     Exit status: 0 done; 1 nothing usable, or a difference past its limit; 2 wrong usage; 3 written, but a card is
     partial or failed, or its input was unreachable.

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from profetl.cli.options import selection_options
+from profetl.cli.options import selection_options, top_option
 from profetl.cli.terminal import printable
 
 _OPS_ON_SCREEN = 8
@@ -33,7 +33,7 @@ _OPS_ON_SCREEN = 8
 )
 @click.option("--history", is_flag=True, help="Order the captures by time, and mark where a figure changed.")
 @click.option("--min-change", metavar="PERCENT", default="3%", show_default=True, help="The least change to mark.")
-@click.option("--top", type=click.IntRange(1, 10**9), metavar="N", help="Ops of each capture.  [default: 8 in a table]")
+@top_option("Ops of each capture.  [default: 8 in a table]")
 @click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True)
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 @click.option("--report", metavar="FILE", help="Also write it with charts, as one HTML file.")

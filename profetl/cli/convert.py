@@ -24,7 +24,7 @@ _TITLES_SHOWN = 6
 @click.argument("inputs", nargs=-1, required=True)
 @click.option("-o", "--output", required=True, metavar="OUT", help="The dataset's folder or URL.")
 @click.option("--to", metavar="LIST", default="parquet,sqlite,perfetto", show_default=True, cls=OutputsOption)
-@click.option("--from", "form", type=FormChoice(), default="auto", help="Read only this form.")
+@click.option("--from", "form", type=FormChoice(), default="auto", help="Read only this form of the data.")
 @click.option(
     "--align",
     type=click.Choice(["auto", "start", "none"]),

@@ -6,14 +6,15 @@ from typing import Any
 import click
 
 import profetl
-from profetl.cli.terminal import print_json, printable
+from profetl.cli.options import top_option
+from profetl.cli.terminal import print_json
 
 
 @click.command()
 @click.argument("before", metavar="OUT_A")
 @click.argument("after", metavar="OUT_B")
 @click.option("--fail-above", metavar="PERCENT", help="Exit 1 if device or kernel time grew by more: 5%.")
-@click.option("--capture-a", metavar="NAMES", help="Only these captures of OUT_A, with commas.")
+@click.option("--capture-a", metavar="NAMES", help="Only these captures of OUT_A: titles, names or globs, with commas.")
 @click.option("--capture-b", metavar="NAMES", help="Only these captures of OUT_B.")
 @click.option("--ranks", metavar="LIST", help="Only these ranks, on both sides: 0-7,12.")
 @click.option("--ranks-a", metavar="LIST", help="Only these ranks of OUT_A.")
@@ -22,7 +23,7 @@ from profetl.cli.terminal import print_json, printable
 @click.option("--steps-a", metavar="LIST", help="Only these steps of OUT_A.")
 @click.option("--steps-b", metavar="LIST", help="Only these steps of OUT_B.")
 @click.option("--iterations", metavar="N[,N]", help="How often both sides ran their work, or each, in place of steps.")
-@click.option("--top", type=click.IntRange(1, 10**9), metavar="N", help="Rows in a ranking.  [default: 10]")
+@top_option("Rows in a ranking.  [default: 10]")
 @click.option("--full", is_flag=True, help="Show every pair of captures. Otherwise more than three get a row each.")
 @click.option("--report", metavar="FILE", help="Also write it with charts, as one HTML file.")
 @click.option("--json", "as_json", is_flag=True, help="Print the exact figures as JSON.")
@@ -45,7 +46,7 @@ def _print(facts: dict[str, Any], full: bool) -> None:
     from profetl.analysis.blocks import Text
     from profetl.analysis.diff.display import brief, overview, pair_title, unpaired
     from profetl.analysis.summary.listing import MOST_IN_FULL
-    from profetl.cli.sections import print_sections
+    from profetl.cli.sections import print_capture_title, print_sections
 
     comparisons, lone = facts["comparisons"], unpaired(facts)
     if len(comparisons) > MOST_IN_FULL and not full:
@@ -57,5 +58,5 @@ def _print(facts: dict[str, Any], full: bool) -> None:
         if number:
             click.echo()
         if len(comparisons) > 1 or lone:
-            click.secho(printable(f"=== Capture {pair_title(comparison)} ==="), bold=True)
+            print_capture_title(pair_title(comparison))
         print_sections(brief(comparison, facts["fail_above"]))

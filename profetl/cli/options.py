@@ -42,6 +42,12 @@ scratch_option = click.option(
 )
 
 
+def top_option(text: str) -> Command:
+    """`--top`. The range is checked apart from the type, as the help would show it as a formula."""
+    rows = click.IntRange(1, 10**9)
+    return click.option("--top", type=int, metavar="N", help=text, callback=lambda ctx, flag, n: rows(n, flag, ctx))
+
+
 def selection_options(command: Command) -> Command:
     """Adds `capture`, `ranks`, `steps` and `time`, for `Selection.parse`."""
     for option in (

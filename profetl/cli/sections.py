@@ -1,4 +1,4 @@
-"""Printing the sections of a summary or a diff."""
+"""Printing the sections of a summary, a comparison or a diff."""
 
 import shutil
 import textwrap
@@ -26,6 +26,10 @@ def print_sections(sections: Iterable[tuple[str, list[Block]]]) -> None:
                 click.secho(lines, bold=block.tone == "verdict", dim=block.tone == "note", fg=_COLOURS.get(block.tone))
             elif isinstance(block, Table) and block.rows:
                 _print_table(block, width)
+
+
+def print_capture_title(title: str) -> None:
+    click.secho(printable(f"=== Capture {title} ==="), bold=True)
 
 
 def _print_table(table: Table, width: int) -> None:

@@ -6,24 +6,24 @@ from typing import Any
 import click
 
 import profetl
-from profetl.cli.options import selection_options
-from profetl.cli.terminal import print_json, printable
+from profetl.cli.options import selection_options, top_option
+from profetl.cli.terminal import print_json
 
 
 @click.command()
 @click.argument("dataset", metavar="OUT")
 @selection_options
 @click.option("--find", metavar="NAME", help="Instead, list the ops, calls and ranges whose names contain this.")
-@click.option("--top", type=click.IntRange(1, 10**9), metavar="N", help="Rows in a ranking.  [default: 8; --find: 30]")
+@top_option("Rows in a ranking.  [default: 8; --find: 30]")
 @click.option("--full", is_flag=True, help="Summarise every capture. Otherwise more than three get a row each.")
 @click.option("--json", "as_json", is_flag=True, help="Print the exact figures as JSON.")
 def summary(dataset: str, as_json: bool, full: bool, **arguments: Any) -> None:
-    """Say what bounds the run, and where its time went.
+    """Say why a step is slow, what to change, and where the time went.
 
     OUT is a folder or URL that `convert` or `run` wrote.
     """
     from profetl.analysis.summary import brief
-    from profetl.cli.sections import print_sections
+    from profetl.cli.sections import print_capture_title, print_sections
 
     opened = profetl.open(dataset)
     if not (as_json or full or arguments["find"] is not None) and _print_listing(opened, dataset, arguments):
@@ -36,7 +36,7 @@ def summary(dataset: str, as_json: bool, full: bool, **arguments: Any) -> None:
         if len(facts["captures"]) > 1:
             if number:
                 click.echo()
-            click.secho(printable(f"=== Capture {capture['title']} ==="), bold=True)
+            print_capture_title(capture["title"])
         print_sections(brief(capture))
 
 

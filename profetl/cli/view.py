@@ -15,7 +15,9 @@ from profetl.cli.terminal import printable
 @click.command()
 @click.argument("source", metavar="OUT")
 @selection_options
-@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="[default: any that is free]")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="The default, 0, takes any that is free."
+)
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 @scratch_option
 @log_options
