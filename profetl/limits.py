@@ -1,6 +1,6 @@
 """Limits that refuse absurd input. The sizes that bound memory are in `resources`."""
 
-# Past this many rows, the summary and the report say that they leave out what takes a sweep over all of them.
+# Past this many instructions, a pipe's share comes from their totals, and not from a sweep over their times.
 SUMMARY_SWEEP_ROWS = 2_000_000
 # The report sums by range up to this many kernels, and by framework op up to this many of those.
 HOST_SWEEP_ROWS = 4_000_000
@@ -28,3 +28,6 @@ MAX_RANKS = 1 << 20
 
 # A kernel's time on a core is at most this many times its duration. A changing frequency has given 2.
 CORE_TIME_FACTOR = 4
+
+# A smaller transfer shows a link's latency, not its bandwidth.
+BULK_TRANSFER_BYTES = 1 << 20

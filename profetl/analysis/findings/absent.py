@@ -5,10 +5,19 @@ from dataclasses import replace
 import numpy as np
 
 from profetl.analysis.findings.finding import NotJudged
-from profetl.analysis.findings.replayed import LEAST_SAVING, NOTABLE_SHARE, Said, called, finding, from_model, op_name
+from profetl.analysis.findings.replayed import (
+    LEAST_SAVING,
+    NOTABLE_SHARE,
+    Judgements,
+    called,
+    finding,
+    from_model,
+    op_name,
+)
+from profetl.analysis.replay.collectives import is_whole_job, names_peers
 from profetl.analysis.replay.graph import Durations
 from profetl.analysis.replay.model import Model
-from profetl.analysis.replay.ops import NO_STEP, UNKNOWN, is_whole_job, names_peers
+from profetl.analysis.replay.ops import NO_STEP, UNKNOWN
 from profetl.analysis.replay.timeline import ABSENT_RANK, TRANSFER
 from profetl.analysis.units import counted, duration, opening, spans
 from profetl.columns.arrays import Ints, Mask
@@ -19,7 +28,7 @@ _ONE_OFF = 0.9  # of the waiting
 
 
 @from_model
-def absent_ranks(model: Model) -> Said:
+def absent_ranks(model: Model) -> Judgements:
     collectives, found = model.collectives, False
     rank, is_fault = collectives.absent_rank, model.undue_waits
     alone = np.where(is_fault, collectives.absent_wait - collectives.runner_up_wait, 0)
@@ -49,7 +58,7 @@ def without_waits(model: Model, mended: Mask, until: Ints) -> Durations:
     return replace(model.recorded, pieces=pieces, transfers=transfers, absent_keep_pace=False)
 
 
-def _late(model: Model, awaits: Mask, is_fault: Mask, until: Ints, ranks: list[int]) -> Said:
+def _late(model: Model, awaits: Mask, is_fault: Mask, until: Ints, ranks: list[int]) -> Judgements:
     collectives, card = model.collectives, model.ops.card[model.collectives.op]
     lost = np.where(awaits & is_fault, collectives.absent_wait - until, 0)
     by_card, least = sums(lost, card, model.shape[0]), LEAST_SAVING * model.step_ns
@@ -108,7 +117,7 @@ def _late(model: Model, awaits: Mask, is_fault: Mask, until: Ints, ranks: list[i
     )
 
 
-def _unseen(model: Model) -> Said:
+def _unseen(model: Model) -> Judgements:
     """Much of the path may be waiting for cards of which nothing is known."""
     timeline, scope = model.timeline, model.scope
     if model.share_of_path(timeline.kind == ABSENT_RANK) >= NOTABLE_SHARE and model.peers.in_pipeline.any():

@@ -8,8 +8,8 @@ from profetl import limits
 from profetl.analysis.findings import absent, computing, host, links
 from profetl.analysis.findings.finding import Finding
 from profetl.analysis.findings.replayed import called
+from profetl.analysis.replay.collectives import NO_MATCH
 from profetl.analysis.replay.model import Model, model_of
-from profetl.analysis.replay.ops import NO_MATCH
 from profetl.analysis.scope import Scope, opened
 from profetl.analysis.units import duration
 from profetl.dataset.reader import Store

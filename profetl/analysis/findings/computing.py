@@ -4,7 +4,7 @@ import numpy as np
 
 from profetl.analysis.blocks import Facts
 from profetl.analysis.findings.finding import NotJudged
-from profetl.analysis.findings.replayed import LEAST_SAVING, Said, called, each_step, finding, from_model
+from profetl.analysis.findings.replayed import LEAST_SAVING, Judgements, called, each_step, finding, from_model
 from profetl.analysis.replay.evening import evening_of
 from profetl.analysis.replay.model import Model
 from profetl.analysis.replay.peers import over_peers
@@ -18,7 +18,7 @@ _LONGEST_SHAPES = 40
 
 
 @from_model
-def slow_cards(model: Model) -> Said:
+def slow_cards(model: Model) -> Judgements:
     if model.shape[0] < 2:
         return
     if not model.has_comparison.any():
@@ -61,7 +61,7 @@ def slow_cards(model: Model) -> Said:
 
 
 @from_model
-def heavy_stages(model: Model) -> Said:
+def heavy_stages(model: Model) -> Judgements:
     if not model.peers.in_pipeline.any():
         return
     if not model.has_whole_steps:
@@ -99,7 +99,7 @@ def heavy_stages(model: Model) -> Said:
 
 
 @from_model
-def uneven_work(model: Model) -> Said:
+def uneven_work(model: Model) -> Judgements:
     if not (model.collectives.match >= 0).any() or not model.has_kernels.any():
         return
     changed = evening_of(model).ops_at_their_mean()

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from profetl.analysis.blocks import Facts
 from profetl.analysis.findings.absent import without_waits
+from profetl.analysis.replay.collectives import NO_MATCH
 from profetl.analysis.replay.evening import evening_of
 from profetl.analysis.replay.graph import Durations
 from profetl.analysis.replay.model import Model
-from profetl.analysis.replay.ops import NO_MATCH, NO_STEP
+from profetl.analysis.replay.ops import NO_STEP
 from profetl.analysis.replay.timeline import DISPATCH, IDLE, KINDS, STALL
 from profetl.columns.joins import combined_key, occurrence
 from profetl.columns.segments import medians

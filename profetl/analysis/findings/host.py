@@ -8,7 +8,7 @@ from profetl.analysis.findings.finding import NotJudged
 from profetl.analysis.findings.replayed import (
     LEAST_SAVING,
     NOTABLE_SHARE,
-    Said,
+    Judgements,
     called,
     each_step,
     finding,
@@ -17,8 +17,9 @@ from profetl.analysis.findings.replayed import (
 )
 from profetl.analysis.replay.graph import Durations
 from profetl.analysis.replay.model import Model, required_model
-from profetl.analysis.replay.ops import UNKNOWN, host_spans, on_one_axis
+from profetl.analysis.replay.ops import UNKNOWN, on_one_axis
 from profetl.analysis.replay.peers import Comparison, compare, over_peers
+from profetl.analysis.replay.spans import host_spans
 from profetl.analysis.replay.timeline import ABSENT_RANK, DISPATCH, HOST, IDLE, STALL
 from profetl.analysis.scope import Scope
 from profetl.analysis.units import counted, duration, opening, percent
@@ -32,7 +33,7 @@ _LONG_GAP_NS = 1_000_000
 
 
 @from_model
-def collections(model: Model) -> Said:
+def collections(model: Model) -> Judgements:
     if not (paused := model.scope.once(_paused)).any():
         return
     saving = model.saving_of_gaps(replace(model.recorded, pieces=model.timeline.dur - paused))
@@ -54,7 +55,7 @@ def collections(model: Model) -> Said:
 
 
 @from_model
-def slow_hosts(model: Model) -> Said:
+def slow_hosts(model: Model) -> Judgements:
     if not model.peers.exist.any() or not len(slow := np.flatnonzero((idle := idle_against_peers(model)).stands_out)):
         return
     worst = slow[idle.excess[slow].argmax()]
@@ -81,7 +82,7 @@ def slow_hosts(model: Model) -> Said:
 
 
 @from_model
-def late_launches(model: Model) -> Said:
+def late_launches(model: Model) -> Judgements:
     timeline = model.timeline
     yield from _unexplained_gaps(model)
     if not (is_late := timeline.kind == HOST).any():
@@ -125,7 +126,7 @@ def late_launches(model: Model) -> Said:
     )
 
 
-def _unexplained_gaps(model: Model) -> Said:
+def _unexplained_gaps(model: Model) -> Judgements:
     timeline, step = model.timeline, model.ops.step
     if (share := model.share_of_path(timeline.kind == IDLE)) >= NOTABLE_SHARE:
         opens_step = np.diff(step, prepend=step[0])[timeline.op] > 0

@@ -6,28 +6,29 @@ from dataclasses import replace
 import numpy as np
 
 from profetl.analysis.findings.finding import NotJudged
-from profetl.analysis.findings.replayed import LEAST_SAVING, NOTABLE_SHARE, Said, finding, from_model
+from profetl.analysis.findings.replayed import LEAST_SAVING, NOTABLE_SHARE, Judgements, finding, from_model
+from profetl.analysis.replay.collectives import NO_MATCH
 from profetl.analysis.replay.model import Model
-from profetl.analysis.replay.ops import NO_MATCH
 from profetl.analysis.replay.timeline import TRANSFER
 from profetl.analysis.units import counted, listed, written
 from profetl.columns.segments import greatest, sums
+from profetl.limits import BULK_TRANSFER_BYTES
 
-# A link's peers are of its type, and carry about as much of the same collective. Under 1 MiB, latency decides.
+# A link's peers are of its type, and carry about as much of the same collective.
 # The usual rate is the upper quartile, since one bad card slows most of the links of a small group.
-_SLOW_LINKS = """
+_SLOW_LINKS = f"""
     SELECT * FROM (
         SELECT card, (hash(comm_group) >> 1)::BIGINT AS group, link, src_rank, dst_rank,
                sum(bytes) * 1e9 / sum(transit_ns) AS rate, quantile_disc(sum(bytes) * 1e9 / sum(transit_ns), 0.75)
                    OVER (PARTITION BY link, op_kind, round(log2(sum(bytes)) / 3)) AS usual
         FROM comm_links WHERE link <> 'LOCAL' AND transit_ns > 0
         GROUP BY card, comm_group, op_kind, link, src_rank, dst_rank, src_group_rank, dst_group_rank
-        HAVING sum(bytes) >= 1 << 20
+        HAVING sum(bytes) >= {BULK_TRANSFER_BYTES}
     ) WHERE rate < 0.7 * usual ORDER BY rate / usual, card, src_rank, dst_rank"""
 
 
 @from_model
-def slow_links(model: Model) -> Said:
+def slow_links(model: Model) -> Judgements:
     scope, collectives = model.scope, model.collectives
     if not scope.has("comm_links", "link <> 'LOCAL' AND bytes > 0 AND transit_ns > 0"):
         if model.share_of_path(model.timeline.kind == TRANSFER) >= NOTABLE_SHARE:

@@ -6,8 +6,9 @@ from functools import wraps
 import numpy as np
 
 from profetl.analysis.findings.finding import Finding, NotJudged
+from profetl.analysis.replay.collectives import NO_MATCH
 from profetl.analysis.replay.model import Model, model_of
-from profetl.analysis.replay.ops import NO_MATCH, NO_STEP, card_ids
+from profetl.analysis.replay.ops import NO_STEP, card_ids
 from profetl.analysis.scope import Scope
 from profetl.analysis.units import listed, shortened, spans
 from profetl.columns.arrays import Ints
@@ -18,10 +19,10 @@ LEAST_SAVING = 0.03
 # Time of one kind is worth a word, even with no cause, from this share of the critical path.
 NOTABLE_SHARE = 0.1
 
-Said = Iterator[Finding | NotJudged]
+Judgements = Iterator[Finding | NotJudged]
 
 
-def from_model(source: Callable[[Model], Said]) -> Callable[[Scope], Iterable[Finding | NotJudged]]:
+def from_model(source: Callable[[Model], Judgements]) -> Callable[[Scope], Iterable[Finding | NotJudged]]:
     """A source of findings that needs the model. It runs once for a scope."""
 
     @wraps(source)

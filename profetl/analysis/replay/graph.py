@@ -11,7 +11,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from profetl.analysis.replay.ops import Collectives, Ops
+from profetl.analysis.replay.collectives import Collectives
+from profetl.analysis.replay.ops import Ops
 from profetl.analysis.replay.pacing import Pacing
 from profetl.analysis.replay.timeline import Timeline
 from profetl.columns.arrays import Ints, Mask

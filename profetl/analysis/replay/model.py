@@ -5,20 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from profetl.analysis.replay.collectives import NO_MATCH, Collectives, read_collectives
 from profetl.analysis.replay.graph import Durations, Graph
-from profetl.analysis.replay.ops import (
-    NO_MATCH,
-    NO_STEP,
-    Collectives,
-    Ops,
-    Part,
-    columns,
-    covered_part,
-    read_ops,
-    spans_of,
-)
+from profetl.analysis.replay.ops import NO_STEP, Ops, Part, columns, covered_part, read_ops
 from profetl.analysis.replay.pacing import find_pacing
 from profetl.analysis.replay.peers import Peers, find_peers
+from profetl.analysis.replay.spans import spans_of
 from profetl.analysis.replay.timeline import COMPUTING, DISPATCH, HOST, IDLE, KINDS, STALL, cut
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Floats, Ints, Mask
@@ -235,8 +227,8 @@ def _build(scope: Scope) -> Model | None:
     if not scope.is_timeline or not (scope.has("kernels") or scope.has("collectives")):
         return None
     part = covered_part(scope)
-    ops, collectives = read_ops(scope, part.condition)
+    ops = read_ops(scope, part.condition)
     if not len(ops.card):
         return None
-    model = Model(scope, ops, collectives, part)
+    model = Model(scope, ops, read_collectives(scope, ops, part.condition), part)
     return model if model.step_ns else None

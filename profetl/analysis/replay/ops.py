@@ -9,13 +9,13 @@ import numpy as np
 from profetl import limits
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, Mask, Positions, ints
-from profetl.columns.joins import combined_key, gather, lookup
+from profetl.columns.joins import combined_key, lookup
 from profetl.columns.keys import firsts, order_by
 from profetl.columns.segments import greatest, least, medians, sums
 
-NO_STEP = NO_MATCH = UNKNOWN = -1
+NO_STEP = UNKNOWN = -1
 
-_TIMED = "start_ns > 0 AND dur_ns > 0"
+TIMED = "start_ns > 0 AND dur_ns > 0"
 _OPS = """
     SELECT w.card, w.id, w.step, w.start_ns AS start, w.start_ns + w.dur_ns AS end,
            ({is_named} OR w.source = 'collectives')::BIGINT AS is_collective, (hash(w.name) >> 1)::BIGINT AS name,
@@ -31,38 +31,6 @@ _WORK = """(
     UNION ALL SELECT card, id, step, name, start_ns, dur_ns, 'collectives' FROM collectives
 ) AS w"""
 _COMMUNICATING = "(Aicpu|Aiv)Kernel$"  # kernels that carry out a collective
-
-_COLLECTIVES = """
-    SELECT card, o.id, a.match, a.waited_ns AS waited, a.last_card, a.last_rank,
-           nullif(o.transit_ns, 0) AS transit, o.bytes,
-           (hash(o.comm_group) >> 1)::BIGINT AS group, (hash(o.op_type) >> 1)::BIGINT AS op_type,
-           coalesce(o.is_p2p, false)::BIGINT AS is_p2p
-    FROM (SELECT * FROM collectives WHERE {timed} AND {covered}) AS o
-    LEFT JOIN (SELECT *, collective_id AS id FROM collective_arrivals) AS a USING (card, id)"""
-
-# The peer that came last to each collective, where the input lacks it, and how long the one before it took.
-_ABSENT = """
-    SELECT card, collective_id AS id, waited_ns AS absent_wait, runner_up AS runner_up_wait,
-           CASE WHEN topology = 'mesh' THEN peer_rank END AS absent_rank
-    FROM (
-        SELECT *, row_number() OVER latest AS place, coalesce(lead(waited_ns) OVER latest, 0) AS runner_up
-        FROM peer_arrivals WHERE {covered}
-        WINDOW latest AS (PARTITION BY card, collective_id ORDER BY waited_ns DESC, peer_group_rank)
-    ) WHERE place = 1 AND peer_card ISNULL AND waited_ns > 0"""
-
-# At profiler level 0 no task names a peer. A collective has still waited if it stood until its first copies began, for
-# longer than the slowest network would have taken to bring its data.
-_STOOD = """
-    SELECT card, id, max(began) AS absent_wait, 0 AS runner_up_wait, NULL::BIGINT AS absent_rank
-    FROM (
-        SELECT card, o.id, o.bytes, t.start_ns - o.start_ns AS began,
-               coalesce(max(t.start_ns + t.dur_ns - o.start_ns) OVER earlier, 0) AS copied_until
-        FROM (SELECT card, start_ns, dur_ns FROM tasks WHERE task_type = 'SDMA') AS t
-        ASOF JOIN (SELECT card, id, bytes, start_ns, dur_ns FROM collectives WHERE {timed} AND {covered}) AS o
-            USING (card, start_ns)
-        WHERE t.start_ns < o.start_ns + o.dur_ns
-        WINDOW earlier AS (PARTITION BY card, o.id ORDER BY t.start_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
-    ) WHERE began > 10 * copied_until AND began > 100000 + bytes / 4 GROUP BY card, id"""
 
 
 @dataclass(frozen=True)
@@ -98,23 +66,6 @@ class Ops(Rows):
         return ~self.is_collective & (self.id != UNKNOWN)
 
 
-@dataclass(frozen=True)
-class Collectives(Rows):
-    """The ops that are collectives, in the same order. The waits count from the op's start."""
-
-    op: Ints
-    match: Ints  # from 0; NO_MATCH if no other selected card has it
-    waited: Ints  # until the last card of the match came
-    absent_wait: Ints  # until a rank that the input lacks came; `waited` if none came later
-    runner_up_wait: Ints  # what the wait would be without that rank
-    absent_rank: Ints  # UNKNOWN in a ring, where a neighbour may only pass a delay on
-    transit: Ints
-    bytes: Ints
-    group: Ints  # a hash
-    op_type: Ints  # a hash
-    is_p2p: Mask
-
-
 class Part(NamedTuple):
     """What is replayed of a capture."""
 
@@ -129,7 +80,7 @@ def covered_part(scope: Scope) -> Part:
         FROM (
             SELECT card, step, count(*) + count(*) FILTER (source = 'collectives') AS ops,
                    min(start_ns) AS first_ns, max(start_ns) AS last_ns
-            FROM {_WORK} WHERE {_TIMED} GROUP BY ALL
+            FROM {_WORK} WHERE {TIMED} GROUP BY ALL
         ) AS o LEFT JOIN (SELECT card, step, count(*) AS matched FROM collective_arrivals GROUP BY ALL) AS a
             ON a.card = o.card AND a.step IS NOT DISTINCT FROM o.step
         GROUP BY o.step ORDER BY o.step NULLS LAST""")
@@ -146,7 +97,7 @@ def covered_part(scope: Scope) -> Part:
     return Part(f"start_ns <= {first + int((last - first) / load[0])}", is_cut=True)
 
 
-def read_ops(scope: Scope, covered: str) -> tuple[Ops, Collectives]:
+def read_ops(scope: Scope, covered: str) -> Ops:
     has_launches = scope.has("flows") or scope.has("framework_ops")
     source = {"launched": "NULL::BIGINT", "source": _WORK}
     if has_launches:
@@ -154,12 +105,11 @@ def read_ops(scope: Scope, covered: str) -> tuple[Ops, Collectives]:
     is_named = "false"
     if scope.has("kernels", "is_communication"):  # an engine's own communication kernel is an unmatched collective
         is_named = "(w.card, w.id) IN (SELECT (card, id) FROM kernels WHERE is_communication)"
-    found = columns(scope, _OPS.format(**source, is_named=is_named, timed=_TIMED, covered=covered), _COMMUNICATING)
+    found = columns(scope, _OPS.format(**source, is_named=is_named, timed=TIMED, covered=covered), _COMMUNICATING)
     ops = Ops(**found | {"is_collective": found["is_collective"] > 0})  # type: ignore[arg-type]
     in_steps = _within_steps(ops, len(scope.cards))
     ops = _with_unseen_computing(_in_order(ops.take(in_steps), _step_starts(scope, ops, in_steps)), scope)
-    ops = _end_before_the_next(ops)
-    return ops, _collectives(scope, ops, covered)
+    return _end_before_the_next(ops)
 
 
 def columns(scope: Scope, sql: str, *parameters: object) -> dict[str, Ints]:
@@ -168,35 +118,6 @@ def columns(scope: Scope, sql: str, *parameters: object) -> dict[str, Ints]:
     card = lookup(ints(rows["card"]), card_ids(scope))
     kept = slice(None) if (card >= 0).all() else card >= 0
     return {name: (card if name == "card" else ints(rows[name]))[kept] for name in rows.column_names}
-
-
-class Spans(NamedTuple):
-    """On the axis of `on_one_axis`, and cut to the time of their card's ops."""
-
-    card: Ints
-    start: Ints
-    end: Ints
-
-
-def spans_of(scope: Scope, ops: Ops, sql: str) -> Spans:
-    """The query gives `card`, `start_ns` and `dur_ns`."""
-    card, start, dur = columns(scope, f"SELECT card, start_ns, dur_ns FROM ({sql}) WHERE {_TIMED}").values()
-    cards = len(scope.cards)
-    first, last = least(ops.start, ops.card, cards)[card], greatest(ops.end, ops.card, cards)[card]
-    shift = least(on_one_axis(ops), ops.card, cards)[card]
-    return Spans(card, start.clip(first, last) + shift, (start + dur).clip(first, last) + shift)
-
-
-def host_spans(scope: Scope, ops: Ops, table: str, condition: str) -> Spans:
-    """Rows of a table of the host, for each of its cards and on that card's clock."""
-    return spans_of(
-        scope,
-        ops,
-        f"""SELECT c.card, start_ns - coalesce(skew_ns, 0) AS start_ns, dur_ns
-            FROM (SELECT card AS host_card, start_ns, dur_ns FROM {table} WHERE {condition})
-            JOIN (SELECT card, host_card FROM cards) AS c USING (host_card)
-            LEFT JOIN {scope.skews} AS k ON k.card = c.card""",
-    )
 
 
 def card_ids(scope: Scope) -> Ints:
@@ -283,61 +204,3 @@ def _end_before_the_next(ops: Ops) -> Ops:
     end = ops.end.copy()
     end[at] -= np.where(is_slight & (ops.card[following] == ops.card[at]), overlap, 0)
     return replace(ops, end=end)
-
-
-def _collectives(scope: Scope, ops: Ops, covered: str) -> Collectives:
-    op = np.flatnonzero(ops.is_collective)
-
-    def joined(sql: str) -> dict[str, Ints]:
-        found = columns(scope, sql.format(timed=_TIMED, covered=covered))
-        key = combined_key(np.append(ops.card[op], found.pop("card")), np.append(ops.id[op], found.pop("id")))
-        row = lookup(key[: len(op)], key[len(op) :])
-        return {name: gather(values, row) for name, values in found.items()}
-
-    own = joined(_COLLECTIVES)
-    match, waited = _among_selected(own["match"], own["waited"])
-    if names_peers(scope) or is_whole_job(scope) or not len(op):
-        absent = joined(_ABSENT)
-    else:
-        absent = joined(_STOOD)
-        # What the cards present explain, or may explain, is no wait for another.
-        is_explained = (absent["absent_wait"] < waited + 100_000) | ((match == NO_MATCH) & (len(scope.cards) > 1))
-        absent["absent_wait"][is_explained] = 0
-    # A card that came last and is not selected is absent too.
-    is_unselected = ~np.isin(own["last_card"], card_ids(scope))
-    is_unselected &= own["waited"] > np.maximum(waited, absent["absent_wait"])
-    absent["runner_up_wait"][is_unselected] = absent["absent_wait"][is_unselected]
-    absent["absent_wait"][is_unselected] = own["waited"][is_unselected]
-    absent["absent_rank"][is_unselected] = own["last_rank"][is_unselected]
-    absent_wait = np.maximum(np.minimum(absent["absent_wait"], ops.dur[op]), waited)
-    return Collectives(
-        op,
-        match,
-        waited,
-        absent_wait,
-        np.clip(absent["runner_up_wait"], waited, absent_wait),
-        absent["absent_rank"],
-        own["transit"],
-        own["bytes"],
-        own["group"],
-        own["op_type"],
-        own["is_p2p"] > 0,
-    )
-
-
-def names_peers(scope: Scope) -> bool:
-    """Whether the tasks of collectives say whom they wait for, as from profiler level 1 on."""
-    return scope.has("comm_tasks", "dst_group_rank NOTNULL")
-
-
-def is_whole_job(scope: Scope) -> bool:
-    expected = scope.row("SELECT cards_expected FROM captures").get("cards_expected")
-    return expected is not None and expected <= len(scope.cards)
-
-
-def _among_selected(match: Ints, waited: Ints) -> tuple[Ints, Ints]:
-    """Matches and waits among the selected cards alone."""
-    match = np.where(np.bincount(match + 1)[match + 1] > 1, match, NO_MATCH)
-    is_matched = match != NO_MATCH
-    match[is_matched] = np.unique(match[is_matched], return_inverse=True)[1]
-    return match, np.where(is_matched, waited - least(waited, match + 1, len(match) + 1)[match + 1], 0)

@@ -14,7 +14,8 @@ import numpy as np
 
 from profetl import limits
 from profetl.analysis.idle import SYNCHRONISES
-from profetl.analysis.replay.ops import UNKNOWN, Ops, host_spans, on_one_axis
+from profetl.analysis.replay.ops import UNKNOWN, Ops, on_one_axis
+from profetl.analysis.replay.spans import host_spans
 from profetl.analysis.replay.timeline import HOST, Timeline
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, Mask

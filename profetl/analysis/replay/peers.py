@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from profetl.analysis.replay.ops import Collectives, Ops, columns
+from profetl.analysis.replay.collectives import Collectives
+from profetl.analysis.replay.ops import Ops, columns
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, Mask
 from profetl.columns.graphs import components

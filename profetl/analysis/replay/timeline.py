@@ -12,7 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from profetl.analysis.replay.ops import NO_STEP, UNKNOWN, Collectives, Ops, Spans, on_one_axis
+from profetl.analysis.replay.collectives import Collectives
+from profetl.analysis.replay.ops import NO_STEP, UNKNOWN, Ops, on_one_axis
+from profetl.analysis.replay.spans import Spans
 from profetl.columns.arrays import Ints, Mask
 from profetl.columns.intervals import covered, union
 from profetl.columns.segments import least

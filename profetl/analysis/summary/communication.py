@@ -9,13 +9,13 @@ from profetl.analysis.older_sends import is_older
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary.cards import axis, bands
 from profetl.analysis.summary.section import Section
-from profetl.analysis.units import counted, duration, listed, percent, ratio, written
+from profetl.analysis.units import counted, duration, listed, opening, percent, ratio, summed_over, written
+from profetl.limits import BULK_TRANSFER_BYTES
 
 _STRAGGLERS_ON_SCREEN = 3
 _VERDICT = ("is_straggler", "cost_ns", "cause", "verdict")
 _MAP_SIDE = 64
 _MAP_COLUMNS = 16  # of the cards that are waited for, so that one among a thousand can be seen
-_BULK_BYTES = 1 << 20  # less than this measures a link's latency, not its bandwidth
 _BANDWIDTH = Column("bytes_per_s", "bandwidth", "bytes/s")
 _TOTALS = """coalesce(sum(count), 0) AS count, sum(dur_ns) AS total_ns, sum(waiting_ns) AS wait_ns,
              sum(transit_ns) AS transit_ns, bool_or(is_partial) AS is_partial"""
@@ -87,25 +87,22 @@ def show(facts: Facts) -> list[Block]:
     extent = " (over the whole capture)" if facts["is_selection"] else ""
     stragglers = facts["stragglers"]
     for row in stragglers[:_STRAGGLERS_ON_SCREEN]:
-        blocks.append(Text(f"{_sentence(row['verdict'])}{extent}.", "warning"))
+        blocks.append(Text(f"{opening(row['verdict'])}{extent}.", "warning"))
     if facts["verdict"] and not stragglers:
         stage = ": the wait is for a whole pipeline stage" * facts["has_heavy_stage"]
-        blocks.append(Text(f"{_sentence(facts['verdict'])}{extent}{stage}."))
+        blocks.append(Text(f"{opening(facts['verdict'])}{extent}{stage}."))
     if more := stragglers[_STRAGGLERS_ON_SCREEN:]:
         blocks.append(Text(f"Also slow: {listed([row['called'] for row in more], 8)}.", "warning"))
     if facts["count"] and facts["total_ns"]:
         blocks += map(Text, filter(None, (_split(facts), _waiting(facts))))
     if named := facts["named_kernels"]:
         kernels = f"{counted(named['count'], 'kernel')} named as communication"
-        blocks.append(Text(f"{kernels} took {duration(named['total_ns'])}{_summed(named)}; their waiting is unknown."))
+        took = duration(named["total_ns"]) + summed_over(named["cards"])
+        blocks.append(Text(f"{kernels} took {took}; their waiting is unknown."))
     if links := [f"{row['link']} {_BANDWIDTH.cell(row)}" for row in facts["links"] if row["bytes_per_s"]]:
         moved = written(sum(row["bytes"] for row in facts["links"]), "bytes")
         blocks.append(Text(f"Links moved {moved} in all: {', '.join(links)}."))
     return blocks
-
-
-def _summed(facts: Facts) -> str:
-    return f", summed over {facts['cards']:,} cards" if facts["cards"] > 1 else ""
 
 
 def _split(facts: Facts) -> str:
@@ -113,7 +110,8 @@ def _split(facts: Facts) -> str:
     bound = "at least " if facts["is_partial"] else ""
     waiting = f"{bound}{wait} waiting for peers" if wait else "the wait for peers is unknown"
     parts = waiting + (f", {transit} in transit" if transit else "")
-    return f"{counted(facts['count'], 'collective')} took {duration(facts['total_ns'])}{_summed(facts)}: {parts}."
+    took = duration(facts["total_ns"]) + summed_over(facts["cards"])
+    return f"{counted(facts['count'], 'collective')} took {took}: {parts}."
 
 
 def _waiting(facts: Facts) -> str:
@@ -135,11 +133,6 @@ def detail(scope: Scope, facts: Facts) -> list[Block]:
     maps = [*_who_waits(scope, facts["stragglers"]), *_link_matrix(scope)]
     kinds = Table([Column("kind", "role"), *_TIMES], facts["by_kind"], "By kind of group, summed over the cards")
     return [*show(facts), *maps, kinds, _collectives(scope), _links(scope)]
-
-
-def _sentence(verdict: str) -> str:
-    """A verdict may open with a card's name, whose case must stay."""
-    return verdict[0].upper() + verdict[1:] if verdict.startswith(("rank ", "no ", "not ")) else verdict
 
 
 def _who_waits(scope: Scope, stragglers: list[Facts]) -> list[Block]:
@@ -176,7 +169,7 @@ def _link_matrix(scope: Scope) -> list[Block]:
     pairs = scope.rows(f"""
         SELECT src_rank, dst_rank, sum(bytes) * 1e9 / sum(transit_ns) AS bytes_per_s FROM comm_links
         WHERE src_rank <> dst_rank AND bytes > 0 AND transit_ns > 0 GROUP BY src_rank, dst_rank
-        QUALIFY sum(bytes) >= {_BULK_BYTES} OR max(sum(bytes)) OVER () < {_BULK_BYTES}""")
+        QUALIFY sum(bytes) >= {BULK_TRANSFER_BYTES} OR max(sum(bytes)) OVER () < {BULK_TRANSFER_BYTES}""")
     if not pairs:
         return []
     ranks = sorted({pair[end] for pair in pairs for end in ("src_rank", "dst_rank")})
@@ -212,7 +205,8 @@ def _links(scope: Scope) -> Table:
                coalesce(dst_rank::TEXT, 'member ' || dst_group_rank) AS dst, link, sum(bytes) AS bytes,
                sum(transit_ns) AS transit_ns, sum(bytes) * 1e9 / nullif(sum(transit_ns), 0) AS bytes_per_s
         FROM link_bandwidth WHERE link <> 'LOCAL' AND bytes > 0 GROUP BY ALL
-        ORDER BY sum(bytes) < {_BULK_BYTES}, bytes_per_s NULLS LAST, src, dst, link, comm_group LIMIT {scope.top}""")
+        ORDER BY sum(bytes) < {BULK_TRANSFER_BYTES}, bytes_per_s NULLS LAST, src, dst, link, comm_group
+        LIMIT {scope.top}""")
     columns = [Column("src", "from rank"), Column("dst", "to rank"), Column("comm_group", "group")]
     columns += [Column("link", "link"), Column("bytes", "moved", "bytes"), Column("transit_ns", "transit", "ns")]
     return Table([*columns, _BANDWIDTH], rows, "Links: the slowest first, then those that moved under 1 MiB")

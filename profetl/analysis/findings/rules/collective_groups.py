@@ -7,9 +7,9 @@ from profetl.analysis.replay.model import Model
 from profetl.analysis.replay.ops import on_one_axis
 from profetl.columns.intervals import covered, union
 from profetl.columns.segments import sums
+from profetl.limits import BULK_TRANSFER_BYTES
 
 LEAST_SHARE = 0.01  # of the step: no rule about communication speaks of less
-SMALL_BYTES = 1 << 20  # under this, latency decides how long a transfer takes
 ALIGNMENT_BYTES = 512
 RETRANSMISSION_NS = 4_000_000_000  # RDMA's default time-out
 
@@ -40,7 +40,7 @@ _TABLE = f"""
         FROM {{times}} AS o JOIN collective_times AS t USING (card, id)
         LEFT JOIN moved AS m USING (card, id) LEFT JOIN ({{unaligned}}) AS u USING (card, id)
     ), grouped AS (
-        SELECT card, comm_group, kind, is_p2p, op_type, link, bytes < {SMALL_BYTES} AS is_small,
+        SELECT card, comm_group, kind, is_p2p, op_type, link, bytes < {BULK_TRANSFER_BYTES} AS is_small,
                2 * hidden_ns > transfer_ns AS is_hidden, odd_bytes NOTNULL AS is_unaligned,
                coalesce(rdma_ns > {RETRANSMISSION_NS} AND moving_ns > {RETRANSMISSION_NS}, false) AS is_stalled,
                count(*) AS count, sum(moving_ns) AS total_ns, sum(least(path_ns, moving_ns)) AS path_ns,

@@ -1,12 +1,8 @@
 """The rules about communication. They read the table of `collective_groups`."""
 
-from profetl.analysis.findings.rules.collective_groups import (
-    ALIGNMENT_BYTES,
-    LEAST_SHARE,
-    RETRANSMISSION_NS,
-    SMALL_BYTES,
-)
+from profetl.analysis.findings.rules.collective_groups import ALIGNMENT_BYTES, LEAST_SHARE, RETRANSMISSION_NS
 from profetl.analysis.findings.rules.rows import RowRule
+from profetl.limits import BULK_TRANSFER_BYTES
 
 _EXPOSED = (
     "NOT is_small AND hidden_share < 0.1 AND lower(op_type) SIMILAR TO '(all_?reduce|reduce_?scatter|all_?gather).*'"
@@ -62,7 +58,7 @@ COLLECTIVES = (
     ),
     RowRule(
         code="small_packets",
-        limits={"small": SMALL_BYTES, "many": 20, "rate": 1e10},
+        limits={"small": BULK_TRANSFER_BYTES, "many": 20, "rate": 1e10},
         least=LEAST_SHARE,
         where="is_small AND NOT is_p2p AND sized_count >= {many}",
         saving="path_ns * greatest(0, 1 - count * mean_bytes * 1e9 / {rate} / total_ns)",

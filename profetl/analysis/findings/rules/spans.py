@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from profetl.analysis.findings.rules.rule import Advice, Rule, advice_from
 from profetl.analysis.replay.model import Model, required_model
-from profetl.analysis.replay.ops import card_ids, host_spans, on_one_axis
+from profetl.analysis.replay.ops import card_ids, on_one_axis
+from profetl.analysis.replay.spans import host_spans
 from profetl.analysis.replay.timeline import HOST, IDLE
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, ints, nullable
