@@ -78,7 +78,8 @@ def test_the_docs_answer_all_that_the_vendors_advisor_reports(capture, copy_of, 
         texts = re.findall("<si>(.*?)</si>", book.read("xl/sharedStrings.xml").decode(), re.DOTALL)
         _, *cells = re.findall(r'<c r="A\d+"[^>]*><v>(\d+)', book.read("xl/worksheets/sheet1.xml").decode())
     problems = [texts[int(cell)] for cell in cells]
-    rows = re.findall(r"^\| ([\w ]+) \|.*\| (.*) \|$", (ROOT / "docs/rules.md").read_text("utf-8"), re.MULTILINE)
+    section = (ROOT / "docs/support.md").read_text("utf-8").split("### Rules against msprof-analyze")[1].split("\n#")[0]
+    rows = re.findall(r"^\| ([\w ]+) \|.*\| (.*) \|$", section, re.MULTILINE)
     answered = [check.lower() for check, answer in rows if not answer.startswith("Nothing")]
     assert len(problems) >= 5
     assert [problem for problem in problems if not any(check in problem.lower() for check in answered)] == []
