@@ -63,7 +63,8 @@ class Ops(Rows):
     @cached_property
     def is_kernel(self) -> Mask:
         """One that is on record."""
-        return ~self.is_collective & (self.id != UNKNOWN)
+        is_kernel: Mask = ~self.is_collective & (self.id != UNKNOWN)
+        return is_kernel
 
 
 class Part(NamedTuple):
