@@ -38,7 +38,7 @@ _OPS_ON_SCREEN = 8
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 @click.option("--report", metavar="FILE", help="Also write it with charts, as one HTML file.")
 def compare(datasets: tuple[str, ...], form: str, as_json: bool, **arguments: Any) -> None:
-    """Set captures side by side: a benchmark sweep, or a nightly history.
+    """Set captures side by side: a sweep, or a nightly history.
 
     Each OUT is a folder or URL that `convert` or `run` wrote. There is a row for each capture and op.
     """
