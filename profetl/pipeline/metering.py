@@ -24,8 +24,9 @@ class Meter:
         self._bytes += read_bytes
         if (percent := min(self._bytes * 100 // self._input_bytes, 99)) > self._percent:
             self._percent = percent
-            with suppress(OSError):
-                self._note.write_bytes(b"%d" % percent)
+            # The note's size is the percentage. Rewriting a file would make ext4 wait for the disk each time.
+            with suppress(OSError), self._note.open("ab") as note:
+                note.truncate(percent)
 
 
 class Tally:
@@ -76,6 +77,6 @@ def tallied(folder: Path, tasks: int) -> Iterator[Tally]:
 
 def _percent(note: Path) -> int:
     try:
-        return int(note.read_bytes())
-    except (OSError, ValueError):  # it is just being written
+        return note.stat().st_size
+    except OSError:
         return 0
