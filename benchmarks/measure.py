@@ -48,10 +48,17 @@ def python(script: str, *arguments: object, repeats: int = REPEATS) -> Cost:
     return timed(sys.executable, "-c", script, *arguments, repeats=repeats)
 
 
-def convert(source: Path, output: Path, *flags: object, repeats: int = REPEATS, **expected_rows: int) -> Cost:
+def convert(
+    source: Path,
+    output: Path,
+    *flags: object,
+    repeats: int = REPEATS,
+    interpreter: object = sys.executable,
+    **expected_rows: int,
+) -> Cost:
     """`profetl convert` into a fresh output, which must then have the expected rows, by table."""
     compileall.compile_dir(ROOT / "profetl", quiet=1)  # as an installed package is
-    command = (sys.executable, "-m", "profetl", "convert", source, "-o", output, *flags)
+    command = (interpreter, "-m", "profetl", "convert", source, "-o", output, *flags)
     cost = timed(*command, repeats=repeats, prepare=lambda: shutil.rmtree(output, ignore_errors=True))
     found = {table: rows(output, table) for table in expected_rows}
     if found != expected_rows:

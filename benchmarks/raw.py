@@ -5,7 +5,10 @@ import shlex
 import shutil
 import sqlite3
 import sys
+import sysconfig
+import venv
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from benchmarks import floor, inputs
@@ -33,12 +36,11 @@ def run(folder: Path) -> None:
     ]
     for name, to, theirs, their_job, target in jobs:
         ours = convert(source.path, out, "--to", to, kernels=source.kernels)
-        against = f"msprof {their_job}: {theirs}" if theirs else "msprof was not run"
-        ratio = f"{theirs.seconds / ours.seconds:.1f}x faster" if theirs else "none"
-        report(f"{source.name} to {name}", ours, against, ratio, f"{target}x")
+        report(f"{source.name} to {name}", ours, *_against(ours, theirs, their_job), f"{target}x")
     floor.prepare(out, folder / "prepared")
     least = timed(sys.executable, "-m", floor.__name__, source.path, folder / "prepared", folder / "floor")
     report(f"{source.name} to Parquet", ours, f"the floor: {least}", f"{ours.seconds / least.seconds:.1f}x the time")
+    _without_pandas(source, folder, to_db)
     _training(folder, rows(out) / ours.seconds, source.name)
     if to_db:
         _database(next((folder / "db").rglob("msprof_*.db")), f"msprof's db of {source.name}", out)
@@ -46,6 +48,24 @@ def run(folder: Path) -> None:
         convert(source.path, folder / "own", "--to", "insight-db", repeats=1)
         database = max((folder / "own/insight-db").rglob("*.db"), key=lambda path: path.stat().st_size)
         _database(database, f"our own db of {source.name}", out)
+
+
+def _against(ours: Cost, theirs: Cost | None, their_job: str) -> tuple[str, str]:
+    if not theirs:
+        return "msprof was not run", "none"
+    return f"msprof {their_job}: {theirs}", f"{theirs.seconds / ours.seconds:.1f}x faster"
+
+
+def _without_pandas(source: inputs.Input, folder: Path, theirs: Cost | None) -> None:
+    """As after a plain install. The development environment has pandas, so this one links to all its other packages."""
+    venv.create(folder / "venv")
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder / "venv")}))
+    for package in Path(sysconfig.get_path("purelib")).iterdir():
+        if not package.name.startswith("pandas"):
+            (packages / package.name).symlink_to(package)
+    job = partial(convert, source.path, folder / "plain", "--to", "parquet", kernels=source.kernels)
+    ours = job(interpreter=folder / "venv/bin/python")
+    report(f"{source.name} to Parquet, with no pandas installed", ours, *_against(ours, theirs, "`export db`"), "30x")
 
 
 def _vendor(source: Path, folder: Path, exports: str) -> Cost | None:
