@@ -21,12 +21,12 @@ class Resources:
     file_bytes: int = 128 << 20  # the size of a published Parquet file
     inline_bytes: int = 64 << 20  # a job holds this much of its small parts in memory, and gives them no file
     pool_bytes: int = 32 << 20  # less input than this is done before worker processes could start
-    sql_bytes: int = 384 << 20  # past this, profetl's own queries spill to disk
+    sql_bytes: int = 768 << 20  # past this, profetl's own queries spill to disk
     meter: Callable[[int], None] | None = None  # told of the bytes that a task has read; see `progress.count_read`
 
 
-# What holds outside a job, as when a dataset is queried. No writer runs beside it, so a query may take more.
-DEFAULT = Resources(threads=pa.cpu_count(), sql_bytes=768 << 20)
+# What holds outside a job, as when a dataset is queried.
+DEFAULT = Resources(threads=pa.cpu_count())
 
 _BOUND = ContextVar("resources", default=DEFAULT)
 
