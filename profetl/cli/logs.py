@@ -21,6 +21,7 @@ _LINE_EVERY_S = 5.0
 def logged(log_format: str, *, quiet: bool) -> Iterator[None]:
     logger = logging.getLogger("profetl")
     handler = _JsonLines() if log_format == "json" else _Text()
+    level, propagates = logger.level, logger.propagate
     logger.setLevel(logging.ERROR if quiet else logging.INFO)
     logger.addHandler(handler)
     logger.propagate = False
@@ -28,6 +29,8 @@ def logged(log_format: str, *, quiet: bool) -> Iterator[None]:
     try:
         yield
     finally:
+        logger.setLevel(level)
+        logger.propagate = propagates
         logger.removeHandler(handler)
         handler.close()
 
