@@ -43,7 +43,7 @@ def codes() -> list[Code]:
 
 
 def _commands() -> str:
-    parent = click.Context(main, info_name="profetl", terminal_width=110)
+    parent = click.Context(main, info_name="profetl", terminal_width=110, **main.context_settings)
     helps = {name: command.get_help(click.Context(command, parent, name)) for name, command in main.commands.items()}
     return "\n\n".join(f"## {name}\n\n```text\n{text}\n```" for name, text in helps.items())
 

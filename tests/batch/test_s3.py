@@ -10,7 +10,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 import profetl as api
-from benchmarks.storage import requests
 from profetl.dataset.reader import Store
 from profetl.errors import StorageError
 from profetl.inputs.discover import InputSpec
@@ -67,6 +66,8 @@ def test_only_files_that_are_read_are_downloaded(s3, tmp_path, monkeypatch):
 
 
 def test_a_small_card_costs_a_write_and_a_delete_besides_its_downloads(s3):
+    from benchmarks.storage import requests  # it imports the S3 client, which `make test` lacks
+
     few, many = (requests(s3, DEMO / "rank1_ascend_pt", cards)[0] for cards in (1, 3))
     assert many - few == {"PutObject": 2, "DeleteObject": 2}
 
