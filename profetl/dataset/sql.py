@@ -1,30 +1,26 @@
 """DuckDB over exactly the files that a dataset's manifest lists. It reads nothing else and writes nothing."""
 
-import io
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from typing import Any, Self
 
 import duckdb
-import fsspec
 import pyarrow as pa
 
 from profetl import resources, schema
 from profetl.dataset import sql_selection, views
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
+from profetl.dataset.sql_files import READ_ONLY, ListedFiles
 from profetl.errors import ProfetlError, StorageError, UsageError, did_you_mean
 from profetl.formats.sql import literal, path_text, quoted
 from profetl.storage.failures import explanation, is_disk_full
-from profetl.storage.ranges import RemoteFile
 
 RELATIONS = tuple(sorted((*schema.TABLES, *views.VIEWS)))
 
 _TYPES = {"int": "BIGINT", "instant": "BIGINT", "float": "DOUBLE", "bool": "BOOLEAN"}
-_READ_ONLY = "a query cannot write files"
 _MISTAKES = (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError)
 
 
@@ -155,7 +151,7 @@ class Session:
         listed = {table: [file.path for file in self.store.manifest.files(table)] for table in schema.TABLES}
         root = self.store.location.url
         if not self._may_open_directly():
-            files = _ListedFiles(self.store)
+            files = ListedFiles(self.store)
             self._connection.register_filesystem(files)
             root = f"{files.protocol}:/"
         return {table: [f"{root}/{path}" for path in paths] for table, paths in listed.items()}
@@ -203,43 +199,9 @@ class UserSession(Session):
             with super()._file_errors():
                 yield
         except ProfetlError as error:
-            if _READ_ONLY in str(error):
-                raise UsageError(f"{_READ_ONLY}. To save its result, redirect the output.") from None
+            if READ_ONLY in str(error):
+                raise UsageError(f"{READ_ONLY}. To save its result, redirect the output.") from None
             raise
-
-
-class _ListedFiles(fsspec.AbstractFileSystem):  # type: ignore[misc]
-    """A dataset's files on any storage, read-only, and under names that hold no secret and no pattern."""
-
-    protocol = "profetl"
-    cachable = False
-
-    def __init__(self, store: Store) -> None:
-        super().__init__()
-        self._location = store.location
-        self._sizes = {file.path: file.bytes for files in store.manifest.tables.values() for file in files}
-
-    def info(self, path: str, **_: Any) -> dict[str, Any]:
-        path = self._strip_protocol(path)
-        if path not in self._sizes:
-            raise FileNotFoundError(path)
-        return {"name": path, "size": self._sizes[path], "type": "file"}
-
-    def glob(self, path: str, **_: Any) -> list[str]:
-        return [self.info(path)["name"]]
-
-    def modified(self, path: str) -> datetime:
-        return datetime(2000, 1, 1, tzinfo=UTC)  # a published file never changes
-
-    def _open(self, path: str, mode: str = "rb", **_: Any) -> io.RawIOBase:
-        if mode != "rb":
-            raise PermissionError(_READ_ONLY)
-        facts = self.info(path)
-        file = self._location / facts["name"]
-        return io.FileIO(file.local) if file.local else RemoteFile(file, facts["size"])
-
-    def _rm(self, path: str) -> None:
-        raise PermissionError(_READ_ONLY)
 
 
 def _reader(result: duckdb.DuckDBPyRelation) -> pa.RecordBatchReader:
