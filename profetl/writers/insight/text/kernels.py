@@ -66,7 +66,9 @@ def write_kernels(export: Export) -> None:
 def write_task_time(export: Export) -> None:
     def row_cells(rows: ColumnChunk) -> Cells:
         end = pc.add(rows["start_ns"], rows["dur_ns"]) if {"start_ns", "dur_ns"} <= rows.keys() else None
-        kind = first_of(rows, "core_type", "task_type")
+        kind = first_of(rows, "task_type", "core_type")
+        if kind is not None and "op_type" in rows:  # the vendor names the core only above level 0, where ops have types
+            kind = pc.if_else(rows["op_type"].is_valid(), first_of(rows, "core_type", "task_type"), kind)
         name = first_of(rows, "kernel_name", "name")
         if name is not None and "task_type" in rows:
             name = pc.if_else(pc.equal(name, plain(rows["task_type"])).fill_null(False), None, name)
