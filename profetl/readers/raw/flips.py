@@ -24,7 +24,7 @@ class Flips:
 
     def __init__(self, stream: Column, time_ns: Ints, task: Column, number: Column) -> None:
         self.stream, self.time_ns = stream.astype(np.uint16), time_ns
-        self._id_reached = np.append(np.where(number == DESTROYED, 0, task), 0)  # ends in a sentinel
+        self._id_reached = np.append(np.where(number == DESTROYED, 0, task), np.int64(0))  # ends in a sentinel
         self.late_streams = self.stream[self._id_reached[:-1] > 0]
         self._by_time = AsOfIndex(self.stream, time_ns)
 

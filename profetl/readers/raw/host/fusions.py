@@ -28,7 +28,7 @@ def add_fusions(prof: ProfDirectory, calls: Calls) -> None:
     columns = {
         "name": prof.texts.named(fusions["name"]),
         "original_ops": pc.binary_join(
-            pa.ListArray.from_arrays(np.append(0, counts.cumsum()).astype(np.int32), parts), ";"
+            pa.ListArray.from_arrays(np.append(0, counts.cumsum(dtype=np.int64)).astype(np.int32), parts), ";"
         ),
         "model": nullable(model),
         "model_name": prof.texts.named(gather(names["name"], lookup(model, names["model"]), missing=0)),
