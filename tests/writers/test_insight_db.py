@@ -242,6 +242,27 @@ def test_what_the_form_cannot_hold_is_said(tmp_path):
     assert query(profile(folder, 3), "SELECT * FROM SESSION_TIME_INFO") == [(T0 - 1, T0 + 5)]
 
 
+@pytest.mark.parametrize(
+    ("block", "lost"),
+    [
+        ({"component": "GE", "address": 512}, None),
+        ({}, None),
+        ({"component": "GE"}, "allocations.component"),
+        ({"address": 512}, "allocations.address"),
+        ({"component": "PTA", "address": 512}, "allocations.address, allocations.component"),
+        ({"component": "GE", "address": 512, "allocated_ns": None}, "allocations.address, allocations.component"),
+        ({"extra": '{"pool": 1}'}, "allocations.extra"),
+    ],
+)
+def test_a_block_s_allocator_and_address_are_kept_or_said_to_be_left_out(tmp_path, block, lost):
+    blocks = [{"name": "Add", "bytes": 64, "allocated_ns": T0} | block]
+    folder, findings = export(dataset(tmp_path / "in", tasks=timed("a"), allocations=blocks), tmp_path / "export")
+    assert [finding.message for finding in findings] == ([f"left out: {lost}"] if lost else [])
+    assert query(profile(folder), "SELECT S(name), size FROM OP_MEMORY") == [("Add", 64)]
+    if block and not lost:
+        assert query(profile(folder), "SELECT S(component), addr FROM NPU_OP_MEM") == [("GE", 512)]
+
+
 def test_a_selection_cuts_ranks_time_and_layers(converted, tmp_path):
     store = converted(DB)
     origin = rows(store, "captures", "start_ns")[0][0]

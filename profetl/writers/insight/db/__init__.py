@@ -37,12 +37,15 @@ DETAILS_NOT_HELD = Code(
 
 _NO_TABLE = ("fusions", "advice", "reported_statistics", "instructions", "block_metrics", "benchmarks")
 _NO_COLUMN = {
-    "api_calls": ("family", "item"),
-    "tasks": ("kernel_name",),
-    "framework_ops": ("module_hierarchy", "flops"),
+    "api_calls": ("family", "item", "extra"),
+    "tasks": ("kernel_name", "extra"),
+    "framework_ops": ("module_hierarchy", "flops", "extra"),
     "kernels": ("extra",),
     "kernel_metrics": ("extra",),
-    "comm_tasks": ("estimated_ns",),
+    "collectives": ("extra",),
+    "comm_tasks": ("estimated_ns", "extra"),
+    "memory_samples": ("extra",),
+    "allocations": ("extra",),
 }
 _TIMED = ("tasks", "collectives", "api_calls", "framework_ops", "markers")
 
@@ -126,6 +129,7 @@ def _left_out(source: CardSource) -> list[Diagnostic]:
     details = [
         f"{table}.{name}" for table, names in _NO_COLUMN.items() for name in store.filled_columns(table, card, names)
     ]
+    details += sorted(source.lost_details)
     findings = [NOT_HELD(f"left out: {what}", file=FOLDER, count=count) for what, count in counts.items() if count]
     if details:
         findings.append(DETAILS_NOT_HELD(f"left out: {', '.join(details)}", file=FOLDER))

@@ -35,13 +35,18 @@ def write_memory(source: CardSource, profile: Profile) -> None:
     for rows in source.batches("allocations"):
         columns = {theirs: rows[ours] for theirs, ours in ALLOCATION_NUMBERS.items()}
         profile.insert("OP_MEMORY", columns | {"name": profile.strings(rows["name"])})
-        of_graphs = rows.filter(mask(rows["address"].is_valid()) & mask(pc.equal(plain(rows["component"]), "GE")))
+        has_events = mask(rows["address"].is_valid()) & mask(pc.equal(plain(rows["component"]), "GE"))
+        has_events &= mask(rows["allocated_ns"].is_valid()) | mask(rows["released_ns"].is_valid())
+        for name in ("component", "address"):
+            if (mask(rows[name].is_valid()) & ~has_events).any():
+                source.lost_details.add(f"allocations.{name}")
+        of_graphs = rows.filter(has_events)
         for event, (time, moment) in _EVENTS.items():
             _write_events(profile, of_graphs.filter(of_graphs[time].is_valid()), event, time, moment)
 
 
 def _write_events(profile: Profile, rows: pa.RecordBatch, event: str, time: str, moment: str) -> None:
-    """The graph engine's own table, which alone has addresses."""
+    """The graph engine's own table, which alone has addresses and names the allocator."""
     columns: dict[str, Any] = {
         "operatorName": profile.strings(rows["name"]),
         "addr": rows["address"],

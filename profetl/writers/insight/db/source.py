@@ -37,6 +37,7 @@ class CardSource:
         self.card: int = placed.card["card"]
         self.host: int = placed.card["host_card"] or self.card
         self.left_out: Counter[str] = Counter()  # rows, by what they are
+        self.lost_details: set[str] = set()  # as `table.column`, where only some rows lose it
         self._windows = options.selection.windows(store, placed.card)
         self._layers = set(map(lanes.layer_key, options.layers))
 
