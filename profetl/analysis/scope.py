@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property
+from threading import RLock
 from typing import Any, TypeVar, cast
 
 from profetl import limits, resources
@@ -43,6 +44,7 @@ class Scope:
         self.cards = self.selection.cards(session.store)
         self._has: dict[tuple[str, str], bool] = {}
         self._results: dict[object, object] = {}
+        self._computing: dict[object, RLock] = {}
 
     @property
     def is_timeline(self) -> bool:
@@ -68,9 +70,10 @@ class Scope:
         return self._has[table, condition]
 
     def once(self, compute: Callable[["Scope"], T]) -> T:
-        """`compute(self)`, for what several sections need."""
-        if compute not in self._results:
-            self._results[compute] = compute(self)
+        """`compute(self)`, for what several sections need. A thread that asks meanwhile waits for it."""
+        with self._computing.setdefault(compute, RLock()):
+            if compute not in self._results:
+                self._results[compute] = compute(self)
         return cast(T, self._results[compute])
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profetl.columns.arrays import Ints
+from profetl.columns.arrays import Ints, Mask
 
 
 class Intervals(NamedTuple):
@@ -46,6 +46,13 @@ def covered(intervals: Intervals, start: Ints, end: Ints) -> Ints:
     so_far = np.cumsum(lengths)[latest] - np.clip(intervals.end[latest] - edges, 0, lengths[latest])
     inside: Ints = so_far[1] - so_far[0]
     return inside
+
+
+def overlaps(intervals: Intervals, start: Ints, end: Ints) -> Mask:
+    """Whether `covered` is positive, for spans that are not empty. This is several times as quick."""
+    following = np.searchsorted(intervals.end, start, side="right")
+    found: Mask = np.append(intervals.start, np.iinfo(np.int64).max)[following] < end
+    return found
 
 
 def time_order(start: Ints, dur: Ints) -> Ints:

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
@@ -25,7 +26,7 @@ _MISTAKES = (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError
 
 
 class Session:
-    """The tables and views of a dataset, or of a selection of it, under their own names."""
+    """The tables and views of a dataset, or of a selection of it, under their own names. Threads take turns in it."""
 
     def __init__(
         self,
@@ -40,6 +41,7 @@ class Session:
         self.selection = selection or Selection()
         self._conditions = sql_selection.Conditions(store, self.selection, whole_collectives=whole_collectives)
         self._defined: set[str] = set()
+        self._turn = threading.RLock()
         self._spill = tempfile.TemporaryDirectory(prefix="profetl-sql-", dir=scratch)
         threads = resources.current().threads
         config: dict[str, Any] = {
@@ -69,22 +71,21 @@ class Session:
 
     def rows(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
         """The small result of one of our own queries."""
-        with self._file_errors():
-            self._define(views.named_in(sql))
+        with self._running(sql):
             result = self._connection.execute(sql, list(parameters))  # a relation would be bound twice
             names = [column[0] for column in result.description]
             return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
 
     def keep(self, name: str, sql: str, *parameters: Any) -> str:
         """Run one of our own queries once, and return the name under which later ones read its result."""
-        with self._file_errors():
-            self._define(views.named_in(sql))
+        with self._running(sql):
             self._connection.execute(f"CREATE TABLE IF NOT EXISTS selection.{name} AS {sql}", list(parameters))
         return f"selection.{name}"
 
     def hold(self, name: str, rows: pa.Table) -> str:
         """Let our own queries read rows that were computed outside SQL, and return the name for it."""
-        self._connection.register(f"held_{name}", rows)
+        with self._turn:
+            self._connection.register(f"held_{name}", rows)
         return f"held_{name}"
 
     def add_rows(self, table: str, rows: pa.Table) -> None:
@@ -96,14 +97,12 @@ class Session:
 
     def batches(self, sql: str, *parameters: Any) -> Iterator[pa.RecordBatch]:
         """The result of one of our own queries, in pieces. Read it to its end before the next query."""
-        with self._file_errors():
-            self._define(views.named_in(sql))
+        with self._running(sql):
             yield from _reader(self._connection.sql(sql, params=list(parameters)))
 
     def read(self, sql: str, *parameters: Any) -> pa.Table:
         """The same in one table, which has its columns even if it has no rows."""
-        with self._file_errors():
-            self._define(views.named_in(sql))
+        with self._running(sql):
             return _reader(self._connection.sql(sql, params=list(parameters))).read_all()
 
     @contextmanager
@@ -123,6 +122,12 @@ class Session:
                 raise UsageError("a query reads this dataset's tables and views, and no other file.") from None
             except _MISTAKES as error:
                 raise UsageError(_explained(str(error))) from None
+
+    @contextmanager
+    def _running(self, sql: str) -> Iterator[None]:
+        with self._turn, self._file_errors():
+            self._define(views.named_in(sql))
+            yield
 
     def _define(self, names: Sequence[str]) -> None:
         """Only when first used, since DuckDB opens a file to define its table."""

@@ -5,6 +5,7 @@ import random
 import pytest
 
 import profetl
+from profetl import resources
 from profetl.analysis.idle import CAUSES, find_gaps
 from profetl.api.dataset import store_of
 from profetl.dataset.reader import Store
@@ -23,8 +24,8 @@ def words(dataset):
     return " ".join(run("summary", dataset).split())
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_summarys_idle_gaps_are_the_views(seed, made):
+@pytest.mark.parametrize(("seed", "batch_rows"), [(0, 1000), (1, 7), (2, 40)])
+def test_the_summarys_idle_gaps_are_the_views(seed, batch_rows, made):
     chance = random.Random(seed)
 
     def spans(count, longest):
@@ -36,8 +37,9 @@ def test_the_summarys_idle_gaps_are_the_views(seed, made):
     names = ["aclnnAdd", "aclnnMul", "aclrtSynchronizeStream", "aclrtMemcpy"]
     scene = launched(kernels, calls, [at(*span, name=chance.choice(names)) for span in spans(150, 300)])
     waits = [at(*span, task_type="EVENT_WAIT", id=row_id("tasks", 900 + n)) for n, span in enumerate(spans(80, 300))]
-    dataset = made([{"skew_min_ns": 20}], **scene, tasks=waits)
-    gaps = find_gaps(store_of(dataset), Selection(), store_of(dataset).cards[0], 20)
+    with resources.using(resources.Resources(threads=1, batch_rows=batch_rows)):
+        dataset = made([{"skew_min_ns": 20}], **scene, tasks=waits)
+        gaps = find_gaps(store_of(dataset), Selection(), store_of(dataset).cards[0], 20)
     called = [*gaps.call_names, None]
     columns = (gaps.start, gaps.dur, [CAUSES[cause] for cause in gaps.cause], [called[call] for call in gaps.call])
     ours = list(zip(*columns, gaps.call_ns, gaps.next_id, strict=True))

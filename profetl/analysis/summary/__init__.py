@@ -21,6 +21,7 @@ from profetl.analysis.summary import (
     search,
     time_split,
 )
+from profetl.columns.threads import in_background
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 
@@ -39,6 +40,8 @@ SECTIONS = (
     alignment.SECTION,
     data.SECTION,
 )
+# These read every kernel or call, and need nothing of the replay.
+_BESIDE_THE_REPLAY = (rates.SECTION, ops.SECTION, host.SECTION)
 
 
 def summarise(store: Store, selection: Selection, top: int, find: str | None = None) -> Facts:
@@ -59,9 +62,10 @@ def list_captures(store: Store, selection: Selection) -> list[Block]:
 
 def _measure(scope: Scope) -> Facts:
     facts: Facts = {}
-    for section in SECTIONS:
-        measured = section.measure(scope)
-        facts |= (measured or {}) if section.key is None else {section.key: measured}
+    with in_background(lambda: [scope.once(section.measure) for section in _BESIDE_THE_REPLAY]):
+        for section in SECTIONS:
+            measured = scope.once(section.measure)
+            facts |= (measured or {}) if section.key is None else {section.key: measured}
     return facts
 
 

@@ -31,14 +31,20 @@ _FROM_LEVEL_1 = ("op types and shapes", "CANN calls", "links")
 def why_unread(scope: Scope, what: str) -> str | None:
     """The rest of a sentence that starts `No kernels`, or None if nothing shows that they were collected."""
     sources = f"{_ANY}|{_SOURCES[what]}" if what in _SOURCES else _ANY
-    for row in scope.rows(_UNREAD):
+    unread, cards = scope.once(_evidence)
+    for row in unread:
         name = (row["file"] or "").rpartition("/")[2]
         if any(re.search(sources, text) for text in (name, row["code"])):
             return f"{row['file'] or 'the raw data'} may hold this, but was not read in full ({row['code']})"
-    cards = scope.rows("SELECT profiler_level, metric_group, settings FROM cards WHERE status <> 'failed'")
     if cards and all(_was_asked_for(what, card) for card in cards):
         return "the profiler was set to collect this, so convert its whole folder, in every form"
     return None
+
+
+def _evidence(scope: Scope) -> tuple[list[Facts], list[Facts]]:
+    """What was not read, and what each card's profiler was set to."""
+    settings = "SELECT profiler_level, metric_group, settings FROM cards WHERE status <> 'failed'"
+    return scope.rows(_UNREAD), scope.rows(settings)
 
 
 def _was_asked_for(what: str, card: Facts) -> bool:

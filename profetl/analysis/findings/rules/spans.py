@@ -15,7 +15,7 @@ from profetl.analysis.replay.spans import host_spans
 from profetl.analysis.replay.timeline import HOST, IDLE
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, ints, nullable
-from profetl.columns.intervals import Intervals, covered, subtract, time_order, union
+from profetl.columns.intervals import Intervals, covered, overlaps, subtract, time_order, union
 from profetl.columns.joins import lookup
 from profetl.columns.segments import greatest, least
 from profetl.formats.sql import literal
@@ -155,8 +155,7 @@ def _query(model: Model, rule: SpanRule, names: Iterable[str]) -> str:
     if "{long_gaps}" in rule.query:
         piece = _long_gaps(model)
         card, start = card_ids(scope)[model.piece_card[piece]], model.timeline.start[piece]
-        clock, dur = scope.once(path_clock), model.timeline.dur[piece]
-        filled = _filled(scope, clock.place(card, start), clock.place(card, start + dur))
+        filled = _filled(scope, card, start, start + (dur := model.timeline.dur[piece]))
         gaps = {"card": card, "name": ["gap"] * len(card), "start_ns": start, "dur_ns": dur, "filled_ns": filled}
         tables["long_gaps"] = scope.session.hold("long_gaps", pa.table(gaps))
     return rule.query.format(steps=len(model.steps), **tables, **rule.limits)
@@ -166,14 +165,14 @@ def _long_gaps(model: Model) -> Ints:
     return model.on_path(model.timeline.is_of(*WAITS_FOR_HOST) & (model.timeline.dur >= LONG_GAP_NS))
 
 
-def _filled(scope: Scope, start: Ints, end: Ints) -> Ints:
-    """For how much of each gap the host worked. Its calls stream past, and only those in a gap are held."""
-    clock, gaps, kept = scope.once(path_clock), union(start, end), [np.empty((2, 0), np.int64)]
+def _filled(scope: Scope, card: Ints, start: Ints, end: Ints) -> Ints:
+    """For how much of each gap the host worked. Its calls stream past, and only those in any card's gap are held."""
+    clock, gaps, kept = scope.once(path_clock), union(start, end), [Intervals(_NONE, _NONE)]
     for batch in scope.session.batches(on_device_clock(scope, _WORKING, clock.cards_with(WAITS_FOR_HOST))):
-        card, began, dur = (ints(batch[name]) for name in ("card", "start_ns", "dur_ns"))
-        edges = np.stack([clock.place(card, began), clock.place(card, began + dur)])
-        kept.append(edges[:, covered(gaps, *edges) > 0])
-    return covered(union(*np.concatenate(kept, axis=1)), start, end)
+        owner, began, dur = (ints(batch[name]) for name in ("card", "start_ns", "dur_ns"))
+        at = np.flatnonzero(overlaps(gaps, began, ended := began + dur))
+        kept.append(union(clock.place(owner[at], began[at]), clock.place(owner[at], ended[at])))
+    return covered(union(*np.concatenate(kept, axis=1)), clock.place(card, start), clock.place(card, end))
 
 
 def _collecting(model: Model) -> Intervals:
