@@ -55,7 +55,12 @@ class Table:
         fields = pa.schema([(column.name, _ARROW_TYPES[column.type]) for column in self.columns])
         return fields.with_metadata(pandas_metadata(fields))
 
-    @property
+    @cached_property
+    def types(self) -> dict[str, pa.DataType]:
+        """By column. Quicker to ask than `arrow`."""
+        return {column.name: _ARROW_TYPES[column.type] for column in self.columns}
+
+    @cached_property
     def instants(self) -> tuple[str, ...]:
         """The columns that a card's offset moves."""
         return tuple(column.name for column in self.columns if column.type == "instant")

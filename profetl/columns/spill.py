@@ -19,10 +19,11 @@ class _File(NamedTuple):
 
 
 class SpillBuffer:
-    """Batches of one schema, which come back in the order of adding.
+    """Batches, which come back in the order of adding.
 
     Once more than `memory_bytes` have been added, all batches go to files in `scratch`: the few that would fit are not
     worth their room. An owner that shares one budget among many buffers leaves `memory_bytes` out, and calls `spill`.
+    Its batches must have one schema.
     """
 
     def __init__(self, scratch: Path, memory_bytes: int | None = None) -> None:
@@ -104,10 +105,13 @@ def release_memory() -> None:
 
 
 def coalesce_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """The same rows in fewer batches, since each batch costs some work in Python."""
+    """The same rows in fewer batches, since each batch costs some work in Python. Their columns may differ."""
     held: list[pa.RecordBatch] = []
     rows = size = 0
     for batch in batches:
+        if held and batch.schema != held[0].schema:
+            yield _concatenated(held)
+            held, rows, size = [], 0, 0
         held.append(batch)
         rows, size = rows + len(batch), size + batch.get_total_buffer_size()
         if 2 * rows >= resources.current().batch_rows or size >= 8 * resources.current().chunk_bytes:

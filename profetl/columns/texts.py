@@ -1,5 +1,6 @@
 """Text columns made of other columns, numbers found in text, and the room that text takes."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from profetl.columns.arrays import Ints, combine_chunks, ints
+from profetl.columns.arrays import Ints, combine_chunks, distinct, ints
 
 _LONG_BYTES = 256
 
@@ -17,8 +18,10 @@ def prefixed(prefix: str, numbers: NDArray[Any] | pa.Array) -> pa.Array:
 
 
 def number_in(texts: pa.Array | pa.ChunkedArray, pattern: str) -> pa.Array:
-    """What the pattern's group `n`, of at most 18 digits, finds in each text."""
-    return pc.struct_field(pc.extract_regex(combine_chunks(texts), pattern), "n").cast(pa.int64())
+    """What the pattern's group `n`, of at most 18 digits, finds in each text. For few distinct ones, such as devices."""
+    codes, values = distinct(combine_chunks(texts))
+    found = map(re.compile(pattern, re.ASCII).search, values.to_pylist())
+    return pa.array([match and int(match["n"]) for match in found], pa.int64()).take(codes)
 
 
 def long_text_bytes(batch: pa.RecordBatch) -> Ints:

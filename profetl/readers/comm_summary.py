@@ -33,6 +33,8 @@ TIMES = _schema("name group step type", "start_us elapse_ms transit_ms wait_ms s
 BANDWIDTHS = _schema("name group step link", "size_mb transit_ms large_packet_ratio packet_mb count packets_ms")
 # `name` is like `allreduce-top1` or `allreduce-total`; `src` and `dst` count within the group.
 MATRIX = _schema("name group step type src dst link collective", "size_mb transit_ms")
+_TOTALS = pa.array([TOTAL, "Total HCCL Operators"])
+_NO_TIMES = pa.Table.from_batches([], TIMES)
 
 # A trace may not give a collective's group. The summary's times are floats, so only their order is used.
 _SAME_COLLECTIVE = (InOrder(("name", "comm_group"), same_count=False), InOrder(("name",), same_count=False))
@@ -49,7 +51,7 @@ def add_summary(
 ) -> None:
     """Call this after the card's `collectives` are in. Those that only the summary knows are added."""
     unplaced = 0
-    times = _without_totals(TIMES.empty_table() if times is None else times)
+    times = _NO_TIMES if times is None else _without_totals(times)
     ids = _add_times(card, times) if len(times) else np.empty(0, np.int64)
     if bandwidths is not None and len(bandwidths := _without_totals(bandwidths)):
         unplaced += _add_bandwidths(card, bandwidths, times, ids)
@@ -60,12 +62,12 @@ def add_summary(
 
 def step_numbers(steps: pa.Array | pa.ChunkedArray) -> pa.Array:
     """50 for `50` or `step50`, and null for a window without steps."""
-    return number_in(steps, r"^(?:step)?(?P<n>\d{1,18})(?:\.0)?$")
+    return number_in(steps, r"^(?:step)?(?P<n>\d{1,18})(?:\.0)?\Z")
 
 
 def scaled(values: pa.Array | pa.ChunkedArray, factor: int) -> pa.Array:
     """Floats times `factor`, as integers. The whole part is scaled apart, since a timestamp would lose digits."""
-    floats = np.asarray(values.cast(pa.float64()).fill_null(np.nan))
+    floats = np.asarray(values.cast(pa.float64()))  # a null becomes NaN
     known = np.abs(floats) < 2.0**62 / factor
     fraction, integer = np.modf(np.where(known, floats, 0))
     return pa.array(integer.astype(np.int64) * factor + np.rint(fraction * factor).astype(np.int64), mask=~known)
@@ -89,7 +91,7 @@ def _add_times(card: CardTables, times: pa.Table) -> Ints:
     columns |= name_parts(times["name"])
     columns["is_p2p"] = pc.coalesce(pc.equal(times["type"], "p2p"), columns["is_p2p"])
     columns |= {"name": times["name"], "start_ns": start, "dur_ns": columns["elapse_ns"]}
-    added = {name: column.filter(is_new) for name, column in columns.items()}
+    added = columns if is_new.all() else {name: column.filter(is_new) for name, column in columns.items()}
     ids[is_new] = card.append("collectives", added | {"is_start_rounded": True})
     return ids
 
@@ -112,16 +114,17 @@ def _add_bandwidths(card: CardTables, rows: pa.Table, times: pa.Table, ids: Ints
 
 def _add_matrix(card: CardTables, rows: pa.Table) -> int:
     parts = pc.extract_regex(rows["name"], r"^(?P<kind>.*)-(?P<sample>total|middle|top\d+|bottom\d+)$")
-    sample = pc.struct_field(parts, "sample")
+    kind, sample = parts.flatten()
+    is_p2p = pc.equal(rows["type"], "p2p")
     links = pa.table(
         {
             "step": step_numbers(rows["step"]),
             "comm_group": rows["group"],
             # Older releases list each collective under its own name, with no samples and no sum.
-            "op_kind": pc.coalesce(pc.struct_field(parts, "kind"), op_kinds(rows["name"])),
-            "is_p2p": pc.coalesce(pc.equal(rows["type"], "p2p"), name_parts(rows["name"])["is_p2p"]),
-            "src_group_rank": number_in(rows["src"], r"^(?P<n>\d{1,9})$"),
-            "dst_group_rank": number_in(rows["dst"], r"^(?P<n>\d{1,9})$"),
+            "op_kind": pc.coalesce(kind, op_kinds(rows["name"])) if kind.null_count else kind,
+            "is_p2p": pc.coalesce(is_p2p, name_parts(rows["name"])["is_p2p"]) if is_p2p.null_count else is_p2p,
+            "src_group_rank": number_in(rows["src"], r"^(?P<n>\d{1,9})\Z"),
+            "dst_group_rank": number_in(rows["dst"], r"^(?P<n>\d{1,9})\Z"),
             "link": rows["link"],
             "bytes": scaled(rows["size_mb"], 10**6),
             "transit_ns": scaled(rows["transit_ms"], 10**6),
@@ -133,11 +136,13 @@ def _add_matrix(card: CardTables, rows: pa.Table) -> int:
     sums = links.filter(placed & ~is_sample).group_by(keys, use_threads=False)
     totals = sums.aggregate([("bytes", "sum"), ("transit_ns", "sum")])
     card.append("comm_links", totals.rename_columns({"bytes_sum": "bytes", "transit_ns_sum": "transit_ns"}))
-    samples = links.append_column("sample", sample).append_column("collective", rows["collective"])
-    card.append("comm_link_samples", samples.filter(placed & is_sample))
+    if is_sample.any():
+        samples = links.append_column("sample", sample).append_column("collective", rows["collective"])
+        card.append("comm_link_samples", samples.filter(placed & is_sample))
     return int((~placed).sum())
 
 
 def _without_totals(rows: pa.Table) -> pa.Table:
     """The sums over all collectives follow from the other rows."""
-    return rows.filter(~mask(pc.is_in(rows["name"], pa.array([TOTAL, "Total HCCL Operators"]))))
+    is_total = mask(pc.is_in(rows["name"], _TOTALS))
+    return rows.filter(~is_total) if is_total.any() else rows

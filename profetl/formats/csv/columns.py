@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -30,6 +31,7 @@ _NOT_NUMERIC = re.compile("shape|name|stack|detail|dims")
 _GROUPING = "[ '\u00a0\u202f’]"
 
 
+@lru_cache(maxsize=1024)
 def header_key(header: str) -> tuple[str, str]:
     """The name and the unit, without regard to case, spaces and underscores: `("starttime", "us")`."""
     plain = re.sub(r"[\s_\ufeff]", "", unicodedata.normalize("NFKC", header).lower())

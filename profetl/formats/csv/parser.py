@@ -87,7 +87,7 @@ class Parser:
 
     def _last_rows(self, text: bytes) -> Iterator[pa.Table]:
         """What is left at the end: a row with no line end, or all that follows a quote that never closes."""
-        while text := (yield from self._between_zeros(text)):
+        while text and (text := (yield from self._between_zeros(text))):
             closed = text + b"\n"
             if not self._read(closed, self._width)[2]:
                 yield self._parse(closed, may_be_cut=True)[0]

@@ -265,4 +265,4 @@ def _like(labels: pa.DictionaryArray, pattern: str) -> Mask:
 
 def _last_number(labels: pa.DictionaryArray) -> pa.Array:
     """7 for `7`, `stream 7` and `[TP01] 7`."""
-    return number_in(labels.dictionary, r"(?:^|\s)(?P<n>-?\d{1,18})(?:\.0)?\s*$").take(labels.indices)
+    return number_in(labels.dictionary, r"(?:^|\s)(?P<n>-?\d{1,18})(?:\.0)?\s*\Z").take(labels.indices)

@@ -192,8 +192,8 @@ class TextExport:
 
 def columns_of(table: str, batch: pa.RecordBatch | pa.Table) -> dict[str, pa.Array]:
     """Those of a batch's columns that the table has."""
-    names = schema.table(table).arrow.names
-    return {name: column for name, column in zip(batch.schema.names, batch.columns, strict=True) if name in names}
+    names = schema.table(table).types
+    return {name: batch.column(at) for at, name in enumerate(batch.schema.names) if name in names}
 
 
 def csv_columns(rows: CsvRows, table: str, headers: Mapping[str, str]) -> dict[str, pa.Array]:
@@ -233,4 +233,4 @@ def flags(texts: pa.Array) -> pa.Array:
 
 def _devices(rows: CsvRows, default: int) -> pa.Array:
     """From `Device_id`, which may be `host`."""
-    return number_in(rows.text("Device_id"), r"^(?P<n>\d{1,4})(?:[.,]0*)?$").fill_null(default)
+    return number_in(rows.text("Device_id"), r"^(?P<n>\d{1,4})(?:[.,]0*)?\Z").fill_null(default)

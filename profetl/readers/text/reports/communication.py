@@ -20,6 +20,7 @@ from profetl.readers.text.export import TextExport
 Place = tuple[str, str | None, str | None, str | None]  # name, group, step and kind
 
 _TABLES = ("collectives", "comm_transfers", "comm_packets", "comm_links", "comm_link_samples", "comm_groups")
+_TIME_KEYS = ("Start Timestamp(us)", *(f"{part.title()} Time(ms)" for part in TIME_PARTS))
 _KEY = re.compile(r'"(?:(?P<step>step\d*)|(?P<kind>p2p|collective)|(?P<op>[^"\0]+@[^"\0]+))"\s*:\s*(?=\{)|\0+')
 
 
@@ -121,7 +122,7 @@ def _salvaged(text: str) -> Iterator[tuple[Place, Any]]:
 def _add_collective(place: Place, entry: Any, times: _Rows, bandwidths: _Rows) -> None:
     parts = dict(_objects(entry))
     time = parts.get("Communication Time Info", {})
-    times.add(*place, time.get("Start Timestamp(us)"), *(time.get(f"{part.title()} Time(ms)") for part in TIME_PARTS))
+    times.add(*place, *map(time.get, _TIME_KEYS))
     for link, figures in _objects(parts.get("Communication Bandwidth Info")):
         shared = (figures.get(key) for key in ("Transit Size(MB)", "Transit Time(ms)", "Large Packet Ratio"))
         row, sizes = (*place[:3], link, *shared), figures.get("Size Distribution")

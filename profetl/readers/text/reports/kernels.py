@@ -47,7 +47,7 @@ _L2_RULES = (
     InOrder(("stream", "task_number", "name"), same_count=False),
     InOrder(("stream", "task_number"), same_count=False),
 )
-_METRICS = [name for name in schema.table("kernel_metrics").arrow.names[3:] if name != "extra"]
+_METRICS = set(schema.table("kernel_metrics").arrow.names[3:]) - {"extra"}
 _LOOKS_LIKE_METRIC = re.compile(
     r"ai[cv]_|_(ratio|rate|time|bw|cycles|fops|datas|hit|miss)(\(.*\)|_.*)?$", re.IGNORECASE
 )
@@ -59,13 +59,12 @@ def read_kernel_report(export: TextExport) -> bool:
     if not report.buffer.rows:
         return bool(report.file) and report.is_whole
     keys = report.buffer.read(["device", "name", *_KINDS, "step", "gap_ns", "op_type", *_FROM_TASK])
-    keys = pa.table(
-        {name: keys[name] for name in keys.column_names} | {"start_ns": export.clock.wall(keys["start_ns"])}
-    )
+    keys = keys.set_column(keys.schema.get_field_index("start_ns"), "start_ns", export.clock.wall(keys["start_ns"]))
     is_collective, is_placeholder = mask(keys["is_collective"]), mask(keys["is_placeholder"])
     joined = []  # each card, the positions of its kernels in the report, and what they share with their tasks
     for card, rows in export.by_card(ints(keys["device"])):
-        _join_collectives(card, keys.take(rows[is_collective[rows]]))
+        if is_collective[rows].any():
+            _join_collectives(card, keys.take(rows[is_collective[rows]]))
         idle, rows = rows[is_placeholder[rows]], rows[~(is_collective | is_placeholder)[rows]]
         had_tasks = card.rows("tasks")
         joined.append((card, rows, _join_tasks(card, keys.take(rows))))
@@ -125,12 +124,9 @@ def _kernel_rows(rows: CsvRows) -> dict[str, pa.Array]:
     columns["core_type"] = pc.replace_substring_regex(columns["core_type"], "^HCCL$", "COMMUNICATION")
     is_placeholder = pc.equal(columns["core_type"], IDLE_TASK).fill_null(False)
     columns |= {"is_placeholder": is_placeholder, "task_type": pc.if_else(is_placeholder, IDLE_TASK, None)}
-    values = dict.fromkeys(_METRICS)
     for header in rows.unused():
         if metric := metrics.from_csv(re.sub(r"\s+(?=\w)", "_", unicodedata.normalize("NFKC", header))):
-            values[metric.column] = _metric(rows, header, metric)
-    kinds = schema.table("kernel_metrics").arrow
-    columns |= {name: pa.nulls(len(rows), kinds.field(name).type) if v is None else v for name, v in values.items()}
+            columns[metric.column] = _metric(rows, header, metric)
     columns["metric_extra"] = rows.rest([header for header in rows.unused() if _LOOKS_LIKE_METRIC.search(header)])
     return columns | {"is_collective": is_collective, "extra": rows.rest()}
 
@@ -159,6 +155,9 @@ def _join_collectives(card: CardTables, rows: pa.Table) -> None:
 def _join_tasks(card: CardTables, rows: pa.Table) -> pa.Table:
     """What each kernel shares with its task. A kernel that the trace lacks becomes a task here."""
     tasks = card.read("tasks", ["id", "name", *_FROM_TASK])
+    if not len(tasks):
+        ids = card.append("tasks", columns_of("tasks", rows) | {"is_wrapper": False})
+        return rows.select(["name", *_FROM_TASK]).append_column("id", [ids])
     found = match_rows(rows, tasks, *BY_SUBTASK, *BY_NAME)
     traced = tasks.take(nullable(found))
     ids = ints(traced["id"]).copy()
@@ -171,7 +170,7 @@ def _join_tasks(card: CardTables, rows: pa.Table) -> pa.Table:
 
 def _add_kernels(card: CardTables, batch: pa.RecordBatch, shared: pa.Table) -> None:
     ids = card.append("kernels", columns_of("kernels", batch) | columns_of("kernels", shared))
-    values = {name: batch[name] for name in _METRICS} | {"extra": batch["metric_extra"]}
+    values = {name: batch[name] for name in batch.schema.names if name in _METRICS} | {"extra": batch["metric_extra"]}
     values = {name: column for name, column in values.items() if column.null_count < len(batch)}
     if values:
         is_measured: Mask = np.logical_or.reduce([mask(column.is_valid()) for column in values.values()])

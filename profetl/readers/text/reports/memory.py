@@ -76,7 +76,7 @@ def _static_rows(rows: CsvRows) -> dict[str, pa.Array]:
 
 def _rows(table: str, headers: Mapping[str, str], sample_kind: str | None, rows: CsvRows) -> dict[str, pa.Array]:
     columns = csv_columns(rows, table, headers)
-    columns["named_device"] = number_in(rows.text("Device Type", "Device"), r"(?i)^NPU:(?P<n>\d{1,4})$")
+    columns["named_device"] = number_in(rows.text("Device Type", "Device"), r"(?i)^NPU:(?P<n>\d{1,4})\Z")
     if sample_kind == "allocator" and rows.has("Total Active") and not rows.has("Stream Ptr"):
         # Only MindSpore writes that header, and its MB is 1000 KiB.
         sizes = {name: rows.floats(header) for name, header in headers.items() if name.endswith("_bytes")}

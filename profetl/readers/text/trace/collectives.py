@@ -138,7 +138,7 @@ def _owners_in_group(ops: _Ops, start: Ints, connection: Ints) -> Ints:
 def add_groups(export: TextExport) -> None:
     """Call this after the summaries, whose hashes outrank one computed from a lane's name."""
     for card in export.cards.devices:
-        if card.rows("collectives"):
+        if card.rows("collectives") and (export.named_groups or card.rows("comm_tasks")):
             _add_groups(export, card)
 
 
