@@ -77,7 +77,7 @@ def _convert(process: Process, scratch: Path, findings: Diagnostics) -> dict[str
     cards = read_process(inputs, scratch)
     identify(inputs, cards)
     derive(cards, None)
-    write_parts(process, cards, "", scratch, "")
+    write_parts(process, cards, "", scratch, "parts")
     findings.extend(cards.diagnostics)
     for card in cards.devices:
         for spool in card.spools.values():

@@ -15,6 +15,8 @@ def lookup(keys: Column, among: Column) -> Ints:
 
     `lookup([70, 50], among=[20, 70, 70])` is `[1, NO_ROW]`. To ask more than once, keep a `KeyIndex`.
     """
+    if not len(keys) or not len(among):
+        return np.full(len(keys), NO_ROW)
     return KeyIndex(among, signed=True).first(keys)
 
 

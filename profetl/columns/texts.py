@@ -18,7 +18,7 @@ def prefixed(prefix: str, numbers: NDArray[Any] | pa.Array) -> pa.Array:
 
 
 def number_in(texts: pa.Array | pa.ChunkedArray, pattern: str) -> pa.Array:
-    """What the pattern's group `n`, of at most 18 digits, finds in each text. For few distinct ones, such as devices."""
+    """What the pattern's group `n`, of at most 18 digits, finds in each text. For texts that repeat."""
     codes, values = distinct(combine_chunks(texts))
     found = map(re.compile(pattern, re.ASCII).search, values.to_pylist())
     return pa.array([match and int(match["n"]) for match in found], pa.int64()).take(codes)

@@ -4,10 +4,12 @@ import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import accumulate, groupby
 from pathlib import Path
+from typing import TypeAlias, cast
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,17 +17,25 @@ from profetl import resources, schema
 from profetl.dataset import inline
 from profetl.dataset.manifest import DataFile, Segment
 from profetl.dataset.parquet import write_file
+from profetl.dataset.read_result import StoredPart
 from profetl.dataset.reader import open_parquet, read_group, with_null_columns
+from profetl.errors import ProfetlError
 from profetl.storage.location import Location
 
 WORK = ".work"
+
+Source: TypeAlias = DataFile | StoredPart | bytes  # a published file, a part in a file, or an inline part
+_CardRows: TypeAlias = tuple[int, Iterable[pa.RecordBatch] | pa.Table]
+
+_REQUEST_BYTES = 32 << 20
+_INLINE_ROWS, _INLINE_BYTES = 1 << 13, 4 << 20  # of the inline parts that are worked on together
 
 
 @dataclass(frozen=True)
 class CardSegment:
     """One card's rows of one table, in a part or in a published file."""
 
-    source: DataFile | bytes  # the bytes of an inline part
+    source: Source
     segment: Segment
     shift_ns: int  # still to be subtracted
     lacks_columns: bool = False  # an older profetl wrote the file
@@ -48,37 +58,92 @@ def plan(pieces: Sequence[CardSegment]) -> list[list[CardSegment]]:
 
 def ready_file(pieces: Sequence[CardSegment]) -> DataFile | None:
     """The file that holds just these pieces, if they need no shift and no new column."""
-    file = pieces[0].source
-    if isinstance(file, DataFile) and list(pieces) == [CardSegment(file, segment, 0) for segment in file.segments]:
+    source = pieces[0].source
+    file = source.file if isinstance(source, StoredPart) else source
+    if isinstance(file, DataFile) and list(pieces) == [CardSegment(source, segment, 0) for segment in file.segments]:
         return file
     return None
 
 
 def pack(dataset: Location, table: str, listed_as: str, pieces: Sequence[CardSegment], scratch: str | None) -> DataFile:
     """Publish the pieces as one file. A ready file is copied, or stays where it is. A repeat writes the same file."""
-    if file := ready_file(pieces):
-        if not file.path.startswith(WORK):
-            return file
-        (dataset / file.path).copy_to(dataset / listed_as)
-        return msgspec.structs.replace(file, path=listed_as)
-
-    def cards() -> Iterator[tuple[int, Iterator[pa.RecordBatch]]]:
-        for source, neighbours in groupby(pieces, lambda piece: piece.source):
-            if isinstance(source, bytes):
-                for piece in neighbours:
-                    yield piece.segment.card, _shifted([inline.decode(source)], table, piece.shift_ns)
-                continue
-            with open_parquet(dataset, source) as opened:
-                for piece in neighbours:
-                    first, count = piece.segment.first_group, piece.segment.groups
-                    groups = (read_group(opened, group) for group in range(first, first + count))
-                    yield piece.segment.card, _shifted(groups, table, piece.shift_ns)
-
+    file, source = ready_file(pieces), pieces[0].source
+    if file and not isinstance(source, StoredPart):
+        return file
     with drafts(dataset, scratch) as folder:
-        most_rows = max(piece.segment.rows for piece in pieces)
-        file = write_file(Path(folder) / "draft", listed_as, table, cards(), most_rows=most_rows)
-        (dataset / listed_as).receive(Path(folder) / "draft")
+        draft = Path(folder) / "draft"
+        if file and isinstance(source, StoredPart):
+            _extract(dataset, source, scratch, draft)
+            file = msgspec.structs.replace(file, path=listed_as)
+        else:
+            cards = _cards(dataset, table, pieces, scratch, Path(folder))
+            file = write_file(draft, listed_as, table, cards, most_rows=max(piece.segment.rows for piece in pieces))
+        (dataset / listed_as).receive(draft)
     return file
+
+
+def _cards(
+    dataset: Location, table: str, pieces: Sequence[CardSegment], scratch: str | None, folder: Path
+) -> Iterator[_CardRows]:
+    """Each piece's card, and its rows on the aligned clock."""
+    for source, neighbours in groupby(pieces, lambda piece: None if isinstance(piece.source, bytes) else piece.source):
+        if source is None:
+            yield from _inline_cards(table, neighbours)
+            continue
+        if isinstance(source, StoredPart):
+            _extract(dataset, source, scratch, folder / "part")
+            opening = open_parquet(Location.of(folder), msgspec.structs.replace(source.file, path="part"))
+        else:
+            opening = open_parquet(dataset, source)
+        with opening as opened:
+            for piece in neighbours:
+                first, count = piece.segment.first_group, piece.segment.groups
+                groups = (read_group(opened, group) for group in range(first, first + count))
+                yield piece.segment.card, _shifted(groups, table, piece.shift_ns)
+
+
+def local_copy(scratch: str, path: str) -> Location:
+    """Where a file of parts stays after it was sent to a store, so that it need not be read back."""
+    return Location.of(scratch) / "sent" / path
+
+
+def _extract(dataset: Location, part: StoredPart, scratch: str | None, target: Path) -> None:
+    """Make a file of the part, from the copy in `scratch` if this machine wrote it."""
+    source = dataset / part.file.path
+    if scratch and (copy := local_copy(scratch, part.file.path)).exists():
+        source = copy
+    end = part.start + part.file.bytes
+    with target.open("wb") as sink:
+        for start in range(part.start, end, _REQUEST_BYTES):
+            sink.write(source.read(min(_REQUEST_BYTES, end - start), start))
+        if sink.tell() != part.file.bytes:
+            raise ProfetlError(f"{source}: this file was cut short during the run. Run again.")
+
+
+def _inline_cards(table: str, pieces: Iterable[CardSegment]) -> Iterator[_CardRows]:
+    """Tiny cards get their null columns and their shift together, as a call for each costs more than its rows."""
+    for run in _decoded_runs(pieces):
+        counts = [len(rows) for _, rows in run]
+        rows = pa.concat_tables([rows for _, rows in run], promote_options="default").combine_chunks()
+        rows = with_null_columns(rows, schema.table(table).arrow)
+        rows = shift(rows, table, pa.array(np.repeat([piece.shift_ns for piece, _ in run], counts)))
+        for (piece, _), count, end in zip(run, counts, accumulate(counts), strict=True):
+            own = rows.slice(end - count, count)
+            yield piece.segment.card, own if count <= resources.current().batch_rows else own.to_batches()
+
+
+def _decoded_runs(pieces: Iterable[CardSegment]) -> Iterator[list[tuple[CardSegment, pa.Table]]]:
+    run: list[tuple[CardSegment, pa.Table]] = []
+    rows = size = 0
+    for piece in pieces:
+        decoded = inline.decode(cast("bytes", piece.source))
+        run.append((piece, decoded))
+        rows, size = rows + len(decoded), size + decoded.get_total_buffer_size()
+        if rows >= _INLINE_ROWS or size >= _INLINE_BYTES:
+            yield run
+            run, rows, size = [], 0, 0
+    if run:
+        yield run
 
 
 def publish_rows(dataset: Location, table: str, rows: pa.Table, scratch: str | None) -> DataFile:

@@ -13,18 +13,19 @@ from profetl.columns.segments import edges_by_size
 from profetl.columns.texts import long_text_bytes
 from profetl.dataset.manifest import DataFile, Segment
 
-_ROWS_FOR_ZSTD = 512  # on fewer it saves next to nothing, and setting it up for each column doubles the time
+# On fewer rows, zstd and dictionaries save next to nothing, and setting them up for each column takes most of the time.
+_TINY_ROWS = 512
 
 
 def write_file(
     path: Path,
     listed_as: str,
     table: str,
-    cards: Iterable[tuple[int | None, Iterable[pa.RecordBatch]]],
+    cards: Iterable[tuple[int | None, Iterable[pa.RecordBatch] | pa.Table]],
     coded: Collection[str] = (),
     most_rows: int | None = None,
 ) -> DataFile:
-    """Write each card's batches as row groups of its own. Rows given under None get no segment.
+    """Write each card's batches as row groups of its own, or its table as one. Rows given under None get no segment.
 
     The `coded` text columns come as dictionaries, which are written eight times as fast. They read back as text.
     `most_rows` is the number that the largest card has, where that is known.
@@ -33,6 +34,8 @@ def write_file(
     # Ids and instants rise steadily, so their differences are small; the other columns repeat a few values,
     # but for measurements, which a dictionary only slows down.
     rising = [c.name for c in spec.columns if c.type == "instant" or c.name == "id" or c.name.endswith("_id")]
+    repeating = [c.name for c in spec.columns if c.name not in rising and c.type != "float"]
+    is_tiny = most_rows is not None and most_rows < _TINY_ROWS
     path.parent.mkdir(parents=True, exist_ok=True)
     segments = []
     groups = rows = 0
@@ -43,8 +46,8 @@ def write_file(
             with_codes(spec.arrow, coded),
             store_schema=False,
             write_page_checksum=True,
-            compression="zstd" if most_rows is None or most_rows >= _ROWS_FOR_ZSTD else "snappy",
-            use_dictionary=[c.name for c in spec.columns if c.name not in rising and c.type != "float"],
+            compression="snappy" if is_tiny else "zstd",
+            use_dictionary=list(coded) if is_tiny else repeating,
             column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
             write_statistics=[
                 c.name for c in spec.columns if c.type == "instant" or c.name in ("card", "rank", "step")
@@ -54,9 +57,8 @@ def write_file(
         writer.add_key_value_metadata(spec.arrow.metadata)
         for card, batches in cards:
             first_group, first_row, first_byte = groups, rows, sink.tell()
-            for group in _row_groups(batches):
-                columns = [_compacted(group[name]) if name in coded else group[name] for name in group.column_names]
-                writer.write_table(pa.table(columns, schema=group.schema), row_group_size=len(group))
+            for group in [batches] if isinstance(batches, pa.Table) else _row_groups(batches):
+                writer.write_table(_with_compact_codes(group, coded), row_group_size=len(group))
                 groups += 1
                 rows += len(group)
             if card is not None:
@@ -64,6 +66,12 @@ def write_file(
                     Segment(card, first_group, groups - first_group, rows - first_row, sink.tell() - first_byte)
                 )
     return DataFile(listed_as, rows, path.stat().st_size, tuple(segments))
+
+
+def _with_compact_codes(rows: pa.Table, coded: Collection[str]) -> pa.Table:
+    for name in coded:
+        rows = rows.set_column(rows.schema.get_field_index(name), name, _compacted(rows[name]))
+    return rows
 
 
 def _compacted(column: pa.ChunkedArray) -> pa.DictionaryArray:

@@ -46,7 +46,7 @@ class CardTables:
         if not rows:
             return np.empty(0, np.int64)
         spool = self._spool(table)
-        arrays = {name: _as_array(value, spool.schema.field(name).type, rows) for name, value in columns.items()}
+        arrays = {name: _as_array(value, spool.types[name], rows) for name, value in columns.items()}
         if schema.table(table).id_space and "id" not in arrays:
             arrays["id"] = pa.array(self._cards.new_ids(table, rows))
         spool.append(rows, arrays)
@@ -56,14 +56,18 @@ class CardTables:
     def append_rows(self, table: str, rows: Sequence[Mapping[str, Any]]) -> Ints:
         """Add a handful of rows given as dicts."""
         names = dict.fromkeys(name for row in rows for name in row)
-        return self.append(table, {name: [row.get(name) for row in rows] for name in names} or {"card": []})
+        if not names:
+            return np.empty(0, np.int64)
+        types = schema.table(table).types
+        columns = pa.array(rows, pa.struct([(name, types[name]) for name in names])).flatten()
+        return self.append(table, dict(zip(names, columns, strict=True)))
 
     def rows(self, table: str) -> int:
         return self.spools[table].rows if table in self.spools else 0
 
     def has(self, table: str, column: str) -> bool:
         """Whether the column has any value."""
-        return table in self.spools and column in self.spools[table].filled_columns()
+        return table in self.spools and self.spools[table].has(column)
 
     def read(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
         """The rows so far, in the order of appending. Ask for narrow columns: this holds them all in memory."""
@@ -95,7 +99,7 @@ class CardTables:
     def _update(self, table: str, columns: Mapping[str, Any], *, only_nulls: bool) -> None:
         spool = self._spool(table)
         for name, value in columns.items():
-            spool.update(name, _as_array(value, spool.schema.field(name).type, spool.rows), only_nulls=only_nulls)
+            spool.update(name, _as_array(value, spool.types[name], spool.rows), only_nulls=only_nulls)
         self._cards.bound_memory()
 
     def _spool(self, table: str) -> Spool:
@@ -237,7 +241,7 @@ def _as_array(value: Any, kind: pa.DataType, rows: int) -> pa.Array:
     if isinstance(value, (pa.Array, pa.ChunkedArray)):
         return combine_chunks(value)
     if isinstance(value, np.ndarray):
-        return pa.array(value)
+        return combine_chunks(pa.array(value))
     if isinstance(value, list):
-        return pa.array(value, kind)
+        return combine_chunks(pa.array(value, kind))
     return pa.repeat(pa.scalar(value, kind), rows)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from profetl import __version__, schema
 from profetl.dataset import packing
 from profetl.dataset.manifest import CardEntry, DataFile, Manifest, Segment
-from profetl.dataset.packing import CardSegment
+from profetl.dataset.packing import CardSegment, Source
 from profetl.dataset.read_result import ACROSS_CARDS, ReadResult
 from profetl.dataset.reader import Store
 from profetl.errors import ProfetlError
@@ -72,9 +72,9 @@ def _pieces(
     """Where each card's rows are, by table: in its new parts, else where they were published before."""
     pieces: dict[str, dict[int, CardSegment]] = defaultdict(dict)
     for result in read_results:
-        for table, file in result.parts:
-            (segment,) = file.segments
-            pieces[table][segment.card] = _piece(table, file, segment, offsets[segment.card])
+        for stored in result.parts:
+            (segment,) = stored.file.segments
+            pieces[stored.table][segment.card] = _piece(stored.table, stored, segment, offsets[segment.card])
         for part in result.inline_parts:
             segment = Segment(part.card, 0, 1, part.rows, len(part.data))
             pieces[part.table][part.card] = _piece(part.table, part.data, segment, offsets[part.card])
@@ -93,7 +93,7 @@ def _pieces(
     return pieces
 
 
-def _piece(table: str, source: DataFile | bytes, segment: Segment, shift_ns: int) -> CardSegment:
+def _piece(table: str, source: Source, segment: Segment, shift_ns: int) -> CardSegment:
     return CardSegment(source, segment, shift_ns if schema.table(table).instants else 0)
 
 

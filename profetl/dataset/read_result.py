@@ -6,6 +6,7 @@ import msgspec
 import pyarrow as pa
 
 from profetl import schema
+from profetl.columns.spill import coalesce_batches
 from profetl.dataset.inline import InlinePart
 from profetl.dataset.manifest import DataFile
 from profetl.diagnostics import Diagnostic
@@ -26,12 +27,20 @@ ACROSS_CARDS = (
 )
 
 
+class StoredPart(msgspec.Struct, frozen=True):
+    """One card's rows of one table, in recorded time: a whole Parquet file, within the one file of its process."""
+
+    table: str
+    file: DataFile  # its path is that of the process's file
+    start: int
+
+
 class ReadResult(msgspec.Struct):
     fingerprint: str  # of the inputs, the settings and profetl's source
     cards: list[int]
     tables: dict[str, bytes]  # Arrow record batches, in recorded time
     diagnostics: list[Diagnostic]
-    parts: list[tuple[str, DataFile]]  # by table; each holds one card, in recorded time
+    parts: list[StoredPart]
     is_final: bool = True  # false after a failure that another try may not meet
     is_published: bool = False  # its rows are in the published files rather than in parts
     was_disturbed: bool = False  # by the machine, as by a read error, rather than by what the files hold
@@ -39,8 +48,8 @@ class ReadResult(msgspec.Struct):
     inline_parts: list[InlinePart] = []
 
 
-def pack(rows: pa.Table) -> bytes:
-    return b"".join(batch.serialize().to_pybytes() for batch in rows.combine_chunks().to_batches())
+def pack(batches: Iterable[pa.RecordBatch]) -> bytes:
+    return b"".join(batch.serialize() for batch in coalesce_batches(batches))
 
 
 def gather(read_results: Iterable[ReadResult], table: str) -> pa.Table:

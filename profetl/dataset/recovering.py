@@ -37,7 +37,7 @@ def recover(store: Store, cards: Collection[int], given: Collection[str], made_a
     return ReadResult(
         fingerprint="",
         cards=ids.to_pylist(),
-        tables={table: read_result.pack(rows) for table, rows in tables.items()},
+        tables={table: read_result.pack(rows.to_batches()) for table, rows in tables.items()},
         diagnostics=[finding for finding in findings if not finding.code.startswith(made_anew)],
         parts=[],
         is_final=False,

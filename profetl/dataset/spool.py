@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from profetl import schema
-from profetl.columns.arrays import combine_chunks, with_codes
+from profetl.columns.arrays import ints, with_codes
 from profetl.columns.spill import SpillBuffer
 
 _NUMBERS = (pa.int64(), pa.float64())
@@ -19,18 +21,18 @@ class _Piece:
     """Rows appended together. Columns that are absent are null."""
 
     rows: int
-    columns: dict[str, SpillBuffer]  # a buffer each, so that one column can be read or replaced alone
+    columns: dict[str, pa.Array | SpillBuffer]  # spilled to a file each, so that one can be read or replaced alone
 
     def column(self, name: str) -> pa.Array | None:
-        if name not in self.columns:
-            return None
-        (batch,) = self.columns[name]
-        return batch.column(0)
+        if isinstance(stored := self.columns.get(name), SpillBuffer):
+            (batch,) = stored
+            return batch.column(0)
+        return stored
 
 
 class Spool:
     def __init__(self, name: str, scratch: Path) -> None:
-        self.schema = schema.table(name).arrow
+        self.types = schema.table(name).types
         self.rows = 0
         self.memory_bytes = 0
         self._name = name
@@ -57,7 +59,7 @@ class Spool:
         """Set a column from one value per row, in the order of appending."""
         if len(values) != self.rows:
             raise ValueError(f"{self._name}.{name} needs {self.rows} values, not {len(values)}")
-        kind, at = self.schema.field(name).type, 0
+        kind, at = self.types[name], 0
         for piece in self._pieces:
             new = values.slice(at, piece.rows)
             at += piece.rows
@@ -71,53 +73,86 @@ class Spool:
         """The columns with at least one value."""
         return {name for piece in self._pieces for name in piece.columns}
 
+    def has(self, column: str) -> bool:
+        return any(column in piece.columns for piece in self._pieces)
+
     def coded_columns(self) -> set[str]:
         """The text columns that were only ever given as codes into a dictionary."""
-        return {name for name in self.filled_columns() - self._plain if self.schema.field(name).type == pa.string()}
+        return {name for name in self.filled_columns() - self._plain if self.types[name] == pa.string()}
 
-    def batches(self, columns: Sequence[str] | None = None, coded: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
-        fields = pa.schema([self.schema.field(name) for name in columns]) if columns else self.schema
-        fields = with_codes(fields, coded) if coded else fields
+    def plain_bytes(self) -> int:
+        """The size of the values once they are decoded. A small dictionary of call stacks may stand for much text."""
+        return sum(_plain_bytes(piece.column(name)) for piece in self._pieces for name in piece.columns)
+
+    def batches(
+        self,
+        columns: Sequence[str] | None = None,
+        coded: Collection[str] = (),
+        constants: Mapping[str, int | None] | None = None,
+    ) -> Iterator[pa.RecordBatch]:
+        """`constants` gives columns one value for all rows, whatever they hold."""
+        fields, types = _fields(self._name, tuple(columns or ()), frozenset(coded))
+        longest = max((piece.rows for piece in self._pieces), default=0)
+        repeated = {name: pa.repeat(pa.scalar(it, types[name]), longest) for name, it in (constants or {}).items()}
         for piece in self._pieces:
-            nulls = {
-                kind: pa.nulls(piece.rows, kind) for kind in {f.type for f in fields if f.name not in piece.columns}
-            }
-            arrays = [
-                nulls[f.type] if (column := piece.column(f.name)) is None else column.cast(f.type) for f in fields
-            ]
-            yield pa.record_batch(arrays, schema=fields)
+            arrays, nulls = [], {}
+            for name, kind in types.items():
+                column = repeated[name].slice(0, piece.rows) if name in repeated else piece.column(name)
+                if column is None:
+                    if kind.id not in nulls:
+                        nulls[kind.id] = pa.nulls(piece.rows, kind)
+                    column = nulls[kind.id]
+                arrays.append(column if column.type == kind else column.cast(kind))
+            yield pa.RecordBatch.from_arrays(arrays, schema=fields)
 
     def pieces(self, column: str) -> Iterator[tuple[int, pa.Array | None]]:
         return ((piece.rows, piece.column(column)) for piece in self._pieces)
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
-        fields = pa.schema([self.schema.field(name) for name in columns]) if columns else self.schema
-        return pa.Table.from_batches(self.batches(columns), fields)
+        return pa.Table.from_batches(self.batches(columns), _fields(self._name, tuple(columns or ()), frozenset())[0])
 
     def spill(self) -> None:
         """Move what is in memory to scratch."""
         for piece in self._pieces if self.memory_bytes else ():
-            for buffer in piece.columns.values():
-                buffer.spill()
+            for name, column in piece.columns.items():
+                if not isinstance(column, SpillBuffer):
+                    piece.columns[name] = buffer = SpillBuffer(self._scratch)
+                    buffer.add(pa.RecordBatch.from_arrays([column], [name]))
+                    buffer.spill()
         self.memory_bytes = 0
 
     def _store(self, piece: _Piece, name: str, column: pa.Array) -> None:
-        kind = self.schema.field(name).type
-        column = combine_chunks(column)
+        kind, given = self.types[name], column.type
         if column.null_count == len(column):
             piece.columns.pop(name, None)
             return
-        if pa.types.is_floating(column.type) and pa.types.is_integer(kind):
-            raise TypeError(f"{self._name}.{name} holds integers, which must not pass through a float")
-        if pa.types.is_dictionary(column.type) and not column.dictionary.null_count:
+        if isinstance(given, pa.DictionaryType) and not column.dictionary.null_count:
             column = _with_narrow_codes(column)
         else:
             self._plain.add(name)
-            is_narrow = pa.types.is_integer(column.type) and column.type.bit_width < 64 and kind in _NUMBERS
-            column = column if is_narrow else column.cast(kind)
-        piece.columns[name] = SpillBuffer(self._scratch)
-        piece.columns[name].add(pa.RecordBatch.from_arrays([column], [name]))
+            if given != kind:
+                if pa.types.is_floating(given) and pa.types.is_integer(kind):
+                    raise TypeError(f"{self._name}.{name} holds integers, which must not pass through a float")
+                is_narrow = pa.types.is_integer(given) and given.bit_width < 64 and kind in _NUMBERS
+                column = column if is_narrow else column.cast(kind)
+        piece.columns[name] = column
         self.memory_bytes += column.nbytes
+
+
+@lru_cache(maxsize=1024)
+def _fields(table: str, columns: tuple[str, ...], coded: frozenset[str]) -> tuple[pa.Schema, dict[str, pa.DataType]]:
+    """The schema of some columns, or of all, and its types. Making it takes longer than reading a small table."""
+    arrow = schema.table(table).arrow
+    fields = pa.schema([arrow.field(name) for name in columns]) if columns else arrow
+    fields = with_codes(fields, coded) if coded else fields
+    return fields, dict(zip(fields.names, fields.types, strict=True))
+
+
+def _plain_bytes(column: pa.Array) -> int:
+    if not isinstance(column, pa.DictionaryArray):
+        return int(column.nbytes)
+    lengths = np.append(ints(pc.binary_length(column.dictionary)), 0)  # a null's code is -1: the last
+    return int(lengths[ints(column.indices)].sum())
 
 
 def _with_narrow_codes(column: pa.DictionaryArray) -> pa.DictionaryArray:

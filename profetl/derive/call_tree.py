@@ -16,8 +16,8 @@ import numpy as np
 from profetl.columns.arrays import NO_TIME, Ints, Mask, nullable
 from profetl.columns.joins import gather
 from profetl.columns.nesting import innermost, parents
+from profetl.dataset.card_columns import Spans, integers, like, matching, one_of, spans
 from profetl.dataset.process_tables import CardTables
-from profetl.derive.rows import Spans, integers, like, matching, one_of, spans
 
 _TABLE = "framework_ops"
 

@@ -6,8 +6,8 @@ import pyarrow as pa
 from profetl import limits, schema
 from profetl.columns.arrays import NO_TIME, nullable
 from profetl.columns.joins import gather, lookup
+from profetl.dataset.card_columns import integers, pieces, spans, timed_pieces
 from profetl.dataset.process_tables import CardTables, ProcessTables
-from profetl.derive.rows import integers, pieces, spans, timed_pieces
 from profetl.diagnostics import Code
 
 STAMPED_AT_ZERO = Code(

@@ -1,7 +1,7 @@
 """An engine's own communication kernels, such as the dispatch to experts, which no collective covers."""
 
+from profetl.dataset.card_columns import matching, searched
 from profetl.dataset.process_tables import CardTables, ProcessTables
-from profetl.derive.rows import matching, searched
 from profetl.diagnostics import Code
 
 NO_KERNEL = Code(

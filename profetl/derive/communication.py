@@ -24,8 +24,8 @@ from profetl.columns.graphs import chain
 from profetl.columns.joins import combined_key, lookup
 from profetl.columns.keys import firsts
 from profetl.columns.segments import sums
+from profetl.dataset.card_columns import integers, like, matching, one_of, spans
 from profetl.dataset.process_tables import CardTables
-from profetl.derive.rows import integers, like, matching, one_of, spans
 
 _LINKS = ("HCCS", "PCIE", "SIO", "RDMA", "SDMA", "LOCAL")
 _HCCS, _PCIE, _SIO, _RDMA, _SDMA, _LOCAL = range(len(_LINKS))

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from profetl import schema
 from profetl.columns.arrays import ints, mask
+from profetl.dataset.card_columns import pieces
 from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.diagnostics import Code
 
@@ -31,8 +31,7 @@ def forget_impossible_times(cards: ProcessTables) -> None:
 
 
 def _forget(card: CardTables, table: str, column: str, limit: int) -> int:
-    ranges = (pc.min_max(piece).as_py() for _, piece in card.pieces(table, column) if piece is not None)
-    if all(-limit < found["min"] and found["max"] < limit for found in ranges):
+    if all(-limit < piece.min() and piece.max() < limit for piece in pieces(card, table, column)):
         return 0
     stored = card.read(table, [column])[column]
     values = ints(stored, 0)

@@ -15,8 +15,8 @@ import numpy as np
 
 from profetl.columns.arrays import NO_TIME, Ints, nullable
 from profetl.columns.joins import gather, lookup
+from profetl.dataset.card_columns import integers, matching, one_of, values_at
 from profetl.dataset.process_tables import CardTables
-from profetl.derive.rows import integers, matching, one_of, values_at
 
 
 class Links:

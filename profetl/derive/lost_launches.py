@@ -11,9 +11,9 @@ import numpy as np
 
 from profetl.columns.arrays import NO_TIME, Ints
 from profetl.columns.joins import lookup, occurrence
+from profetl.dataset.card_columns import integers, joined, matching, one_of, spans
 from profetl.dataset.process_tables import ProcessTables
 from profetl.derive.launches import Launches
-from profetl.derive.rows import integers, joined, matching, one_of, spans
 from profetl.diagnostics import Code
 
 LAUNCH_WITHOUT_TASK = Code(

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from profetl.columns.arrays import Mask
+from profetl.dataset.card_columns import Spans, TextTest, integers, like, matching, one_of, searched, spans, texts_where
 from profetl.dataset.process_tables import CardTables, ProcessTables
-from profetl.derive.rows import Spans, TextTest, integers, like, matching, one_of, searched, spans, texts_where
 
 PROFILER_STEP = r"ProfilerStep#(\d+)"
 _RANGES = ("framework_ops", "markers", "events")

@@ -10,12 +10,11 @@ Free                         60-70           neither, from the first task to the
 
 import numpy as np
 
-from profetl import resources
 from profetl.ascend.traces import OVERLAP_NAMES
-from profetl.columns.arrays import Mask, dictionary_array, mask, nullable
+from profetl.columns.arrays import Mask, dictionary_array, mask, nullable, row_slices
 from profetl.columns.intervals import Intervals, subtract, union
+from profetl.dataset.card_columns import Spans, joined, like, matching, one_of, spans, time_range
 from profetl.dataset.process_tables import CardTables, ProcessTables
-from profetl.derive.rows import Spans, joined, like, matching, one_of, spans, time_range
 from profetl.diagnostics import Code
 
 OUTSIDE_COLLECTIVE = Code(
@@ -52,8 +51,7 @@ def derive_overlap(cards: ProcessTables, card: CardTables) -> None:
     first, last = tasks.min(initial=busy.start[0]), tasks.max(initial=busy.end[-1])
     free = union(np.append(first, busy.end), np.append(busy.start, last))
     exposed = subtract(communication, computing) if len(communication.start) else communication
-    for track, intervals in enumerate((computing, communication, exposed, free)):
-        _append(card, track, intervals)
+    _append(card, [computing, communication, exposed, free])
 
 
 def _report_uncovered(cards: ProcessTables, kernels: Spans, communication: Intervals) -> None:
@@ -72,11 +70,16 @@ def _widens_window(card: CardTables) -> Mask:
     return ~ignored & ~matching(card, "tasks", "name", one_of(*_PROFILER))
 
 
-def _append(card: CardTables, track: int, intervals: Intervals) -> None:
-    for at in range(0, len(intervals.start), resources.current().batch_rows):
-        start, end = (edges[at : at + resources.current().batch_rows] for edges in intervals)
-        name = dictionary_array(np.full(len(start), track), OVERLAP_NAMES)
-        card.append("overlap", {"name": name, "start_ns": start.copy(), "dur_ns": end - start})
+def _append(card: CardTables, tracks: list[Intervals]) -> None:
+    """One track after another, in batches that may span several."""
+    firsts = np.cumsum([0, *(len(track.start) for track in tracks)])
+    for batch in row_slices(int(firsts[-1])):
+        lows, highs = np.maximum(batch.start - firsts, 0), np.maximum(batch.stop - firsts, 0)
+        starts = [track.start[low:high] for track, low, high in zip(tracks, lows, highs, strict=False)]
+        ends = [track.end[low:high] for track, low, high in zip(tracks, lows, highs, strict=False)]
+        name = dictionary_array(np.repeat(np.arange(len(tracks)), list(map(len, starts))), OVERLAP_NAMES)
+        start = np.concatenate(starts)
+        card.append("overlap", {"name": name, "start_ns": start, "dur_ns": np.concatenate(ends) - start})
 
 
 def derive_gaps(card: CardTables, *, overrule: bool) -> None:

@@ -10,9 +10,9 @@ returned before the kernel ended, so it is at most 50 ahead. The view `clock_ske
 import numpy as np
 
 from profetl.columns.arrays import NO_TIME, Ints
+from profetl.dataset.card_columns import Spans, integers, joined, like, matching, spans, values_at
 from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.derive.launches import Launches
-from profetl.derive.rows import Spans, integers, joined, like, matching, spans, values_at
 from profetl.diagnostics import Code
 
 BEFORE_LAUNCH = Code(
@@ -35,6 +35,8 @@ _WAITS_FOR_STREAM = "(?i)synchronizestream|streamsynchronize"
 
 def bound_skew(cards: ProcessTables, card: CardTables, launches: Launches) -> None:
     """Set the card's `skew_min_ns` and `skew_max_ns`."""
+    if not len(launches.calls.source_id):
+        return
     work = joined(spans(card, table) for table in ("kernels", "collectives"))
     launched = launches.calls.time_of(work.id)
     is_known = work.timed & (launched != NO_TIME)

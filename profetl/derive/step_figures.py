@@ -6,8 +6,8 @@ import numpy as np
 
 from profetl.ascend.traces import COMMUNICATION, COMPUTING, FREE, NOT_OVERLAPPED
 from profetl.columns.arrays import NO_TIME, Ints
+from profetl.dataset.card_columns import Spans, like, matching, one_of, timed_pieces
 from profetl.dataset.process_tables import CardTables
-from profetl.derive.rows import Spans, like, matching, one_of, timed_pieces
 
 _NEVER = np.iinfo(np.int64).max
 _ROUNDING_NS = 1000  # the vendor adds instants as float microseconds

@@ -23,10 +23,10 @@ import numpy as np
 from profetl.columns.arrays import NO_TIME, Ints, nullable
 from profetl.columns.joins import gather, lookup
 from profetl.columns.nesting import innermost
+from profetl.dataset.card_columns import Spans, integers, joined, matching, one_of, spans, time_range
 from profetl.dataset.process_tables import CardTables, ProcessTables
 from profetl.derive.launches import Launches
 from profetl.derive.marks import PROFILER_STEP, Mark, find_marks, pass_marks
-from profetl.derive.rows import Spans, integers, joined, matching, one_of, spans, time_range
 from profetl.derive.step_figures import FIGURES, extremes, step_at, step_figures
 from profetl.diagnostics import Code
 
@@ -147,7 +147,7 @@ def _given_steps(card: CardTables, overrule: bool) -> dict[_Key, _Step]:
     ignored = {"id", "step", "start_ns", "dur_ns"}  # fields of `_Step`
     if overrule:
         ignored.update(FIGURES)
-    for row in card.read("steps").to_pylist():
+    for row in card.read("steps").to_pylist() if card.rows("steps") else ():
         key, start = _Key(row["step"], row["model"]), row["start_ns"]
         if key in steps and start is not None and steps[key].start not in (None, start):
             key = key._replace(start=start)

@@ -1,6 +1,7 @@
 """One run of a job, from its inputs to its outputs."""
 
 import hashlib
+import shutil
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
@@ -56,7 +57,8 @@ def _convert(
         job = msgspec.structs.replace(job, scratch=str(workspace.scratch))
     settings = (job.output, job.form, job.step_marker, job.scratch, job.comm_kernels, job.infer_steps, job.peaks())
     share = resources.current().inline_bytes // max(len(processes), 1)
-    tasks = [ReadTask(process, *settings, inline_bytes=share) for process in keeper.named_apart(processes)]
+    room = 0 if job.beam else shutil.disk_usage(workspace.scratch).free // 4 // max(len(processes), 1)
+    tasks = [ReadTask(it, *settings, inline_bytes=share, copy_bytes=room) for it in keeper.named_apart(processes)]
     plugins = writers.plugin_versions(job.to)
     with using(resources_for(job.workers)) as granted, closing(_runner(job, granted, len(tasks))) as runner:
         read_results = keeper.settle(_read(tasks, job, workspace, runner) if tasks else [], findings)

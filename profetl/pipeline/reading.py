@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import tempfile
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ import msgspec
 
 from profetl import build, readers, resources
 from profetl.dataset.card_info import CardInfo
-from profetl.dataset.packing import WORK, drafts
+from profetl.dataset.packing import WORK, drafts, local_copy
 from profetl.dataset.parts import write_parts
 from profetl.dataset.process_tables import ProcessTables
 from profetl.dataset.read_result import ReadResult
@@ -24,7 +25,7 @@ from profetl.pipeline.metering import Meter
 from profetl.readers.forms import read_process
 from profetl.readers.identity.resolve import identify, info_by_name
 from profetl.storage.failures import is_disk_full, is_out_of_memory, redacted
-from profetl.storage.location import Location, send_folder
+from profetl.storage.location import Location
 
 CARD_FAILED = Code(
     "card.failed",
@@ -34,7 +35,7 @@ CARD_FAILED = Code(
 )
 MORE_MEMORY = "Run again with more memory or fewer --workers."
 PARTS = f"{WORK}/parts"
-RESULT = "result.msgpack"
+RESULT = ".result.msgpack"
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class ReadTask:
     infer_steps: bool = False
     peaks: CardInfo = field(default_factory=CardInfo)
     inline_bytes: int = 0  # its share of the job's
+    copy_bytes: int = 0  # its share of the job's scratch, for a copy of the parts that it sends to a store
     note: Path | None = None  # where it says how far it is; see `metering`
 
     @property
@@ -108,10 +110,19 @@ class ReadTask:
     def _save(self, cards: ProcessTables, had_read_error: bool) -> ReadResult:
         place = f"{PARTS}/{self.fingerprint}"
         cards.end_stage()
-        with drafts(self.output, self.scratch) as folder:
-            result = write_parts(self.process, cards, self.fingerprint, Path(folder), place, self.inline_bytes)
-            send_folder(Path(folder), self.output / place)
+        result = write_parts(self.process, cards, self.fingerprint, cards.scratch, f"{place}.parts", self.inline_bytes)
+        if result.parts:
+            self._send(cards.scratch, f"{place}.parts")
         if had_read_error:  # it may pass with no change to any file's size or time
             return msgspec.structs.replace(result, is_final=False, was_disturbed=True)
-        (self.output / place / RESULT).write(msgspec.msgpack.encode(result))  # last: it vouches for the parts
+        (self.output / f"{place}{RESULT}").write(msgspec.msgpack.encode(result))  # last: it vouches for the parts
         return result
+
+    def _send(self, folder: Path, path: str) -> None:
+        if self.output.local:
+            with drafts(self.output, self.scratch) as draft:  # a move from another disk is not done in one step
+                (self.output / path).receive(Path(shutil.move(folder / path, draft)))
+            return
+        (self.output / path).upload(folder / path)
+        if self.scratch and (folder / path).stat().st_size <= self.copy_bytes:
+            local_copy(self.scratch, path).receive(folder / path)

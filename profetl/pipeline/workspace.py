@@ -77,7 +77,7 @@ class Workspace:
 
     def finished_reads(self, fingerprints: Iterable[str]) -> dict[str, ReadResult]:
         """The results of what need not be read again: it is published, or a stopped run left its parts."""
-        left = [f"{PARTS}/{key}/{RESULT}" for key in fingerprints if key not in self._published]
+        left = [f"{PARTS}/{key}{RESULT}" for key in fingerprints if key not in self._published]
         read_results = at_once(self._left_result, [path for path in left if path in self._files])
         return {result.fingerprint: result for result in read_results if result} | self._published
 
@@ -152,8 +152,10 @@ class Workspace:
             result = msgspec.msgpack.decode((self.output / path).read(), type=ReadResult)
         except msgspec.DecodeError:
             return None
-        sizes = {file.path: found.size for _, file in result.parts if (found := self._files.get(file.path))}
-        return result if sizes == {file.path: file.bytes for _, file in result.parts} else None
+        if not result.parts:
+            return result
+        found = self._files.get(result.parts[0].file.path)
+        return result if found and found.size == sum(part.file.bytes for part in result.parts) else None
 
 
 @contextmanager

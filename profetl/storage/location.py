@@ -203,13 +203,16 @@ class Location:
         target.parent.mkdir(parents=True, exist_ok=True)
         self.call(lambda fs, path: fs.get_file(path, str(target)))
 
+    def upload(self, source: Path) -> None:
+        self._upload(lambda fs, path: fs.put_file(str(source), path))
+
     def receive(self, source: Path) -> None:
         """Move a finished local file here."""
         if path := self.local:
             path.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(source, path)
         else:
-            self._upload(lambda fs, path: fs.put_file(str(source), path))
+            self.upload(source)
             source.unlink()
 
     def move_to(self, target: "Location") -> None:
@@ -217,25 +220,9 @@ class Location:
         if path := self.local:
             target.receive(path)
         else:
-            self.copy_to(target)
-            self.unlink()
-
-    def copy_to(self, target: "Location") -> None:
-        """Copy a file that never changes within its file system, whole or not at all. A disk may just link it."""
-        if not (path := target.local):
             new_path = target.call(lambda _, path: path)
             self.call(lambda fs, path: clients.copy(fs, path, new_path))
-            return
-        draft = Path(f"{self.url}.{uuid.uuid4().hex[:8]}.tmp")
-        try:
-            try:
-                draft.hardlink_to(self.url)
-            except OSError:  # as on a mounted bucket
-                shutil.copyfile(self.url, draft)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
+            self.unlink()
 
     def children(self) -> list[str]:
         """The names in this folder; none if it is absent."""

@@ -76,7 +76,7 @@ def test_a_full_disk_stops_the_run_and_keeps_the_dataset(tmp_path, monkeypatch):
     def fill_disk(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(reading, "send_folder", fill_disk)
+    monkeypatch.setattr(reading, "write_parts", fill_disk)
     with pytest.raises(ProfetlError, match="the disk is full"):
         api.convert(DEMO, tmp_path)
     assert contents(store) == before

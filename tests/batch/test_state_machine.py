@@ -50,7 +50,7 @@ def ending(how):
         return call
 
     with pytest.MonkeyPatch.context() as patch, suppress(Killed):
-        for name in ("write", "receive", "copy_to", "unlink", "remove") if how else ():
+        for name in ("write", "receive", "unlink", "remove") if how else ():
             patch.setattr(Location, name, failing(getattr(Location, name)))
         try:
             yield

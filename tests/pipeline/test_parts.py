@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from profetl.dataset import inline
+from profetl.dataset.process_tables import ProcessTables
 from profetl.pipeline.reading import ReadTask
 from tests.support.converting import DEMO, contents, convert
 
@@ -21,7 +22,8 @@ def test_a_job_holds_no_more_than_its_share_inline(inline_bytes, demo_rows, tmp_
 
 
 @pytest.mark.parametrize(("rows", "is_small"), [(10, True), (1000, False)])
-def test_coded_text_counts_at_its_full_length(rows, is_small):
+def test_coded_text_counts_at_its_full_length(rows, is_small, tmp_path):
+    card = ProcessTables(tmp_path).host
     stacks = pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), ["frame;" * 2000])
-    data = inline.encode([pa.record_batch({"call_stack": stacks})])
-    assert (data and inline.decode(data)["call_stack"].to_pylist()) == (stacks.to_pylist() if is_small else None)
+    card.append("framework_ops", {"call_stack": stacks})
+    assert inline.is_small(card.spools["framework_ops"]) == is_small

@@ -14,11 +14,11 @@ from profetl.columns.hashing import row_hash
 from profetl.columns.joins import gather
 from profetl.columns.keys import order_by
 from profetl.dataset import views
+from profetl.dataset.card_columns import integers
 from profetl.dataset.process_tables import CardTables
 from profetl.derive.repeats.attention import ATTENTION
 from profetl.derive.repeats.passes import Structure, find_structure
 from profetl.derive.repeats.sequence import Ranges, Sequence
-from profetl.derive.rows import integers
 
 _LONGEST_PAUSE_NS = 2**30  # so that twice a pause fits 32 bits
 

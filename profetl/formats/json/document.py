@@ -67,10 +67,9 @@ def loose(text: str) -> Any:
     level = [document] if isinstance(document, (dict, list)) else []
     for _ in range(limits.MAX_NESTING):
         inner = (item.values() if isinstance(item, dict) else item for item in level)
-        level = [item for items in inner for item in items if isinstance(item, (dict, list))]
-    if level:
-        raise ValueError("nested too deeply")
-    return document
+        if not (level := [item for items in inner for item in items if isinstance(item, (dict, list))]):
+            return document
+    raise ValueError("nested too deeply")
 
 
 def value_at(text: str, start: int) -> tuple[Any, int] | None:

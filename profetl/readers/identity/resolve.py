@@ -162,7 +162,7 @@ def _given(process: Process) -> CardInfo:
 
 def _add_groups(card: CardTables, groups: list[dict[str, Any]]) -> None:
     """The stage across cards merges these with the reader's rows, whose hash wins over one made from the name."""
-    known = card.read("comm_groups", ["name", "comm_group"]).to_pylist()
+    known = card.read("comm_groups", ["name", "comm_group"]).to_pylist() if card.rows("comm_groups") else []
     hashes = {row["name"]: row["comm_group"] for row in known if row["comm_group"]}
     for group in groups:
         group["comm_group"] = hashes.get(group["name"]) or group_hash(group["name"])

@@ -6,6 +6,7 @@ always a mask over all rows of the table.
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from profetl.columns.joins import lookup
 from profetl.dataset.process_tables import CardTables
 
 TextTest = Callable[[pa.Array], pa.Array]
+
+_SHORT_BATCH = 256
 
 
 class Spans(NamedTuple):
@@ -36,6 +39,8 @@ class Spans(NamedTuple):
 
 def spans(card: CardTables, table: str, chosen: Mask | None = None) -> Spans:
     start = integers(card, table, "start_ns", chosen, NO_TIME)
+    if not len(start):
+        return Spans(start, start, start)
     end = integers(card, table, "dur_ns", chosen, 0)  # the start is added in place, to save a column's memory
     end[start == NO_TIME] = 0
     end += start
@@ -98,11 +103,13 @@ def values_at(card: CardTables, table: str, column: str, sorted_ids: Ints, missi
 
 
 def matching(card: CardTables, table: str, column: str, test: TextTest) -> Mask:
-    """Which rows' text passes the test. Each distinct text is tested once."""
+    """Which rows' text passes the test. In all but short batches, each distinct text is tested once."""
     found, at = np.zeros(card.rows(table), np.bool_), 0
     for rows, stored in card.pieces(table, column):
-        if stored is not None:
-            texts = pc.dictionary_encode(stored)
+        if isinstance(stored, pa.StringArray) and rows <= _SHORT_BATCH:
+            found[at : at + rows] = mask(test(stored))
+        elif stored is not None:
+            texts = stored if isinstance(stored, pa.DictionaryArray) else stored.dictionary_encode()
             passes = mask(test(texts.dictionary.cast(pa.string())))
             if passes.any():
                 found[at : at + rows] = np.append(passes, False)[ints(texts.indices)]  # a null is -1: the last
@@ -120,8 +127,9 @@ def texts_where(card: CardTables, table: str, column: str, chosen: Mask) -> list
     return texts
 
 
+@cache
 def one_of(*texts: str) -> TextTest:
-    return lambda column: pc.is_in(column, pa.array(texts))
+    return partial(pc.is_in, options=pc.SetLookupOptions(pa.array(texts)))
 
 
 def like(pattern: str) -> TextTest:
