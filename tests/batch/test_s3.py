@@ -6,6 +6,7 @@ import sys
 import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -70,6 +71,23 @@ def test_a_small_card_costs_a_write_and_a_delete_besides_its_downloads(s3):
 
     few, many = (requests(s3, DEMO / "rank1_ascend_pt", cards)[0] for cards in (1, 3))
     assert many - few == {"PutObject": 2, "DeleteObject": 2}
+
+
+def test_all_large_tables_of_a_card_cost_one_write_and_one_delete_more(s3, set_sizes):
+    from benchmarks.storage import requests
+
+    set_sizes(inline_bytes=0)
+    few, many = (requests(s3, DEMO / "rank1_ascend_pt", cards)[0] for cards in (2, 3))
+    assert many - few == {"PutObject": 2, "DeleteObject": 2}
+
+
+def test_parts_are_read_back_where_the_scratch_has_no_room(s3, demo_rows, set_sizes, monkeypatch):
+    set_sizes(inline_bytes=0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    asked, read = [], Location.read
+    monkeypatch.setattr(Location, "read", lambda self, *span: asked.append(self.url) or read(self, *span))
+    assert contents(convert(DEMO, s3.bucket() / "out")) == demo_rows
+    assert {url.partition(":")[0] for url in asked if url.endswith(".parts")} == {"s3"}
 
 
 def test_secrets_reach_no_output_and_no_log(s3, tmp_path):
