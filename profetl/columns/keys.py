@@ -4,7 +4,7 @@ import numpy as np
 
 from profetl.columns.arrays import Column, Ints, Mask, Positions, row_slices
 
-_NEARLY_SORTED = 8  # with fewer descents than this, NumPy's stable sort is the faster, as it merges sorted runs
+_LONG_RUN = 64  # rows
 
 
 def pair(high: Column, low: Column) -> Ints:
@@ -51,22 +51,25 @@ def repeats(*columns: Column) -> tuple[Positions, Positions]:
 def _stable_order(values: Column) -> Positions | None:
     """None if the values are in order already.
 
-    Sorting values is several times faster than sorting positions, so where both fit in 63 bits, each value is packed
+    NumPy's stable sort is quick on 16 bits, where it is a radix sort, and on long sorted runs, which it merges.
+    Otherwise sorting values is faster than sorting positions, so where both fit in 63 bits, each value is packed
     above its row number.
     """
     descents = np.count_nonzero(values[1:] < values[:-1])
     if not descents:
         return None
     row_bits = len(values).bit_length()
-    if (
-        descents < _NEARLY_SORTED
-        or not np.can_cast(values.dtype, np.int64)
-        or (int(values.max()) - int(values.min())).bit_length() + row_bits > 63
-    ):
+    if descents * _LONG_RUN < len(values) or not np.can_cast(values.dtype, np.int64):
+        return np.argsort(values, kind="stable").astype(np.int32)
+    lowest = int(values.min())
+    value_bits = (int(values.max()) - lowest).bit_length()
+    if value_bits <= 16:
+        return np.argsort(np.subtract(values, lowest, dtype=np.int64).astype(np.uint16), kind="stable").astype(np.int32)
+    if value_bits + row_bits > 63:
         return np.argsort(values, kind="stable").astype(np.int32)
     packed = values.astype(np.int64)
     del values  # often a copy that only this call holds
-    packed -= packed.min()
+    packed -= lowest
     packed <<= row_bits
     for part in row_slices(len(packed)):
         packed[part] |= np.arange(part.start, part.stop)

@@ -1,5 +1,6 @@
 """Find data that a binary or log file holds twice, as a retried download or `>>` leaves it."""
 
+import hashlib
 import uuid
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -57,7 +58,8 @@ def of_columns(columns: Sequence[Column]) -> Fingerprints:
 
 @cache
 def _factors(count: int) -> Fingerprints:
-    return np.random.default_rng(0).integers(2**64, size=count, dtype=np.uint64) | np.uint64(1)
+    """Odd numbers that look random, and are the same in every run."""
+    return np.frombuffer(hashlib.shake_128().digest(8 * count), "<u8") | np.uint64(1)
 
 
 class SeenRecords:

@@ -3,7 +3,6 @@
 Whatever the user's `storage_options` say prevails.
 """
 
-import asyncio
 import logging
 import os
 from collections.abc import Mapping
@@ -125,6 +124,8 @@ def copy(fs: Any, source: str, target: str) -> None:
 
 
 async def _await_azure_copy(fs: Any, target: str) -> None:
+    import asyncio  # slow to import, and a local job never needs it
+
     container, blob, _ = fs.split_path(target)
     client = fs.service_client.get_blob_client(container, blob)
     while (state := (await client.get_blob_properties()).copy).status == "pending":
