@@ -1,6 +1,7 @@
 """Run each target for a while, and report what it found."""
 
 import argparse
+import math
 import re
 import shutil
 import subprocess
@@ -15,6 +16,8 @@ from fuzz.targets import TARGETS
 
 WORK = Path(".fuzz")
 IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None  # every execution writes files
+START_SECONDS = 5  # a worker first runs the corpus again, and must get past it
+PATIENCE = 5  # on a busy machine, a target may take this many times its CPU time
 # The worker's own caps end most runaway inputs. These end the ones that are stuck in native code.
 FLAGS = ("-timeout=120", "-rss_limit_mb=2560", "-max_len=262144", "-mutate_depth=2", "-print_final_stats=1")
 FLAGS += ("-report_slow_units=120",)  # it goes by the clock, and on a busy machine would call any input slow
@@ -35,12 +38,13 @@ def prepare(name: str) -> None:
 
 
 def run(name: str, seconds: int) -> bool:
-    """Whether the target ran and found nothing. A worker that an input killed is started again."""
-    folder, output, deadline = WORK / name, "", time.monotonic() + seconds
+    """Whether the target ran and found nothing. A worker that ends before its CPU time is used is started again."""
+    folder, output, deadline = WORK / name, "", time.monotonic() + PATIENCE * seconds
     counts = [0.0, 0.0, 0.0]
-    while (left := round(deadline - time.monotonic())) > 0:
+    while (left := math.ceil(seconds - counts[2])) > 0 and time.monotonic() < deadline:
         (folder / "counts").write_text("0 0 0")
-        flags = (*FLAGS, f"-max_total_time={left}", f"-artifact_prefix={folder}/findings/", folder / "corpus")
+        flags = (*FLAGS, f"-max_total_time={left + START_SECONDS}", f"-artifact_prefix={folder}/findings/")
+        flags += (folder / "corpus",)
         with (folder / "log").open("w") as log, tempfile.TemporaryDirectory(dir=IN_MEMORY) as work:
             shutil.copytree(folder / "clean", Path(work, "scenes"))
             subprocess.run([sys.executable, "-m", "fuzz.worker", folder, work, *flags], stdout=log, stderr=log)
@@ -51,7 +55,7 @@ def run(name: str, seconds: int) -> bool:
     parses, wholes, cpu = counts
     edges = max(map(int, re.findall(r" cov: (\d+)", output)), default=0)
     findings = sorted(path for path in (folder / "findings").iterdir() if path.suffix != ".txt")
-    done = f"{parses:,.0f} executions ({parses / max(cpu, 1e-3):,.0f} a CPU second), {wholes:,.0f} whole conversions"
+    done = f"{parses:,.0f} executions and {wholes:,.0f} whole conversions in {cpu:.0f} CPU seconds"
     lines = [f"{name}: {done}, {edges:,} edges, {len(findings)} findings", *map(str, findings)]
     print(*lines, *[f"it did not start: see {folder}/log"] * (not started), sep="\n  ", flush=True)
     return started and not findings
@@ -59,7 +63,7 @@ def run(name: str, seconds: int) -> bool:
 
 parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
 parser.add_argument("targets", nargs="*", metavar="TARGET", help=f"any of {', '.join(TARGETS)} (default: all)")
-parser.add_argument("--seconds", type=int, default=600, help="for each target (default: 600)")
+parser.add_argument("--seconds", type=int, default=600, help="of CPU time for each target (default: 600)")
 parser.add_argument("--jobs", type=int, default=1, help="targets that run at once (default: 1)")
 settings = parser.parse_args()
 if unknown := [name for name in settings.targets if name not in TARGETS]:

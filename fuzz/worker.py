@@ -41,6 +41,9 @@ class Budget:
         if now - self._noted > 0.25:  # libFuzzer ends the process with no last call
             (self._folder / "counts").write_text(f"{self._parses} {self._wholes} {now - self._began}")
             self._noted = now
+            # Under atheris, memory grows by about an input for each execution, and would end as a false finding.
+            if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10 > MEMORY_BYTES // 2:
+                os._exit(0)
         return self._whole_seconds < WHOLE_SHARE * (now - self._began)
 
     @contextmanager
@@ -65,12 +68,15 @@ class Budget:
 def main(folder: Path, work: Path, flags: list[str]) -> None:
     keep_lean()
     with atheris.instrument_imports(include=["profetl"], enable_loader_override=False):  # readers load when first used
+        import pyarrow
+
         from fuzz.harness import execute, joined, parse, split
         from fuzz.parsers import parsers_of
         from profetl import resources
         from profetl.dataset import parts
 
         resources.bind_thread(resources.Resources(threads=1))
+        pyarrow.enable_signal_handlers(False)  # or each CSV read starts a thread to wait for Ctrl-C
         parts.write_file = _discard  # Arrow's encoder would take a third of the time
         scenes, tempfile.tempdir = work / "scenes", str(work)
         names = (folder / "files.txt").read_text().splitlines()

@@ -21,6 +21,9 @@ def thread_pool(threads: int) -> ThreadPoolExecutor:
 def map_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Each item's result, in order. Unlike a pool's `map`, this takes only a few items ahead, so memory is bounded."""
     threads = min(resources.current().threads, _MOST_THREADS)
+    if threads == 1:
+        yield from map(work, items)
+        return
     running: deque[Future[Result]] = deque()
     with thread_pool(threads) as pool:
         for item in items:
