@@ -25,7 +25,7 @@ lint: .venv/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev
+bench: .venv/.dev .venv/plain/.base
 	$(BIN)/python -m benchmarks $(ARGS)
 
 fuzz: .venv/.fuzz
@@ -40,6 +40,12 @@ $(BIN)/python:
 
 .venv/.base: pyproject.toml | $(BIN)/python
 	$(INSTALL) -e .
+	touch $@
+
+# What a user installs, for the benchmarks to time.
+.venv/plain/.base: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv .venv/plain
+	.venv/plain/bin/pip install --quiet --disable-pip-version-check -e .
 	touch $@
 
 .venv/.test .venv/.lint .venv/.dev .venv/.fuzz: .venv/.%: pyproject.toml | $(BIN)/python

@@ -2,12 +2,11 @@
 
 import os
 import shutil
-import sys
 from functools import partial
 from pathlib import Path
 
 from benchmarks import inputs
-from benchmarks.measure import convert, in_turns, python, report, timed
+from benchmarks.measure import PLAIN_PYTHON, convert, in_turns, python, report, timed
 
 
 def run(folder: Path) -> None:
@@ -22,7 +21,10 @@ def run(folder: Path) -> None:
     if inputs.HAS_CAPTURES:
         _whole_job(folder)
         _size(out)
-    ours, bare = timed(sys.executable, "-m", "profetl", "--help", repeats=15), python("import click", repeats=15)
+    ours, bare = (
+        timed(PLAIN_PYTHON, "-m", "profetl", "--help", repeats=15),
+        timed(PLAIN_PYTHON, "-c", "import click", repeats=15),
+    )
     ratio = f"{ours.seconds / bare.seconds:.1f}x the time"
     report("`profetl --help`", f"{ours.seconds:.3f} s", f"`import click`: {bare.seconds:.3f} s", ratio, "under 3x")
 

@@ -18,6 +18,7 @@ import psutil
 import profetl
 
 ROOT = Path(__file__).parents[1]
+PLAIN_PYTHON = ROOT / ".venv/plain/bin/python"  # `make bench` installs profetl there, with no extras and no pandas
 REPEATS = 3
 
 
@@ -53,7 +54,7 @@ def convert(
     output: Path,
     *flags: object,
     repeats: int = REPEATS,
-    interpreter: object = sys.executable,
+    interpreter: object = PLAIN_PYTHON,
     **expected_rows: int,
 ) -> Cost:
     """`profetl convert` into a fresh output, which must then have the expected rows, by table."""

@@ -5,14 +5,11 @@ import shlex
 import shutil
 import sqlite3
 import sys
-import sysconfig
-import venv
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 from benchmarks import floor, inputs
-from benchmarks.measure import Cost, convert, in_turns, python, report, rows, timed
+from benchmarks.measure import PLAIN_PYTHON, Cost, convert, in_turns, python, report, rows, timed
 from fixtures.generator.training import write_training
 
 FETCH_ALL = """
@@ -38,9 +35,9 @@ def run(folder: Path) -> None:
         ours = convert(source.path, out, "--to", to, kernels=source.kernels)
         report(f"{source.name} to {name}", ours, *_against(ours, theirs, their_job), f"{target}x")
     floor.prepare(out, folder / "prepared")
-    least = timed(sys.executable, "-m", floor.__name__, source.path, folder / "prepared", folder / "floor")
+    least = timed(PLAIN_PYTHON, "-m", floor.__name__, source.path, folder / "prepared", folder / "floor")
     report(f"{source.name} to Parquet", ours, f"the floor: {least}", f"{ours.seconds / least.seconds:.1f}x the time")
-    _without_pandas(source, folder, to_db)
+    _with_pandas(source, folder, to_db)
     _training(folder, rows(out) / ours.seconds, source.name)
     if to_db:
         _database(next((folder / "db").rglob("msprof_*.db")), f"msprof's db of {source.name}", out)
@@ -56,16 +53,10 @@ def _against(ours: Cost, theirs: Cost | None, their_job: str) -> tuple[str, str]
     return f"msprof {their_job}: {theirs}", f"{theirs.seconds / ours.seconds:.1f}x faster"
 
 
-def _without_pandas(source: inputs.Input, folder: Path, theirs: Cost | None) -> None:
-    """As after a plain install. The development environment has pandas, so this one links to all its other packages."""
-    venv.create(folder / "venv")
-    packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder / "venv")}))
-    for package in Path(sysconfig.get_path("purelib")).iterdir():
-        if not package.name.startswith("pandas"):
-            (packages / package.name).symlink_to(package)
-    job = partial(convert, source.path, folder / "plain", "--to", "parquet", kernels=source.kernels)
-    ours = job(interpreter=folder / "venv/bin/python")
-    report(f"{source.name} to Parquet, with no pandas installed", ours, *_against(ours, theirs, "`export db`"), "30x")
+def _with_pandas(source: inputs.Input, folder: Path, theirs: Cost | None) -> None:
+    """Arrow imports pandas wherever it is installed, as it is in the development environment."""
+    ours = convert(source.path, folder / "dev", "--to", "parquet", interpreter=sys.executable, kernels=source.kernels)
+    report(f"{source.name} to Parquet, with pandas installed", ours, *_against(ours, theirs, "`export db`"))
 
 
 def _vendor(source: Path, folder: Path, exports: str) -> Cost | None:

@@ -2,14 +2,13 @@
 
 import csv
 import io
-import sys
 from decimal import Decimal
 from functools import partial
 from itertools import product
 from pathlib import Path
 
 from benchmarks.inputs import CAPTURES, HAS_CAPTURES, raw
-from benchmarks.measure import ROOT, Cost, convert, in_turns, python, report, timed
+from benchmarks.measure import PLAIN_PYTHON, ROOT, Cost, convert, in_turns, python, report, timed
 from fixtures.generator.benchmarks import DAY_US, START_US, write_run
 
 KERNELS = 2_000_000
@@ -21,7 +20,7 @@ def run(folder: Path) -> None:
     table, out = folder / "op_summary.csv", folder / "out"
     count = _repeat(next(real if HAS_CAPTURES else generated.rglob("kernel_details.csv")), table)
     convert(table, out, "--to", "parquet", repeats=1, kernels=count)
-    ours, theirs = timed(sys.executable, "-m", "profetl", "summary", out), python(READ, table, count)
+    ours, theirs = timed(PLAIN_PYTHON, "-m", "profetl", "summary", out), python(READ, table, count)
     job = f"`summary` of {count:,} kernels"
     report(job, ours, f"`pandas.read_csv`: {theirs}", f"{ours.seconds / theirs.seconds:.1f}x the time", "1x")
     _with_host_calls(folder, theirs)
@@ -32,7 +31,7 @@ def _with_host_calls(folder: Path, pandas: Cost) -> None:
     """Raw data also has the calls and launches, from which come idle causes and the host's findings."""
     source, out = raw(folder / "raw", 1000), folder / "raw-out"
     convert(source.path, out, "--to", "parquet", repeats=1, kernels=source.kernels)
-    command = partial(timed, sys.executable, "-m", "profetl", "summary", out, repeats=1)
+    command = partial(timed, PLAIN_PYTHON, "-m", "profetl", "summary", out, repeats=1)
     whole, part = in_turns(command, partial(command, "--time", "0s:10s"))
     job, ratio = f"`summary` of {source.name}", f"{whole.seconds / pandas.seconds:.1f}x the time"
     report(f"{job}, with its host's calls", whole, f"`pandas.read_csv`: {pandas}", ratio, "1x")
@@ -48,7 +47,7 @@ def _many_captures(folder: Path) -> None:
         for job, rank in product(range(captures), range(8)):
             write_run(source / f"job{job}", {None: [("Add", 1000)] * 6}, START_US + job * DAY_US, rank)
         convert(source, out, "--to", "parquet", repeats=1, captures=captures, cards=8 * captures)
-        jobs.append(partial(timed, sys.executable, "-m", "profetl", "summary", out, repeats=1))
+        jobs.append(partial(timed, PLAIN_PYTHON, "-m", "profetl", "summary", out, repeats=1))
     many, few = in_turns(*jobs)
     ratio = f"{many.seconds / few.seconds:.1f}x the time"
     report("`summary` of 120 captures of 8 cards", many, f"12 captures: {few}", ratio, "5x at most")

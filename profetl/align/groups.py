@@ -134,6 +134,8 @@ class Groups:
 
     def _add_linked(self, links: pa.Table) -> None:
         """A card's own place is the one that it copies to and from; the highest place bounds the size."""
+        if not len(links):  # the first `group_by` imports much of Arrow
+            return
         src, dst = ints(links["src_group_rank"]), ints(links["dst_group_rank"])
         usable = (np.minimum(src, dst) >= 0) & (np.maximum(src, dst) < limits.MAX_RANKS)
         figures = {"own": nullable(np.where(src == dst, src, -1)), "src": src, "top": np.maximum(src, dst)}
