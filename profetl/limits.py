@@ -5,10 +5,11 @@ SUMMARY_SWEEP_ROWS = 2_000_000
 # The report sums by range up to this many kernels, and by framework op up to this many of those.
 HOST_SWEEP_ROWS = 4_000_000
 
-# Past any of these, the model replays only the first steps, and says so. They bound its memory and its time.
-REPLAYED_OPS = 4_000_000  # a collective counts twice
-REPLAYED_OPS_WHILE_CONVERTING = 500_000  # for `stragglers`
-REPLAYED_MATCHES_PER_CARD = 25_000
+# The replay takes whole steps with this many ops at once, of which a collective counts as two. That bounds its memory.
+CHUNK_OPS = 500_000
+STEP_OPS = 4_000_000  # a step of several cards is cut only past this
+# Past this many in one chunk, a host's gaps keep their lengths.
+ANCHORS_PER_CARD = 25_000
 
 # Refusals, set far above real data.
 MAX_NESTING = 200

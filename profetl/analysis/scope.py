@@ -8,7 +8,7 @@ from functools import cached_property
 from threading import RLock
 from typing import Any, TypeVar, cast
 
-from profetl import limits, resources
+from profetl import resources
 from profetl.analysis.older_sends import pair_older_sends
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
@@ -40,11 +40,15 @@ class Scope:
         self.session = session
         self.selection = session.selection
         self.top = top
-        self.replayed_ops = limits.REPLAYED_OPS
         self.cards = self.selection.cards(session.store)
         self._has: dict[tuple[str, str], bool] = {}
         self._results: dict[object, object] = {}
         self._computing: dict[object, RLock] = {}
+
+    @property
+    def whole(self) -> "Scope":
+        """The scope that this is a chunk of, or else itself."""
+        return self
 
     @property
     def is_timeline(self) -> bool:
@@ -75,6 +79,10 @@ class Scope:
             if compute not in self._results:
                 self._results[compute] = compute(self)
         return cast(T, self._results[compute])
+
+    def of_whole(self, keep: Callable[["Scope"], str]) -> str:
+        """`once`, for a kept table that is of the whole capture even where this scope is a chunk."""
+        return self.once(keep)
 
     def close(self) -> None:
         """The results refer back to this scope, so they would stay in memory until the next garbage collection."""

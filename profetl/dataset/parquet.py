@@ -15,6 +15,7 @@ from profetl.dataset.manifest import DataFile, Segment
 
 # On fewer rows, zstd and dictionaries save next to nothing, and setting them up for each column takes most of the time.
 _TINY_ROWS = 512
+_FILTERED = ("card", "rank", "step", "id", "to_id")  # queries skip row groups by these, and by time
 
 
 def write_file(
@@ -49,9 +50,7 @@ def write_file(
             compression="snappy" if is_tiny else "zstd",
             use_dictionary=list(coded) if is_tiny else repeating,
             column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
-            write_statistics=[
-                c.name for c in spec.columns if c.type == "instant" or c.name in ("card", "rank", "step")
-            ],
+            write_statistics=[c.name for c in spec.columns if c.type == "instant" or c.name in _FILTERED],
         ) as writer,
     ):
         writer.add_key_value_metadata(spec.arrow.metadata)

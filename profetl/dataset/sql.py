@@ -3,7 +3,7 @@
 import re
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -36,8 +36,10 @@ class Session:
         *,
         memory_bytes: int | None = None,
         whole_collectives: bool = False,
+        within: Mapping[str, str] | None = None,
     ) -> None:
-        self.store = store
+        """`within` gives some tables a further condition."""
+        self.store, self.scratch, self._within = store, scratch, within or {}
         self.selection = selection or Selection()
         self._conditions = sql_selection.Conditions(store, self.selection, whole_collectives=whole_collectives)
         self._defined: set[str] = set()
@@ -149,7 +151,8 @@ class Session:
             return f"SELECT {columns} WHERE false"
         # A folder named like `rank=3` above the dataset must not become a column.
         files = f"read_parquet([{', '.join(map(literal, self._paths[name]))}], hive_partitioning = false)"
-        return f"SELECT * FROM (SELECT {columns} FROM {files}) AS t WHERE {self._conditions.of(name)}"
+        chosen = f"{self._conditions.of(name)} AND ({self._within.get(name, 'true')})"
+        return f"SELECT * FROM (SELECT {columns} FROM {files}) AS t WHERE {chosen}"
 
     def _mount(self) -> dict[str, list[str]]:
         """The paths by which DuckDB opens each table's files."""

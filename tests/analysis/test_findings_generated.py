@@ -6,9 +6,6 @@ import pytest
 
 import profetl
 from fixtures.generator.cluster import FAULTS, Pipeline, write_dataset
-from profetl import limits
-from profetl.analysis.stragglers import stragglers_table
-from profetl.api.dataset import store_of
 from tests.support.converting import ROOT
 
 SMALL = Pipeline(pp=2, dp=3, microbatches=4, steps=3)
@@ -85,19 +82,6 @@ def test_one_profiled_stage_does_not_blame_the_stages_that_it_waits_for(tmp_path
     (facts,) = write_dataset(SMALL, tmp_path, ranks=[0]).summary()["captures"]
     assert facts["findings"] == []
     assert "by design" in next(row["reason"] for row in facts["not_judged"] if row["code"] == "absent_rank")
-
-
-@pytest.mark.parametrize("ops", [650, 300])
-def test_the_start_of_a_large_capture_stands_for_all_of_it(ops, slow, monkeypatch):
-    """One whole step fits the first limit, and only part of one the second."""
-    (whole,) = [row for row in stragglers_table(store_of(slow)).to_pylist() if row["is_straggler"]]
-    monkeypatch.setattr(limits, "REPLAYED_OPS", ops)
-    monkeypatch.setattr(limits, "REPLAYED_OPS_WHILE_CONVERTING", ops)
-    (facts,) = slow.summary()["captures"]
-    assert (facts["replay"]["is_whole"], facts["replay"]["steps"]) == (False, int(ops > 300))
-    assert next((row["code"], row["ranks"]) for row in facts["findings"] if row["code"] in FAULTS) == ("slow_card", [4])
-    (part,) = [row for row in stragglers_table(store_of(slow)).to_pylist() if row["is_straggler"]]
-    assert (part["rank"], part["cost_ns"]) == (4, pytest.approx(whole["cost_ns"], rel=0.25))
 
 
 def test_a_released_dataset_has_findings_and_a_verdict_that_agrees_with_them():

@@ -109,7 +109,7 @@ def test_it_runs_through_the_cards_that_the_trace_leaves_out(tmp_path, monkeypat
     store = late_rank(tmp_path / "in")
     export(store, "chrome", tmp_path / "small", ranks="0")
     assert spans(lanes(tmp_path / "small/trace.json")["Critical Path"]) == PATH
-    monkeypatch.setattr(limits, "REPLAYED_OPS_WHILE_CONVERTING", 2)
+    monkeypatch.setattr(limits, "CHUNK_OPS", 2)
     (found,) = export(store, "chrome", tmp_path / "large", ranks="0")
     assert (found.code, lanes(tmp_path / "large/trace.json")) == ("timeline.critical_path_cut", {})
 
@@ -167,9 +167,7 @@ def test_the_lane_adds_up_to_the_steps_of_a_generated_job(slow_job, tmp_path):
 
 def test_a_large_job_gets_the_lane_of_its_first_steps(slow_job, tmp_path, monkeypatch):
     store = store_of(slow_job[1])
-    monkeypatch.setattr(
-        limits, "REPLAYED_OPS_WHILE_CONVERTING", (store.rows("kernels") + store.rows("collectives")) // 2
-    )
+    monkeypatch.setattr(limits, "CHUNK_OPS", (store.rows("kernels") + store.rows("collectives")) // 2)
     assert [found.code for found in export(store, "chrome", tmp_path / "out")] == ["timeline.critical_path_cut"]
     assert {event["args"]["extra"]["step"] for event in lanes(tmp_path / "out/trace.json")["Critical Path"]} == {1}
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from profetl.analysis.findings.finding import NotJudged
 from profetl.analysis.findings.replayed import (
-    LEAST_SAVING,
     NOTABLE_SHARE,
     Judgements,
     called,
     finding,
     from_model,
+    least_saving,
     op_name,
 )
 from profetl.analysis.replay.collectives import is_whole_job, names_peers
@@ -61,7 +61,7 @@ def without_waits(model: Model, mended: Mask, until: Ints) -> Durations:
 def _late(model: Model, awaits: Mask, is_fault: Mask, until: Ints, ranks: list[int]) -> Judgements:
     collectives, card = model.collectives, model.ops.card[model.collectives.op]
     lost = np.where(awaits & is_fault, collectives.absent_wait - until, 0)
-    by_card, least = sums(lost, card, model.shape[0]), LEAST_SAVING * model.step_ns
+    by_card, least = sums(lost, card, model.shape[0]), least_saving(model, "absent_rank")
     if (most := int(by_card.max()) // len(model.steps)) < least:
         return
     # Absent ranks at their own pace would keep the unexplained gaps in one of the two replays.

@@ -1,24 +1,26 @@
 """What the findings say of each card of one capture, as columns of `stragglers`."""
 
-from typing import Any
+from collections import Counter, defaultdict
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from profetl import limits
+from profetl.analysis.blocks import Facts
 from profetl.analysis.findings import absent, computing, host, links
 from profetl.analysis.findings.finding import Finding
-from profetl.analysis.findings.replayed import called
+from profetl.analysis.findings.merging import Said, merged, step_count
 from profetl.analysis.replay.collectives import NO_MATCH
-from profetl.analysis.replay.model import Model, model_of
+from profetl.analysis.replay.model import Model, over_chunks
 from profetl.analysis.scope import Scope, opened
 from profetl.analysis.units import duration
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 
-_CAUSES = {
-    "compute": (computing.slow_cards, "it computes for longer"),
-    "host": (host.slow_hosts, "it is idle for longer"),
-    "link": (links.slow_links, "its transfers are slower"),
+_SOURCES = (computing.slow_cards, host.slow_hosts, links.slow_links, absent.absent_ranks)
+_CAUSES = {  # by the finding's code
+    "slow_card": ("compute", "it computes for longer"),
+    "host_bound": ("host", "it is idle for longer"),
+    "slow_link": ("link", "its transfers are slower"),
 }
 _WAITS = """
     SELECT card, coalesce(sum(waited_ns) FILTER (is_p2p IS NOT true), 0) AS waited_ns,
@@ -26,41 +28,57 @@ _WAITS = """
     FROM collective_arrivals
     JOIN (SELECT card, id AS collective_id, is_p2p FROM collectives) USING (card, collective_id)
     GROUP BY card"""
-_LONGEST_RUN = """
-    SELECT max(start_ns + dur_ns) - min(start_ns) AS ns FROM collectives WHERE start_ns > 0
-    GROUP BY card ORDER BY ns DESC LIMIT 1"""
+
+
+class _Seen(NamedTuple):
+    """In one chunk."""
+
+    said: Said
+    reasons: dict[int, str | None]  # by card with a matched collective: why it is not judged
+    waits: list[Facts]
 
 
 def blame_cards(store: Store, capture: Selection, size: int, scratch: str | None) -> dict[int, dict[str, Any]]:
     """By card, for those with a matched collective. `size` is how many cards the job has."""
     with opened(store, capture, 1, scratch) as scope:
-        scope.replayed_ops = limits.REPLAYED_OPS_WHILE_CONVERTING
         return blame(scope, size)
 
 
 def blame(scope: Scope, size: int) -> dict[int, dict[str, Any]]:
-    if not (model := model_of(scope)):
+    if not (chunks := list(over_chunks(scope, _look))):
         return {}
-    matched = np.unique(model.ops.card[model.collectives.op[model.collectives.match != NO_MATCH]]).tolist()
-    reasons = {at: reason for at in matched if (reason := _why_not_judged(model, at))}
-    judged = len(matched) - len(reasons)
+    reasons: dict[int, str | None] = {}
+    waits: dict[int, Counter[str]] = defaultdict(Counter)
+    for chunk in chunks:
+        reasons |= {card: why for card, why in chunk.reasons.items() if reasons.get(card, True)}  # judged once will do
+        for row in chunk.waits:
+            waits[row.pop("card")].update(row)
+    judged = sum(not reason for reason in reasons.values())
     among = f" among the cards present ({judged} of {size})" if judged < size else ""
-    blamed = _blamed(model, among)
+    findings = [item for item in merged([chunk.said for chunk in chunks]) if isinstance(item, Finding)]
+    extents = [chunk.said.extent for chunk in chunks]
+    total_ns = sum(extent.total_ns for extent in extents)
+    blamed = _blamed(scope, findings, total_ns - total_ns % step_count(extents), among)
     otherwise = f"no straggler{among}"
     if blamed:
-        slowest = max(blamed, key=lambda at: blamed[at]["cost_ns"])
-        otherwise = f"not a straggler; the slowest{among} is {called(model, [slowest])}"
-    elif late := [said for said in absent.absent_ranks(scope) if isinstance(said, Finding)]:
-        otherwise += f"; {late[0].message[0].lower()}{late[0].message[1:]}"
+        slowest = max(blamed, key=lambda card: blamed[card]["cost_ns"])
+        otherwise = f"not a straggler; the slowest{among} is {scope.called(slowest)}"
+    elif findings:  # of absent ranks
+        otherwise += f"; {findings[0].message[0].lower()}{findings[0].message[1:]}"
     cleared = {"is_straggler": False, "cost_ns": 0, "cost_ratio": 0.0, "verdict": otherwise}
-    waits = {row.pop("card"): row for row in scope.rows(_WAITS)}
-    verdicts = {}
-    for at in matched:
-        card = scope.cards[at]["card"]
-        verdicts[card] = waits[card] | blamed.get(at, cleared)
-        if at in reasons and at not in blamed:
-            verdicts[card] = {"verdict": f"not judged: {reasons[at]}"}
-    return verdicts
+    return {
+        card: {"verdict": f"not judged: {reason}"}
+        if reason and card not in blamed
+        else dict(waits[card]) | blamed.get(card, cleared)
+        for card, reason in reasons.items()
+    }
+
+
+def _look(model: Model) -> _Seen:
+    scope = model.scope
+    matched = np.flatnonzero(np.bincount(model.ops.card[model.collectives.op[model.collectives.match != NO_MATCH]]))
+    reasons = {scope.cards[at]["card"]: _why_not_judged(model, at) for at in matched.tolist()}
+    return _Seen(Said(model.extent, [item for ask in _SOURCES for item in ask(scope)]), reasons, scope.rows(_WAITS))
 
 
 def _why_not_judged(model: Model, card: int) -> str | None:
@@ -71,25 +89,20 @@ def _why_not_judged(model: Model, card: int) -> str | None:
     return None if model.has_comparison[card] else "no step's computing time is known for both it and a peer"
 
 
-def _blamed(model: Model, among: str) -> dict[int, dict[str, Any]]:
+def _blamed(scope: Scope, findings: list[Finding], whole_ns: int, among: str) -> dict[int, dict[str, Any]]:
     """Cards that are slow in one way share a cost: mending only some of them would gain nothing."""
-    scope = model.scope
-    position = {card["card"]: at for at, card in enumerate(scope.cards)}
-    # What was replayed stands for the whole capture.
-    whole_ns = model.step_ns * len(model.steps) if model.is_whole else scope.row(_LONGEST_RUN)["ns"]
-    found = [
-        (said, cause) for cause, (source, _) in _CAUSES.items() for said in source(scope) if isinstance(said, Finding)
-    ]
     blamed = {}
-    for finding, cause in sorted(found, key=lambda pair: pair[0].saving_ns or 0):  # the greatest cause wins
-        share = finding.saving_ratio or 0
+    for finding in sorted(findings, key=lambda finding: finding.saving_ns or 0):  # the greatest cause wins
+        if finding.code not in _CAUSES:
+            continue
+        share, (cause, because) = finding.saving_ratio or 0, _CAUSES[finding.code]
         cost = round(share * whole_ns)
-        for at in map(position.__getitem__, finding.cards):
+        for card in finding.cards:
             verdict = (
-                f"{called(model, [at])} is a straggler{among}: the others wait {duration(cost)} in all for it,"
-                f" {share:.0%} of the step time, because {_CAUSES[cause][1]}"
+                f"{scope.called(card)} is a straggler{among}: the others wait {duration(cost)} in all for it,"
+                f" {share:.0%} of the step time, because {because}"
             )
-            blamed[at] = {
+            blamed[card] = {
                 "is_straggler": True,
                 "cost_ns": cost,
                 "cost_ratio": share,

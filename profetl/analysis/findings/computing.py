@@ -4,7 +4,7 @@ import numpy as np
 
 from profetl.analysis.blocks import Facts
 from profetl.analysis.findings.finding import NotJudged
-from profetl.analysis.findings.replayed import LEAST_SAVING, Judgements, called, each_step, finding, from_model
+from profetl.analysis.findings.replayed import Judgements, called, each_step, finding, from_model, least_saving
 from profetl.analysis.replay.evening import evening_of
 from profetl.analysis.replay.model import Model
 from profetl.analysis.replay.peers import over_peers
@@ -31,7 +31,7 @@ def slow_cards(model: Model) -> Judgements:
     worst = slow[evening.cards.excess[slow].argmax()]
     usual, excess = int(evening.cards.usual[worst]), int(evening.cards.excess[worst])
     saving = model.saving_by_totals(excess) if model.is_cut else model.saving(evening.cards_like_peers())
-    if saving < LEAST_SAVING * model.step_ns:
+    if saving < least_saving(model, "slow_card"):
         return
     peers = np.flatnonzero((model.peers.of == model.peers.of[worst]) & ~evening.cards.stands_out)
     kernels = _kernel_times(model, np.array([worst]), peers)
@@ -45,7 +45,7 @@ def slow_cards(model: Model) -> Judgements:
     if 2 * as_usual > sum(row["usual_ns"] for row in kernels):
         evidence += " Most kernels take no longer than on its peers, so it has more work and is not slower."
         action = "Share out the work of these kernels evenly, such as shards, experts or sequence lengths."
-    elif len(model.steps) == 1:
+    elif model.totals.computing.shape[1] == 1:
         evidence += " One step cannot tell a slow card from one that drew more work."
     yield finding(
         model,
@@ -69,7 +69,9 @@ def heavy_stages(model: Model) -> Judgements:
         return
     evening, stage = evening_of(model), model.peers.of
     stages = evening.stages
-    if not stages.stands_out.any() or (saving := model.saving(evening.stages_evened())) < LEAST_SAVING * model.step_ns:
+    if not stages.stands_out.any():
+        return
+    if (saving := model.saving(evening.stages_evened())) < least_saving(model, "heavy_stage"):
         return
     heavy, worst = np.flatnonzero(stages.stands_out[stage]), np.where(stages.stands_out, stages.excess, 0).argmax()
     heaviest = np.flatnonzero(stage == worst)
@@ -103,7 +105,7 @@ def uneven_work(model: Model) -> Judgements:
     if not (model.collectives.match >= 0).any() or not model.has_kernels.any():
         return
     changed = evening_of(model).ops_at_their_mean()
-    if (saving := model.saving(changed)) < LEAST_SAVING * model.step_ns:
+    if (saving := model.saving(changed)) < least_saving(model, "uneven_work"):
         return
     timeline = model.timeline
     over = timeline.dur - changed.pieces

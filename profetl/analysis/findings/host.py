@@ -6,13 +6,13 @@ import numpy as np
 
 from profetl.analysis.findings.finding import NotJudged
 from profetl.analysis.findings.replayed import (
-    LEAST_SAVING,
     NOTABLE_SHARE,
     Judgements,
     called,
     each_step,
     finding,
     from_model,
+    least_saving,
     op_name,
 )
 from profetl.analysis.replay.graph import Durations
@@ -28,7 +28,7 @@ from profetl.columns.intervals import covered, union
 from profetl.columns.joins import combined_key, occurrence
 from profetl.columns.segments import sums
 
-_LEAST_GC_SAVING = 0.01  # a collection is on record, so chance cannot explain it
+LATE_LAUNCHES = "The device waits for the host to launch its work"
 _LONG_GAP_NS = 1_000_000
 
 
@@ -37,7 +37,7 @@ def collections(model: Model) -> Judgements:
     if not (paused := model.scope.once(_paused)).any():
         return
     saving = model.saving_of_gaps(replace(model.recorded, pieces=model.timeline.dur - paused))
-    if saving < _LEAST_GC_SAVING * model.step_ns:
+    if saving < least_saving(model, "gc_pause"):
         return
     pieces = np.flatnonzero(paused)
     cards, longest = np.unique(model.piece_card[pieces]), paused.argmax()
@@ -64,7 +64,7 @@ def slow_hosts(model: Model) -> Judgements:
     else:
         before, after = _like_peers(model)
         saving = model.saving_of_gaps(after) - model.saving_of_gaps(before)
-    if saving < LEAST_SAVING * model.step_ns:
+    if saving < least_saving(model, "host_bound"):
         return
     yield finding(
         model,
@@ -95,12 +95,13 @@ def late_launches(model: Model) -> Judgements:
     dispatch = int(np.median(queued)) if len(queued) else 0  # what is left between two ops that are both queued
     on_time = np.where(is_late, np.minimum(rest.pieces, dispatch), rest.pieces)
     never_late = replace(rest, pieces=on_time, absent_keep_pace=False, hosts_keep_pace=False)
-    if (saving := model.saving_of_gaps(never_late) - model.saving_of_gaps(rest)) < LEAST_SAVING * model.step_ns:
+    if (saving := model.saving_of_gaps(never_late) - model.saving_of_gaps(rest)) < least_saving(model, "host_bound"):
         return
     pieces = model.on_path(is_late) if is_late[model.path].any() else np.flatnonzero(is_late)
     dur, launched = timeline.dur[pieces], int((model.ops.launched != UNKNOWN).sum())
     is_one_gap = 2 * dur.max() > dur.sum()
-    if is_one_gap and saving < NOTABLE_SHARE * model.step_ns:  # as where the profiler's start has emptied the queue
+    # As where the profiler's start has emptied the queue.
+    if is_one_gap and saving < NOTABLE_SHARE * model.step_ns and not model.is_resumed:
         return
     late = np.unique(timeline.op[is_late & (timeline.dur > 0)])
     evidence = (
@@ -120,7 +121,7 @@ def late_launches(model: Model) -> Judgements:
         saving,
         cards=np.unique(model.ops.card[late]),
         pieces=pieces,
-        message="The device waits for the host to launch its work",
+        message=LATE_LAUNCHES,
         evidence=evidence,
         action=action,
     )
@@ -139,8 +140,10 @@ def _unexplained_gaps(model: Model) -> Judgements:
 
 
 def idle_against_peers(model: Model) -> Comparison:
-    idle = model.idle - model.grid(model.scope.once(_paused), model.timeline.op)
-    return compare(idle, model.is_comparable, model.peers.of, model.step_ns)
+    idle = model.totals.idle
+    if model.is_whole:  # a chunk knows only its own collections, which `_like_peers` leaves out of the saving
+        idle = idle - model.grid(model.scope.once(_paused), model.timeline.op)
+    return compare(idle, model.totals.is_comparable, model.peers.of, model.step_ns)
 
 
 def _like_peers(model: Model) -> tuple[Durations, Durations]:

@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from profetl.analysis.blocks import Facts
 from profetl.analysis.findings.finding import NotJudged
-from profetl.analysis.findings.replayed import LEAST_SAVING, NOTABLE_SHARE, Judgements, finding, from_model
+from profetl.analysis.findings.replayed import NOTABLE_SHARE, Judgements, finding, from_model, least_saving
 from profetl.analysis.replay.collectives import NO_MATCH
 from profetl.analysis.replay.model import Model
 from profetl.analysis.replay.timeline import TRANSFER
+from profetl.analysis.scope import Scope
 from profetl.analysis.units import counted, listed, written
 from profetl.columns.segments import greatest, sums
 from profetl.limits import BULK_TRANSFER_BYTES
@@ -34,7 +36,7 @@ def slow_links(model: Model) -> Judgements:
         if model.share_of_path(model.timeline.kind == TRANSFER) >= NOTABLE_SHARE:
             yield NotJudged("slow_link", "the input has no link's rate")
         return
-    if not len(collectives.op) or not (links := scope.rows(_SLOW_LINKS)):
+    if not len(collectives.op) or not (links := scope.whole.once(_slow_links)):
         return
     position = {card["card"]: at for at, card in enumerate(scope.cards)}
     of_rank = {card["rank"]: at for at, card in enumerate(scope.cards) if card["rank"] is not None}
@@ -61,7 +63,7 @@ def slow_links(model: Model) -> Judgements:
     row = model.collective_of(timeline.op[piece])
     pieces[piece] -= (pieces[piece] * np.minimum(gain / np.maximum(transfers, 1), 1)[row]).astype(np.int64)
     saving = model.saving(replace(model.recorded, pieces=pieces, transfers=model.recorded.transfers - gain))
-    if saving < LEAST_SAVING * model.step_ns:
+    if saving < least_saving(model, "slow_link"):
         return
 
     pairs = list(dict.fromkeys(frozenset((link["src_rank"], link["dst_rank"])) for link in links))
@@ -89,6 +91,10 @@ def slow_links(model: Model) -> Judgements:
         evidence=f"{listed(rates, 2)}.",
         action="Check the port, cable and switch, and what other traffic shares them.",
     )
+
+
+def _slow_links(scope: Scope) -> list[Facts]:
+    return scope.rows(_SLOW_LINKS)
 
 
 def _ends(source: int | None, target: int | None) -> str:

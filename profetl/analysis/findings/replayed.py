@@ -16,6 +16,8 @@ from profetl.columns.joins import lookup
 
 # A smaller saving is within what the replay is wrong by on real jobs.
 LEAST_SAVING = 0.03
+LEAST_SAVINGS = {"gc_pause": 0.01}  # a collection is on record, so chance cannot explain it
+_CHUNKS_SHARE = 1 / 3  # of those: a chunk's smaller saving may add up with the others'
 # Time of one kind is worth a word, even with no cause, from this share of the critical path.
 NOTABLE_SHARE = 0.1
 
@@ -30,6 +32,10 @@ def from_model(source: Callable[[Model], Judgements]) -> Callable[[Scope], Itera
         return list(source(model)) if (model := model_of(scope)) else []
 
     return lambda scope: scope.once(ask)
+
+
+def least_saving(model: Model, code: str) -> float:
+    return LEAST_SAVINGS.get(code, LEAST_SAVING) * model.step_ns * (1 if model.is_whole else _CHUNKS_SHARE)
 
 
 def finding(

@@ -17,7 +17,7 @@ _COLLECTIVES = """
            nullif(o.transit_ns, 0) AS transit, o.bytes,
            (hash(o.comm_group) >> 1)::BIGINT AS group, (hash(o.op_type) >> 1)::BIGINT AS op_type,
            coalesce(o.is_p2p, false)::BIGINT AS is_p2p
-    FROM (SELECT * FROM collectives WHERE {timed} AND {covered}) AS o
+    FROM (SELECT * FROM collectives WHERE {timed}) AS o
     LEFT JOIN (SELECT *, collective_id AS id FROM collective_arrivals) AS a USING (card, id)"""
 
 # The peer that came last to each collective, where the input lacks it, and how long the one before it took.
@@ -26,7 +26,7 @@ _ABSENT = """
            CASE WHEN topology = 'mesh' THEN peer_rank END AS absent_rank
     FROM (
         SELECT *, row_number() OVER latest AS place, coalesce(lead(waited_ns) OVER latest, 0) AS runner_up
-        FROM peer_arrivals WHERE {covered}
+        FROM peer_arrivals
         WINDOW latest AS (PARTITION BY card, collective_id ORDER BY waited_ns DESC, peer_group_rank)
     ) WHERE place = 1 AND peer_card ISNULL AND waited_ns > 0"""
 
@@ -38,7 +38,7 @@ _STOOD = """
         SELECT card, o.id, o.bytes, t.start_ns - o.start_ns AS began,
                coalesce(max(t.start_ns + t.dur_ns - o.start_ns) OVER earlier, 0) AS copied_until
         FROM (SELECT card, start_ns, dur_ns FROM tasks WHERE task_type = 'SDMA') AS t
-        ASOF JOIN (SELECT card, id, bytes, start_ns, dur_ns FROM collectives WHERE {timed} AND {covered}) AS o
+        ASOF JOIN (SELECT card, id, bytes, start_ns, dur_ns FROM collectives WHERE {timed}) AS o
             USING (card, start_ns)
         WHERE t.start_ns < o.start_ns + o.dur_ns
         WINDOW earlier AS (PARTITION BY card, o.id ORDER BY t.start_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
@@ -62,11 +62,11 @@ class Collectives(Rows):
     is_p2p: Mask
 
 
-def read_collectives(scope: Scope, ops: Ops, covered: str) -> Collectives:
+def read_collectives(scope: Scope, ops: Ops) -> Collectives:
     op = np.flatnonzero(ops.is_collective)
 
     def joined(sql: str) -> dict[str, Ints]:
-        found = columns(scope, sql.format(timed=TIMED, covered=covered))
+        found = columns(scope, sql.format(timed=TIMED))
         key = combined_key(np.append(ops.card[op], found.pop("card")), np.append(ops.id[op], found.pop("id")))
         row = lookup(key[: len(op)], key[len(op) :])
         return {name: gather(values, row) for name, values in found.items()}

@@ -24,7 +24,7 @@ class Evening:
         self._model, self._stage = model, model.peers.of
         self._stages = int(self._stage.max()) + 1
         self._is_computing = model.timeline.kind == COMPUTING
-        self.cards = compare(model.computing, model.is_comparable, self._stage, model.step_ns)
+        self.cards = compare(model.totals.computing, model.totals.is_comparable, self._stage, model.step_ns)
         # Per card: what makes a slow one like its peers.
         self._mended: Floats = np.where(
             self.cards.stands_out, _ratio(self.cards.usual, self.cards.usual + self.cards.excess), 1
@@ -64,8 +64,8 @@ class Evening:
     def stages(self) -> Comparison:
         """Each stage against the others of its pipeline, with its slow cards mended."""
         model = self._model
-        count = self._by_stage(model.is_comparable)
-        mean = self._by_stage((model.computing * self._mended[:, None]).astype(np.int64)) // np.maximum(count, 1)
+        count = self._by_stage(model.totals.is_comparable)
+        mean = self._computing_by_stage(self._mended) // np.maximum(count, 1)
         return compare(mean, count > 0, self._pipeline, model.step_ns)
 
     def stages_evened(self) -> Durations:
@@ -103,13 +103,15 @@ class Evening:
 
     def _by_stage(self, grid: Ints | Mask) -> Ints:
         totals = np.zeros((self._stages, grid.shape[1]), np.int64)
-        np.add.at(totals, self._stage, grid * self._model.is_comparable)
+        np.add.at(totals, self._stage, grid * self._model.totals.is_comparable)
         return totals
 
+    def _computing_by_stage(self, mended: Floats) -> Ints:
+        return self._by_stage((self._model.totals.computing * mended[:, None]).astype(np.int64))
+
     def _evening(self, mended: Floats) -> Floats:
-        model = self._model
-        count = self._by_stage(model.is_comparable).sum(axis=1)
-        load = self._by_stage((model.computing * mended[:, None]).astype(np.int64)).sum(axis=1) / np.maximum(count, 1)
+        count = self._by_stage(self._model.totals.is_comparable).sum(axis=1)
+        load = self._computing_by_stage(mended).sum(axis=1) / np.maximum(count, 1)
         pipeline = np.where(count > 0, self._pipeline, self._pipeline.max() + 1)
         return _ratio(_means(load, pipeline)[pipeline], load)[self._stage]
 

@@ -1,23 +1,28 @@
 """The model of one scope, and what a change to it would save."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from profetl import limits
+from profetl.analysis.replay.chunks import ChunkScope, opened_chunk, plan_chunks
 from profetl.analysis.replay.collectives import NO_MATCH, Collectives, read_collectives
 from profetl.analysis.replay.graph import Durations, Graph
-from profetl.analysis.replay.ops import NO_STEP, Ops, Part, columns, covered_part, read_ops
+from profetl.analysis.replay.ops import NO_STEP, Handover, Ops, columns, on_one_axis, read_ops
 from profetl.analysis.replay.pacing import find_pacing
 from profetl.analysis.replay.peers import Peers, find_peers
 from profetl.analysis.replay.spans import spans_of
 from profetl.analysis.replay.timeline import COMPUTING, DISPATCH, HOST, IDLE, KINDS, STALL, cut
+from profetl.analysis.replay.totals import Totals, comparable, stated, stated_totals
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Floats, Ints, Mask
-from profetl.columns.joins import lookup
-from profetl.columns.segments import greatest, spread_out, sums
+from profetl.columns.segments import greatest, least, spread_out, sums
 
-_WHOLE_STEP = 0.98  # of its peers' collectives: a profiler loses one now and then
+T = TypeVar("T")
+
 _GROUPS_WITHIN_A_STAGE = """
     SELECT card, (hash(comm_group) >> 1)::BIGINT AS group FROM comm_groups
     WHERE regexp_matches(kind, '(^|[_-])(dp|tp|cp|ep|exp)($|[_-])') AND kind NOT LIKE '%pp%'"""
@@ -25,22 +30,48 @@ _LONGEST_STEP = "SELECT max(computing_ns + coalesce(exposed_communication_ns, 0)
 _COPIES = "SELECT * FROM tasks WHERE task_type ILIKE 'memcpy%'"
 
 
+class Extent(NamedTuple):
+    """What one model covers."""
+
+    name: str
+    steps: list[int]
+    total_ns: int
+
+
 class Model:
     """A grid has a row per card and a column per step, and a cell is one place in it."""
 
-    def __init__(self, scope: Scope, ops: Ops, collectives: Collectives, part: Part) -> None:
+    def __init__(self, scope: Scope, ops: Ops, collectives: Collectives) -> None:
         self.scope, self.ops, self.collectives = scope, ops, collectives
-        self.is_whole, self.is_cut = part == Part(), part.is_cut
-        self.has_whole_steps = not (part.is_cut or scope.selection.time_ns)
-        self.timeline = cut(ops, collectives, spans_of(scope, ops, _COPIES))
+        self._chunk = chunk = scope if isinstance(scope, ChunkScope) else None
+        self.is_whole = chunk is None
+        self.is_cut = chunk is not None and chunk.chunk.parts > 1  # it has only part of a step
+        self.is_resumed = chunk is not None and chunk.handover is not None
+        self.has_whole_steps = not (self.is_cut or scope.selection.time_ns)
+        counted_until, on_axis = _counted_until(ops, len(scope.cards), chunk.handover if chunk else None)
+        self.timeline = cut(ops, collectives, spans_of(scope, ops, _COPIES), on_axis)
         # With no other card to wait for, no change but one to the gaps themselves moves the device against its host.
         pacing = find_pacing(scope, ops, self.timeline) if (collectives.match >= 0).any() else None
         self.graph = Graph(ops, collectives, self.timeline, pacing, len(scope.cards))
         steps = np.unique(ops.step)
         self.steps = steps[steps != NO_STEP] if len(steps) > 1 else steps
         self.path, self._origin = self._walk_back()
+        if self.is_resumed:
+            is_new = self.timeline.start[self.path] >= counted_until[ops.card[self.timeline.op[self.path]]]
+            self.path, self._origin = self.path[is_new], self._origin + int(self.timeline.dur[self.path[~is_new]].sum())
         self.total_ns = int(self.timeline.dur[self.path].sum())
         self.step_ns = self.total_ns // len(self.steps)
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(self._chunk.chunk.name if self._chunk else "the capture", self.steps.tolist(), self.total_ns)
+
+    @property
+    def handover(self) -> Handover:
+        graph = self.graph
+        end, job = self.timeline.start[graph.last_piece], graph.job[graph.cards]
+        ahead = greatest(graph.finishes, job, len(graph.job))[job] - graph.finishes
+        return Handover(graph.cards, end, end + ahead, int(self.steps[-1]))
 
     @cached_property
     def recorded(self) -> Durations:
@@ -142,21 +173,28 @@ class Model:
 
     @cached_property
     def is_comparable(self) -> Mask:
-        """False where a card has no figures, and for a first or last step that its profiler saw only part of."""
+        if self._chunk:
+            column = np.searchsorted(self._chunk.plan.steps, self.steps)
+            return self.totals.is_comparable[:, column] & (self.computing > 0)
         op = self.collectives.op
         count = self.grid(self.ops.is_collective[op], op)
-        is_usable: Mask = (self.computing > 0) & ~self.is_stepless[:, None]
-        for edge in () if self.is_cut else (0, -1):
-            most = greatest(count[:, edge], self.peers.of, len(count))[self.peers.of]
-            is_usable[:, edge] &= count[:, edge] >= _WHOLE_STEP * most
-        return is_usable
+        return comparable(self.computing, count, self.peers.of) & ~self.is_stepless[:, None]
+
+    @cached_property
+    def totals(self) -> Totals:
+        """Of all the capture's steps, since a chunk may have too few to tell a slow card from chance."""
+        if not self._chunk:
+            return Totals(self.computing, self.idle, self.is_comparable)
+        plan = self._chunk.plan
+        return stated_totals(self.scope.whole, plan.steps, plan.collectives, self.peers.of)
 
     @cached_property
     def has_comparison(self) -> Mask:
         """Whether a card and one of its peers have a comparable step in common."""
-        cards = np.zeros(self.shape, np.int64)
-        np.add.at(cards, self.peers.of, self.is_comparable)
-        return np.asarray((self.is_comparable & (cards[self.peers.of] > 1)).any(axis=1))
+        is_comparable = self.totals.is_comparable
+        cards = np.zeros(is_comparable.shape, np.int64)
+        np.add.at(cards, self.peers.of, is_comparable)
+        return np.asarray((is_comparable & (cards[self.peers.of] > 1)).any(axis=1))
 
     @cached_property
     def is_stepless(self) -> Mask:
@@ -168,10 +206,8 @@ class Model:
         """For a card without kernels, and where only part of a step is replayed, it is what `steps` says."""
         grid = self.grid(self.timeline.dur[pieces], self.timeline.op[pieces])
         if self.is_cut or not self.has_kernels.all():
-            rows = columns(self.scope, f"SELECT card, step, {column} AS ns FROM steps WHERE {column} NOTNULL")
-            step = lookup(rows["step"], self.steps)
-            stated = (self.is_cut | ~self.has_kernels[rows["card"]]) & (step >= 0)
-            grid[rows["card"][stated], step[stated]] = rows["ns"][stated]
+            said = stated(self.scope, self.steps, column)
+            return np.where((self.is_cut | ~self.has_kernels[:, None]) & (said >= 0), said, grid)
         return grid
 
     @cached_property
@@ -211,8 +247,26 @@ class Model:
         return pieces[timeline.dur[pieces] > 0], int(graph.begins[graph.first_piece.searchsorted(begin)])
 
 
+def over_chunks(scope: Scope, measure: Callable[[Model], T], most_of_a_step: int | None = None) -> Iterator[T]:
+    """Measure the model of each chunk of a capture, in order. One is in memory at a time, if `measure` keeps none."""
+    if not scope.is_timeline:
+        return
+    if not (plan := plan_chunks(scope, most_of_a_step or limits.STEP_OPS)):
+        if model := model_of(scope):
+            yield measure(model)
+        return
+    handover = None
+    for chunk in plan.chunks:
+        with opened_chunk(scope, plan, chunk, handover) as part:
+            if not (model := model_of(part)):
+                continue
+            result, handover = measure(model), model.handover
+            del model
+        yield result
+
+
 def model_of(scope: Scope) -> Model | None:
-    """None if no kernel or collective has a time."""
+    """Of all its ops, however many, so begin with `over_chunks`. None if no kernel or collective has a time."""
     return scope.once(_build)
 
 
@@ -226,9 +280,18 @@ def required_model(scope: Scope) -> Model:
 def _build(scope: Scope) -> Model | None:
     if not scope.is_timeline or not (scope.has("kernels") or scope.has("collectives")):
         return None
-    part = covered_part(scope)
-    ops = read_ops(scope, part.condition)
+    ops = read_ops(scope, scope.handover if isinstance(scope, ChunkScope) else None)
     if not len(ops.card):
         return None
-    model = Model(scope, ops, read_collectives(scope, ops, part.condition), part)
+    model = Model(scope, ops, read_collectives(scope, ops))
     return model if model.step_ns else None
+
+
+def _counted_until(ops: Ops, cards: int, handover: Handover | None) -> tuple[Ints, Ints]:
+    """For each card, where the earlier chunks' path ends. And those instants on one axis, that lie among its ops."""
+    until = np.zeros(cards, np.int64)
+    if not handover:
+        return until, until[:0]
+    until[handover.card] = handover.counted_until
+    is_among = (until > least(ops.start, ops.card, cards)) & (until < greatest(ops.end, ops.card, cards))
+    return until, (until + least(on_one_axis(ops), ops.card, cards))[is_among]

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from profetl import limits
+from profetl.analysis.replay.launches import launch_times
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, Mask, Positions, ints
 from profetl.columns.joins import combined_key, lookup
@@ -17,19 +17,13 @@ NO_STEP = UNKNOWN = -1
 
 TIMED = "start_ns > 0 AND dur_ns > 0"
 _OPS = """
-    SELECT w.card, w.id, w.step, w.start_ns AS start, w.start_ns + w.dur_ns AS end,
-           ({is_named} OR w.source = 'collectives')::BIGINT AS is_collective, (hash(w.name) >> 1)::BIGINT AS name,
-           {launched} AS launched
-    FROM {source}
-    WHERE {timed} AND {covered} AND (w.source = 'collectives' OR NOT coalesce(regexp_matches(w.name, ?), false))"""
-_WITH_LAUNCHES = {
-    "launched": "coalesce(call_end_ns, op_end_ns) - coalesce(k.skew_ns, 0)",
-    "source": "launches AS w LEFT JOIN {skews} AS k USING (card)",
-}
-_WORK = """(
-    SELECT card, id, step, name, start_ns, dur_ns, 'kernels' AS source FROM kernels
-    UNION ALL SELECT card, id, step, name, start_ns, dur_ns, 'collectives' FROM collectives
-) AS w"""
+    SELECT card, id, step, start_ns AS start, start_ns + dur_ns AS end, (hash(name) >> 1)::BIGINT AS name,
+           {framework_op_id} AS framework_op_id, is_collective::BIGINT AS is_collective
+    FROM (
+        SELECT card, id, step, name, start_ns, dur_ns, framework_op_id, {is_named} AS is_collective FROM kernels
+        WHERE NOT coalesce(regexp_matches(name, '{communicating}'), false)
+        UNION ALL SELECT card, id, step, name, start_ns, dur_ns, framework_op_id, true FROM collectives
+    ) WHERE {timed}"""
 _COMMUNICATING = "(Aicpu|Aiv)Kernel$"  # kernels that carry out a collective
 
 
@@ -67,50 +61,21 @@ class Ops(Rows):
         return is_kernel
 
 
-class Part(NamedTuple):
-    """What is replayed of a capture."""
+class Handover(NamedTuple):
+    """Where the chunk before left each of its cards."""
 
-    condition: str = "true"
-    is_cut: bool = False  # within its first step
-
-
-def covered_part(scope: Scope) -> Part:
-    """The first steps of a capture that is too large to replay whole."""
-    counts = scope.rows(f"""
-        SELECT o.step, sum(ops) AS ops, max(matched) AS matched, min(first_ns) AS first_ns, max(last_ns) AS last_ns
-        FROM (
-            SELECT card, step, count(*) + count(*) FILTER (source = 'collectives') AS ops,
-                   min(start_ns) AS first_ns, max(start_ns) AS last_ns
-            FROM {_WORK} WHERE {TIMED} GROUP BY ALL
-        ) AS o LEFT JOIN (SELECT card, step, count(*) AS matched FROM collective_arrivals GROUP BY ALL) AS a
-            ON a.card = o.card AND a.step IS NOT DISTINCT FROM o.step
-        GROUP BY o.step ORDER BY o.step NULLS LAST""")
-    counts = [row for row in counts if row["step"] is not None] or counts
-    load = np.maximum(
-        np.cumsum([row["ops"] for row in counts]) / scope.replayed_ops,
-        np.cumsum([row["matched"] or 0 for row in counts]) / limits.REPLAYED_MATCHES_PER_CARD,
-    )
-    if (whole := int((load <= 1).sum())) == len(counts):
-        return Part()
-    if whole:
-        return Part(f"step <= {counts[whole - 1]['step']}")
-    first, last = counts[0]["first_ns"], counts[0]["last_ns"]
-    return Part(f"start_ns <= {first + int((last - first) / load[0])}", is_cut=True)
+    card: Ints
+    end: Ints  # of its last op
+    counted_until: Ints  # when the last card of its job finished, on its own clock; the path so far ends there
+    step: int
 
 
-def read_ops(scope: Scope, covered: str) -> Ops:
-    has_launches = scope.has("flows") or scope.has("framework_ops")
-    source = {"launched": "NULL::BIGINT", "source": _WORK}
-    if has_launches:
-        source = {key: sql.format(skews=scope.skews) for key, sql in _WITH_LAUNCHES.items()}
-    is_named = "false"
-    if scope.has("kernels", "is_communication"):  # an engine's own communication kernel is an unmatched collective
-        is_named = "(w.card, w.id) IN (SELECT (card, id) FROM kernels WHERE is_communication)"
-    found = columns(scope, _OPS.format(**source, is_named=is_named, timed=TIMED, covered=covered), _COMMUNICATING)
-    ops = Ops(**found | {"is_collective": found["is_collective"] > 0})  # type: ignore[arg-type]
+def read_ops(scope: Scope, handover: Handover | None) -> Ops:
+    ops = _recorded_ops(scope)
     in_steps = _within_steps(ops, len(scope.cards))
-    ops = _with_unseen_computing(_in_order(ops.take(in_steps), _step_starts(scope, ops, in_steps)), scope)
-    return _end_before_the_next(ops)
+    starts = _resumptions(ops.take(in_steps), handover) if handover else _step_starts(scope, ops, in_steps)
+    ops = _in_order(ops.take(in_steps), starts)
+    return _end_before_the_next(_with_unseen_computing(ops, scope, is_resumed=handover is not None))
 
 
 def columns(scope: Scope, sql: str, *parameters: object) -> dict[str, Ints]:
@@ -132,6 +97,23 @@ def on_one_axis(ops: Ops) -> Ints:
     room = last - first + 1
     shift: Ints = (np.cumsum(room) - room - first)[ops.card]
     return shift
+
+
+def _recorded_ops(scope: Scope) -> Ops:
+    has_framework = scope.has("framework_ops")
+    sql = _OPS.format(
+        # An engine's own communication kernel is an unmatched collective.
+        is_named="coalesce(is_communication, false)" if scope.has("kernels", "is_communication") else "false",
+        framework_op_id="framework_op_id" if has_framework else UNKNOWN,
+        communicating=_COMMUNICATING,
+        timed=TIMED,
+    )
+    found = columns(scope, sql)
+    framework_op_id, is_collective = found.pop("framework_op_id"), found.pop("is_collective") > 0
+    launched = np.full(len(is_collective), UNKNOWN)
+    if has_framework or scope.has("flows"):
+        launched = launch_times(scope, found["card"], found["id"], framework_op_id)
+    return Ops(**found, launched=launched, is_collective=is_collective)
 
 
 def _in_order(*parts: Ops) -> Ops:
@@ -159,6 +141,13 @@ def _step_starts(scope: Scope, ops: Ops, in_steps: Mask) -> Ops:
     return _unnamed(card, step, start, start).take(waits)
 
 
+def _resumptions(ops: Ops, handover: Handover) -> Ops:
+    """An empty op where each card left off, so that the gap since then counts, unless steps were skipped in it."""
+    card, cards = handover.card, int(max(handover.card.max(), ops.card.max(initial=0))) + 1
+    step, first = least(ops.step, ops.card, cards)[card], least(ops.start, ops.card, cards)[card]
+    return _unnamed(card, step, handover.end, handover.end).take((handover.end < first) & (step <= handover.step + 1))
+
+
 def _within_steps(ops: Ops, cards: int) -> Mask:
     """Where there are steps: their ops, and what the cards without steps ran meanwhile."""
     in_step: Mask = ops.step != NO_STEP
@@ -170,7 +159,7 @@ def _within_steps(ops: Ops, cards: int) -> Mask:
     return kept
 
 
-def _with_unseen_computing(ops: Ops, scope: Scope) -> Ops:
+def _with_unseen_computing(ops: Ops, scope: Scope, *, is_resumed: bool) -> Ops:
     """A card may have step totals but no kernels. It is taken to compute for the same share of each gap."""
     is_blind = sums(ops.is_kernel, ops.card, len(scope.cards)) == 0
     if not is_blind[ops.card].any():
@@ -183,7 +172,7 @@ def _with_unseen_computing(ops: Ops, scope: Scope) -> Ops:
     gap[first] = 0
     # What the gaps have no room for ran before the card's first collective, as far back as other cards' ops reach.
     rest = sums(computing + free, card, cards) - sums(gap, ops.card, cards)
-    gap[first] = np.minimum(rest[ops.card[first]], ops.start[first] - ops.start.min()).clip(0)
+    gap[first] = np.minimum(rest[ops.card[first]], ops.start[first] - ops.start.min()).clip(0) * (not is_resumed)
     per_million = medians((1e6 * computing / (computing + free)).astype(np.int64), card, cards)
     dur = (gap * (is_blind * per_million / 1e6)[ops.card]).astype(np.int64)
     # A step that was freer than usual stalled, or lost the record of a collective. Its longest gap holds that.
@@ -198,7 +187,9 @@ def _with_unseen_computing(ops: Ops, scope: Scope) -> Ops:
 
 def _end_before_the_next(ops: Ops) -> Ops:
     """Rounded times let a collective overlap the op that waited for it, by a small part of either. Undo that."""
-    at, start = np.flatnonzero(ops.is_collective), ops.start + on_one_axis(ops)
+    if not len(at := np.flatnonzero(ops.is_collective)):
+        return ops
+    start = ops.start + on_one_axis(ops)
     following = np.minimum(np.searchsorted(start, start[at], side="right"), len(start) - 1)
     overlap = ops.end[at] - ops.start[following]
     is_slight = (overlap > 0) & (2 * overlap < np.minimum(ops.dur[at], ops.dur[following]))

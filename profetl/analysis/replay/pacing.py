@@ -81,7 +81,7 @@ def find_pacing(scope: Scope, ops: Ops, timeline: Timeline) -> Pacing | None:
     since = np.maximum.accumulate(np.where(may_have_waited, np.arange(len(start)), 0))
     is_anchor = np.zeros_like(first)
     is_anchor[since[is_bound]] = True
-    is_paced &= sums(is_anchor, ops.card, cards) <= limits.REPLAYED_MATCHES_PER_CARD
+    is_paced &= sums(is_anchor, ops.card, cards) <= limits.ANCHORS_PER_CARD
     if not (is_bound := is_bound & is_paced[ops.card]).any():
         return None
     is_late = np.zeros_like(first)

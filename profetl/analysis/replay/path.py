@@ -3,10 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from profetl.analysis.replay.model import model_of
+from profetl.analysis.replay.model import Model
 from profetl.analysis.replay.ops import NO_STEP, card_ids
 from profetl.analysis.replay.timeline import ABSENT_RANK, KINDS
-from profetl.analysis.scope import Scope
 from profetl.columns.arrays import nullable
 from profetl.columns.keys import firsts
 
@@ -23,19 +22,8 @@ PATH = pa.schema(
 )
 
 
-def critical_path(scope: Scope) -> pa.Table:
+def critical_path(model: Model) -> pa.Table:
     """The segments of each step's path, in order of time."""
-    return scope.once(_segments)
-
-
-def path_table(scope: Scope) -> str:
-    """Names the same rows for SQL."""
-    return scope.session.hold("critical_path", critical_path(scope))
-
-
-def _segments(scope: Scope) -> pa.Table:
-    if not (model := model_of(scope)):
-        return PATH.empty_table()
     ops, timeline, piece = model.ops, model.timeline, model.path
     first = np.flatnonzero(firsts(timeline.op[piece], timeline.kind[piece], piece - np.arange(len(piece))))
     dur, piece = np.add.reduceat(timeline.dur[piece], first), piece[first]
@@ -45,5 +33,6 @@ def _segments(scope: Scope) -> pa.Table:
     # A card without steps takes the step of the segment before it, or else the first.
     stepped = np.maximum.accumulate(np.where(ops.step[op] == NO_STEP, 0, np.arange(len(op))))
     step = np.maximum(ops.step[op[stepped]], model.steps[0])
-    columns = [card_ids(scope)[ops.card[op]], nullable(step), pa.array(KINDS).take(kind), nullable(ops.id[op])]
+    card = card_ids(model.scope)[ops.card[op]]
+    columns = [card, nullable(step), pa.array(KINDS).take(kind), nullable(ops.id[op])]
     return pa.table([*columns, nullable(awaited), timeline.start[piece], dur], schema=PATH)

@@ -23,6 +23,7 @@ from profetl.columns.segments import least
 # a long one a `stall`, which nothing on record explains. `copy` is either, while a memory copy runs.
 KINDS = ("computing", "transfer", "absent_rank", "host", "dispatch", "idle", "copy", "stall")
 COMPUTING, TRANSFER, ABSENT_RANK, HOST, DISPATCH, IDLE, COPY, STALL = range(len(KINDS))
+GAPS = range(HOST, len(KINDS))
 
 _LONGEST_DISPATCH_NS = 200_000
 
@@ -54,12 +55,14 @@ class Timeline:
         return np.isin(np.arange(len(KINDS)), kinds)[self.kind]
 
 
-def cut(ops: Ops, collectives: Collectives, copies: Spans) -> Timeline:
+def cut(ops: Ops, collectives: Collectives, copies: Spans, instants: Ints) -> Timeline:
+    """`instants` are further ones at which to cut, on the axis of `on_one_axis`."""
     shift = on_one_axis(ops)
     start, end, at = ops.start + shift, ops.end + shift, collectives.op
     waits = (collectives.waited, collectives.runner_up_wait, collectives.absent_wait)
     last_came, runner_up_came, absent_came = (np.minimum(start[at] + wait, end[at]) for wait in waits)
-    edges = np.sort(np.concatenate([start, end, last_came, runner_up_came, absent_came]), kind="stable")  # merges runs
+    edges = np.concatenate([start, end, last_came, runner_up_came, absent_came, instants])
+    edges.sort(kind="stable")  # merges runs
     edges = edges[np.diff(edges, prepend=-1) > 0]
     arrives, last_arrives, ends = (np.searchsorted(edges, time) for time in (start[at], last_came, end[at]))
 

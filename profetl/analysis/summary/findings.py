@@ -4,9 +4,8 @@ from collections import defaultdict
 from dataclasses import asdict
 
 from profetl.analysis.blocks import Block, Facts, Moment, Text
-from profetl.analysis.findings import verdict
+from profetl.analysis.findings import fits, verdict
 from profetl.analysis.findings.fit import replay_figures
-from profetl.analysis.replay.model import model_of
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary.section import Section
 from profetl.analysis.units import counted, duration, percent
@@ -21,7 +20,7 @@ def measure(scope: Scope) -> Facts:
     return {
         "findings": [asdict(item) for item in findings],
         "not_judged": [asdict(item) for item in not_judged],
-        "replay": replay_figures(model) if (model := model_of(scope)) else None,
+        "replay": replay_figures(fits(scope), is_cut_by_time=bool(scope.selection.time_ns)) if fits(scope) else None,
     }
 
 
@@ -70,8 +69,6 @@ def _replay(replay: Facts | None) -> list[Block]:
     if replay["error_ratio"] >= _NOTABLE_ERROR and shares["idle_ns"] + shares["stall_ns"] > replay["error_ratio"] / 2:
         text += " (it omits the gaps that nothing explains)"
     text += f", slowdown {replay['slowdown']:.2f}." if replay["slowdown"] else "."
-    if not replay["is_whole"]:
-        text += " Only the start of this large capture was replayed: choose another part with --steps or --time."
     return [Text(text, "note")]
 
 

@@ -1,11 +1,9 @@
 """What bounds the run, and what the run is."""
 
 from profetl.analysis.blocks import Block, Facts, Text
-from profetl.analysis.findings import verdict
-from profetl.analysis.findings.finding import Finding
-from profetl.analysis.findings.host import slow_hosts
-from profetl.analysis.replay.model import model_of
-from profetl.analysis.replay.timeline import ABSENT_RANK, COMPUTING, DISPATCH, HOST, TRANSFER
+from profetl.analysis.findings import fits, verdict
+from profetl.analysis.findings.host import LATE_LAUNCHES
+from profetl.analysis.replay.timeline import ABSENT_RANK, COMPUTING, DISPATCH, GAPS, HOST, TRANSFER
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary.section import Section
 from profetl.analysis.units import counted, duration, listed, percent, ratio
@@ -61,14 +59,18 @@ def measure(scope: Scope) -> Facts | None:
 
 def _path_shares(scope: Scope) -> dict[str, float] | None:
     """How the critical path divides among the bounds. On it, one card's wait is another's work."""
-    if not (model := model_of(scope)) or not model.has_kernels.any():
+    if not any(fit.has_kernels for fit in fits(scope)):
         return None
-    kind = model.timeline.kind
     return {
-        "compute": model.share_of_path(kind == COMPUTING),
-        "communication": model.share_of_path((kind == TRANSFER) | (kind == ABSENT_RANK)),
-        "host": model.share_of_path(model.timeline.is_gap),
+        "compute": _share_of_path(scope, COMPUTING),
+        "communication": _share_of_path(scope, TRANSFER, ABSENT_RANK),
+        "host": _share_of_path(scope, *GAPS),
     }
+
+
+def _share_of_path(scope: Scope, *kinds: int) -> float:
+    chosen = sum(int(fit.path[kind]) for fit in fits(scope) for kind in kinds)
+    return chosen / sum(fit.extent.total_ns for fit in fits(scope))
 
 
 def _cause(scope: Scope, path: dict[str, float] | None) -> str | None:
@@ -83,7 +85,7 @@ def _cause(scope: Scope, path: dict[str, float] | None) -> str | None:
 def _is_slow_host(scope: Scope) -> bool:
     """Whether some hosts being slower than their peers costs more than all of them being late."""
     first = next((item.message for item in verdict(scope).findings if item.code == "host_bound"), None)
-    return any(isinstance(item, Finding) and item.message == first for item in slow_hosts(scope))
+    return first not in (None, LATE_LAUNCHES)
 
 
 def _headline(scope: Scope, facts: Facts, path: dict[str, float] | None) -> str:
@@ -111,10 +113,8 @@ def _headline(scope: Scope, facts: Facts, path: dict[str, float] | None) -> str:
 def _doubt(scope: Scope, bound: str) -> str:
     if bound == "communication" and any(item.code == "absent_rank" for item in verdict(scope).not_judged):
         return ", or waiting for ranks that the input lacks"
-    if bound == "host" and (model := model_of(scope)):
-        confirmed = model.share_of_path(model.timeline.is_of(HOST, DISPATCH))
-        if 2 * confirmed < model.share_of_path(model.timeline.is_gap):
-            return ", though no late launch is on record to confirm it"
+    if bound == "host" and fits(scope) and 2 * _share_of_path(scope, HOST, DISPATCH) < _share_of_path(scope, *GAPS):
+        return ", though no late launch is on record to confirm it"
     return ""
 
 

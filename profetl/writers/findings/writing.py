@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from profetl.analysis.findings.tables import named_tables
+from profetl.analysis.findings.tables import RANKED_PATH, findings_table
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 from profetl.diagnostics import Diagnostic
@@ -21,7 +21,11 @@ def plan(store: Store, options: Options) -> list[WriteTask]:
 
 def _write(selection: Selection, store: Store, folder: Path, scratch: Path) -> list[Diagnostic]:
     (folder / FOLDER).mkdir(exist_ok=True)
-    for name, rows in named_tables(store, selection).items():
-        with (folder / FOLDER / f"{name}.parquet").open("wb") as file:
-            pq.write_table(rows, file, compression="zstd")
+    with (
+        (folder / FOLDER / "critical_path.parquet").open("wb") as file,
+        pq.ParquetWriter(file, RANKED_PATH, compression="zstd") as path,
+    ):
+        findings = findings_table(store, selection, path.write_table)
+    with (folder / FOLDER / "findings.parquet").open("wb") as file:
+        pq.write_table(findings, file, compression="zstd")
     return []

@@ -74,7 +74,7 @@ def with_critical_path(
 def _too_costly(store: Store, ops: Sequence[int], cards_shown: int, selection: Selection) -> str | None:
     """Why the lane is not drawn unless it is named. `ops` has a count for each of the capture's cards that has any."""
     if len(ops) > 1:
-        is_small_part = cards_shown < len(ops) and sum(ops) > limits.REPLAYED_OPS_WHILE_CONVERTING
+        is_small_part = cards_shown < len(ops) and sum(ops) > limits.CHUNK_OPS
         return f"only some ranks of a capture with {sum(ops):,} ops are shown" if is_small_part else None
     if selection.narrows_time:
         return None
@@ -89,21 +89,18 @@ def _slices(
     store: Store, selection: Selection, scratch: Path, *, is_named: bool
 ) -> tuple[pa.Table | None, list[Diagnostic]]:
     # Imported here, so that a trace without the lane does not load DuckDB.
-    from profetl.analysis.replay.model import model_of
     from profetl.analysis.scope import opened
     from profetl.writers.timeline.path_slices import path_slices
 
     subject = f"the critical path of {selection.captures[0]}"
     try:
         with opened(store, selection, 0, str(scratch)) as scope:
-            if not is_named:
-                scope.replayed_ops = limits.REPLAYED_OPS_WHILE_CONVERTING
-            slices, model = path_slices(scope), model_of(scope)
+            slices, is_whole = path_slices(scope, only_first_chunk=not is_named)
     except Exception as error:  # an analysis must not cost the user the conversion
         if os.environ.get("PROFETL_DEBUG"):
             raise
         return None, [PATH_FAILED(f"{subject} is not drawn ({type(error).__name__}: {error})")]
-    return slices, [PATH_CUT(f"only the start of {subject} is drawn")] if model and not model.is_whole else []
+    return slices, [] if is_whole else [PATH_CUT(f"only the start of {subject} is drawn")]
 
 
 def _as_events(slices: pa.Table) -> pa.Table:

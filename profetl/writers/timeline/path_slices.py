@@ -4,11 +4,16 @@ segments   MatMul 0-40, dispatch 40-42, Add 42-50, host 50-90, Mul 90-95
 slices     computing 0-50 (2 ops, 2 in gaps), host 50-90, computing 90-95
 """
 
+from itertools import islice
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profetl.analysis.replay.path import critical_path, path_table
+from profetl import limits
+from profetl.analysis.replay.model import Model, over_chunks
+from profetl.analysis.replay.path import critical_path
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, Mask, ints, mask
 from profetl.columns.keys import firsts
@@ -42,12 +47,32 @@ _TOTALS = """
     GROUP BY step ORDER BY step"""
 
 
-def path_slices(scope: Scope) -> pa.Table | None:
-    """Columns of `events`, or None if there is no path."""
-    if not len(path := critical_path(scope)):
-        return None
-    totals = scope.session.read(_TOTALS.format(segments=path_table(scope)))
-    return pa.concat_tables([_joined(scope, path), totals], promote_options="default")
+class _Drawn(NamedTuple):
+    """Of one chunk."""
+
+    slices: pa.Table
+    kinds: pa.Table  # the time of each, by step
+    is_whole: bool
+
+
+def path_slices(scope: Scope, *, only_first_chunk: bool) -> tuple[pa.Table | None, bool]:
+    """Columns of `events`, or None if there is no path; and whether that is all of it."""
+    drawn = islice(over_chunks(scope, _draw, limits.CHUNK_OPS), 1) if only_first_chunk else over_chunks(scope, _draw)
+    if not (chunks := list(drawn)):
+        return None, True
+    slices = pa.concat_tables(chunk.slices for chunk in chunks)
+    start, dur = _end_to_end(ints(slices["start_ns"]), ints(slices["dur_ns"]))
+    slices = slices.set_column(0, "start_ns", pa.array(start)).set_column(1, "dur_ns", pa.array(dur)).filter(dur > 0)
+    kinds = scope.session.hold("path_kinds", pa.concat_tables(chunk.kinds for chunk in chunks))
+    totals = scope.session.read(_TOTALS.format(segments=kinds))
+    return pa.concat_tables([slices, totals], promote_options="default"), chunks[0].is_whole or not only_first_chunk
+
+
+def _draw(model: Model) -> _Drawn:
+    path = critical_path(model)
+    kinds = path.group_by(["step", "kind"], use_threads=False).aggregate([("start_ns", "min"), ("dur_ns", "sum")])
+    kinds = kinds.rename_columns({"start_ns_min": "start_ns", "dur_ns_sum": "dur_ns"})
+    return _Drawn(_joined(model.scope, path), kinds, model.is_whole)
 
 
 def _joined(scope: Scope, path: pa.Table) -> pa.Table:
@@ -71,10 +96,9 @@ def _joined(scope: Scope, path: pa.Table) -> pa.Table:
         "next_op": pc.if_else(is_wait, op, None),
         "gaps_ns": rows["gaps_ns"],
     }
-    start, dur = _end_to_end(ints(rows["start_ns"]), ints(rows["dur_ns"]))
-    columns = {"start_ns": start, "dur_ns": dur, "name": name, "category": rows["kind"]}
+    columns = {"start_ns": rows["start_ns"], "dur_ns": rows["dur_ns"], "name": name, "category": rows["kind"]}
     columns |= {"lane": pa.repeat(CRITICAL_PATH, len(rows)), "extra": printing.object_of(details)}
-    return pa.table(columns).filter(dur > 0)
+    return pa.table(columns)
 
 
 def _end_to_end(start: Ints, dur: Ints) -> tuple[Ints, Ints]:

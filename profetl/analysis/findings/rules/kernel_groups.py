@@ -88,7 +88,7 @@ def kernel_groups(model: Model) -> str | None:
         return None
     scope = model.scope
     times = scope.session.hold("kernel_group_times", kernels.times)
-    return _TABLE.format(times=times, groups=kernels.groups, long=LONG_KERNEL_NS, peaks=scope.once(kept_peaks))
+    return _TABLE.format(times=times, groups=kernels.groups, long=LONG_KERNEL_NS, peaks=scope.of_whole(kept_peaks))
 
 
 def fusible_runs(model: Model) -> str | None:
@@ -106,7 +106,7 @@ def _read(scope: Scope) -> _Kernels | None:
     cards = ", ".join(map(str, card_ids(scope)[np.unique(ops.card[op])].tolist()))
     chosen = f"card IN ({cards}) AND start_ns <= {ops.start[op].max()}"
     groups = scope.session.keep(
-        "kernel_groups", _GROUPS.format(key=_KEY, alike=_ALIKE, chosen=chosen, rates=scope.once(kept_rates))
+        "kernel_groups", _GROUPS.format(key=_KEY, alike=_ALIKE, chosen=chosen, rates=scope.of_whole(kept_rates))
     )
     types = scope.session.read(f"SELECT key, kernel_type, family, core_type FROM {groups}")
     found = columns(scope, f"SELECT card, id, {_KEY} AS key FROM kernels WHERE {chosen}")

@@ -1,0 +1,48 @@
+"""Each card's time in each step, by which cards are compared."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from profetl.analysis.replay.ops import columns
+from profetl.analysis.scope import Scope
+from profetl.columns.arrays import Ints, Mask
+from profetl.columns.joins import lookup
+from profetl.columns.segments import greatest
+
+_WHOLE_STEP = 0.98  # of its peers' collectives: a profiler loses one now and then
+
+# A step's free time leaves out the wait for its first op, as for a data loader.
+_IDLE = """free_ns + coalesce(omitted_free_ns, 0) + greatest(0, device_start_ns - max(device_end_ns) OVER (
+    PARTITION BY card ORDER BY step RANGE BETWEEN 1 PRECEDING AND 1 PRECEDING))"""
+
+
+class Totals(NamedTuple):
+    """Grids, with a row per card and a column per step."""
+
+    computing: Ints
+    idle: Ints
+    is_comparable: Mask
+
+
+def comparable(computing: Ints, collectives: Ints, peers: Ints) -> Mask:
+    """False where a card has no figures, and for a first or last step that its profiler saw only part of."""
+    is_usable: Mask = computing > 0
+    for edge in (0, -1):
+        most = greatest(collectives[:, edge], peers, len(peers))[peers]
+        is_usable[:, edge] &= collectives[:, edge] >= _WHOLE_STEP * most
+    return is_usable
+
+
+def stated_totals(scope: Scope, steps: Ints, collectives: Ints, peers: Ints) -> Totals:
+    """From the table `steps`, for a capture whose ops are not all in memory."""
+    computing, idle = (stated(scope, steps, figure).clip(0) for figure in ("computing_ns", _IDLE))
+    return Totals(computing, idle, comparable(computing, collectives, peers))
+
+
+def stated(scope: Scope, steps: Ints, figure: str) -> Ints:
+    """A grid of what the table `steps` says, with -1 where it is silent."""
+    rows = columns(scope, f"FROM (SELECT card, step, {figure} AS ns FROM steps) WHERE ns NOTNULL")
+    grid, step = np.full((len(scope.cards), len(steps)), -1), lookup(rows["step"], steps)
+    grid[rows["card"][step >= 0], step[step >= 0]] = rows["ns"][step >= 0]
+    return grid
