@@ -10,6 +10,7 @@ Build the index once, and ask it for whole columns of keys. With `KeyIndex([70, 
     pairs(asked)     (0, 0), (0, 2), (1, 1)              the inner join, as (position in `asked`, row)
 """
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -107,3 +108,32 @@ class KeyIndex:
         places = np.full(highest - lowest + 3, NO_ROW, np.int32)
         places[1:][np.subtract(self.keys, lowest, dtype=np.int64)] = np.arange(len(self.keys), dtype=np.int32)
         return places
+
+
+class IdIndex:
+    """The row of each id, where no id repeats. It is built from the ids in batches, and never holds them all.
+
+    A table's ids mostly count up, so only runs are kept: ids 7, 8, 9, 3, 4 are the runs 3 to 4 from row 3, and 7 to 9
+    from row 0.
+    """
+
+    def __init__(self, batches: Iterable[Ints]) -> None:
+        self._count = 0
+        runs = [np.empty((3, 0), np.int64)]
+        for ids in filter(len, batches):
+            starts = np.flatnonzero(np.append(True, np.diff(ids) != 1))
+            runs.append(np.stack([ids[starts], np.diff(starts, append=len(ids)), starts + self._count]))
+            self._count += len(ids)
+        joined = np.concatenate(runs, axis=1)
+        self._first_id, self._length, self._first_row = joined[:, order_by(joined[0])]
+
+    def __len__(self) -> int:
+        return self._count
+
+    def rows(self, ids: Ints) -> Ints:
+        rows = np.full(len(ids), NO_ROW)
+        for part in row_slices(len(ids) if self._count else 0):
+            run = np.searchsorted(self._first_id, ids[part], "right") - 1
+            within = ids[part] - self._first_id[run]
+            rows[part] = np.where((run >= 0) & (within < self._length[run]), self._first_row[run] + within, NO_ROW)
+        return rows

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from profetl.columns.arrays import Ints, ints, plain
-from profetl.columns.joins import gather, lookup
+from profetl.columns.index import IdIndex
+from profetl.columns.joins import gather
 from profetl.columns.reorder import ColumnChunk, reorder_batches
 from profetl.dataset.reader import Store
 
@@ -30,7 +30,7 @@ def joined_rows(
     places = dict(zip(timed, np.split(place, ends[:-1]), strict=True))
     for table, columns in joined.items():
         if columns:
-            places[table] = gather(place, lookup(_ids(store, card, [table]), _ids(store, card, list(timed))))
+            places[table] = _places_by_id(store, card, table, list(timed), place)
     wanted = {**timed, **joined}
     placed = {
         table: (store.batches(table, wanted[table], card, coded=True), at) for table, at in places.items() if len(at)
@@ -47,5 +47,11 @@ def joined_rows(
         yield rows
 
 
-def _ids(store: Store, card: int, tables: Sequence[str]) -> Ints:
-    return ints(pa.concat_tables(store.read(table, ["id"], card) for table in tables)["id"])
+def _places_by_id(store: Store, card: int, table: str, timed: Sequence[str], place: NDArray[Any]) -> NDArray[Any]:
+    """For each row of `table`, the place of the timed row that has its id."""
+    index = IdIndex(ids for name in timed for ids in _ids(store, card, name))
+    return np.concatenate([place[:0], *(gather(place, index.rows(ids)) for ids in _ids(store, card, table))])
+
+
+def _ids(store: Store, card: int, table: str) -> Iterator[Ints]:
+    return (ints(batch[0]) for batch in store.batches(table, ["id"], card))

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from profetl.columns.arrays import Ints, Mask, combine_chunks, dictionary_array, ints
 from profetl.columns.index import KeyIndex
 from profetl.columns.joins import lookup
+from profetl.columns.keys import order_by, pair
 from profetl.dataset.card_row import CardRow
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Window
@@ -43,14 +44,14 @@ class Flows:
     def __init__(self, space: int, batches: Iterable[pa.RecordBatch]) -> None:
         self._first_id = space << _NUMBER_BITS | 1
         self._kinds: dict[str, int] = {}
-        kinds: list[np.ndarray] = [np.empty(0, np.int16)]
+        kinds: list[np.ndarray] = [np.empty(0, np.uint8)]
         sources = [np.empty(0, np.uint32)]
         by_card: dict[int, list[tuple[Ints, np.ndarray]]] = {}
         count = 0
         for batch in batches:
             coded = pc.dictionary_encode(batch["kind"].cast(pa.string()).fill_null("flow"))
             codes = [self._kinds.setdefault(kind, len(self._kinds)) for kind in coded.dictionary.to_pylist()]
-            kinds.append(np.array(codes, np.int32)[np.asarray(coded.indices)])
+            kinds.append(np.array(codes, np.min_scalar_type(len(self._kinds)))[np.asarray(coded.indices)])
             sources.append(ints(batch["from_id"]).astype(np.uint32))
             owners = ints(batch["card"]), ints(pc.coalesce(batch["to_card"], batch["card"]))
             for side, (cards, ids) in enumerate(zip(owners, (batch["from_id"], batch["to_id"]), strict=True)):
@@ -65,8 +66,8 @@ class Flows:
         while by_card:
             card, found = by_card.popitem()
             row_ids, ends = (np.concatenate(columns) for columns in zip(*found, strict=True))
-            order = np.lexsort((ends, row_ids))
-            self._ends[card] = KeyIndex(row_ids[order]), ends[order]
+            found.clear()
+            self._ends[card] = KeyIndex(row_ids), ends
         self._start = np.full(2 * count, _UNSEEN, np.int64)
         self._is_drawn = self._is_backward = self._is_tied = np.zeros(count, np.bool_)
 
@@ -130,7 +131,8 @@ class Flows:
     def ends(self, card: int, ids: Ints) -> Ends:
         """Ask for each chunk in the order of writing."""
         row, end = self._find(card, ids)
-        drawn = self._is_drawn[end >> 1]
+        drawn = np.flatnonzero(self._is_drawn[end >> 1])
+        drawn = drawn[order_by(pair(row[drawn], end[drawn]))]
         row, flow, is_source = row[drawn], end[drawn] >> 1, end[drawn] % 2 == 0
         if len(tied := np.flatnonzero(self._is_tied[flow])):
             # Of two ends at the same time, the one that is written first counts as the earlier.

@@ -1,6 +1,8 @@
 """Extra lanes for slices that overlap without nesting, which Perfetto would drop or give a wrong duration."""
 
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +10,47 @@ from numpy.typing import NDArray
 from profetl import resources
 from profetl.columns.arrays import Ints, Mask
 from profetl.columns.nesting import last_at_least
+
+
+class Slices(NamedTuple):
+    """By start, the longest first."""
+
+    place: Ints
+    track: NDArray[Any]
+    start: Ints
+    end: Ints
+    is_linked: Mask  # it has a flow that binds by time
+
+
+class Overflow:
+    """Finds the slices that a viewer cannot draw on their own track."""
+
+    def __init__(self) -> None:
+        self._still_open: Slices | None = None
+        self._moved: dict[int, list[Ints]] = defaultdict(list)  # by track: places, starts and ends
+
+    def add(self, slices: Slices) -> None:
+        """Take the next stretch of time. Slices that start together must come together."""
+        first_place = slices.place[0]
+        if self._still_open:
+            slices = Slices(*map(np.concatenate, zip(self._still_open, slices, strict=True)))
+        place, track, start, end, is_linked = slices
+        by_track = np.argsort(track.astype(np.min_scalar_type(track.max())), kind="stable")
+        for rows in filter(len, np.split(by_track, np.cumsum(np.bincount(track))[:-1])):
+            is_moved = crossing(start, end, rows)
+            if is_linked.any():
+                is_moved |= hiding(start[rows], is_linked[rows] & ~is_moved)
+            moved = rows[is_moved]
+            if len(moved := moved[place[moved] >= first_place]):
+                self._moved[int(track[rows[0]])].append(np.stack([place[moved], start[moved], end[moved]]))
+        is_open = np.flatnonzero(end > start[-1])
+        self._still_open = Slices(*(column[is_open] for column in slices))
+
+    def extra_lanes(self) -> Iterator[tuple[int, Ints, Ints]]:
+        """Each track that overflows, the places of the slices that leave it, and their extra lanes, from 0."""
+        for track, parts in sorted(self._moved.items()):
+            place, start, end = np.concatenate(parts, axis=1)
+            yield track, place, side_by_side(start, end)
 
 
 def crossing(start: Ints, end: Ints, rows: NDArray[Any]) -> Mask:

@@ -1,6 +1,7 @@
 """One process's tables as tracks and as chunks of slices and samples, in time order.
 
-Only narrow columns of one table are ever held whole. Names and details are gathered chunk by chunk.
+Only the flows, and each row's place and track in one table, are ever held whole.
+Names and details are gathered chunk by chunk.
 """
 
 from collections import Counter
@@ -18,13 +19,15 @@ from profetl import schema
 from profetl.columns.arrays import Ints, Mask, ints
 from profetl.columns.intervals import time_order
 from profetl.columns.joins import lookup
+from profetl.columns.key_ranges import KeyRanges
 from profetl.columns.reorder import ColumnChunk
 from profetl.dataset.joined_rows import joined_rows
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import ALWAYS
-from profetl.writers.timeline import flows, overflow_lanes
+from profetl.writers.timeline import flows
 from profetl.writers.timeline.flows import Ends, Flows
 from profetl.writers.timeline.lanes import Lane
+from profetl.writers.timeline.overflow_lanes import Overflow, Slices
 from profetl.writers.timeline.scanning import Scan, ScannedRows
 from profetl.writers.timeline.scope import Group, Scope
 from profetl.writers.timeline.sources import UNNAMED, SliceSource, sources
@@ -184,46 +187,43 @@ class Projection:
 
     def _lay_out(self, scan: Scan, codes: list[int], tracks: list[Track]) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each row's place in time order or -1, and the track of each place. Adds extra lanes to `tracks`."""
-        size = self._store.rows(scan.source.table, scan.card)
-        start, dur, track = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int32)
-        is_kept, is_linked = np.zeros(size, np.bool_), np.zeros(size, np.bool_)
-        track_of = lookup(np.arange(len(scan.lanes)), np.array(codes))
-        seen = count = 0
-        for rows in scan:
-            kept = self._kept(scan, rows)
-            is_kept[seen : seen + rows.size][rows.is_selected] = kept
-            into = slice(count, count + int(kept.sum()))
-            start[into], dur[into], track[into] = rows.start[kept], rows.dur[kept], track_of[rows.lane[kept]]
-            if self._style.binds_by_time and scan.owns_ids:
-                for links in filter(None, (self.flows, self._links)):
-                    is_linked[into] |= links.holds(scan.card, rows.id[kept])
-            seen, count = seen + rows.size, into.stop
-        order = time_order(start[:count], dur[:count]).astype(np.uint32)
-        track = track[order]
-        if self._style.extra_lanes and not scan.source.value:
-            start = start[order]
-            dur = dur[order]
-            dur += start
-            self._overflow(start, dur, is_linked[order], track, tracks)
-        del start, dur
-        ranks, place = np.empty(count, np.int32), np.full(size, -1, np.int32)
-        ranks[order] = np.arange(count, dtype=np.int32)
-        place[is_kept] = ranks
+        ranges = self._by_time(scan, codes)
+        place = np.full(self._store.rows(scan.source.table, scan.card), -1, np.int32)
+        track = np.empty(len(ranges), np.int32)
+        overflow, placed = Overflow(), 0
+        for rows in ranges:
+            order = time_order(rows["start"], rows["dur"])
+            places = np.arange(placed, placed + len(order))
+            place[rows["row"][order]] = places
+            track[placed : placed + len(order)] = on_track = rows["track"][order]
+            if self._style.extra_lanes and not scan.source.value:
+                start = rows["start"][order]
+                overflow.add(Slices(places, on_track, start, start + rows["dur"][order], rows["is_linked"][order]))
+            placed += len(order)
+        for number, places, extra in overflow.extra_lanes():
+            track[places] = len(tracks) + extra
+            base = tracks[number]
+            first = self._next_track[base.group.number]
+            self._next_track[base.group.number] = after = first + int(extra.max()) + 1
+            tracks += [replace(base, number=number) for number in range(first, after)]
         return place, track
 
-    def _overflow(self, start: Ints, end: Ints, is_linked: Mask, track: NDArray[Any], tracks: list[Track]) -> None:
-        """Move the slices that a viewer cannot draw on their lane onto extra lanes. Changes `track` and `tracks`."""
-        by_track = np.argsort(track.astype(np.min_scalar_type(len(tracks))), kind="stable").astype(np.uint32)
-        for base, rows in zip(list(tracks), np.split(by_track, np.cumsum(np.bincount(track))[:-1]), strict=True):
-            moved = overflow_lanes.crossing(start, end, rows)
-            if is_linked.any():
-                moved |= overflow_lanes.hiding(start[rows], is_linked[rows] & ~moved)
-            if moved.any():
-                extra = overflow_lanes.side_by_side(start[rows[moved]], end[rows[moved]])
-                track[rows[moved]] = len(tracks) + extra
-                first = self._next_track[base.group.number]
-                self._next_track[base.group.number] = after = first + int(extra.max()) + 1
-                tracks += [replace(base, number=number) for number in range(first, after)]
+    def _by_time(self, scan: Scan, codes: list[int]) -> KeyRanges:
+        """The rows to draw, with what decides their order and their track."""
+        ranges, seen = KeyRanges("start", self._scratch), 0
+        track_of = lookup(np.arange(len(scan.lanes)), np.array(codes)).astype(np.int32)
+        for rows in scan:
+            is_kept = self._kept(scan, rows)
+            kept = slice(None) if is_kept.all() else is_kept
+            row = np.arange(seen, seen + rows.size, dtype=np.int32)[rows.is_selected][kept]
+            is_linked = np.zeros(len(row), np.bool_)
+            if self._style.binds_by_time and scan.owns_ids:
+                for links in filter(None, (self.flows, self._links)):
+                    is_linked |= links.holds(scan.card, rows.id[kept])
+            times = {"start": rows.start[kept], "dur": rows.dur[kept]}
+            ranges.add(times | {"row": row, "track": track_of[rows.lane[kept]], "is_linked": is_linked})
+            seen += rows.size
+        return ranges
 
     def _rows(self, scan: Scan, place: NDArray[Any]) -> Iterator[ColumnChunk]:
         """A sample is a time and a value. A slice has every column with a value, from the first table that has it."""

@@ -73,7 +73,7 @@ def _write_cluster(
 def _write_card(placed: Placed, options: Options, store: Store, folder: Path, scratch: Path) -> list[Diagnostic]:
     placed.write_identity(folder / FOLDER / placed.folder)
     export = folder / FOLDER / placed.folder / EXPORT_FOLDER
-    source = CardSource(store, placed, options)
+    source = CardSource(store, placed, options, scratch)
     connections = Connections(source)
     with vendor_db(export / f"ascend_pytorch_profiler_{placed.rank}.db") as db:
         profile = Profile(db, placed.device, _pid(source))

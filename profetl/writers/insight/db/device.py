@@ -21,7 +21,7 @@ from profetl.writers.insight.metrics import metric_columns
 
 
 def write_tasks(source: CardSource, profile: Profile, connections: Connections) -> None:
-    parent = np.full(len(connections.tasks.order), -1)  # the connection of a task's collective
+    parent = np.full(len(connections.tasks), -1, np.int32)  # the connection of a task's collective
     for rows, task in _describing(source, connections, "comm_tasks", ["id", "collective_id"]):
         parent[task] = connections.of(ints(rows["collective_id"]))
     names = ["id", "name", "task_type", "context", "stream", "task_number", "model", "bytes", "direction"]
@@ -89,9 +89,9 @@ def write_communication(source: CardSource, profile: Profile, connections: Conne
     def group_names(hashes: pa.Array) -> Ints:
         return profile.strings(hashes, lambda group: names.get(group, group))
 
-    op_names = np.full(len(connections.collectives.order), -1)
+    op_names = np.full(len(connections.collectives), -1)
     for rows in source.batches("collectives"):
-        op = connections.collectives.first(ints(rows["id"]))
+        op = connections.collectives.rows(ints(rows["id"]))
         op_names[op] = profile.strings(rows["name"])
         codes, hashes = distinct(rows["comm_group"])
         columns: dict[str, Any] = {
@@ -110,7 +110,7 @@ def write_communication(source: CardSource, profile: Profile, connections: Conne
         profile.insert("COMMUNICATION_OP", span(rows) | columns)
 
     for rows, task in _describing(source, connections, "comm_tasks"):
-        op = connections.collectives.first(ints(rows["collective_id"]))
+        op = connections.collectives.rows(ints(rows["collective_id"]))
         size, duration = ints(rows["bytes"]), ints(rows["dur_ns"], 0)
         columns = {
             "name": gather(op_names, op, profile.string(NOT_AVAILABLE)),
@@ -151,7 +151,7 @@ def _describing(
 ) -> Iterator[tuple[pa.RecordBatch, Ints]]:
     """The rows whose task is written, with its place."""
     for rows in source.batches(table, columns):
-        task = connections.tasks.first(ints(rows["id"]))
+        task = connections.tasks.rows(ints(rows["id"]))
         if task.min() < 0:
             rows, task = rows.filter(task >= 0), task[task >= 0]
         yield rows, task

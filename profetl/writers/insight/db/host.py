@@ -62,7 +62,7 @@ def write_framework(source: CardSource, profile: Profile, connections: Connectio
 
 def write_markers(source: CardSource, profile: Profile, connections: Connections) -> None:
     """A marker on a stream is written as a task, which Insight names after the host's marker of its connection."""
-    task_number = len(connections.tasks.order)
+    task_number = len(connections.tasks)
     for batch in source.batches("markers"):
         connection, is_on_host = connections.of(ints(batch["id"])), mask(batch["stream"].is_null())
         rows = batch.filter(is_on_host)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -32,8 +33,8 @@ _LAYERS = {
 class CardSource:
     """Insight wants each card's host rows in its own file, so the devices of one process each get them."""
 
-    def __init__(self, store: Store, placed: Placed, options: Options) -> None:
-        self.store, self.placed = store, placed
+    def __init__(self, store: Store, placed: Placed, options: Options, scratch: Path) -> None:
+        self.store, self.placed, self.scratch = store, placed, scratch
         self.card: int = placed.card["card"]
         self.host: int = placed.card["host_card"] or self.card
         self.left_out: Counter[str] = Counter()  # rows, by what they are
@@ -63,6 +64,9 @@ class CardSource:
                     chosen &= mask(batch["stream"].is_null())
                 if chosen.any():
                     yield batch if chosen.all() else batch.filter(chosen)
+
+    def ids(self, table: str) -> Iterator[Ints]:
+        return (ints(batch["id"]) for batch in self.batches(table, ["id"]))
 
     def integers(self, table: str, *columns: str) -> list[Ints]:
         parts = [[ints(batch[name]) for name in columns] for batch in self.batches(table, columns)]

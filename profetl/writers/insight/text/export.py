@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from profetl.columns.arrays import Ints, Mask, ints, mask
 from profetl.columns.intervals import time_order
+from profetl.columns.key_ranges import KeyRanges
 from profetl.columns.reorder import ColumnChunk
 from profetl.dataset.card_row import CardRow
 from profetl.dataset.joined_rows import joined_rows
@@ -94,12 +95,18 @@ class Export:
 
     def _places(self, tables: Sequence[str], wanted: Mask | None, card: int) -> NDArray[np.int32]:
         """Each row's position in time order, or -1. Rows that start together go by id."""
-        times = pa.concat_tables(self.store.read(table, ["id", "start_ns", "dur_ns"], card) for table in tables)
-        is_selected = self.in_windows(tables[0], times)
-        chosen = np.flatnonzero(is_selected if wanted is None else is_selected & wanted)
-        order = chosen[time_order(ints(times["start_ns"], EARLIEST)[chosen], -ints(times["id"])[chosen])]
-        place = np.full(len(times), -1, np.int32)
-        place[order] = np.arange(len(order))
+        ranges, seen = KeyRanges("start", self.scratch), 0
+        for batch in (b for table in tables for b in self.store.batches(table, ["id", "start_ns", "dur_ns"], card)):
+            is_selected = self.in_windows(tables[0], batch)
+            chosen = np.flatnonzero(is_selected if wanted is None else is_selected & wanted[seen : seen + len(batch)])
+            start, ids = ints(batch["start_ns"], EARLIEST)[chosen], ints(batch["id"])[chosen]
+            ranges.add({"start": start, "id": ids, "row": chosen + seen})
+            seen += len(batch)
+        place, placed = np.full(seen, -1, np.int32), 0
+        for rows in ranges:
+            order = rows["row"][time_order(rows["start"], -rows["id"])]
+            place[order] = np.arange(placed, placed + len(order))
+            placed += len(order)
         return place
 
     def column(self, table: str, name: str, card: int | None = None, missing: int = -1) -> Ints:
