@@ -93,7 +93,9 @@ def _log_outcome(store: Store) -> None:
 def _runner(job: Job, granted: Resources, processes: int) -> Runner:
     if not job.beam:
         # The one card that is left to read may be the one that ran out of memory, and must not take the run with it.
-        return LocalRunner(granted, isolate=processes > 1, takes_part=processes <= 1)
+        if processes > 1:
+            return LocalRunner(granted, isolate=True)
+        return LocalRunner(granted, takes_part=True, early_workers=len(set(job.to) - {"parquet"}) - 1)
     from profetl.runners.beam import BeamRunner
 
     return BeamRunner(job.beam.runner, job.beam.options, job.output / WORK / "results", job.scratch)

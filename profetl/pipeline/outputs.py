@@ -1,7 +1,7 @@
 """Run the writers, and put what they wrote in place: whole, or not at all."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
@@ -13,7 +13,7 @@ from profetl.dataset.reader import Store
 from profetl.diagnostics import Code, Diagnostic, Diagnostics
 from profetl.errors import ProfetlError
 from profetl.pipeline.ownership import top_names
-from profetl.runners import Died, Runner
+from profetl.runners import Alone, Died, Runner
 from profetl.storage.location import Location, at_once, send_folder
 
 FOREIGN_FILE = Code(
@@ -24,6 +24,7 @@ FOREIGN_FILE = Code(
 )
 
 _BYTES_PER_ROW = 64  # roughly; it only decides whether worker processes are worth starting
+_LARGE_ROWS = 1_000_000  # below this, every writer is small enough to run beside the others
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,12 @@ def stage_outputs(
     plans = [[(name, task) for task in writers.plan(name, store, options)] for name in dict.fromkeys(to)]
     # A writer plans its longest tasks first, so taking the writers in turns leaves short ones for the end.
     planned = [entry for turn in zip_longest(*plans) for entry in turn if entry]
-    tasks = [partial(_run_task, task, store, staging / name, scratch) for name, task in planned]
-    results = runner.run(tasks, sum(map(store.rows, store.manifest.tables)) * _BYTES_PER_ROW)
+    rows = sum(map(store.rows, store.manifest.tables))
+    tasks: list[Callable[[], list[Diagnostic]]] = []
+    for name, task in planned:
+        call = partial(_run_task, task, store, staging / name, scratch)
+        tasks.append(Alone(call) if rows >= _LARGE_ROWS and writers.runs_alone(name) else call)
+    results = runner.run(tasks, rows * _BYTES_PER_ROW)
     findings = {name: Diagnostics() for name, _ in planned}
     for at, result in sorted(progress.counted("writing", results, len(tasks)), key=lambda result: result[0]):
         if isinstance(result, Died):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 Result = TypeVar("Result")
 
@@ -12,6 +12,16 @@ class Died:
     """Stands for the result of a task whose worker ended under it."""
 
     cause: str
+
+
+@dataclass(frozen=True)
+class Alone(Generic[Result]):
+    """A task that needs the memory of several. On one machine it runs after the others, with all the threads."""
+
+    task: Callable[[], Result]
+
+    def __call__(self) -> Result:
+        return self.task()
 
 
 class Runner(Protocol):

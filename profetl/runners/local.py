@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from profetl import startup
 from profetl.resources import Resources, using
-from profetl.runners import Died, Result
+from profetl.runners import Alone, Died, Result
 
 _Waiting: TypeAlias = deque[tuple[int, Callable[[], Result]]]  # tasks, with their positions
 
@@ -24,33 +24,50 @@ class LocalRunner:
     """The job's threads are shared out among the workers, so one large task gets all of them.
 
     A lone task runs in this process, unless `isolate` is set. With `takes_part`, this process is one of the workers.
-    That spares one's start and memory, but a task that dies here ends the run.
+    That spares one's start and memory, but a task that dies here ends the run. While a large lone task runs here,
+    `early_workers` start for the next stage, which then need not wait for their imports.
     """
 
-    def __init__(self, resources: Resources, *, isolate: bool = False, takes_part: bool = False) -> None:
+    def __init__(
+        self, resources: Resources, *, isolate: bool = False, takes_part: bool = False, early_workers: int = 0
+    ) -> None:
         self._fewest_tasks = 1 if isolate else 2
         self._takes_part = takes_part
         self._resources = resources
         # One executor per process, so that a worker's death takes only its own task with it.
         self._executors: list[Any] = []
+        self._early_workers = min(early_workers, resources.threads - takes_part)
+        self._starting: list[Future[None]] = []
 
     def run(self, tasks: Sequence[Callable[[], Result]], input_bytes: int) -> Iterator[tuple[int, Result | Died]]:
-        workers_pay = bool(self._executors) or input_bytes >= self._resources.pool_bytes
-        if workers_pay and len(tasks) >= self._fewest_tasks:
-            return self._in_workers(tasks)
-        return ((position, _call(task, self._resources)) for position, task in enumerate(tasks))
+        together = [(position, task) for position, task in enumerate(tasks) if not isinstance(task, Alone)]
+        yield from self._run(deque(together), input_bytes)
+        for position, task in enumerate(tasks):
+            if isinstance(task, Alone):
+                self.close()  # idle workers would take a fifth of the memory
+                yield from self._run(deque([(position, task)]), input_bytes)
 
     def close(self) -> None:
         while self._executors:
             self._executors.pop().shutdown(kill_workers=True)
 
-    def _in_workers(self, tasks: Sequence[Callable[[], Result]]) -> Iterator[tuple[int, Result | Died]]:
+    def _run(self, waiting: _Waiting[Result], input_bytes: int) -> Iterator[tuple[int, Result | Died]]:
+        is_large = input_bytes >= self._resources.pool_bytes
+        are_started = bool(self._executors) and all(future.done() for future in self._starting)
+        if is_large and len(waiting) == 1 and self._early_workers > 0:
+            self._executors += [_start_worker() for _ in range(self._early_workers)]
+            self._starting = [executor.submit(_load_arrow) for executor in self._executors]
+        self._early_workers = 0
+        if (is_large or are_started) and len(waiting) >= self._fewest_tasks:
+            return self._in_workers(waiting)
+        return ((position, _call(task, self._resources)) for position, task in waiting)
+
+    def _in_workers(self, waiting: _Waiting[Result]) -> Iterator[tuple[int, Result | Died]]:
         pa.default_memory_pool().release_unused()  # what an earlier stage freed here would lie idle beside the workers
-        slots = min(self._resources.threads, len(tasks))
+        slots = min(self._resources.threads, len(waiting))
         share = replace(self._resources, threads=self._resources.threads // slots)
         slots -= self._takes_part
         self._executors += [_start_worker() for _ in range(slots - len(self._executors))]
-        waiting = deque(enumerate(tasks))
         results = self._handed_out(waiting, slots, share)
         return self._beside(results, waiting, share) if self._takes_part else results
 
@@ -132,6 +149,14 @@ def _prepare_worker(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent ends its workers
     threading.Thread(target=follow_parent, daemon=True).start()
     startup.keep_lean()
+
+
+def _load_arrow() -> None:
+    """What every task would begin with. Arrow imports pandas, where that is installed, for its first array."""
+    import pyarrow.compute
+    import pyarrow.parquet
+
+    pyarrow.array([0])
 
 
 def _call(task: Callable[[], Result], resources: Resources) -> Result:

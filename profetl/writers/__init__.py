@@ -66,6 +66,7 @@ class Writer:
     plan: Callable[["Store", Options], Iterable[WriteTask]]
     suffixes: tuple[str, ...] = ()  # how its files end: `export -o NAME` with such an ending names a lone file
     order: int = 100  # where a built-in output stands in the list of choices
+    runs_alone: bool = False  # it queries the whole dataset at once, so on a large one no other task runs beside it
 
 
 def names() -> tuple[str, ...]:
@@ -79,6 +80,10 @@ def plan(name: str, store: "Store", options: Options) -> list[WriteTask]:
     writer = _plugins()[name].load(Writer)
     tasks = _blaming_plugin(name, lambda: list(writer.plan(store, options)))
     return [partial(_blaming_plugin, name, task) for task in tasks]
+
+
+def runs_alone(name: str) -> bool:
+    return (_built_in().get(name) or _plugins()[name].load(Writer)).runs_alone
 
 
 def file_suffixes(chosen: Iterable[str]) -> tuple[str, ...]:

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,7 @@ from profetl import resources
 from profetl.columns.threads import in_background, map_ahead
 from profetl.pipeline.reading import ReadTask
 from profetl.resources import Resources
-from profetl.runners import Died
+from profetl.runners import Alone, Died
 from profetl.runners.local import LocalRunner
 from tests.support.converting import DEMO
 from tests.support.servers import wait_until
@@ -91,6 +92,31 @@ def test_a_runner_that_takes_part_reports_a_worker_that_died(tmp_path):
     tasks = [partial(wait_until, (tmp_path / "started").exists), die]
     with closing(LocalRunner(Resources(2, pool_bytes=0), takes_part=True)) as runner:
         assert dict(runner.run(tasks, 0))[1] == Died("its worker crashed")
+
+
+def test_a_task_that_runs_alone_comes_last_with_all_threads_and_no_worker_beside_it():
+    def alone():
+        return resources.current().threads, psutil.pid_exists(results[2])
+
+    results = {}
+    with closing(LocalRunner(Resources(2, pool_bytes=0))) as runner:
+        for position, result in runner.run([Alone(alone), os.getpid, os.getpid], 0):
+            results[position] = result
+    assert results[0] == (2, False)
+
+
+@pytest.mark.parametrize(("input_bytes", "workers"), [(99, 0), (100, 1)])
+def test_early_workers_start_beside_a_large_lone_task_and_serve_the_next_stage(input_bytes, workers, tmp_path):
+    def children():
+        return {child.pid for child in multiprocessing.active_children()}
+
+    before = children()
+    with closing(LocalRunner(Resources(2, pool_bytes=100), takes_part=True, early_workers=3)) as runner:
+        ((_, started),) = runner.run([lambda: children() - before], input_bytes)
+        assert len(started) == workers
+        if workers:
+            tasks = [partial(wait_until, (tmp_path / "done").exists), os.getpid, (tmp_path / "done").touch]
+            assert dict(runner.run(tasks, 100))[1] in started
 
 
 def test_threads_inherit_the_resources():

@@ -21,7 +21,7 @@ from profetl.errors import ProfetlError
 from profetl.formats.sql import quoted
 
 # The file is moved into place only when it is whole, so it needs no journal.
-PRAGMAS = ("page_size = 16384", "journal_mode = OFF", "synchronous = OFF", "cache_size = -32768", "threads = 2")
+PRAGMAS = ("page_size = 16384", "journal_mode = OFF", "synchronous = OFF", "cache_size = -16384", "threads = 2")
 _VALUES_PER_STATEMENT = 256
 _ARRAYS = (pa.Array, pa.ChunkedArray, np.ndarray)
 

@@ -3,4 +3,4 @@
 from profetl.plugins import Deferred
 from profetl.writers import Writer
 
-WRITER = Writer(name="findings", plan=Deferred("profetl.writers.findings.writing:plan"), order=80)
+WRITER = Writer(name="findings", plan=Deferred("profetl.writers.findings.writing:plan"), order=80, runs_alone=True)

@@ -21,6 +21,7 @@ from profetl.columns.intervals import time_order
 from profetl.columns.joins import lookup
 from profetl.columns.key_ranges import KeyRanges
 from profetl.columns.reorder import ColumnChunk
+from profetl.columns.spill import release_memory
 from profetl.dataset.joined_rows import joined_rows
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import ALWAYS
@@ -31,6 +32,8 @@ from profetl.writers.timeline.overflow_lanes import Overflow, Slices
 from profetl.writers.timeline.scanning import Scan, ScannedRows
 from profetl.writers.timeline.scope import Group, Scope
 from profetl.writers.timeline.sources import UNNAMED, SliceSource, sources
+
+_MANY_ROWS = 2_000_000  # laying out so many leaves freed memory that is worth handing back
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,8 @@ class Projection:
         self._used: list[set[int]] = [set() for _ in self._scans]  # each scan's lanes that have rows
         self.count = 0  # slices and samples
         self._survey()
+        if self.count > _MANY_ROWS:
+            release_memory()
         self._tracks = self._numbered()
         self._next_track = Counter(track.group.number for track in self._tracks.values())  # by group
 
@@ -179,17 +184,19 @@ class Projection:
         codes = sorted(self._used[number])
         tracks = [self._tracks[number, code] for code in codes]
         place, track = self._lay_out(scan, codes, tracks)
+        if len(place) > _MANY_ROWS:
+            release_memory()
         yield tracks[len(codes) :]
         for rows in self._rows(scan, place):
             own, track = np.split(track, [len(rows[scan.source.times[0]])])
             ends = self._ends(scan, ints(rows["id"])) if scan.owns_ids else None
-            yield Chunk(scan.source, tracks, own, rows, ends)
+            yield Chunk(scan.source, tracks, own.astype(np.int32), rows, ends)
 
     def _lay_out(self, scan: Scan, codes: list[int], tracks: list[Track]) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each row's place in time order or -1, and the track of each place. Adds extra lanes to `tracks`."""
         ranges = self._by_time(scan, codes)
         place = np.full(self._store.rows(scan.source.table, scan.card), -1, np.int32)
-        track = np.empty(len(ranges), np.int32)
+        track = np.empty(len(ranges), np.min_scalar_type(len(tracks)))
         overflow, placed = Overflow(), 0
         for rows in ranges:
             order = time_order(rows["start"], rows["dur"])
@@ -201,6 +208,7 @@ class Projection:
                 overflow.add(Slices(places, on_track, start, start + rows["dur"][order], rows["is_linked"][order]))
             placed += len(order)
         for number, places, extra in overflow.extra_lanes():
+            track = track.astype(np.min_scalar_type(len(tracks) + int(extra.max())), copy=False)
             track[places] = len(tracks) + extra
             base = tracks[number]
             first = self._next_track[base.group.number]
