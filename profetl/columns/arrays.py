@@ -1,7 +1,7 @@
 """Moving between NumPy and Arrow without passing integers through floats."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -25,22 +25,25 @@ _SIGNED = {pa.int64().id: np.int64, pa.int32().id: np.int32}
 
 def ints(column: pa.Array | pa.ChunkedArray, missing: int = -1) -> Ints:
     """An integer column as int64, with `missing` for nulls. `to_numpy` alone would make floats of it."""
+    if isinstance(column, pa.ChunkedArray) and column.num_chunks == 1:
+        column = column.chunk(0)
+    if isinstance(column, pa.Int64Array) and not column.null_count:
+        return cast("Ints", column.to_numpy())
     if not (isinstance(column, pa.Array) and column.type.id in _SIGNED and len(column)):
         column = column.cast(pa.int64())
         return np.asarray(column.fill_null(missing) if column.null_count else column, dtype=np.int64)
     validity, data = column.buffers()
     end = column.offset + len(column)
     values = np.frombuffer(data, _SIGNED[column.type.id], end)[column.offset :].astype(np.int64, copy=False)
-    if column.null_count:
-        return np.where(_bits(validity, column), values, missing)
-    values.flags.writeable = False  # it may be the column's own memory
-    return values
+    return np.where(_bits(validity, column), values, missing) if column.null_count else values
 
 
 def mask(column: pa.Array | pa.ChunkedArray) -> Mask:
     """A boolean column, with false for nulls."""
-    if isinstance(column, pa.BooleanArray) and len(column) and not column.null_count:
-        return _bits(column.buffers()[1], column)
+    column = combine_chunks(column)
+    if isinstance(column, pa.BooleanArray) and len(column):
+        validity, data = column.buffers()
+        return _bits(data, column) & _bits(validity, column) if column.null_count else _bits(data, column)
     return np.asarray(column.fill_null(False), dtype=np.bool_)
 
 

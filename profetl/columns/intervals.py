@@ -22,7 +22,7 @@ def union(start: Ints, end: Ints) -> Intervals:
     start, reach = start[lasting][order], np.maximum.accumulate(end[lasting][order])
     opens = np.ones(len(start), np.bool_)
     opens[1:] = start[1:] > reach[:-1]
-    return Intervals(start[opens], reach[np.roll(opens, -1)])
+    return Intervals(start[opens], reach[np.append(opens[1:], opens[:1])])
 
 
 def subtract(kept: Intervals, removed: Intervals) -> Intervals:

@@ -51,12 +51,14 @@ def publish(
         for table, by_card in pieces.items()
         for number, run in enumerate(packing.plan([by_card[c.card] for c in cards if c.card in by_card]))
     ]
-    tasks = [partial(packing.pack, output, *run, scratch) for run in runs]
+    # The largest go first, so that the workers finish together.
+    order = sorted(range(len(runs)), key=lambda at: -sum(piece.segment.bytes for piece in runs[at][2]))
+    tasks = [partial(packing.pack, output, *runs[at], scratch) for at in order]
     to_rewrite = sum(piece.segment.bytes for *_, run in runs if not packing.ready_file(run) for piece in run)
-    for position, file in sorted(runner.run(tasks, to_rewrite), key=lambda result: result[0]):
+    for position, file in sorted(runner.run(tasks, to_rewrite), key=lambda result: order[result[0]]):
         if isinstance(file, Died):
             raise ProfetlError(f"a table could not be published: {file.cause}. Run again with fewer --workers.")
-        files[runs[position][0]].append(file)
+        files[runs[order[position]][0]].append(file)
 
     def publish_small(table: str) -> None:
         rows = across_cards.get(table, schema.table(table).arrow.empty_table())

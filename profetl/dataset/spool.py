@@ -39,6 +39,8 @@ class Spool:
         self._scratch = scratch
         self._pieces: list[_Piece] = []
         self._plain: set[str] = set()  # the columns that were at least once given with no dictionary encoding
+        self._coded: set[str] = set()  # and those at least once given with one
+        self._stored_bytes = 0  # ever, in memory or not
 
     def append(self, rows: int, columns: Mapping[str, pa.Array]) -> None:
         piece = _Piece(rows, {})
@@ -52,6 +54,8 @@ class Spool:
     def extend(self, other: "Spool") -> None:
         self._pieces += other._pieces
         self._plain |= other._plain
+        self._coded |= other._coded
+        self._stored_bytes += other._stored_bytes
         self.rows += other.rows
         self.memory_bytes += other.memory_bytes
 
@@ -81,8 +85,9 @@ class Spool:
         return {name for name in self.filled_columns() - self._plain if self.types[name] == pa.string()}
 
     def plain_bytes(self) -> int:
-        """The size of the values once they are decoded. A small dictionary of call stacks may stand for much text."""
-        return sum(_plain_bytes(piece.column(name)) for piece in self._pieces for name in piece.columns)
+        """About the size of the values once decoded. A small dictionary of call stacks may stand for much text."""
+        coded = (piece.column(name) for piece in self._pieces for name in self._coded & piece.columns.keys())
+        return self._stored_bytes + sum(_text_bytes(it) for it in coded if isinstance(it, pa.DictionaryArray))
 
     def batches(
         self,
@@ -127,6 +132,7 @@ class Spool:
             piece.columns.pop(name, None)
             return
         if isinstance(given, pa.DictionaryType) and not column.dictionary.null_count:
+            self._coded.add(name)
             column = _with_narrow_codes(column)
         else:
             self._plain.add(name)
@@ -136,7 +142,9 @@ class Spool:
                 is_narrow = pa.types.is_integer(given) and given.bit_width < 64 and kind in _NUMBERS
                 column = column if is_narrow else column.cast(kind)
         piece.columns[name] = column
-        self.memory_bytes += column.nbytes
+        size = column.nbytes
+        self.memory_bytes += size
+        self._stored_bytes += size
 
 
 @lru_cache(maxsize=1024)
@@ -148,9 +156,7 @@ def _fields(table: str, columns: tuple[str, ...], coded: frozenset[str]) -> tupl
     return fields, dict(zip(fields.names, fields.types, strict=True))
 
 
-def _plain_bytes(column: pa.Array) -> int:
-    if not isinstance(column, pa.DictionaryArray):
-        return int(column.nbytes)
+def _text_bytes(column: pa.DictionaryArray) -> int:
     lengths = np.append(ints(pc.binary_length(column.dictionary)), 0)  # a null's code is -1: the last
     return int(lengths[ints(column.indices)].sum())
 

@@ -40,6 +40,10 @@ class Links:
         """For each id of device work, the start of that host row, or `NO_TIME`."""
         return gather(self._source_start, lookup(ids, self._target_id), NO_TIME)
 
+    def source_and_time_of(self, ids: Ints) -> tuple[Ints, Ints]:
+        link = lookup(ids, self._target_id)
+        return gather(self.source_id, link), gather(self._source_start, link, NO_TIME)
+
 
 class Launches:
     """The links of one process to its device work: from CANN `calls`, and from framework `ops`."""

@@ -38,13 +38,15 @@ def bound_skew(cards: ProcessTables, card: CardTables, launches: Launches) -> No
     if not len(launches.calls.source_id):
         return
     work = joined(spans(card, table) for table in ("kernels", "collectives"))
-    launched = launches.calls.time_of(work.id)
+    call_id, launched = launches.calls.source_and_time_of(work.id)
     is_known = work.timed & (launched != NO_TIME)
     if not is_known.any():
         return
-    work, lead = work.where(is_known), (launched - work.start)[is_known]
+    lead, work_end = (launched - work.start)[is_known], work.end[is_known]
+    del work
+    call_id, launched = call_id[is_known], launched[is_known]
     least = card.info.skew_min_ns = int(lead.max())
-    most = card.info.skew_max_ns = _upper_bound(cards, card, work, launches.calls.source_of(work.id))
+    most = card.info.skew_max_ns = _upper_bound(cards, card, work_end, call_id, launched)
     if least <= 0:
         return
     early = int((lead > 0).sum())
@@ -54,16 +56,15 @@ def bound_skew(cards: ProcessTables, card: CardTables, launches: Launches) -> No
         cards.report(BEFORE_LAUNCH(f"kernels start up to {least:,} ns before their launch", count=early))
 
 
-def _upper_bound(cards: ProcessTables, card: CardTables, work: Spans, call_id: Ints) -> int | None:
+def _upper_bound(cards: ProcessTables, card: CardTables, work_end: Ints, call_id: Ints, launched: Ints) -> int | None:
     """The least time from the end of all work that was launched before a synchronisation to its return."""
     waits = _synchronisations(cards, card)
     if not len(waits.id):
         return None
     by_call = np.argsort(call_id, kind="stable")
-    call_id, work_end = call_id[by_call], work.end[by_call]
-    launch_end = values_at(cards.host, "api_calls", "start_ns", call_id, 0)
-    launch_end += values_at(cards.host, "api_calls", "dur_ns", call_id, 0)
-    del by_call, call_id
+    launch_end = launched.copy()
+    launch_end[by_call] += values_at(cards.host, "api_calls", "dur_ns", call_id[by_call], 0)
+    del by_call
     order = np.argsort(launch_end, kind="stable")
     finished = np.maximum.accumulate(work_end[order])
     before = np.searchsorted(launch_end[order], waits.start, "right")

@@ -11,6 +11,7 @@ from typing import IO, Any, cast
 from profetl import limits
 
 SUFFIX = r"\.(?:gz|zstd?)"
+_LAST_SUFFIX = re.compile(rf"{SUFFIX}\Z")
 _GZIP = b"\x1f\x8b"
 _ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # a frame, or the skippable one that pzstd puts first
 _ZSTD_HEAD_BYTES = 1 << 18  # zstd gives nothing of a block, which is up to 128 KiB, until it has all of it
@@ -19,7 +20,7 @@ _RANGE_BYTES = 1 << 23
 
 
 def plain_name(name: str) -> str:
-    return re.sub(rf"{SUFFIX}\Z", "", name)
+    return _LAST_SUFFIX.sub("", name)
 
 
 def is_compressed(name: str) -> bool:
