@@ -16,7 +16,7 @@ import psutil
 
 from benchmarks.page import HEADER, PAGE, with_table
 
-NAMES = ("raw", "exports", "summary", "scale", "cluster", "stacks", "storage", "simulator")
+NAMES = ("raw", "exports", "summary", "scale", "cluster", "collectives", "stacks", "storage", "simulator")
 
 
 def measure(name: str, *, update: bool) -> bool:

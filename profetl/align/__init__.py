@@ -20,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 
 from profetl import schema
-from profetl.align.arrivals import arrivals_table, find_arrivals, report_assumptions
+from profetl.align.arrivals import arrival_rows, find_arrivals, report_assumptions
 from profetl.align.captures import Card, find_captures, span_of
 from profetl.align.clocks import estimate
 from profetl.align.groups import Groups, as_ranges
@@ -31,6 +31,7 @@ from profetl.align.pairing import Pairing
 from profetl.align.sends import match_sends
 from profetl.columns.arrays import Ints
 from profetl.columns.joins import combined_key
+from profetl.dataset.packed_collectives import PackedCollectives, pack_by_card
 from profetl.dataset.titles import titles_of
 from profetl.diagnostics import Code, Diagnostics
 
@@ -70,15 +71,19 @@ def align(
     Instants are in recorded time, in and out: publishing subtracts `cards.offset_ns`. Only `captures` is aligned.
     `subjects` says what the cards of each form are profiles of, as `Manifest.subjects` does; by default, of a job.
     With `spare_offsets`, an offset that matches no card is a warning rather than a usage error.
+    If `collectives` come packed, `collective_arrivals` is an iterator over runs of rows, so that neither is held whole.
     """
+    collectives = tables["collectives"]
+    if not (is_streamed := isinstance(collectives, PackedCollectives)):
+        collectives = PackedCollectives(pack_by_card(collectives))
     table = tables["cards"].sort_by([(name, "ascending") for name in ("rank", "host", "device", "name")])
     cards: list[Card] = table.drop_columns(list(_BULKY)).to_pylist()
     for card in cards:
         card["subject"] = (subjects or {}).get(card["form"] or "", "job")
     ids = table["card"].combine_chunks()
-    ops = read_ops(tables["collectives"], ids)
+    ops = read_ops(collectives, ids)
     captures = _named_captures(cards, ops, diagnostics)
-    _mark_host_only(cards, captures, tables)
+    _mark_host_only(cards, captures, tables["steps"], collectives)
     given = given_offsets(cards, offsets_ns, diagnostics if spare_offsets else None)
     capture = np.empty(len(cards), np.int64)
     for number, members in enumerate(captures):
@@ -103,7 +108,8 @@ def align(
 
     transfers = match_sends(cards, ops, match_group, clocks, groups, diagnostics)
     arrivals = find_arrivals(ops, match_group, clocks, transfers)
-    report_assumptions(arrivals, ops, tables["collectives"], cards, diagnostics)
+    report_assumptions(arrivals, ops, cards, diagnostics)
+    runs = arrival_rows(arrivals, ops, clocks, table, capture)
 
     chosen = {name: [getattr(alignments[at], name) for at in range(len(cards))] for name in Alignment._fields}
     for name, values in (chosen | {"capture": [card["capture"] for card in cards]}).items():
@@ -112,7 +118,7 @@ def align(
     return {
         "captures": pa.Table.from_pylist(rows, schema.table("captures").arrow),
         "cards": table.take(np.argsort(capture, kind="stable")),
-        "collective_arrivals": arrivals_table(arrivals, ops, tables["collectives"], table, capture),
+        "collective_arrivals": runs if is_streamed else pa.concat_tables(runs),
         "comm_groups": groups.table(),
         "comm_links": groups.with_global_ranks(tables["comm_links"]),
         "comm_link_samples": groups.with_global_ranks(tables["comm_link_samples"]),
@@ -137,10 +143,11 @@ def _named_captures(cards: list[Card], ops: Ops, diagnostics: Diagnostics) -> li
     return captures
 
 
-def _mark_host_only(cards: list[Card], captures: list[list[int]], tables: Mapping[str, pa.Table]) -> None:
+def _mark_host_only(
+    cards: list[Card], captures: list[list[int]], steps: pa.Table, collectives: PackedCollectives
+) -> None:
     """Beside cards with devices, one with none is no rank, whatever its files say: it may be a rank's data loader."""
-    steps = tables["steps"].filter(tables["steps"]["computing_ns"].is_valid())
-    working = {*steps["card"].unique().to_pylist(), *tables["collectives"]["card"].unique().to_pylist()}
+    working = {*steps.filter(steps["computing_ns"].is_valid())["card"].unique().to_pylist(), *collectives.rows}
     for members in captures:
         lacking = {at for at in members if cards[at]["device"] is None and cards[at]["card"] not in working}
         for at in members:
@@ -152,10 +159,10 @@ def _match_groups(ops: Ops, capture: Ints, groups: Groups) -> Ints:
 
     It is -1 in a group of one rank, whose collectives say nothing about other cards.
     """
-    card, group = ops.card[ops.lane_first], ops.group[ops.lane_first]
+    card, group = ops.lane_card, ops.lane_group
     known = (groups.find(at, ops.group_names[code]) for at, code in zip(card.tolist(), group.tolist(), strict=True))
     is_alone = np.array([bool(found and found.size == 1) for found in known], np.bool_)
-    return np.where(is_alone, -1, combined_key(capture[card], group, ops.style[ops.lane_first]))
+    return np.where(is_alone, -1, combined_key(capture[card], group, ops.lane_style))
 
 
 def _capture_row(

@@ -127,10 +127,9 @@ def _processes(cards: list[Card], ops: Ops) -> list[_Process]:
         if spans := [span for span in (process.span, span_of(card)) if span]:
             process.span = min(span[0] for span in spans), max(span[1] for span in spans)
         of_card.append(process)
-    first = ops.lane_first
     # A graph whose nodes are the cards and then the groups, with an edge for each lane.
-    family = components(len(cards) + len(ops.group_names), ops.card[first], len(cards) + ops.group[first])
-    lanes = (ops.card[first], ops.style[first], ops.group[first], first, np.minimum(ops.lane_length, _RHYTHM_OPS))
+    family = components(len(cards) + len(ops.group_names), ops.lane_card, len(cards) + ops.lane_group)
+    lanes = (ops.lane_card, ops.lane_style, ops.lane_group, ops.lane_first, np.minimum(ops.lane_length, _RHYTHM_OPS))
     for at, style, group, row, length in zip(*(column.tolist() for column in lanes), strict=True):
         of_card[at].family = int(family[at])
         if length >= 3:

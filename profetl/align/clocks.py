@@ -49,7 +49,8 @@ def estimate(ops: Ops, found: Measurements, cards: int) -> Clocks:
 
     # Groups are busy at different times, so each measurement is first carried along the drift to one moment.
     rough = solve(cards, found.card, found.partner, found.value, found.deviation, bias)
-    first, last = least(ops.end, ops.card, cards), greatest(ops.end, ops.card, cards)
+    first = least(ops.end[ops.lane_first], ops.lane_card, cards)
+    last = greatest(ops.end[ops.lane_edges[1:] - 1], ops.lane_card, cards)
     middle = (first + (last - first) // 2)[rough.root]
     since = found.time - rough.value[found.card] - middle[found.card]
     value = found.value - ((rate[found.card] - rate[found.partner]) * since).astype(np.int64)

@@ -45,7 +45,7 @@ class Groups:
         self._position = {card["card"]: at for at, card in enumerate(cards)}
         self.by_capture: dict[str | None, dict[str, Group]] = defaultdict(lambda: defaultdict(Group))
         self._add_stated(memberships)
-        for card, code in zip(ops.card[ops.lane_first].tolist(), ops.group[ops.lane_first].tolist(), strict=True):
+        for card, code in zip(ops.lane_card.tolist(), ops.lane_group.tolist(), strict=True):
             if len(ops.group_names[code]) > 3:  # else it is no hash
                 self._join(card, ops.group_names[code])
         self._add_linked(links)

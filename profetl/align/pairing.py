@@ -6,7 +6,7 @@ are one instant read on two clocks, and such a pair is an anchor. Usually the n-
     card 0   100-400    900-1000   1500-1900
     card 1   380-450    700-1051   1800-1949    the ends are 50, 51 and 49 later, so its clock is 50 ahead
 
-That is tried for all lanes at once. Only the pairs for which it fails go to `search`, one at a time. Each lane is
+That is tried for many lanes at once. Only the pairs for which it fails go to `search`, one at a time. Each lane is
 measured against one partner, so the work grows with the number of cards and not with its square.
 """
 
@@ -49,10 +49,10 @@ class Measurements:
     slope: Floats  # the drift: how fast `value` changes
     slope_deviation: Floats
 
-    def joined(self, other: "Measurements") -> "Measurements":
-        return Measurements(*(np.concatenate([getattr(m, f.name) for m in (self, other)]) for f in fields(self)))
+    def joined(self, *others: "Measurements") -> "Measurements":
+        return Measurements(*(np.concatenate([getattr(m, f.name) for m in (self, *others)]) for f in fields(self)))
 
-    def where(self, chosen: Mask) -> "Measurements":
+    def where(self, chosen: Mask | Ints) -> "Measurements":
         return Measurements(*(getattr(self, f.name)[chosen] for f in fields(self)))
 
 
@@ -68,10 +68,10 @@ class Pairing:
 
     def __init__(self, ops: Ops, match_group: Ints, cards: int) -> None:
         self._ops, self._match_group = ops, match_group
-        self._card = ops.card[ops.lane_first]
+        self._card = ops.lane_card
         self.shifted: dict[int, list[int]] = defaultdict(list)  # by card, the groups where it is numbered otherwise
         self.refused: dict[int, Refusal] = {}  # by card
-        style = np.where(match_group >= 0, ops.style[ops.lane_first], -1)
+        style = np.where(match_group >= 0, ops.lane_style, -1)
 
         found = self._against_longest(np.flatnonzero(style == SYMMETRIC))
         # The other styles do not end together, so they only bridge the parts of the cluster that are still apart.
@@ -110,25 +110,32 @@ class Pairing:
 
     def _measure(self, lanes: Ints, partners: Ints) -> tuple[Measurements, Mask]:
         """Measure each lane against its partner. Also returns which lanes were matched."""
+        batches = (self._measure_batch(lanes[run], partners[run]) for run in self._ops.batches(lanes))
+        (first, *others), is_matched, was_searched = zip(*batches, strict=True)
+        found = first.joined(*others).where(np.argsort(np.concatenate(was_searched), kind="stable"))  # in any batches
+        return found, np.concatenate(is_matched)
+
+    def _measure_batch(self, lanes: Ints, partners: Ints) -> tuple[Measurements, Mask, Mask]:
+        """The same, and which of the measurements took a search."""
         ops = self._ops
         pair, ours, theirs = self._in_order(lanes, partners)
-        parts = [(pair, ours, theirs)]
-        for at in np.setdiff1d(np.arange(len(lanes)), pair).tolist():
-            card, first = int(self._card[lanes[at]]), ops.lane_first[lanes[at]]
+        parts, needs_search = [(pair, ours, theirs)], np.bincount(pair, minlength=len(lanes)) == 0
+        for at in np.flatnonzero(needs_search).tolist():
+            card, group = int(self._card[lanes[at]]), int(ops.lane_group[lanes[at]])
             anchors = search(ops, lanes[at], partners[at])
             if isinstance(anchors, str):
-                self.refused.setdefault(card, Refusal(int(ops.group[first]), reason=anchors))
+                self.refused.setdefault(card, Refusal(group, reason=anchors))
                 continue
             parts.append((np.full(len(anchors.ours), at), anchors.ours, anchors.theirs))
-            if ops.style[first] != P2P and (ops.seq[anchors.ours] != ops.seq[anchors.theirs]).any():
-                self.shifted[card].append(int(ops.group[first]))
+            if ops.lane_style[lanes[at]] != P2P and (ops.seq[anchors.ours] != ops.seq[anchors.theirs]).any():
+                self.shifted[card].append(group)
         pair, ours, theirs = (np.concatenate(column) for column in zip(*parts, strict=True))
         bounds = edges(pair)
         matched, counts = pair[bounds[:-1]], np.diff(bounds)
         line = fit(ops.end[ours], ops.end[ours] - ops.end[theirs], counts)
 
         style = ops.style[ours[bounds[:-1]]]
-        shorter = medians(np.minimum(ops.dur[ours], ops.dur[theirs]), spread_out(counts)[0], len(counts))
+        shorter = medians(np.minimum(ops.dur(ours), ops.dur(theirs)), spread_out(counts)[0], len(counts))
         bias = np.select([style == P2P, style == UNEVEN], [P2P_BIAS_NS, P2P_BIAS_NS + shorter], default=0)
         deviation = np.hypot(line.deviation, np.where(counts == 1, _LONE_NS, _FLOOR_NS))
         deviation = np.hypot(deviation, np.minimum(_SKEW * shorter, _MAX_SKEW_NS))
@@ -144,7 +151,7 @@ class Pairing:
             slope=line.slope,
             slope_deviation=line.slope_deviation,
         )
-        return found, np.isin(np.arange(len(lanes)), matched)
+        return found, np.isin(np.arange(len(lanes)), matched), needs_search[matched]
 
     def _in_order(self, lanes: Ints, partners: Ints) -> tuple[Ints, Ints, Ints]:
         """The anchors of the pairs whose n-th ops plainly are the same collective. That is nearly all of them.

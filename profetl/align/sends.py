@@ -7,7 +7,7 @@ from profetl.align.clocks import Clocks
 from profetl.align.groups import Groups
 from profetl.align.ops import P2P, Ops
 from profetl.ascend.sends import Sends, pair_sends
-from profetl.columns.arrays import Ints
+from profetl.columns.arrays import Ints, Positions
 from profetl.columns.joins import combined_key
 from profetl.diagnostics import Code, Diagnostics
 
@@ -40,24 +40,24 @@ UNPAIRED = Code(
 
 def match_sends(
     cards: list[Card], ops: Ops, match_group: Ints, clocks: Clocks, groups: Groups, diagnostics: Diagnostics
-) -> Ints:
+) -> Positions:
     """For each op, the op that stands for its transfer. It is -1 for all but paired sends and receives."""
-    lanes = np.flatnonzero((ops.style[ops.lane_first] == P2P) & (match_group >= 0))
-    card = ops.card[ops.lane_first]
+    lanes = np.flatnonzero((ops.lane_style == P2P) & (match_group >= 0))
+    card = ops.lane_card
     pipeline, members, stage = np.full((3, len(card)), -1)
     for at in lanes.tolist():
-        name = ops.group_names[ops.group[ops.lane_first[at]]]
+        name = ops.group_names[ops.lane_group[at]]
         pipeline[at], members[at], stage[at] = groups.place_of_sends(int(card[at]), name)
     group = combined_key(match_group, clocks.root[card], pipeline)  # only related clocks compare
-    rows = np.flatnonzero(np.isin(ops.lane, lanes[np.bincount(group)[group[lanes]] > 1]))
-    lane, card = ops.lane[rows], ops.card[rows]
+    rows, lane = ops.rows_of(lanes[np.bincount(group)[group[lanes]] > 1])
+    card = card[lane]
     sends = Sends(
         group=combined_key(group[lane]),
         members=members[lane],
         card=card,
         stage=stage[lane],
-        direction=ops.direction[rows],
-        size=ops.elements[rows],
+        direction=ops.direction[rows].astype(np.int64),
+        size=ops.elements[rows].astype(np.int64),
         start=clocks.on_root(card, ops.start[rows]),
         end=clocks.on_root(card, ops.end[rows]),
         error=clocks.error[card],
@@ -72,6 +72,6 @@ def match_sends(
     ):
         for at, count in zip(*np.unique(card[chosen], return_counts=True), strict=True):
             diagnostics.add(code(message, count=count, card=cards[at]["card"]))
-    leader = np.full(len(ops.end), -1)
+    leader = np.full(len(ops.end), -1, np.int32)
     leader[rows[has_partner]] = rows[paired.leader[has_partner]]
     return leader

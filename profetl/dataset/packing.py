@@ -4,7 +4,7 @@ import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, groupby
+from itertools import accumulate, chain, groupby, islice
 from pathlib import Path
 from typing import TypeAlias, cast
 
@@ -147,10 +147,18 @@ def _decoded_runs(pieces: Iterable[CardSegment]) -> Iterator[list[tuple[CardSegm
 
 
 def publish_rows(dataset: Location, table: str, rows: pa.Table, scratch: str | None) -> DataFile:
-    """Publish a small table that is already on the aligned clock."""
+    """Publish a table that is already on the aligned clock, and is not packed card by card."""
+    return publish_runs(dataset, table, [rows], scratch)
+
+
+def publish_runs(dataset: Location, table: str, runs: Iterable[pa.Table], scratch: str | None) -> DataFile:
+    """The same for one that comes in runs of rows."""
+    runs = iter(runs)
+    first = list(islice(runs, 2))
+    most_rows = sum(map(len, first)) if len(first) < 2 else None
     with drafts(dataset, scratch) as folder:
-        cards = [(None, rows.to_batches())]
-        file = write_file(Path(folder) / "draft", new_name(table, 0), table, cards, most_rows=len(rows))
+        cards = [(None, (batch for rows in chain(first, runs) for batch in rows.to_batches()))]
+        file = write_file(Path(folder) / "draft", new_name(table, 0), table, cards, most_rows=most_rows)
         (dataset / file.path).receive(Path(folder) / "draft")
     return file
 

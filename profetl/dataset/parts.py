@@ -12,7 +12,7 @@ import pyarrow as pa
 from profetl import resources, schema
 from profetl.columns.arrays import ints
 from profetl.columns.threads import thread_pool
-from profetl.dataset import inline, read_result
+from profetl.dataset import inline, packed_collectives, read_result
 from profetl.dataset.card_columns import timed_pieces
 from profetl.dataset.inline import InlinePart
 from profetl.dataset.manifest import DataFile
@@ -67,14 +67,19 @@ def write_parts(
             parts = _joined(pool.map(lambda part: write(*part), reversed(to_write)), folder / listed_as)
     described = pa.array(rows.values(), pa.struct(schema.table("cards").arrow))
     tables = {"cards": read_result.pack([pa.RecordBatch.from_struct_array(described)])}
+    collectives = {}
     for card, table in filled:
-        if table in read_result.SUMMARISED:
+        if table == "collectives":
+            collectives[rows[card]["card"]] = packed_collectives.pack(with_card_and_rank(card, table))
+        elif table in read_result.SUMMARISED:
             tables[table] = tables.get(table, b"") + read_result.pack(with_card_and_rank(card, table))
     host = rows[cards.host]["card"]
     findings = [msgspec.structs.replace(finding, card=host) for finding in cards.diagnostics]
     known = sum(file.kind != UNKNOWN for file in process.files)
     ids = [row["card"] for row in rows.values()]
-    return ReadResult(fingerprint, ids, tables, findings, parts, input_files=known, inline_parts=inline_parts)
+    return ReadResult(
+        fingerprint, ids, tables, findings, parts, input_files=known, inline_parts=inline_parts, collectives=collectives
+    )
 
 
 def _joined(written: Iterable[tuple[str, DataFile, Path]], target: Path) -> list[StoredPart]:

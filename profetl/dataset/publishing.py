@@ -1,7 +1,7 @@
 """Turn parts and unchanged published files into a new dataset, which one write of the manifest brings into force."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,7 +23,7 @@ from profetl.storage.location import Location, at_once
 def publish(
     output: Location,
     read_results: Sequence[ReadResult],
-    across_cards: Mapping[str, pa.Table],
+    across_cards: Mapping[str, pa.Table | Iterator[pa.Table]],
     previous: Manifest | None,
     runner: Runner,
     *,
@@ -62,7 +62,8 @@ def publish(
 
     def publish_small(table: str) -> None:
         rows = across_cards.get(table, schema.table(table).arrow.empty_table())
-        files[table].append(packing.publish_rows(output, table, _aligned(rows, table, cards), scratch))
+        runs = (_aligned(run, table, cards) for run in ([rows] if isinstance(rows, pa.Table) else rows))
+        files[table].append(packing.publish_runs(output, table, runs, scratch))
 
     at_once(publish_small, [table for table in files if not files[table]])
     return Manifest(profetl_version=__version__, settings=settings, cards=cards, tables=files)

@@ -1,6 +1,6 @@
 """What reading one process leaves behind: its parts, and the small tables that the stage across cards needs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 import pyarrow as pa
@@ -9,6 +9,7 @@ from profetl import schema
 from profetl.columns.spill import coalesce_batches
 from profetl.dataset.inline import InlinePart
 from profetl.dataset.manifest import DataFile
+from profetl.dataset.packed_collectives import Block, PackedCollectives
 from profetl.diagnostics import Diagnostic
 
 # The stage across cards sees these, of every card at once.
@@ -38,7 +39,7 @@ class StoredPart(msgspec.Struct, frozen=True):
 class ReadResult(msgspec.Struct):
     fingerprint: str  # of the inputs, the settings and profetl's source
     cards: list[int]
-    tables: dict[str, bytes]  # Arrow record batches, in recorded time
+    tables: dict[str, bytes]  # the summarised ones but `collectives`, as Arrow record batches, in recorded time
     diagnostics: list[Diagnostic]
     parts: list[StoredPart]
     is_final: bool = True  # false after a failure that another try may not meet
@@ -46,14 +47,21 @@ class ReadResult(msgspec.Struct):
     was_disturbed: bool = False  # by the machine, as by a read error, rather than by what the files hold
     input_files: int | None = None
     inline_parts: list[InlinePart] = []
+    collectives: dict[int, list[Block]] = {}  # by card
 
 
 def pack(batches: Iterable[pa.RecordBatch]) -> bytes:
     return b"".join(batch.serialize() for batch in coalesce_batches(batches))
 
 
+def summarised(read_results: Sequence[ReadResult]) -> dict[str, pa.Table | PackedCollectives]:
+    """What the stage across cards takes."""
+    by_card = {card: blocks for result in read_results for card, blocks in result.collectives.items()}
+    return {table: gather(read_results, table) for table in SUMMARISED} | {"collectives": PackedCollectives(by_card)}
+
+
 def gather(read_results: Iterable[ReadResult], table: str) -> pa.Table:
-    """One of the summarised tables, of all these processes."""
+    """One of the `tables` of all these processes."""
     arrow = schema.table(table).arrow
     batches = [
         pa.ipc.read_record_batch(message, arrow)

@@ -133,7 +133,7 @@ def _within_reach(task: ReadTask) -> ReadTask:
 def _publish(
     job: Job, read_results: Sequence[ReadResult], findings: Diagnostics, workspace: Workspace, runner: Runner
 ) -> Store:
-    tables = {table: read_result.gather(read_results, table) for table in read_result.SUMMARISED}
+    tables = read_result.summarised(read_results)
     _check_usable(job, tables["cards"], read_results)
     forms = tables["cards"]["form"].drop_null().unique().to_pylist()
     # The reader of a kept card may be a plug-in that is no longer installed.
