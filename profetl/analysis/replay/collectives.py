@@ -7,7 +7,7 @@ import numpy as np
 from profetl.analysis.replay.ops import TIMED, Ops, Rows, card_ids, columns
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, Mask
-from profetl.columns.joins import combined_key, gather, lookup
+from profetl.columns.joins import gather, lookup
 from profetl.columns.segments import least
 
 NO_MATCH = -1
@@ -67,14 +67,16 @@ def read_collectives(scope: Scope, ops: Ops) -> Collectives:
 
     def joined(sql: str) -> dict[str, Ints]:
         found = columns(scope, sql.format(timed=TIMED))
-        key = combined_key(np.append(ops.card[op], found.pop("card")), np.append(ops.id[op], found.pop("id")))
-        row = lookup(key[: len(op)], key[len(op) :])
+        room = int(max(ops.id.max(), found["id"].max(initial=0))) + 1
+        row = lookup(ops.card[op] * room + ops.id[op], found.pop("card") * room + found.pop("id"))
         return {name: gather(values, row) for name, values in found.items()}
 
     own = joined(_COLLECTIVES)
     match, waited = _among_selected(own["match"], own["waited"])
-    if names_peers(scope) or is_whole_job(scope) or not len(op):
+    if names_peers(scope):
         absent = joined(_ABSENT)
+    elif not len(op) or is_whole_job(scope):
+        absent = {name: np.full(len(op), -1) for name in ("absent_wait", "runner_up_wait", "absent_rank")}
     else:
         absent = joined(_STOOD)
         # What the cards present explain, or may explain, is no wait for another.
@@ -108,6 +110,10 @@ def names_peers(scope: Scope) -> bool:
 
 
 def is_whole_job(scope: Scope) -> bool:
+    return scope.whole.once(_has_all_cards)
+
+
+def _has_all_cards(scope: Scope) -> bool:
     expected = scope.row("SELECT cards_expected FROM captures").get("cards_expected")
     return expected is not None and expected <= len(scope.cards)
 
@@ -116,5 +122,5 @@ def _among_selected(match: Ints, waited: Ints) -> tuple[Ints, Ints]:
     """Matches and waits among the selected cards alone."""
     match = np.where(np.bincount(match + 1)[match + 1] > 1, match, NO_MATCH)
     is_matched = match != NO_MATCH
-    match[is_matched] = np.unique(match[is_matched], return_inverse=True)[1]
+    match[is_matched] = (np.bincount(match[is_matched]) > 0).cumsum()[match[is_matched]] - 1
     return match, np.where(is_matched, waited - least(waited, match + 1, len(match) + 1)[match + 1], 0)

@@ -19,6 +19,7 @@ from profetl.analysis.replay.timeline import COMPUTING, DISPATCH, HOST, IDLE, KI
 from profetl.analysis.replay.totals import Totals, comparable, stated, stated_totals
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Floats, Ints, Mask
+from profetl.columns.keys import firsts
 from profetl.columns.segments import greatest, least, spread_out, sums
 
 T = TypeVar("T")
@@ -53,7 +54,7 @@ class Model:
         # With no other card to wait for, no change but one to the gaps themselves moves the device against its host.
         pacing = find_pacing(scope, ops, self.timeline) if (collectives.match >= 0).any() else None
         self.graph = Graph(ops, collectives, self.timeline, pacing, len(scope.cards))
-        steps = np.unique(ops.step)
+        steps = np.unique(ops.step[firsts(ops.step)])
         self.steps = steps[steps != NO_STEP] if len(steps) > 1 else steps
         self.path, self._origin = self._walk_back()
         if self.is_resumed:
@@ -114,7 +115,7 @@ class Model:
         return replace(self.recorded, pieces=np.where(pieces, dur * factors, dur).astype(np.int64))
 
     def collective_of(self, op: Ints) -> Ints:
-        return np.searchsorted(self.collectives.op, op)
+        return self.ops.is_collective.cumsum()[op] - 1
 
     def on_path(self, pieces: Mask) -> Ints:
         return self.path[pieces[self.path]]
@@ -125,7 +126,7 @@ class Model:
     @cached_property
     def path_by_kind(self) -> Ints:
         """The path's time in each of `KINDS`."""
-        return sums(self.timeline.dur[self.path], self.timeline.kind[self.path], len(KINDS))
+        return sums(self.timeline.dur[self.path], self.timeline.kind[self.path].astype(np.int64), len(KINDS))
 
     @property
     def shape(self) -> tuple[int, int]:

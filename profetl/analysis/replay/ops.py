@@ -11,7 +11,7 @@ from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, Mask, Positions, ints
 from profetl.columns.joins import combined_key, lookup
 from profetl.columns.keys import firsts, order_by
-from profetl.columns.segments import greatest, least, medians, sums
+from profetl.columns.segments import edges, greatest, least, medians, sums
 
 NO_STEP = UNKNOWN = -1
 
@@ -92,11 +92,11 @@ def card_ids(scope: Scope) -> Ints:
 
 def on_one_axis(ops: Ops) -> Ints:
     """What to add to each op's times so that the cards lie end to end, and one search or scan serves them all."""
-    cards = int(ops.card.max(initial=0)) + 1
-    first, last = least(ops.start, ops.card, cards), greatest(ops.end, ops.card, cards)
-    room = last - first + 1
-    shift: Ints = (np.cumsum(room) - room - first)[ops.card]
-    return shift
+    runs = edges(ops.card)
+    card, cards = ops.card[runs[:-1]], int(ops.card.max(initial=0)) + 1
+    first = least(np.minimum.reduceat(ops.start, runs[:-1]), card, cards)
+    room = greatest(np.maximum.reduceat(ops.end, runs[:-1]), card, cards) - first + 1
+    return np.repeat((np.cumsum(room) - room - first)[card], np.diff(runs))
 
 
 def _recorded_ops(scope: Scope) -> Ops:

@@ -9,14 +9,17 @@ only after the device had run out of work. Pieces are also cut wherever an op st
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
+from numpy.typing import NDArray
 
 from profetl.analysis.replay.collectives import Collectives
 from profetl.analysis.replay.ops import NO_STEP, UNKNOWN, Ops, on_one_axis
 from profetl.analysis.replay.spans import Spans
 from profetl.columns.arrays import Ints, Mask
 from profetl.columns.intervals import covered, union
+from profetl.columns.keys import firsts
 from profetl.columns.segments import least
 
 # An `idle` gap precedes an op with no recorded launch. Before one that was queued, a short gap is `dispatch`, and
@@ -36,7 +39,7 @@ class Timeline:
     """The pieces are in order of card and time. An empty piece follows each card's last."""
 
     op: Ints
-    kind: Ints
+    kind: NDArray[np.int8]
     start: Ints
     dur: Ints
     is_blocked: Mask  # by a matched collective, so that the other cards decide how long it lasts
@@ -52,7 +55,7 @@ class Timeline:
         return self.kind >= HOST
 
     def is_of(self, *kinds: int) -> Mask:
-        return np.isin(np.arange(len(KINDS)), kinds)[self.kind]
+        return reduce(np.logical_or, (self.kind == kind for kind in kinds))
 
 
 def cut(ops: Ops, collectives: Collectives, copies: Spans, instants: Ints) -> Timeline:
@@ -61,46 +64,59 @@ def cut(ops: Ops, collectives: Collectives, copies: Spans, instants: Ints) -> Ti
     start, end, at = ops.start + shift, ops.end + shift, collectives.op
     waits = (collectives.waited, collectives.runner_up_wait, collectives.absent_wait)
     last_came, runner_up_came, absent_came = (np.minimum(start[at] + wait, end[at]) for wait in waits)
-    edges = np.concatenate([start, end, last_came, runner_up_came, absent_came, instants])
-    edges.sort(kind="stable")  # merges runs
-    edges = edges[np.diff(edges, prepend=-1) > 0]
-    arrives, last_arrives, ends = (np.searchsorted(edges, time) for time in (start[at], last_came, end[at]))
+    edges, (starts, stops, last_arrives, *_) = _edges(start, end, last_came, runner_up_came, absent_came, instants)
 
-    def running(rows: Ints) -> Ints:
-        """For each piece, the earliest of these ops that runs during it, or -1."""
+    def reached(positions: Ints) -> Ints:
+        """For each piece, how many of these are at its start or before."""
+        return np.bincount(positions, minlength=len(edges)).cumsum()
+
+    def running(rows: Ints, pieces: Ints | slice) -> Ints:
+        """For each of some pieces, the earliest of these ops that runs during it, or -1."""
         if not len(rows):
-            return np.full(len(edges), -1)
-        first = np.searchsorted(np.maximum.accumulate(end[rows]), edges, side="right")
-        return np.where(np.append(start[rows], edges[-1] + 1)[first] <= edges, np.append(rows, -1)[first], -1)
+            return np.full_like(edges[pieces], -1)
+        first = reached(np.maximum.accumulate(stops[rows]))[pieces]
+        return np.where(first < reached(starts[rows])[pieces], rows.take(first, mode="clip"), -1)
 
-    kernel = running(np.flatnonzero(~ops.is_collective))
+    op = running(np.flatnonzero(~ops.is_collective), slice(None))
     needs_last = (collectives.match >= 0) & (collectives.waited - ops.dur[at] <= _SLACK_NS + _SLACK_SHARE * ops.dur[at])
-    blocks = needs_last & (kernel[ends - 1] < 0)
-    blocker = running(at[blocks])
-    collective = np.where(blocker >= 0, blocker, running(at))
+    blocks = needs_last & (op[stops[at] - 1] < 0)
 
-    previous = np.searchsorted(start, edges, side="right") - 1
+    # The rest is about the pieces in which no kernel runs.
+    rest = np.flatnonzero(op < 0)
+    blocker, time = running(at[blocks], rest), edges[rest]
+    collective = np.where(blocker >= 0, blocker, running(at, rest))
+    previous = reached(starts)[rest] - 1
     following = np.minimum(previous + 1, len(start) - 1)
-    is_last = (kernel < 0) & (collective < 0) & ((following == previous) | (ops.card[following] != ops.card[previous]))
-    recorded = edges - shift[previous]
-    is_late = ops.launched[following] > recorded
+    is_last = (collective < 0) & ((following == previous) | (ops.card[following] != ops.card[previous]))
     # Between two kernels that a collective runs beside, the device may be waiting for the host all the same.
-    collective[is_late & ~ops.is_collective[following] & (start[following] < end[collective])] = -1
+    beside = np.flatnonzero((collective >= 0) & ~ops.is_collective[following])
+    is_late = ops.launched[following[beside]] + shift[previous[beside]] > time[beside]
+    collective[beside[is_late & (start[following[beside]] < end[collective[beside]])]] = -1
 
-    op = np.select([kernel >= 0, collective >= 0, is_last], [kernel, collective, previous], default=following)
-    awaits_absent = np.zeros(len(edges), np.bool_)
-    row = np.searchsorted(at, collective[collective >= 0])
-    awaits_absent[collective >= 0] = (edges[collective >= 0] >= last_came[row]) & (
-        edges[collective >= 0] < absent_came[row]
-    )
-    dur = np.where(is_last, 0, np.diff(edges, append=edges[-1]))
-    kind = np.select([kernel >= 0, awaits_absent, collective >= 0], [COMPUTING, ABSENT_RANK, TRANSFER], default=IDLE)
-    gap = np.flatnonzero(kind == IDLE)
+    op[rest] = np.where(collective >= 0, collective, np.where(is_last, previous, following))
+    recorded, dur = edges - shift[op], np.diff(edges, append=edges[-1])
+    dur[rest[is_last]] = 0
+    kind, is_blocked = np.full(len(edges), COMPUTING, np.int8), np.zeros(len(edges), np.bool_)
+
+    inside = np.flatnonzero(collective >= 0)
+    row, time = (ops.is_collective.cumsum() - 1)[collective[inside]], time[inside]
+    kind[rest[inside]] = np.where((time >= last_came[row]) & (time < absent_came[row]), ABSENT_RANK, TRANSFER)
+    is_blocked[rest[inside]] = blocker[inside] >= 0
+
+    gap, previous, following = (column[collective < 0] for column in (rest, previous, following))
     copying = covered(union(copies.start, copies.end), edges[gap], edges[gap] + dur[gap])
-    kind[gap] = _kind_of_gap(recorded[gap], dur[gap], ops.launched[following[gap]], copying)
-    dur -= _unrecorded(ops, np.where(kind >= HOST, dur, 0), previous, following)
-    is_blocked = (kernel < 0) & (collective >= 0) & (blocker >= 0)
-    return Timeline(op, kind, recorded, dur, is_blocked, arrives, last_arrives, ends, needs_last, blocks)
+    kind[gap] = _kind_of_gap(recorded[gap], dur[gap], ops.launched[following], copying)
+    dur[gap] -= _unrecorded(ops, dur[gap], previous, following)
+    return Timeline(op, kind, recorded, dur, is_blocked, starts[at], last_arrives.copy(), stops[at], needs_last, blocks)
+
+
+def _edges(*instants: Ints) -> tuple[Ints, list[Ints]]:
+    """The distinct instants in order, and the place of each among them."""
+    every = np.concatenate(instants)
+    order = np.argsort(every, kind="stable")  # merges runs
+    is_new = firsts(ordered := every[order])
+    every[order] = is_new.cumsum() - 1
+    return ordered[is_new], np.split(every, np.cumsum([len(column) for column in instants[:-1]]))
 
 
 def _kind_of_gap(start: Ints, dur: Ints, launched: Ints, copying: Ints) -> Ints:
