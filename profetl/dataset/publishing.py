@@ -1,7 +1,7 @@
 """Turn parts and unchanged published files into a new dataset, which one write of the manifest brings into force."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,14 +23,17 @@ from profetl.storage.location import Location, at_once
 def publish(
     output: Location,
     read_results: Sequence[ReadResult],
-    across_cards: Mapping[str, pa.Table | Iterator[pa.Table]],
+    across_cards: Mapping[str, pa.Table],
     previous: Manifest | None,
     runner: Runner,
     *,
     settings: dict[str, Any],
     scratch: str | None,
 ) -> Manifest:
-    """Add the new files. The caller saves the manifest; until then, the previous dataset stands."""
+    """Add the new files. The caller saves the manifest; until then, the previous dataset stands.
+
+    A large one of `across_cards` may be an iterator over runs of its rows, in the order of the cards.
+    """
     # How a card was read is in its result, or for one that stays, in its old entry.
     reads: dict[int, CardEntry | ReadResult] = {card.card: card for card in previous.cards} if previous else {}
     reads |= {card: result for result in read_results if not result.is_published for card in result.cards}

@@ -54,8 +54,8 @@ def pack(batches: Iterable[pa.RecordBatch]) -> bytes:
     return b"".join(batch.serialize() for batch in coalesce_batches(batches))
 
 
-def summarised(read_results: Sequence[ReadResult]) -> dict[str, pa.Table | PackedCollectives]:
-    """What the stage across cards takes."""
+def summarised(read_results: Sequence[ReadResult]) -> dict[str, pa.Table]:
+    """What the stage across cards takes. `collectives` stay packed."""
     by_card = {card: blocks for result in read_results for card, blocks in result.collectives.items()}
     return {table: gather(read_results, table) for table in SUMMARISED} | {"collectives": PackedCollectives(by_card)}
 

@@ -8,6 +8,7 @@ from statistics import median
 import pytest
 
 from fixtures.generator.cluster import Cluster, as_tables, kernels_of
+from profetl.resources import Resources, using
 from tests.align.support import SECOND, Aligned
 from tests.support.clusters import stragglers_of
 
@@ -143,3 +144,12 @@ def test_the_order_of_the_input_does_not_matter():
     for aligned in (one, other):  # these rows only pass through
         aligned.tables["comm_links"] = sorted(map(str, aligned.rows("comm_links")))
     assert one.tables == other.tables
+
+
+def test_the_size_of_a_batch_does_not_matter():
+    tables = as_tables(Cluster(tp=2, pp=2, dp=2, steps=4, layers=20, missing=0.01, late={0: 100}))
+    with using(Resources(threads=1, batch_rows=50)):
+        batched = Aligned(tables)
+    whole = Aligned(tables)
+    assert (batched.tables, batched.findings) == (whole.tables, whole.findings)
+    assert len(whole.table("collective_arrivals")) > 0.8 * len(tables["collectives"])

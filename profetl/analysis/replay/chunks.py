@@ -21,12 +21,14 @@ import numpy as np
 from profetl import limits, resources
 from profetl.analysis.older_sends import pair_older_sends
 from profetl.analysis.replay.ops import NO_STEP, TIMED, Handover, columns
+from profetl.analysis.replay.totals import stated_times
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Ints, ints
 from profetl.columns.segments import edges_by_size, greatest, least, sums
 from profetl.dataset.selection import EARLIEST, LATEST
 from profetl.dataset.sql import Session
 
+_CHUNKS = 20  # each reads through the rows of many cards, so past this many they grow as far as memory allows
 _BUCKETS = 1 << 16  # a step is cut at one of this many instants
 
 # A collective takes twice the memory of a kernel.
@@ -69,8 +71,11 @@ class Chunk:
 class Plan(NamedTuple):
     chunks: list[Chunk]
     steps: Ints  # of all of them
-    collectives: Ints  # how many each card has in each of those
     has_stepless: bool  # ops
+    # Grids, with a row per card and a column for each of those steps.
+    collectives: Ints  # how many
+    computing: Ints
+    idle: Ints
 
 
 class ChunkScope(Scope):
@@ -111,6 +116,7 @@ def plan_chunks(scope: Scope, most_of_a_step: int) -> Plan | None:
     weight, count = sums(cells["weight"], step, len(steps)), len(steps)
     start, end = least(cells["start"], step, count), greatest(cells["end"], step, count)
     most = max(most_of_a_step, room) if len(np.unique(cells["card"])) > 1 else room
+    room = min(max(room, int(weight.sum()) // _CHUNKS), most)
 
     chunks: list[Chunk] = []
     held = 0
@@ -126,7 +132,7 @@ def plan_chunks(scope: Scope, most_of_a_step: int) -> Plan | None:
     chunks = [replace(chunk, since=bounds[at], until=bounds[at + 1]) for at, chunk in enumerate(chunks)]
     collectives = np.zeros((len(scope.cards), count), np.int64)
     collectives[cells["card"], step] = cells["collectives"]
-    return Plan(chunks, steps, collectives, not has_step.all())
+    return Plan(chunks, steps, not has_step.all(), collectives, *stated_times(scope, steps))
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from profetl.analysis.replay.pacing import find_pacing
 from profetl.analysis.replay.peers import Peers, find_peers
 from profetl.analysis.replay.spans import spans_of
 from profetl.analysis.replay.timeline import COMPUTING, DISPATCH, HOST, IDLE, KINDS, STALL, cut
-from profetl.analysis.replay.totals import Totals, comparable, stated, stated_totals
+from profetl.analysis.replay.totals import Totals, comparable, stated
 from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Floats, Ints, Mask
 from profetl.columns.keys import firsts
@@ -115,7 +115,8 @@ class Model:
         return replace(self.recorded, pieces=np.where(pieces, dur * factors, dur).astype(np.int64))
 
     def collective_of(self, op: Ints) -> Ints:
-        return self.ops.is_collective.cumsum()[op] - 1
+        row: Ints = self.ops.is_collective.cumsum()[op] - 1
+        return row
 
     def on_path(self, pieces: Mask) -> Ints:
         return self.path[pieces[self.path]]
@@ -187,7 +188,7 @@ class Model:
         if not self._chunk:
             return Totals(self.computing, self.idle, self.is_comparable)
         plan = self._chunk.plan
-        return stated_totals(self.scope.whole, plan.steps, plan.collectives, self.peers.of)
+        return Totals(plan.computing, plan.idle, comparable(plan.computing, plan.collectives, self.peers.of))
 
     @cached_property
     def has_comparison(self) -> Mask:

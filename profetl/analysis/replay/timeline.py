@@ -9,7 +9,6 @@ only after the device had run out of work. Pieces are also cut wherever an op st
 """
 
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,7 +54,7 @@ class Timeline:
         return self.kind >= HOST
 
     def is_of(self, *kinds: int) -> Mask:
-        return reduce(np.logical_or, (self.kind == kind for kind in kinds))
+        return np.isin(self.kind, np.array(kinds, np.int8), kind="sort")  # a comparison for each kind
 
 
 def cut(ops: Ops, collectives: Collectives, copies: Spans, instants: Ints) -> Timeline:

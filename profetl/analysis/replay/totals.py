@@ -34,10 +34,9 @@ def comparable(computing: Ints, collectives: Ints, peers: Ints) -> Mask:
     return is_usable
 
 
-def stated_totals(scope: Scope, steps: Ints, collectives: Ints, peers: Ints) -> Totals:
-    """From the table `steps`, for a capture whose ops are not all in memory."""
-    computing, idle = (stated(scope, steps, figure).clip(0) for figure in ("computing_ns", _IDLE))
-    return Totals(computing, idle, comparable(computing, collectives, peers))
+def stated_times(scope: Scope, steps: Ints) -> tuple[Ints, Ints]:
+    """Computing and idle, for a capture whose ops are not all in memory."""
+    return stated(scope, steps, "computing_ns").clip(0), stated(scope, steps, _IDLE).clip(0)
 
 
 def stated(scope: Scope, steps: Ints, figure: str) -> Ints:
