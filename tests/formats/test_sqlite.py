@@ -5,11 +5,8 @@ import random
 import sqlite3
 from contextlib import closing
 
-import numpy as np
-import pyarrow as pa
 import pytest
 
-from profetl.formats.sqlite.insert import loading
 from profetl.formats.sqlite.pages import Pages
 from profetl.formats.sqlite.records import ROWID, decode
 
@@ -54,17 +51,3 @@ def test_pages_give_the_rows_that_sqlite3_gives(tmp_path, seed):
     selected = [f"coalesce({name}, -1)" if kind == "int" else name for name, kind in zip(names, kinds, strict=True)]
     assert ours == query(path, f"SELECT rowid, {', '.join(selected)} FROM t")
     assert (found.rows, found.damaged_pages) == (len(ours), 0)
-
-
-@pytest.mark.parametrize("count", [0, 1, 9001])  # the last needs the wide statement, and leaves a remainder
-def test_inserted_rows_come_back_interleaved_with_their_constants(tmp_path, count):
-    ids, names = np.arange(count), pa.array([f"it's {at % 3}" for at in range(count)], pa.string())
-    with loading(tmp_path / "a.db") as loader:
-        loader.execute("CREATE TABLE t (id, name, value)")
-        loader.insert(
-            "t",
-            {"id": ids, "name": names.dictionary_encode(), "value": 7},
-            {"id": ids, "name": "other", "value": pa.nulls(count, pa.int64())},
-        )
-    expected = [row for at in range(count) for row in ((at, f"it's {at % 3}", 7), (at, "other", None))]
-    assert query(tmp_path / "a.db", "SELECT * FROM t") == expected

@@ -1,4 +1,4 @@
-"""SQLite files: reading their pages directly (`pages`, `records`), and inserting many rows (`insert`).
+"""SQLite files: reading their pages directly (`pages`, `records`), and writing many rows (`insert`, `cells`, `trees`).
 
 The page reader is here for speed and for salvage. It is 2.8 times as fast as ADBC, the fastest driver. It keeps every
 whole page of a damaged file, where SQLite stops at the first bad one. It also reads a column whose rows differ in

@@ -1,109 +1,183 @@
 """Putting many rows into a new SQLite file, quickly.
 
-Binding values and running statements are the cost, so a statement here inserts many rows, and a column that does not
-vary is written into its SQL. ADBC's own ingest binds every value and runs once a row. With it, converting a million
-raw rows took 16% more CPU time to `sqlite`, and 12% more to `insight-db`.
+SQLite creates the tables and the indexes. Rows that come in the order of their key are written as finished pages, which
+takes a third of the time of the fastest INSERT. From the first batch that does not, a table is filled by SQLite.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import adbc_driver_manager as adbc
-import adbc_driver_sqlite
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from profetl.columns.arrays import combine_chunks
+from profetl.columns.arrays import Ints, combine_chunks, ints, plain
 from profetl.errors import ProfetlError
+from profetl.formats.concat import binary, concat_rows, data, offsets
 from profetl.formats.sql import quoted
+from profetl.formats.sqlite import cells
+from profetl.formats.sqlite.trees import PAGE_SIZE, Tree, page_file
 
 # The file is moved into place only when it is whole, so it needs no journal.
-PRAGMAS = ("page_size = 16384", "journal_mode = OFF", "synchronous = OFF", "cache_size = -16384", "threads = 2")
-_VALUES_PER_STATEMENT = 256
+PRAGMAS = (f"page_size = {PAGE_SIZE}", "journal_mode = OFF", "synchronous = OFF", "cache_size = -16384", "threads = 2")
+_ROWS_AT_ONCE = 1 << 14
+_ROWIDS = range(1 << 56)  # others take a longer kind of varint
 _ARRAYS = (pa.Array, pa.ChunkedArray, np.ndarray)
+
+_Batch = dict[str, pa.Array]
+
+
+@dataclass
+class _Table:
+    """One whose rows have all come in order so far."""
+
+    types: dict[str, str]  # by column, in the order of storage
+    key: list[str]
+    has_rowids: bool
+    tree: Tree
+    last_key: tuple[int, ...] = ()
 
 
 class Loader:
-    def __init__(self, connection: adbc.AdbcConnection) -> None:
-        self._connection = connection
+    """A table has its rows only after `execute` or `finish`."""
 
-    def execute(self, sql: str, columns: list[pa.Array] | None = None) -> None:
-        """Run a statement, once for each row of `columns` if it has parameters."""
-        with adbc.AdbcStatement(self._connection) as statement:
-            statement.set_sql_query(sql)
-            if columns:
-                statement.bind(pa.RecordBatch.from_arrays(columns, [str(at) for at in range(len(columns))]))
-            statement.execute_update()
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._in_order: dict[str, _Table] = {}
+
+    def create(self, tables: Mapping[str, str]) -> None:
+        """Each table by its definition, which has no constraint or default besides keys."""
+        with self._connection() as connection:
+            for name, definition in tables.items():
+                connection.execute(f"CREATE TABLE {name} {definition}")
+                if table := _described(connection, name):
+                    self._in_order[name] = table
+
+    def execute(self, sql: str) -> None:
+        self.finish()
+        with self._connection() as connection:
+            connection.execute(sql)
 
     def insert(self, table: str, *batches: Mapping[str, Any]) -> None:
         """Add rows. A value is an array, or one value for all rows. Several batches of one length are interleaved."""
         arrays = [value for value in batches[0].values() if isinstance(value, _ARRAYS)]
         count = len(arrays[0]) if arrays else 1
-        if not count:
-            return
-        bound: list[pa.Array] = []
-        terms: dict[int, str | int] = {}  # by a value's identity: its SQL literal, or its place in `bound`
-        for value in (value for batch in batches for value in batch.values()):
-            if id(value) in terms:  # batches may share an array
-                continue
-            column = _as_array(value, count)
-            # A statement runs once for each bound row, so the first column is bound even if it is constant.
-            if bound and (literal := _constant(column)):
-                terms[id(value)] = literal
-            else:
-                terms[id(value)] = len(bound)
-                bound.append(column)
+        whole = [{name: _as_array(value, count) for name, value in batch.items()} for batch in batches]
+        for first in range(0, count, _ROWS_AT_ONCE):
+            part = [{name: column.slice(first, _ROWS_AT_ONCE) for name, column in batch.items()} for batch in whole]
+            if table not in self._in_order or not self._append(self._in_order[table], part):
+                self._insert_by_sql(table, part)
 
-        def row(batch: Mapping[str, Any], at: int) -> str:
-            listed = (terms[id(value)] for value in batch.values())
-            return ", ".join(term if isinstance(term, str) else f"?{at * len(bound) + term + 1}" for term in listed)
+    def finish(self, *tables: str) -> None:
+        """Complete the trees of these tables, or of all."""
+        for name in self._in_order.keys() & tables if tables else list(self._in_order):
+            with page_file(self._path) as file:
+                self._in_order.pop(name).tree.finish(file)
 
-        def statement(width: int) -> str:
-            """`OR FAIL` spares SQLite the preparation to undo a statement."""
-            rows = "), (".join(row(batch, at) for at in range(width) for batch in batches)
-            return f"INSERT OR FAIL INTO {quoted(table)} ({', '.join(map(quoted, batches[0]))}) VALUES ({rows})"
+    def _append(self, table: _Table, batches: Sequence[_Batch]) -> bool:
+        """Returns whether the rows could be written as pages."""
+        batches = [{name: _as_declared(column, table.types[name]) for name, column in b.items()} for b in batches]
+        if not all(_is_stored_as_given(column, table.types[name]) for b in batches for name, column in b.items()):
+            return False
+        count = len(next(iter(batches[0].values())))
+        if (keys := _rising_keys(table, batches, count)) is None:
+            return False
+        table.last_key = tuple(int(key[-1]) for key in keys)
+        # A column that is the rowid is null in the record.
+        stored = [None if table.has_rowids and name in table.key else name for name in table.types]
+        encoded = []
+        for at, batch in enumerate(batches):
+            rowids = keys[0][at :: len(batches)] if table.has_rowids else None
+            encoded.append(cells.encode([batch.get(name or "") for name in stored], rowids, count))
+        with page_file(self._path) as file:
+            table.tree.add(file, _interleaved(encoded))
+        return True
 
-        # One run of the wide statement inserts `width` rows. Preparing it pays only if it runs more often than that.
-        width = max(1, _VALUES_PER_STATEMENT // max(len(bound), len(batches)))
-        in_wide = count // width * width if count > width * width else 0
-        if in_wide:
-            strides = [pa.array(np.arange(at, in_wide, width)) for at in range(width)]
-            self.execute(statement(width), [column.take(rows) for rows in strides for column in bound])
-        if in_wide < count:
-            self.execute(statement(1), [column.slice(in_wide) for column in bound])
+    def _insert_by_sql(self, table: str, batches: Sequence[_Batch]) -> None:
+        self.finish(table)
+        names = list(batches[0])
+        rows = [zip(*(plain(batch[name]).to_pylist() for name in names), strict=True) for batch in batches]
+        sql = f"INSERT INTO {quoted(table)} ({', '.join(map(quoted, names))}) VALUES ({', '.join('?' * len(names))})"
+        with self._connection() as connection:
+            connection.executemany(sql, (row for turn in zip(*rows, strict=True) for row in turn))
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        """It is short-lived, so that SQLite remembers nothing of the file while pages are added."""
+        with closing(sqlite3.connect(self._path)) as connection:
+            connection.executescript("".join(f"PRAGMA {pragma};" for pragma in PRAGMAS) + "BEGIN")
+            yield connection
+            connection.commit()
 
 
 @contextmanager
 def loading(path: Path) -> Iterator[Loader]:
-    """One transaction on the file."""
+    path.touch()
     try:
-        with adbc_driver_sqlite.connect(path.absolute().as_uri()) as file, adbc.AdbcConnection(file) as connection:
-            loader = Loader(connection)
-            for statement in (*(f"PRAGMA {pragma}" for pragma in PRAGMAS), "BEGIN"):
-                loader.execute(statement)
-            yield loader
-            loader.execute("COMMIT")
-    except adbc.Error as error:
+        yield (loader := Loader(path))
+        loader.finish()
+    except sqlite3.Error as error:
         raise ProfetlError(f"{path.name} could not be written: {error}. Check the free space.") from None
+
+
+def _described(connection: sqlite3.Connection, name: str) -> _Table | None:
+    """None if the table's key is not made of integers, or needs an index of its own."""
+    columns = connection.execute("SELECT name, type, pk FROM pragma_table_info(?) ORDER BY cid", [name]).fetchall()
+    types = {column: kind for column, kind, _ in columns}
+    key = [column for column, _, place in sorted(columns, key=lambda row: row[2]) if place]
+    (root, sql), *indexes = connection.execute("SELECT rootpage, sql FROM sqlite_master WHERE tbl_name = ?", [name])
+    if indexes or any(types[column] != "INTEGER" for column in key):
+        return None
+    has_rowids = not sql.endswith("WITHOUT ROWID")
+    order = types if has_rowids else dict.fromkeys([*key, *types])
+    return _Table({c: types[c] for c in order}, key, has_rowids, Tree.of_table(root, has_rowids=has_rowids))
+
+
+def _as_declared(column: pa.Array, declared: str) -> pa.Array:
+    """torch_npu declares its operators' times as text."""
+    return column.cast(pa.string()) if declared == "TEXT" and pa.types.is_integer(column.type) else column
+
+
+def _is_stored_as_given(column: pa.Array, declared: str) -> bool:
+    """Any other conversion between numbers and text is left to SQLite."""
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if column.null_count == len(column):
+        return True
+    if kind == pa.string():
+        return declared == "TEXT"
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+    return is_number and kind == column.type and declared in ("INTEGER", "NUMERIC", "REAL")
+
+
+def _rising_keys(table: _Table, batches: Sequence[_Batch], count: int) -> list[Ints] | None:
+    """The key's columns, if each row's key is above that of the row before."""
+    if table.has_rowids and not batches[0].keys() & table.key:
+        keys = [np.arange(count * len(batches)) + (table.last_key or (0,))[0] + 1]
+    else:
+        given = [batches[0].get(name) for name in table.key]
+        if len(batches) > 1 or not all(key and pa.types.is_integer(key.type) and not key.null_count for key in given):
+            return None
+        keys = [ints(key) for key in given]
+        rises = np.zeros(count - 1, np.bool_)
+        for key in reversed(keys):
+            rises = (key[1:] > key[:-1]) | (key[1:] == key[:-1]) & rises
+        if not rises.all() or tuple(int(key[0]) for key in keys) <= table.last_key:
+            return None
+    return None if table.has_rowids and not all(int(end) in _ROWIDS for end in keys[0][[0, -1]]) else keys
+
+
+def _interleaved(columns: Sequence[pa.Array]) -> pa.Array:
+    if len(columns) == 1:
+        return columns[0]
+    lengths = np.stack([np.diff(offsets(column)) for column in columns], axis=1)
+    return binary(data(concat_rows(columns, len(lengths))), np.append(0, np.cumsum(lengths)))
 
 
 def _as_array(value: Any, count: int) -> pa.Array:
     if not isinstance(value, _ARRAYS):
         return pa.repeat(value, count)
     column = pa.array(value) if isinstance(value, np.ndarray) else combine_chunks(value)
-    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-
-
-def _constant(column: pa.Array) -> str | None:
-    """The value that every row has, as SQL, if it is null, an integer or 0.0, which SQL spells exactly."""
-    if column.null_count == len(column):
-        return "NULL"
-    if column.null_count or not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
-        return None
-    if column[0] != column[-1]:
-        return None
-    low, high = (value.as_py() for value in pc.min_max(column).values())
-    return repr(low) if low == high and (isinstance(low, int) or low == 0) else None
+    return plain(column) if pa.types.is_dictionary(column.type) and column.dictionary.null_count else column

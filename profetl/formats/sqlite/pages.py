@@ -23,7 +23,7 @@ INTERIOR, LEAF = 5, 13
 LOST = 0  # stands for a page, or a whole branch, that cannot be found
 PADDING = 32  # after the last page of a buffer, so that a word can be read at any byte
 _MAX_DEPTH = 20
-_LOCKED_BYTE = 1 << 30
+LOCKED_BYTE = 1 << 30
 _COPY_AGAIN = "Copy the file again from the machine that wrote it."
 
 
@@ -70,7 +70,7 @@ class Pages:
         if self._has_free_pages:  # a free page may be all zeros, as is the one that SQLite locks
             return [False] * len(numbers)
         with self.path.open("rb", buffering=0) as file:
-            return [n * self.size != _LOCKED_BYTE and self._page(file, n + 1)[:8] == bytes(8) for n in numbers]
+            return [n * self.size != LOCKED_BYTE and self._page(file, n + 1)[:8] == bytes(8) for n in numbers]
 
     def overflow(self, number: int, size: int) -> bytes | None:
         """The `size` bytes of a long row that continue on a chain of pages, or None if the chain is broken."""

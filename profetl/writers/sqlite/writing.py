@@ -42,8 +42,6 @@ def plan(store: Store, options: Options) -> list[WriteTask]:
 def _write(selection: Selection, store: Store, folder: Path, scratch: Path) -> list[Diagnostic]:
     path = folder / FILE
     try:
-        with closing(_open(path)) as database:
-            _create_tables(database)
         names = _load(path, _rows(store, selection, scratch))
         with closing(_open(path)) as database:
             database.execute(f"PRAGMA temp_store_directory = {literal(path_text(scratch))}")
@@ -71,40 +69,44 @@ def _open(path: Path) -> sqlite_utils.Database:
     return database
 
 
-def _create_tables(database: sqlite_utils.Database) -> None:
-    for table in map(schema.table, schema.TABLES):
-        lines = [f"{quoted(column.name)} {_TYPES[column.type]}" for column in table.columns]
-        if table.key:
-            lines.append(f"PRIMARY KEY ({', '.join(map(quoted, table.key))})")
-        lines += [
-            f"FOREIGN KEY ({column}) REFERENCES {target} (card)"
-            for column, target in _REFERENCES.items()
-            if column in table.arrow.names and (column, target) != ("card", table.name)
-        ]
-        if table.describes:
-            lines.append(f"FOREIGN KEY (card, id) REFERENCES {table.describes} (card, id)")
-        # Rows stored in key order need no second tree for the key.
-        storage = " WITHOUT ROWID" if len(table.key) > 1 else ""
-        database.execute(f"CREATE TABLE {table.name} ( -- {table.row}\n  " + ",\n  ".join(lines) + f"\n){storage}")
-    database.conn.commit()
+def _definition(table: schema.Table) -> str:
+    lines = [f"{quoted(column.name)} {_TYPES[column.type]}" for column in table.columns]
+    if table.key:
+        lines.append(f"PRIMARY KEY ({', '.join(map(quoted, table.key))})")
+    lines += [
+        f"FOREIGN KEY ({column}) REFERENCES {target} (card)"
+        for column, target in _REFERENCES.items()
+        if column in table.arrow.names and (column, target) != ("card", table.name)
+    ]
+    if table.describes:
+        lines.append(f"FOREIGN KEY (card, id) REFERENCES {table.describes} (card, id)")
+    # Rows stored in key order need no second tree for the key.
+    storage = " WITHOUT ROWID" if len(table.key) > 1 else ""
+    return f"( -- {table.row}\n  " + ",\n  ".join(lines) + f"\n){storage}"
 
 
 def _rows(store: Store, selection: Selection, scratch: Path) -> Iterator[tuple[str, pa.RecordBatch]]:
+    """Tables with ids come by card and id, since rows in the order of their key load fastest."""
+    has_ids = {table: schema.table(table).key == ("card", "id") for table in schema.TABLES}
     if selection == Selection():
         for table in schema.TABLES:
-            yield from ((table, batch) for batch in store.batches(table, coded=True))
+            cards = sorted(segment.card for file in store.manifest.files(table) for segment in file.segments)
+            for card in cards if cards and has_ids[table] else [None]:
+                yield from ((table, batch) for batch in store.batches(table, card=card, coded=True))
         return
     from profetl.dataset.sql import Session
 
     with Session(store, selection, str(scratch)) as session:
         for table in schema.TABLES:
-            yield from ((table, batch) for batch in session.batches(f"SELECT * FROM {table}"))
+            order = " ORDER BY card, id" if has_ids[table] else ""
+            yield from ((table, batch) for batch in session.batches(f"SELECT * FROM {table}{order}"))
 
 
 def _load(path: Path, rows: Iterator[tuple[str, pa.RecordBatch]]) -> Counter[tuple[str, str]]:
     """Insert the rows. Returns how often each table has each name."""
     names: Counter[tuple[str, str]] = Counter()
     with loading(path) as loader:
+        loader.create({table: _definition(schema.table(table)) for table in schema.TABLES})
         for table, batch in rows:
             if filled := {name: batch[name] for name in batch.schema.names if batch[name].null_count < len(batch)}:
                 loader.insert(table, filled)

@@ -62,7 +62,7 @@ def write_kernels(source: CardSource, profile: Profile, connections: Connections
 
 
 def write_metrics(source: CardSource, profile: Profile, connections: Connections) -> None:
-    names = metric_columns()
+    names = source.store.filled_columns("kernel_metrics", source.card, metric_columns())
     for rows, task in _describing(source, connections, "kernel_metrics", ["id", *names]):
         complete = []
         for name in names:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from profetl.ascend import db_tables
 from profetl.ascend.db_tables import NOT_AVAILABLE
 from profetl.ascend.ids import NO_ID
-from profetl.columns.arrays import Ints, distinct, ints
+from profetl.columns.arrays import Ints, distinct, ints, row_slices
 from profetl.writers.insight.vendor_db import VendorDb
 
 _INSTANTS = ("startNs", "endNs", "timestampNs", "timestamp", "allocationTime", "releaseTime")
@@ -58,8 +58,9 @@ class Profile:
         for table, names in self._enums.items():
             self.db.insert_rows(table, [{"id": number, "name": name} for name, number in names.items()])
         self.db.create("STRING_IDS")
-        texts = pa.array(self._strings, pa.large_string())
-        self.db.insert("STRING_IDS", {"id": np.arange(len(texts)), "value": texts})
+        texts = list(self._strings)
+        for part in row_slices(len(texts)):
+            self.db.insert("STRING_IDS", {"id": np.arange(part.start, part.stop), "value": pa.array(texts[part])})
 
 
 def span(rows: pa.RecordBatch) -> dict[str, Any]:
