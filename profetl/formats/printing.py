@@ -6,7 +6,7 @@
 
 import json
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -127,7 +127,12 @@ def member(key: str, column: pa.Array, *, is_json: bool = False) -> pa.Array:
         text = pc.if_else(pc.is_finite(values), values.cast(pa.string()), quoted(values.cast(pa.string())))
     else:
         text = values.cast(pa.string())
-    return pa.DictionaryArray.from_arrays(codes, join(f",{quoted(pa.array([key]))[0]}:", text))
+    return pa.DictionaryArray.from_arrays(codes, join(_opening(key), text))
+
+
+@lru_cache(1024)
+def _opening(key: str) -> str:
+    return f",{quoted(pa.array([key]))[0]}:"
 
 
 def members(columns: Mapping[str, pa.Array | None]) -> list[pa.Array]:

@@ -1,7 +1,7 @@
 """Rows as SQLite stores them, encoded a column at a time. `records` shows the layout, and decodes it.
 
 SQLite gives each integer the fewest bytes that hold it, but reads any size. Here all integers of a column take the
-size of its largest, so that neighbouring columns form one block of fixed width. Only texts and nulls interrupt it.
+size of its largest, so that neighbouring columns form one block of fixed width. Texts, nulls and zeros interrupt it.
 """
 
 from collections.abc import Sequence
@@ -57,6 +57,7 @@ def _values(column: pa.Array | None) -> _Values:
 
 
 def _integers(values: Ints, is_valid: Mask | None) -> _Values:
+    """`values` is 0 where a row is not valid."""
     least, most = int(values.min()), int(values.max())
     bits = max(most, ~least).bit_length() + 1
     serial_type, size = next((at + 1, size) for at, size in enumerate(_INTEGER_BYTES) if bits <= 8 * size)
@@ -66,9 +67,11 @@ def _integers(values: Ints, is_valid: Mask | None) -> _Values:
         return _Values([bytes([serial_type])], [most.to_bytes(size, signed=True)])
     low_bytes = np.dtype({"names": ["low"], "formats": [f"V{size}"], "offsets": [8 - size], "itemsize": 8})
     content = values.astype(">i8").view(low_bytes)["low"]
-    if is_valid is None:
+    if is_valid is None and (size == 1 or values.all()):
         return _Values([bytes([serial_type])], [content])
-    return _Values([is_valid * np.uint8(serial_type)], [_where(is_valid, content)])
+    is_stored = values != 0  # a zero in several bytes is how `records` tells an overwritten value
+    types = np.where(is_stored, np.uint8(serial_type), np.uint8(_ZERO))
+    return _Values([types if is_valid is None else types * is_valid], [_where(is_stored, content)])
 
 
 def _floats(values: Floats) -> _Values:

@@ -1,6 +1,7 @@
 """The `args` of a slice under the vendor's keys, by table. Each is a column of `,"key":value`."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -46,7 +47,7 @@ def _keyed(
 
 
 def _always(key: str, column: pa.Array | None, default: int | str, rows: int) -> pa.Array:
-    fallback = member(key, pa.array([default])).dictionary
+    fallback = _default_member(key, default)
     if column is None or column.null_count == rows:
         return pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), fallback)
     found = member(key, column)
@@ -54,6 +55,11 @@ def _always(key: str, column: pa.Array | None, default: int | str, rows: int) ->
         return found
     texts = pa.concat_arrays([found.dictionary, fallback])
     return pa.DictionaryArray.from_arrays(found.indices.fill_null(len(found.dictionary)), texts)
+
+
+@cache
+def _default_member(key: str, default: int | str) -> pa.Array:
+    return member(key, pa.array([default])).dictionary
 
 
 def _number(key: str, column: pa.Array) -> pa.Array:

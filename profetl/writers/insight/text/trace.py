@@ -34,8 +34,12 @@ def write_trace(export: Export, layers: Iterable[str]) -> None:
     has_iterations = export.is_among("events", "category", traces.STEP_TRACE_CATEGORIES[:1]).any()
 
     def as_the_vendor_draws(sources: list[SliceSource]) -> list[SliceSource]:
-        """Memory has its own view, and of steps only a graph's iterations are slices."""
-        drawn = [source for source in sources if source.table not in ("memory_samples", "steps")]
+        """Memory has its own view, metrics are only in the reports, and of steps only iterations are slices."""
+        drawn = [
+            replace(source, joined=tuple(table for table in source.joined if table != "kernel_metrics"))
+            for source in sources
+            if source.table not in ("memory_samples", "steps")
+        ]
         steps = [source for source in sources if source.table == "steps" and not has_iterations]
         return drawn + [replace(source, lane=_iteration_lane, name=_iteration_names) for source in steps]
 
