@@ -3,6 +3,7 @@
 import pytest
 
 import profetl
+from profetl import limits
 from tests.support.converting import convert
 from tests.support.megatron import write_job
 
@@ -67,10 +68,13 @@ def test_the_last_stage_holds_the_vocabulary(opened):
         pytest.param("slow-worker", ("slow_card", [0]), 44, 1.973, marks=pytest.mark.extended),
     ],
 )
-def test_a_megatron_job_has_its_published_slowdown(job, cause, steps, published, captures, tmp_path):
+def test_a_megatron_job_has_its_published_slowdown(job, cause, steps, published, captures, tmp_path, monkeypatch):
     write_job(captures / "megatron" / f"{job}.parquet", tmp_path / "in")
-    facts = summary(profetl.open(convert(tmp_path / "in", tmp_path / "out").location.url))
+    store = convert(tmp_path / "in", tmp_path / "out")
+    monkeypatch.setattr(limits, "CHUNK_OPS", 2 * store.rows("collectives") // 3)  # as a larger job would be replayed
+    facts = summary(profetl.open(store.location.url))
     replay = facts["replay"]
+    assert "are of steps" in facts["findings"][0]["evidence"]
     assert first(facts) == cause and (replay["steps"], replay["is_whole"]) == (steps, True)
     assert replay["error_ratio"] < 0.02 and replay["slowdown"] == pytest.approx(published, rel=0.05)
     assert facts["findings"][0]["saving_ratio"] == pytest.approx(1 - 1 / published, abs=0.025)

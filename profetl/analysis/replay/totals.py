@@ -12,10 +12,6 @@ from profetl.columns.segments import greatest
 
 _WHOLE_STEP = 0.98  # of its peers' collectives: a profiler loses one now and then
 
-# A step's free time leaves out the wait for its first op, as for a data loader.
-_IDLE = """free_ns + coalesce(omitted_free_ns, 0) + greatest(0, device_start_ns - max(device_end_ns) OVER (
-    PARTITION BY card ORDER BY step RANGE BETWEEN 1 PRECEDING AND 1 PRECEDING))"""
-
 
 class Totals(NamedTuple):
     """Grids, with a row per card and a column per step."""
@@ -36,7 +32,9 @@ def comparable(computing: Ints, collectives: Ints, peers: Ints) -> Mask:
 
 def stated_times(scope: Scope, steps: Ints) -> tuple[Ints, Ints]:
     """Computing and idle, for a capture whose ops are not all in memory."""
-    return stated(scope, steps, "computing_ns").clip(0), stated(scope, steps, _IDLE).clip(0)
+    return stated(scope, steps, "computing_ns").clip(0), stated(
+        scope, steps, "free_ns + coalesce(omitted_free_ns, 0)"
+    ).clip(0)
 
 
 def stated(scope: Scope, steps: Ints, figure: str) -> Ints:
