@@ -1,7 +1,7 @@
 """The cards and the time that an analysis looks at."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -10,11 +10,14 @@ from typing import Any, TypeVar, cast
 
 from profetl import resources
 from profetl.analysis.older_sends import pair_older_sends
+from profetl.columns.threads import map_ahead
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 from profetl.dataset.sql import Session
 
 T = TypeVar("T")
+
+_SMALL_ROWS = 1_000_000  # in all the tables of a scope
 
 _FROM_STEPS = """
     SELECT card, step, sum(computing_ns) AS computing_ns, sum(coalesce(exposed_communication_ns, 0)) AS exposed_ns,
@@ -157,12 +160,29 @@ class Scope:
 
 
 @contextmanager
-def opened(store: Store, selection: Selection, top: int, scratch: str | None = None) -> Iterator[Scope]:
-    memory_bytes = resources.current().sql_bytes
-    with Session(store, selection, scratch, memory_bytes=memory_bytes, whole_collectives=True) as session:
+def opened(
+    store: Store, selection: Selection, top: int, scratch: str | None = None, shares: Session | None = None
+) -> Iterator[Scope]:
+    limit = resources.current().sql_bytes
+    with Session(store, selection, scratch, memory_bytes=limit, whole_collectives=True, shares=shares) as session:
         pair_older_sends(session)
         with closing(Scope(session, top)) as scope:
             yield scope
+
+
+def each_scope(
+    work: Callable[[Scope], T], store: Store, selections: Sequence[Selection], top: int, scratch: str | None = None
+) -> list[T]:
+    """The work's result for each selection. Small ones are all fixed cost, so several are worked on at once."""
+
+    def result(selection: Selection) -> T:
+        with opened(store, selection, top, scratch, shared) as scope:
+            return work(scope)
+
+    sizes = (sum(store.card_rows(card["card"]) for card in selection.cards(store)) for selection in selections)
+    are_small = len(selections) > 1 and max(sizes) <= _SMALL_ROWS
+    with Session(store, None, scratch, memory_bytes=resources.current().sql_bytes) as shared:
+        return list(map_ahead(result, selections) if are_small else map(result, selections))
 
 
 def by_capture(store: Store, selection: Selection) -> dict[str | None, Selection]:

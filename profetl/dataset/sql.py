@@ -4,8 +4,9 @@ import re
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
+from uuid import uuid4
 
 import duckdb
 import pyarrow as pa
@@ -37,39 +38,29 @@ class Session:
         memory_bytes: int | None = None,
         whole_collectives: bool = False,
         within: Mapping[str, str] | None = None,
+        shares: "Session | None" = None,
     ) -> None:
-        """`within` gives some tables a further condition."""
-        self.store, self.scratch, self._within = store, scratch, within or {}
+        """`within` gives some tables a further condition.
+
+        It `shares` another's threads, memory and file footers, which spares most of the cost of opening it.
+        """
+        self.store, self._within = store, within or {}
         self.selection = selection or Selection()
         self._conditions = sql_selection.Conditions(store, self.selection, whole_collectives=whole_collectives)
         self._defined: set[str] = set()
         self._turn = threading.RLock()
-        self._spill = tempfile.TemporaryDirectory(prefix="profetl-sql-", dir=scratch)
-        threads = resources.current().threads
-        config: dict[str, Any] = {
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "python_enable_replacements": False,
-            "temp_directory": path_text(self._spill.name),
-            "threads": threads,
-        }
-        if memory_bytes:
-            config["memory_limit"] = f"{memory_bytes * max(1, threads // 2)}B"
-        self._connection = duckdb.connect(config=config)
-        self._paths = self._mount()
-        allowed = ", ".join(literal(path) for paths in self._paths.values() for path in paths)
-        self._connection.execute(
-            f"SET enable_progress_bar = false; SET parquet_metadata_cache = true; SET allowed_paths = [{allowed}];"
-            " SET enable_external_access = false; SET lock_configuration = true;"
-        )
+        self._closing = ExitStack()
+        if shares:
+            self._connection, self._paths = self._closing.enter_context(shares._catalog()), shares._paths
+        else:
+            self._connect(scratch, memory_bytes)
         self._connection.execute(self._conditions.setup)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._connection.close()
-        self._spill.cleanup()
+        self._closing.close()
 
     def rows(self, sql: str, *parameters: Any) -> list[dict[str, Any]]:
         """The small result of one of our own queries."""
@@ -124,6 +115,37 @@ class Session:
                 raise UsageError("a query reads this dataset's tables and views, and no other file.") from None
             except _MISTAKES as error:
                 raise UsageError(_explained(str(error))) from None
+
+    def _connect(self, scratch: str | None, memory_bytes: int | None) -> None:
+        spill = self._closing.enter_context(tempfile.TemporaryDirectory(prefix="profetl-sql-", dir=scratch))
+        threads = resources.current().threads
+        config: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": path_text(spill),
+            "threads": threads,
+        }
+        if memory_bytes:
+            config["memory_limit"] = f"{memory_bytes * max(1, threads // 2)}B"
+        self._connection = self._closing.enter_context(duckdb.connect(config=config))
+        self._paths = self._mount()
+        allowed = ", ".join(literal(path) for paths in self._paths.values() for path in paths)
+        self._connection.execute(
+            "SET enable_progress_bar = false; SET GLOBAL parquet_metadata_cache = true;"
+            f" SET allowed_paths = [{allowed}]; SET enable_external_access = false; SET lock_configuration = true;"
+        )
+
+    @contextmanager
+    def _catalog(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        """A further connection to this database, with names of its own."""
+        with self._turn:
+            connection = self._connection.cursor()
+        with connection:
+            name = f"session_{uuid4().hex}"
+            connection.execute(f"ATTACH ':memory:' AS {name}; USE {name}")
+            yield connection
+            connection.execute(f"USE memory; DETACH {name}")
 
     @contextmanager
     def _running(self, sql: str) -> Iterator[None]:

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profetl import limits, resources
+from profetl import limits
 from profetl.analysis.older_sends import pair_older_sends
 from profetl.analysis.replay.ops import NO_STEP, TIMED, Handover, columns
 from profetl.analysis.replay.totals import stated_times
@@ -150,10 +150,8 @@ def opened_chunk(scope: Scope, plan: Plan, chunk: Chunk, handover: Handover | No
         "comm_transfers": "(card, collective_id) IN (SELECT card, id FROM collectives)",
         "steps": f"coalesce(step BETWEEN {chunk.first_step} AND {chunk.last_step}, true)",
     }
-    whole, memory = scope.session, resources.current().sql_bytes
-    with Session(
-        whole.store, whole.selection, whole.scratch, memory_bytes=memory, whole_collectives=True, within=within
-    ) as session:
+    whole = scope.session
+    with Session(whole.store, whole.selection, whole_collectives=True, within=within, shares=whole) as session:
         pair_older_sends(session)
         with closing(ChunkScope(session, scope, plan, chunk, handover)) as part:
             yield part

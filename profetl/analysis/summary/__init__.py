@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from profetl.analysis.blocks import Block, Facts
-from profetl.analysis.scope import Scope, by_capture, opened
+from profetl.analysis.scope import Scope, by_capture, each_scope, opened
 from profetl.analysis.summary import (
     alignment,
     benchmarks,
@@ -46,12 +46,10 @@ _BESIDE_THE_REPLAY = (rates.SECTION, ops.SECTION, host.SECTION)
 
 def summarise(store: Store, selection: Selection, top: int, find: str | None = None) -> Facts:
     """Each capture's facts by section. With `find`, only the rows that are named like it."""
-    captures = []
-    for capture, part in by_capture(store, selection).items():
-        with opened(store, part, top) as scope:
-            facts = _measure(scope) if find is None else {"found": search.find(scope, find)}
-            captures.append({"capture": capture, "title": store.title(capture)} | facts)
-    return {"captures": captures}
+    parts = by_capture(store, selection)
+    measure = _measure if find is None else lambda scope: {"found": search.find(scope, find)}
+    measured = zip(parts, each_scope(measure, store, list(parts.values()), top), strict=True)
+    return {"captures": [{"capture": capture, "title": store.title(capture)} | facts for capture, facts in measured]}
 
 
 def list_captures(store: Store, selection: Selection) -> list[Block]:

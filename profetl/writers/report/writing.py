@@ -18,7 +18,7 @@ from profetl.analysis import comparison, summary
 from profetl.analysis.blocks import Block, Column, Facts, Moment, Sections, Table, Text
 from profetl.analysis.comparison.display import detailed
 from profetl.analysis.diff import display as diff
-from profetl.analysis.scope import by_capture, opened
+from profetl.analysis.scope import by_capture, each_scope
 from profetl.analysis.summary.listing import MOST_IN_FULL
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
@@ -42,8 +42,8 @@ def plan(store: Store, options: Options) -> list[WriteTask]:
 
 def _write(selection: Selection, store: Store, folder: Path, scratch: Path) -> list[Diagnostic]:
     menu = _menu(store, selection)
-    rows = _rows_each(len(menu))
-    pages = [_choice(name, title, _sections(store, part, rows, scratch)) for name, (title, part) in menu.items()]
+    sections = _sections(store, [part for _, part in menu.values()], _rows_each(len(menu)), scratch)
+    pages = [_choice(name, title, own) for (name, (title, _)), own in zip(menu.items(), sections, strict=True)]
     (folder / FILE).write_bytes(_page(store.location.name, pages))
     return []
 
@@ -53,7 +53,7 @@ def served_page(store: Store, selection: Selection, capture: str, scratch: Path)
     menu = _menu(store, selection)
     shown = capture if capture in menu else next(iter(menu), "")
     pages = [
-        _choice(name, title, _sections(store, part, _MOST_ROWS, scratch))
+        _choice(name, title, _sections(store, [part], _MOST_ROWS, scratch)[0])
         if name == shown
         else {"name": name, "title": title}
         for name, (title, part) in menu.items()
@@ -67,12 +67,14 @@ def _menu(store: Store, selection: Selection) -> dict[str, tuple[str, Selection]
     return {"": (f"All {len(menu):,} captures", selection)} | menu if len(menu) > MOST_IN_FULL else menu
 
 
-def _sections(store: Store, selection: Selection, rows: int, scratch: Path) -> Sections:
-    if (count := len(by_capture(store, selection))) > 1:
-        found = comparison.overview(store, selection, str(scratch))
-        return [("", summary.list_captures(store, selection)), *detailed(found, _rows_each(count))]
-    with opened(store, selection, rows, str(scratch)) as scope:
-        return list(summary.detailed(scope))
+def _sections(store: Store, entries: list[Selection], rows: int, scratch: Path) -> list[Sections]:
+    """Of each entry of the menu. Only the first can be an overview."""
+    overview: list[Sections] = []
+    if entries and (count := len(by_capture(store, entries[0]))) > 1:
+        found = comparison.overview(store, entries[0], str(scratch))
+        overview = [[("", summary.list_captures(store, entries[0])), *detailed(found, _rows_each(count))]]
+    captures = entries[len(overview) :]
+    return [*overview, *each_scope(lambda scope: list(summary.detailed(scope)), store, captures, rows, str(scratch))]
 
 
 def page_of(title: str, choices: Mapping[str, Sections]) -> bytes:
