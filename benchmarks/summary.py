@@ -51,6 +51,9 @@ def _many_captures(folder: Path) -> None:
     many, few = in_turns(*jobs)
     ratio = f"{many.seconds / few.seconds:.1f}x the time"
     report("`summary` of 120 captures of 8 cards", many, f"12 captures: {few}", ratio, "5x at most")
+    many, few = (job("--json") for job in jobs)
+    ratio = f"{many.seconds / few.seconds:.1f}x the time"
+    report("The same with `--json`, which has each capture in full", many, f"12 captures: {few}", ratio, "5x at most")
 
 
 def _repeat(source: Path, target: Path) -> int:

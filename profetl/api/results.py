@@ -29,15 +29,15 @@ class Summary(_Result):
 
 class Diff(_Result):
     def _sections(self) -> Sections:
-        comparisons, lone = self["comparisons"], display.unpaired(self)
-        yield "", lone
-        if len(comparisons) > MOST_IN_FULL:
-            yield "", display.overview(self)
+        layout = display.laid_out(self, display.detailed)
+        yield "", layout.unpaired
+        if layout.is_long:
+            yield "", layout.overview
             return
-        for comparison in comparisons:
-            if len(comparisons) > 1 or lone:
-                yield f"Capture {display.pair_title(comparison)}", []
-            yield from display.detailed(comparison, self["fail_above"])
+        for title, sections in layout.pairs:
+            if layout.overview:
+                yield f"Capture {title}", []
+            yield from sections
 
 
 # PyYAML goes by the exact type.

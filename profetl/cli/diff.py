@@ -44,19 +44,18 @@ def diff(before: str, after: str, as_json: bool, full: bool, **arguments: Any) -
 
 def _print(facts: dict[str, Any], full: bool) -> None:
     from profetl.analysis.blocks import Text
-    from profetl.analysis.diff.display import brief, overview, pair_title, unpaired
-    from profetl.analysis.summary.listing import MOST_IN_FULL
+    from profetl.analysis.diff.display import brief, laid_out
     from profetl.cli.sections import print_capture_title, print_sections
 
-    comparisons, lone = facts["comparisons"], unpaired(facts)
-    if len(comparisons) > MOST_IN_FULL and not full:
+    layout = laid_out(facts, brief)
+    if layout.is_long and not full:
         hint = Text("--capture-a and --capture-b open one pair, and --full all.", "note")
-        print_sections([("", [*lone, *overview(facts), hint])])
+        print_sections([("", [*layout.unpaired, *layout.overview, hint])])
         return
-    print_sections([("", lone)])
-    for number, comparison in enumerate(comparisons):
+    print_sections([("", layout.unpaired)])
+    for number, (title, sections) in enumerate(layout.pairs):
         if number:
             click.echo()
-        if len(comparisons) > 1 or lone:
-            print_capture_title(pair_title(comparison))
-        print_sections(brief(comparison, facts["fail_above"]))
+        if layout.overview:
+            print_capture_title(title)
+        print_sections(sections)

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import profetl
+from profetl import resources
 from fixtures.generator.benchmarks import START_US, write_run
 from profetl.dataset.titles import matching, titles_of
 from tests.analysis.running import run
@@ -84,6 +85,13 @@ def test_many_captures_take_a_few_lines_in_convert_and_a_row_each_in_summary(nes
     assert lines[2].split()[3:6] == ["3", "15.00", "us"]
     assert len(lines) <= 18 + 6 and "--capture add/c_b1" in " ".join(" ".join(lines).split())
     assert run("summary", out, "--capture", "add/c_*", "--full").count("=== Capture add/c_b") == 4
+
+
+def test_captures_that_are_summarised_side_by_side_keep_their_own_figures(nested):
+    with resources.using(resources.Resources(threads=3)):
+        captures = profetl.open(nested[0]).summary(capture="add/torch_*")["captures"]
+    assert [capture["title"] for capture in captures] == [f"add/torch_b{b}" for b in (1, 2, 16, 64)]
+    assert [capture["ops"]["total_ns"] for capture in captures] == [3000, 6000, 9000, 12000]
 
 
 @pytest.mark.parametrize(

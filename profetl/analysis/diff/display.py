@@ -1,14 +1,35 @@
 """A diff as blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from profetl.analysis.blocks import Bars, Block, Column, Facts, Table, Text
+from profetl.analysis.blocks import Bars, Block, Column, Facts, Sections, Table, Text
 from profetl.analysis.diff.gates import PER_LAUNCH
 from profetl.analysis.diff.sections import SECTIONS
+from profetl.analysis.summary.listing import MOST_IN_FULL
 from profetl.analysis.units import counted, listed, percent, written
 
 _VENDORS_NAMES = ("op_types", "op_shapes", "host_calls")
 _BARS = 12
+
+
+class Layout(NamedTuple):
+    """A whole diff, as the terminal, the report and notebooks arrange it."""
+
+    unpaired: list[Block]
+    overview: list[Block]  # a row for each pair; empty if one pair is all there is
+    pairs: list[tuple[str, Sections]]  # with their titles
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.pairs) > MOST_IN_FULL
+
+
+def laid_out(facts: Facts, show: Callable[[Facts, float | None], Sections]) -> Layout:
+    """`show` is `brief` or `detailed`."""
+    pairs = [(_pair_title(pair), show(pair, facts["fail_above"])) for pair in facts["comparisons"]]
+    unpaired = _unpaired(facts)
+    return Layout(unpaired, _overview(facts) if len(pairs) > 1 or unpaired else [], pairs)
 
 
 def brief(comparison: Facts, limit: float | None) -> Iterator[tuple[str, list[Block]]]:
@@ -45,18 +66,18 @@ def detailed(comparison: Facts, limit: float | None) -> Iterator[tuple[str, list
             yield title, blocks
 
 
-def pair_title(comparison: Facts) -> str:
+def _pair_title(comparison: Facts) -> str:
     return " -> ".join(dict.fromkeys(listed(comparison[side]["titles"]) for side in ("before", "after")))
 
 
-def overview(facts: Facts) -> list[Block]:
+def _overview(facts: Facts) -> list[Block]:
     """A row for each pair of captures, with the gate that grew most."""
     rows: list[Facts] = []
     for comparison in facts["comparisons"]:
         worst: Facts = max(comparison["gates"], key=lambda gate: gate["change_ratio"], default={})
         notes = ["FAILED"] * bool(worst.get("failed")) + ["noise"] * bool(worst.get("is_noise") and worst["change_ns"])
         notes += [text.partition(":")[0] for text in comparison["not_comparable"]]
-        rows.append(worst | {"pair": pair_title(comparison), "notes": ", ".join(notes) or None})
+        rows.append(worst | {"pair": _pair_title(comparison), "notes": ", ".join(notes) or None})
     columns = [Column("pair", "capture"), Column("name", "judged by")]
     columns += [Column("before_ns", "before", "ns"), Column("after_ns", "after", "ns")]
     blocks: list[Block] = [
@@ -69,7 +90,7 @@ def overview(facts: Facts) -> list[Block]:
     return blocks
 
 
-def unpaired(facts: Facts) -> list[Block]:
+def _unpaired(facts: Facts) -> list[Block]:
     lone = facts["unpaired"].items()
     return [Text(f"Only {side}, so not compared: {listed(titles)}.", "warning") for side, titles in lone if titles]
 

@@ -84,11 +84,9 @@ def page_of(title: str, choices: Mapping[str, Sections]) -> bytes:
 
 
 def diff_page(title: str, facts: Facts) -> bytes:
-    pairs, limit = facts["comparisons"], facts["fail_above"]
-    choices: dict[str, Sections] = {diff.pair_title(pair): diff.detailed(pair, limit) for pair in pairs}
-    if len(pairs) > 1 or diff.unpaired(facts):
-        choices = {"All captures": [("", diff.unpaired(facts) + diff.overview(facts))]} | choices
-    return page_of(title, choices)
+    layout = diff.laid_out(facts, diff.detailed)
+    overview: dict[str, Sections] = {"All captures": [("", layout.unpaired + layout.overview)]}
+    return page_of(title, (overview if layout.overview else {}) | dict(layout.pairs))
 
 
 def _rows_each(captures: int) -> int:
