@@ -5,6 +5,8 @@ SUMMARY_SWEEP_ROWS = 2_000_000
 # The report sums by range up to this many kernels, and by framework op up to this many of those.
 HOST_SWEEP_ROWS = 4_000_000
 
+JOINED_KERNELS = 400_000  # to their counters, at once
+
 # The replay takes whole steps with this many ops at once, of which a collective counts as two. That bounds its memory.
 CHUNK_OPS = 500_000
 STEP_OPS = 4_000_000  # a step of several cards is cut only past this

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import profetl
-from profetl import resources
 from fixtures.generator.benchmarks import START_US, write_run
+from profetl import resources
 from profetl.dataset.titles import matching, titles_of
 from tests.analysis.running import run
 from tests.support.converting import ROOT

@@ -142,8 +142,11 @@ def opened_chunk(scope: Scope, plan: Plan, chunk: Chunk, handover: Handover | No
     # The gaps before its first ops are its own.
     start = min(chunk.start, int(handover.end.min())) if handover else chunk.start
     start, end = EARLIEST if chunk.since == EARLIEST else start - skew, max(chunk.end + skew, chunk.until)
-    meanwhile = f"start_ns <= {end} AND start_ns + dur_ns >= {start}"
-    within = dict.fromkeys(("api_calls", "framework_ops", "tasks", "comm_tasks"), meanwhile) | {
+    # Only by a bound on the start itself can DuckDB skip the earlier row groups.
+    within = {
+        table: f"start_ns BETWEEN {max(start - longest, EARLIEST)} AND {end} AND start_ns + dur_ns >= {start}"
+        for table, longest in scope.once(_longest_rows).items()
+    } | {
         "kernels": ops,
         "collectives": ops,
         "collective_arrivals": arrivals,
@@ -155,6 +158,11 @@ def opened_chunk(scope: Scope, plan: Plan, chunk: Chunk, handover: Handover | No
         pair_older_sends(session)
         with closing(ChunkScope(session, scope, plan, chunk, handover)) as part:
             yield part
+
+
+def _longest_rows(scope: Scope) -> dict[str, int]:
+    tables = ("api_calls", "framework_ops", "tasks", "comm_tasks")
+    return {table: scope.row(f"SELECT max(dur_ns) AS ns FROM {table}")["ns"] or 0 for table in tables}
 
 
 def _parts(scope: Scope, step: Chunk, most: int) -> list[Chunk]:

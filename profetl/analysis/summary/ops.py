@@ -2,6 +2,7 @@
 
 from profetl import limits
 from profetl.analysis.blocks import Bars, Block, Column, Facts, Table, Text
+from profetl.analysis.kernel_batches import in_batches
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary import rates
 from profetl.analysis.summary.section import Section
@@ -106,12 +107,19 @@ def _extent(facts: Facts) -> Text:
 def _by_shape(scope: Scope, total_ns: int) -> list[Block]:
     """A pipe's utilisation is weighted by the kernels' durations. The vendor writes 0 for a core that did not run."""
     pipes = [pipe for pipe in _PIPES if scope.has("kernel_metrics", f"{pipe} > 0")]
-    means = "".join(f", nullif(weighted_avg(m.{pipe}, k.dur_ns), 0) AS {pipe}" for pipe in pipes)
+    weighted = "".join(
+        f", sum(m.{pipe} * k.dur_ns) AS {pipe}, sum(k.dur_ns) FILTER (m.{pipe} NOTNULL) AS {pipe}_ns" for pipe in pipes
+    )
+    means = "".join(f", nullif(sum({pipe}) / sum({pipe}_ns), 0) AS {pipe}" for pipe in pipes)
+    sums = f"""
+        SELECT k.name, k.kernel_type AS op_type, k.input_shapes, count(*) AS count, count(k.dur_ns) AS timed_count,
+               sum(k.dur_ns) AS total_ns {weighted}
+        FROM typed_kernels AS k {_TRUSTED_METRICS if pipes else ""} GROUP BY ALL"""
     rows = scope.rows(f"""
         SELECT *, total_ns / nullif({total_ns}, 0) AS share, count(*) OVER () AS groups FROM (
-            SELECT k.name, k.kernel_type AS op_type, k.input_shapes, count(*) AS count, sum(k.dur_ns) AS total_ns,
-                   avg(k.dur_ns) AS mean_ns {means}
-            FROM typed_kernels AS k {_TRUSTED_METRICS if pipes else ""} GROUP BY ALL
+            SELECT name, op_type, input_shapes, sum(count) AS count, sum(total_ns)::HUGEINT AS total_ns,
+                   sum(total_ns) / sum(timed_count) AS mean_ns {means}
+            FROM {in_batches(scope, "shape_sums", sums)} GROUP BY ALL
         ) ORDER BY total_ns DESC NULLS LAST, name, op_type, input_shapes LIMIT {scope.top}""")
     columns = [Column("name", "op"), Column("op_type", "type"), Column("input_shapes", "input shapes"), *STATISTICS]
     columns += [Column(pipe, _PIPES[pipe], "fraction") for pipe in pipes]

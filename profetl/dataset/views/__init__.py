@@ -31,6 +31,6 @@ def view(name: str) -> View:
 
 
 def named_in(sql: str) -> list[str]:
-    """The tables and views that one of our own queries reads. It may open with a stand-in for one of them."""
-    names, stand_in = re.findall(r"\b(?:FROM|JOIN)\s+(\w+)", sql), re.findall(r"^\s*WITH (\w+) AS", sql)
-    return [name for name in dict.fromkeys(names) if (name in VIEWS or name in schema.TABLES) and name not in stand_in]
+    """The tables and views that one of our own queries reads. A view that it has a stand-in for is not among them."""
+    names, stand_ins = re.findall(r"\b(?:FROM|JOIN)\s+(\w+)", sql), re.findall(r"(\w+) AS \((?:FROM|SELECT) ", sql)
+    return [name for name in dict.fromkeys(names) if name in schema.TABLES or (name in VIEWS and name not in stand_ins)]

@@ -5,18 +5,19 @@ WITH RECURSIVE runs AS (
         ORDER BY kernel_type, input_shapes, input_dtypes, input_formats, output_shapes, output_dtypes, output_formats
     ) AS signature
     FROM (
-        SELECT k.card, step, kernel_type, op_type, input_shapes, input_dtypes, input_formats, output_shapes,
-               output_dtypes, output_formats, hf32_eligible, count(*) AS count, count(dur_ns) AS timed_count,
-               CAST(sum(dur_ns) AS BIGINT) AS total_ns, avg(dur_ns) AS mean_ns,
-               max(core_type IN ('AI_CORE', 'MIX_AIC')) AS has_cube,
-               coalesce(avg(m.cube_ratio), 0) AS cube_ratio, avg(m.vector_ratio) AS vector_ratio,
-               avg(m.memory_ratio) AS memory_ratio, avg(m.scalar_ratio) AS scalar_ratio,
-               coalesce(avg(m.core_ns) / nullif(avg(dur_ns), 0), 1) AS on_core,
-               sum(m.cube_cycles) / nullif(sum(CASE WHEN m.cube_cycles NOTNULL THEN dur_ns END), 0) AS cube_ghz
-        FROM typed_kernels AS k
-        -- The counters of a capture's first kernels can hold earlier work.
-        LEFT JOIN kernel_pipes AS m ON m.card = k.card AND m.id = k.id AND coalesce(m.core_ns, 0) / 4e0 <= k.dur_ns
-        GROUP BY k.card, step, kernel_type, op_type, input_shapes, input_dtypes, input_formats, output_shapes,
+        SELECT card, step, kernel_type, op_type, input_shapes, input_dtypes, input_formats, output_shapes,
+               output_dtypes, output_formats, hf32_eligible, CAST(sum(count) AS BIGINT) AS count,
+               CAST(sum(timed_count) AS BIGINT) AS timed_count, CAST(sum(total_ns) AS BIGINT) AS total_ns,
+               sum(total_ns) * 1e0 / sum(timed_count) AS mean_ns, max(has_cube) AS has_cube,
+               coalesce(sum(cube_ratio_sum) / sum(cube_ratio_count), 0) AS cube_ratio,
+               sum(vector_ratio_sum) / sum(vector_ratio_count) AS vector_ratio,
+               sum(memory_ratio_sum) / sum(memory_ratio_count) AS memory_ratio,
+               sum(scalar_ratio_sum) / sum(scalar_ratio_count) AS scalar_ratio,
+               coalesce(sum(core_ns_sum) / sum(core_ns_count) / nullif(sum(total_ns) * 1e0 / sum(timed_count), 0), 1)
+                   AS on_core,
+               sum(cube_cycles) / nullif(sum(cube_counted_ns), 0) AS cube_ghz
+        FROM kernel_sums
+        GROUP BY card, step, kernel_type, op_type, input_shapes, input_dtypes, input_formats, output_shapes,
                  output_dtypes, output_formats, hf32_eligible
     ) AS grouped
 ), signatures AS (

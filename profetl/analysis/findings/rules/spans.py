@@ -58,7 +58,7 @@ class PathClock:
 
     def __init__(self, model: Model) -> None:
         ops, timeline, cards = model.ops, model.timeline, model.shape[0]
-        self._model, self._piece = model, np.sort(model.path)
+        self._model, self._piece = model, np.sort(model.path, kind="stable")
         self._shift = least(on_one_axis(ops), ops.card, cards)
         self._first, self._last = least(ops.start, ops.card, cards), greatest(ops.end, ops.card, cards)
         self._card = model.piece_card[self._piece]
