@@ -14,6 +14,7 @@ from profetl.columns.threads import map_ahead
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
 from profetl.dataset.sql import Session
+from profetl.dataset.views import view
 
 T = TypeVar("T")
 
@@ -130,7 +131,13 @@ class Scope:
     @cached_property
     def skews(self) -> str:
         """Names a table of each card's `skew_ns`. An older dataset has it worked out from all its launches."""
-        return self.session.keep("skews", "SELECT card, skew_ns FROM clock_skews")
+        # DuckDB would join the launches of every card, and only then drop those of the measured ones.
+        unmeasured = ", ".join(str(card["card"]) for card in self.cards if card["skew_min_ns"] is None) or "NULL"
+        return self.session.keep(
+            "skews",
+            f"""WITH flows AS (FROM flows WHERE to_card IN ({unmeasured}))
+                SELECT card, skew_ns FROM ({view("clock_skews").sql})""",
+        )
 
     @cached_property
     def skew_ns(self) -> dict[int, int]:

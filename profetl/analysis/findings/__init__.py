@@ -62,5 +62,5 @@ def verdict_of(chunks: Sequence[Judged]) -> Verdict:
 
 
 def _replay(scope: Scope) -> tuple[Verdict, list[Fit]]:
-    chunks = list(over_chunks(scope, lambda model: (judge(model), fit_of(model))))
+    chunks = list(over_chunks(scope, lambda model: (judge(model), fit_of(model)), builds_ahead=True))
     return verdict_of([judged for judged, _ in chunks]), [fit for _, fit in chunks]

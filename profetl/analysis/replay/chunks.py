@@ -72,6 +72,7 @@ class Plan(NamedTuple):
     chunks: list[Chunk]
     steps: Ints  # of all of them
     has_stepless: bool  # ops
+    has_large_chunks: bool  # of over `limits.CHUNK_OPS`, as only those of several cards can be
     # Grids, with a row per card and a column for each of those steps.
     collectives: Ints  # how many
     computing: Ints
@@ -132,7 +133,8 @@ def plan_chunks(scope: Scope, most_of_a_step: int) -> Plan | None:
     chunks = [replace(chunk, since=bounds[at], until=bounds[at + 1]) for at, chunk in enumerate(chunks)]
     collectives = np.zeros((len(scope.cards), count), np.int64)
     collectives[cells["card"], step] = cells["collectives"]
-    return Plan(chunks, steps, not has_step.all(), collectives, *stated_times(scope, steps))
+    is_large = min(most, max(room, int(weight.max()))) > limits.CHUNK_OPS
+    return Plan(chunks, steps, not has_step.all(), is_large, collectives, *stated_times(scope, steps))
 
 
 @contextmanager

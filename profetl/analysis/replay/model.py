@@ -1,13 +1,15 @@
 """The model of one scope, and what a change to it would save."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from profetl import limits
+from profetl import limits, resources
 from profetl.analysis.replay.chunks import ChunkScope, opened_chunk, plan_chunks
 from profetl.analysis.replay.collectives import NO_MATCH, Collectives, read_collectives
 from profetl.analysis.replay.graph import Durations, Graph
@@ -21,6 +23,7 @@ from profetl.analysis.scope import Scope
 from profetl.columns.arrays import Floats, Ints, Mask
 from profetl.columns.keys import firsts
 from profetl.columns.segments import greatest, least, spread_out, sums
+from profetl.columns.threads import thread_pool
 
 T = TypeVar("T")
 
@@ -249,22 +252,37 @@ class Model:
         return pieces[timeline.dur[pieces] > 0], int(graph.begins[graph.first_piece.searchsorted(begin)])
 
 
-def over_chunks(scope: Scope, measure: Callable[[Model], T], most_of_a_step: int | None = None) -> Iterator[T]:
-    """Measure the model of each chunk of a capture, in order. One is in memory at a time, if `measure` keeps none."""
+def over_chunks(
+    scope: Scope, measure: Callable[[Model], T], most_of_a_step: int | None = None, *, builds_ahead: bool = False
+) -> Iterator[T]:
+    """Measure the model of each chunk of a capture, in order. One is in memory at a time, if `measure` keeps none.
+
+    Or two, if it `builds_ahead`: the next is built meanwhile, where there is a thread to spare and chunks are small.
+    """
     if not scope.is_timeline:
         return
     if not (plan := plan_chunks(scope, most_of_a_step or limits.STEP_OPS)):
         if model := model_of(scope):
             yield measure(model)
         return
-    handover = None
-    for chunk in plan.chunks:
-        with opened_chunk(scope, plan, chunk, handover) as part:
-            if not (model := model_of(part)):
-                continue
-            result, handover = measure(model), model.handover
-            del model
-        yield result
+
+    def measured(model: Model, closing: ExitStack) -> T:
+        with closing:
+            return measure(model)
+
+    builds_ahead &= resources.current().threads > 1 and not plan.has_large_chunks
+    handover, measuring = None, list[Future[T]]()
+    with thread_pool(1) as pool:
+        for chunk in plan.chunks:
+            with ExitStack() as closing:
+                if not (model := model_of(closing.enter_context(opened_chunk(scope, plan, chunk, handover)))):
+                    continue
+                handover = model.handover
+                measuring.append(pool.submit(measured, model, closing.pop_all()))
+                del model
+            if len(measuring) > builds_ahead:
+                yield measuring.pop(0).result()
+        yield from (future.result() for future in measuring)
 
 
 def model_of(scope: Scope) -> Model | None:
