@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from profetl.columns.arrays import NO_TIME, Column, Ints, Mask, Positions, ints, mask, row_slices
+from profetl.columns.arrays import NO_TIME, Ints, Mask, Positions, ints, mask, row_slices
 from profetl.columns.index import KeyIndex
 from profetl.columns.joins import gather, lookup
 from profetl.columns.keys import firsts, order_by
@@ -30,7 +31,7 @@ class Gaps(NamedTuple):
 
     start: Ints
     dur: Ints
-    cause: Column  # in `CAUSES`
+    cause: NDArray[np.int8]  # in `CAUSES`
     call: Positions  # in `call_names`: the host call that ran longest in it, or -1
     call_ns: Ints  # for how much of it
     call_names: list[str]

@@ -50,6 +50,7 @@ class Session:
         self._defined: set[str] = set()
         self._turn = threading.RLock()
         self._closing = ExitStack()
+        self._paths: dict[str, list[str]]
         if shares:
             self._connection, self._paths = self._closing.enter_context(shares._catalog()), shares._paths
         else:

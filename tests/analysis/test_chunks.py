@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from fixtures.generator.cluster import Pipeline, write_dataset
-from profetl import limits
+from profetl import limits, resources
 from profetl.analysis.findings import fits, verdict
 from profetl.analysis.findings.fit import replay_figures
 from profetl.analysis.findings.tables import critical_path_table
@@ -19,7 +19,8 @@ JOB = Pipeline(pp=2, dp=2, microbatches=4, steps=2, offset_ns=10**8, notify_wait
 
 
 def replayed(store):
-    with opened(store, Selection(), 8) as scope:
+    """With two threads, so that each chunk is judged while the next is built."""
+    with resources.using(resources.Resources(threads=2)), opened(store, Selection(), 8) as scope:
         return verdict(scope).findings, replay_figures(fits(scope), is_cut_by_time=False), len(fits(scope))
 
 

@@ -111,6 +111,7 @@ def _late(model: Model, awaits: Mask, is_fault: Mask, until: Ints, ranks: list[i
         ranks=ranks,
         cards=np.flatnonzero(by_card),
         pieces=np.append(np.flatnonzero(is_shown), model.timeline.arrives[longest[0]]),
+        held_up_by=f"a rank that is not in the {where}",
         message=message,
         evidence=evidence,
         action=action,

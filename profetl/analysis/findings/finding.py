@@ -12,6 +12,7 @@ class Finding:
     message: str  # the cause, in one sentence without the saving and without a full stop
     evidence: str  # the figures that show it, in whole sentences
     action: str  # what to do, in whole sentences
+    held_up_by: str | None = None  # the culprit in a few words, if it may head the summary. It is in no output
     # Where to look: the moment that shows it best.
     cards: list[int] = field(default_factory=list)
     waiting_card: int | None = None  # another card, which waits longest for them

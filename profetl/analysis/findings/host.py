@@ -28,7 +28,6 @@ from profetl.columns.intervals import covered, union
 from profetl.columns.joins import combined_key, occurrence
 from profetl.columns.segments import sums
 
-LATE_LAUNCHES = "The device waits for the host to launch its work"
 _LONG_GAP_NS = 1_000_000
 
 
@@ -47,6 +46,7 @@ def collections(model: Model) -> Judgements:
         saving,
         cards=cards,
         pieces=np.array([longest]),
+        held_up_by="garbage collection",
         message="Python's garbage collection leaves the device idle",
         evidence=f"It does so {counted(len(pieces), 'time')} on {called(model, cards)}, at most for"
         f" {duration(paused[longest])}.",
@@ -74,6 +74,7 @@ def slow_hosts(model: Model) -> Judgements:
         pieces=np.append(
             np.flatnonzero(model.timeline.is_gap & (model.piece_card == worst)), model.graph.last_piece[0]
         ),
+        held_up_by="a slow host",
         message=f"The host of {called(model, slow)} leaves the device idle for longer than the others do",
         evidence=f"{opening(called(model, [worst]))} is idle for {duration(idle.usual[worst] + idle.excess[worst])}"
         f"{each_step(model)}, and its peers for {duration(idle.usual[worst])}.",
@@ -121,7 +122,7 @@ def late_launches(model: Model) -> Judgements:
         saving,
         cards=np.unique(model.ops.card[late]),
         pieces=pieces,
-        message=LATE_LAUNCHES,
+        message="The device waits for the host to launch its work",
         evidence=evidence,
         action=action,
     )

@@ -87,6 +87,7 @@ def slow_links(model: Model) -> Judgements:
         ranks=ranks or sorted(on_links),
         cards=np.array([at for at in seen_on if scope.cards[at]["rank"] in ranks] or seen_on),
         pieces=timeline.last_arrives[[gain.argmax()]],
+        held_up_by="a slow link",
         message=message,
         evidence=f"{listed(rates, 2)}.",
         action="Check the port, cable and switch, and what other traffic shares them.",

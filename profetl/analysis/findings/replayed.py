@@ -48,6 +48,7 @@ def finding(
     message: str,
     evidence: str,
     action: str,
+    held_up_by: str | None = None,
     ranks: list[int] | None = None,
     shows_wait: bool = False,
 ) -> Finding:
@@ -72,6 +73,7 @@ def finding(
         message=message,
         evidence=evidence,
         action=action,
+        held_up_by=held_up_by,
         cards=ids[cards[np.argsort(cards != first, kind="stable")]].tolist(),
         waiting_card=waiting_card,
         step=None if ops.step[op] == NO_STEP else int(ops.step[op]),

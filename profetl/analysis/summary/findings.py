@@ -18,7 +18,7 @@ _NOTABLE_ERROR = 0.1
 def measure(scope: Scope) -> Facts:
     findings, not_judged = verdict(scope)
     return {
-        "findings": [asdict(item) for item in findings],
+        "findings": [{key: value for key, value in asdict(item).items() if key != "held_up_by"} for item in findings],
         "not_judged": [asdict(item) for item in not_judged],
         "replay": replay_figures(fits(scope), is_cut_by_time=bool(scope.selection.time_ns)) if fits(scope) else None,
     }

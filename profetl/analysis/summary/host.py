@@ -63,7 +63,7 @@ def _with_next_ops(scope: Scope, gaps: list[Facts]) -> list[Facts]:
 
 
 def _by_call(gaps: Gaps) -> list[Facts]:
-    key, names = (gaps.call + 1) * len(CAUSES) + gaps.cause, [None, *gaps.call_names]
+    key, names = ((gaps.call + 1) * len(CAUSES) + gaps.cause).astype(np.int64), [None, *gaps.call_names]
     count = np.bincount(key)
     total, most = sums(gaps.dur, key, len(count)), greatest(gaps.dur, key, len(count))
     return [

@@ -2,7 +2,7 @@
 
 from profetl.analysis.blocks import Block, Facts, Text
 from profetl.analysis.findings import fits, verdict
-from profetl.analysis.findings.host import LATE_LAUNCHES
+from profetl.analysis.findings.finding import Finding
 from profetl.analysis.replay.timeline import ABSENT_RANK, COMPUTING, DISPATCH, GAPS, HOST, TRANSFER
 from profetl.analysis.scope import Scope
 from profetl.analysis.summary.section import Section
@@ -15,14 +15,6 @@ _VERDICTS = {
     "host": "the device is free for {} of its time",
 }
 _ON_PATH = {"compute": "computing", "communication": "communication", "host": "idle time"}
-_CAUSES = {
-    "absent_rank": "Held up by a rank that is not in the input",
-    "slow_card": "Held up by a slow card",
-    "heavy_stage": "Held up by a heavy pipeline stage",
-    "uneven_work": "Held up by uneven work",
-    "slow_link": "Held up by a slow link",
-    "gc_pause": "Held up by garbage collection",
-}
 _HOST_BOUND_SAVING = 0.25  # of the step
 _NOTABLE_EDGES = 0.1
 
@@ -40,8 +32,8 @@ def measure(scope: Scope) -> Facts | None:
     cause, shares = _cause(scope, path), path or {bound: totals[part] for bound, part in _BOUNDS.items()}
     largest = max(shares, key=lambda bound: shares[bound] or 0)
     facts: Facts = {
-        "bound": ("host" if cause == "host_bound" else largest) if totals["device"] else None,
-        "cause": cause,
+        "bound": ("host" if cause and cause.code == "host_bound" else largest) if totals["device"] else None,
+        "cause": cause.code if cause else None,
         **{f"{part}_share": ratio(totals[part], totals["device"]) for part in _BOUNDS.values()},
         "edge_share": _edge_share(scope) if totals["device"] else None,
         "lost_launches": totals["lost"],
@@ -54,7 +46,7 @@ def measure(scope: Scope) -> Facts | None:
         "chips": sorted({card["chip"] for card in scope.cards} - {None}),
         "labels": sorted({card["label"] for card in scope.cards} - {None}),
     }
-    return {"headline": _headline(scope, facts, path)} | facts
+    return {"headline": _headline(scope, facts, cause, path)} | facts
 
 
 def _path_shares(scope: Scope) -> dict[str, float] | None:
@@ -73,29 +65,21 @@ def _share_of_path(scope: Scope, *kinds: int) -> float:
     return chosen / sum(fit.extent.total_ns for fit in fits(scope))
 
 
-def _cause(scope: Scope, path: dict[str, float] | None) -> str | None:
-    """The code of the greatest cause, if it explains the run as a whole. A rule's advice does not."""
-    first = next((item for item in verdict(scope).findings if item.code in (*_CAUSES, "host_bound")), None)
-    if first is None or first.code in _CAUSES or _is_slow_host(scope):
-        return first.code if first else None
+def _cause(scope: Scope, path: dict[str, float] | None) -> Finding | None:
+    """The greatest cause, if it explains the run as a whole. A rule's advice does not."""
+    first = next((item for item in verdict(scope).findings if item.held_up_by or item.code == "host_bound"), None)
+    if first is None or first.held_up_by:
+        return first
     may_be_host = path is not None and path["host"] > path["communication"]
-    return first.code if may_be_host and (first.saving_ratio or 0) >= _HOST_BOUND_SAVING else None
+    return first if may_be_host and (first.saving_ratio or 0) >= _HOST_BOUND_SAVING else None
 
 
-def _is_slow_host(scope: Scope) -> bool:
-    """Whether some hosts being slower than their peers costs more than all of them being late."""
-    first = next((item.message for item in verdict(scope).findings if item.code == "host_bound"), None)
-    return first not in (None, LATE_LAUNCHES)
-
-
-def _headline(scope: Scope, facts: Facts, path: dict[str, float] | None) -> str:
-    cause, bound = facts["cause"], facts["bound"]
+def _headline(scope: Scope, facts: Facts, cause: Finding | None, path: dict[str, float] | None) -> str:
+    bound = facts["bound"]
     shares = {name: facts[f"{part}_share"] for name, part in _BOUNDS.items() if facts[f"{part}_share"] is not None}
     words = {name: part.replace("_", " ") for name, part in _BOUNDS.items()}
-    if cause in _CAUSES or (cause and _is_slow_host(scope)):
-        text = _CAUSES.get(cause, "Held up by a slow host")
-        if any(item.message.endswith("not in the selection") for item in verdict(scope).findings):
-            text = text.replace("input", "selection")
+    if cause and cause.held_up_by:
+        text = f"Held up by {cause.held_up_by}"
     elif not bound:
         subject = "the selection" if facts["is_selection"] else "the data"
         return f"What bounds the run is unknown: {subject} has no timed work on a device."
