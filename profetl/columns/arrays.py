@@ -20,7 +20,7 @@ NO_ROW = -1  # the position that a join gives where nothing matches
 
 NO_TIME = -(2**63)  # a null time in a NumPy column. It sorts first, and a difference from it overflows.
 
-_SIGNED = {pa.int64().id: np.int64, pa.int32().id: np.int32}
+_SIGNED = {pa.int64().id: np.int64, pa.int32().id: np.int32, pa.int8().id: np.int8}
 
 
 def ints(column: pa.Array | pa.ChunkedArray, missing: int = -1) -> Ints:
