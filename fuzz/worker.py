@@ -120,6 +120,7 @@ def main(folder: Path, work: Path, flags: list[str]) -> None:
 
 
 def _discard(path, listed_as, table, cards, *_):
+    path.touch()
     return [len(batch) for _, batches in cards for batch in batches]
 
 
