@@ -59,7 +59,7 @@ def of_columns(columns: Sequence[Column]) -> Fingerprints:
 @cache
 def _factors(count: int) -> Fingerprints:
     """Odd numbers that look random, and are the same in every run."""
-    return np.frombuffer(hashlib.shake_128().digest(8 * count), "<u8") | np.uint64(1)
+    return np.asarray(np.frombuffer(hashlib.shake_128().digest(8 * count), "<u8") | np.uint64(1))
 
 
 class SeenRecords:
