@@ -10,7 +10,8 @@ WITH RECURSIVE reached AS (
     SELECT r.card, o.parent_id, r.device_ns, r.ai_core_ns, r.height + 1
     FROM reached AS r
     JOIN framework_ops AS o ON o.card = r.card AND o.id = r.id
-    WHERE o.parent_id NOTNULL AND r.height < 1000
+    -- Most rows may be Python frames, which have a tree of their own.
+    WHERE o.parent_id NOTNULL AND coalesce(o.category, '') <> 'python_function' AND r.height < 1000
 ), device AS (
     SELECT card, id, sum(device_ns) AS total_ns, sum(CASE WHEN height = 0 THEN device_ns END) AS self_ns,
            sum(ai_core_ns) AS ai_core_total_ns, sum(CASE WHEN height = 0 THEN ai_core_ns END) AS ai_core_self_ns
