@@ -135,7 +135,7 @@ class Scope:
         unmeasured = ", ".join(str(card["card"]) for card in self.cards if card["skew_min_ns"] is None) or "NULL"
         return self.session.keep(
             "skews",
-            f"""WITH flows AS (FROM flows WHERE to_card IN ({unmeasured}))
+            f"""WITH flows AS (FROM main.flows WHERE to_card IN ({unmeasured}))
                 SELECT card, skew_ns FROM ({view("clock_skews").sql})""",
         )
 
