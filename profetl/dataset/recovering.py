@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from profetl import schema
 from profetl.dataset import packed_collectives, packing, read_result
+from profetl.dataset.manifest import CardEntry
 from profetl.dataset.read_result import ReadResult
 from profetl.dataset.reader import Store
 from profetl.dataset.titles import found_names
@@ -26,13 +27,12 @@ def recover(store: Store, cards: Collection[int], given: Collection[str], made_a
     ids = pa.array([entry.card for entry in entries], pa.int64())
     back_ns = pa.array([-entry.offset_ns for entry in entries], pa.int64())
 
-    def recorded(table: str, card: int | None = None) -> pa.Table:
-        batches = [batch.filter(pc.is_in(batch["card"], ids)) for batch in store.batches(table, card=card)]
+    def recorded(table: str) -> pa.Table:
+        batches = [batch.filter(pc.is_in(batch["card"], ids)) for batch in store.batches(table)]
         rows = pa.Table.from_batches(batches, schema.table(table).arrow)
         return packing.shift(rows, table, back_ns.take(pc.index_in(rows["card"], ids)))
 
     tables = {table: recorded(table) for table in read_result.SUMMARISED if table != "collectives"}
-    with_any = [entry.card for entry in entries if store.rows("collectives", entry.card)]
     tables["cards"] = _with_given_captures(tables["cards"], found_names(store.cards) - set(map(safe_name, given)))
     findings = [Diagnostic(**row) for row in recorded("diagnostics").select(Diagnostic.__struct_fields__).to_pylist()]
     return ReadResult(
@@ -43,8 +43,13 @@ def recover(store: Store, cards: Collection[int], given: Collection[str], made_a
         parts=[],
         is_final=False,
         is_published=True,
-        collectives={card: packed_collectives.pack(recorded("collectives", card).to_batches()) for card in with_any},
+        collectives={entry.card: _collectives(store, entry) for entry in entries},
     )
+
+
+def _collectives(store: Store, entry: CardEntry) -> list[packed_collectives.Block]:
+    rows = store.read("collectives", packed_collectives.COLUMNS, entry.card)
+    return packed_collectives.pack(packing.shift(rows, "collectives", -entry.offset_ns).to_batches())
 
 
 def _with_given_captures(cards: pa.Table, found_names: Collection[str]) -> pa.Table:
