@@ -105,7 +105,9 @@ def read_ops(collectives: PackedCollectives, cards: pa.Array) -> Ops:
     labels = pc.unique(pa.chunked_array([_labels(run).unique() for run in collectives.runs(collectives.rows)]))
     groups = _group_names(labels).dictionary_encode()
     room, filled = sum(collectives.rows.values()), 0
-    held = {name: np.empty(room, np.int64 if name in ("start", "end") else np.int8) for name in _OF_OPS}
+    held: dict[str, Ints] = {
+        name: np.empty(room, np.int64 if name in ("start", "end") else np.int8) for name in _OF_OPS
+    }
     lanes = []
     kinds: dict[str, int] = {}
     for run in collectives.runs(cards.to_pylist()):
