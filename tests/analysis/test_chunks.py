@@ -56,7 +56,7 @@ def test_a_step_that_is_too_large_is_cut_and_its_slow_card_is_still_named(slow, 
     monkeypatch.setattr(limits, "STEP_OPS", (slow.rows("kernels") + 2 * slow.rows("collectives")) // 3)
     found, figures, chunks = replayed(slow)
     assert (chunks, figures["steps"]) == (2 * JOB.steps, JOB.steps)
-    assert (found[0].code, found[0].ranks) == ("slow_card", [3])
+    assert (found[0].code, found[0].ranks) == ("slow_card", [3]) and "The saving is rough" in found[0].evidence
     assert figures["step_ns"] == pytest.approx(replace(JOB, fault="slow_card").step_ns, rel=0.02)
 
 

@@ -71,15 +71,16 @@ def test_the_last_stage_holds_the_vocabulary(opened):
 def test_a_megatron_job_has_its_published_slowdown(job, cause, steps, published, captures, tmp_path, monkeypatch):
     write_job(captures / "megatron" / f"{job}.parquet", tmp_path / "in")
     store = convert(tmp_path / "in", tmp_path / "out")
-    monkeypatch.setattr(limits, "CHUNK_OPS", 2 * store.rows("collectives") // 3)  # as a larger job would be replayed
-    facts = summary(profetl.open(store.location.url))
-    replay = facts["replay"]
-    assert "are of steps" in facts["findings"][0]["evidence"]
-    assert first(facts) == cause and (replay["steps"], replay["is_whole"]) == (steps, True)
-    assert replay["error_ratio"] < 0.02 and replay["slowdown"] == pytest.approx(published, rel=0.05)
-    assert facts["findings"][0]["saving_ratio"] == pytest.approx(1 - 1 / published, abs=0.025)
-    blamed = [row["rank"] for row in facts["communication"]["stragglers"]]
-    assert blamed == (cause[1] if cause[0] == "slow_card" else [])
+    for is_chunked in (False, True):  # the second as a larger job would be replayed
+        monkeypatch.setattr(limits, "CHUNK_OPS", 2 * store.rows("collectives") // (3 if is_chunked else 1))
+        facts = summary(profetl.open(store.location.url))
+        replay = facts["replay"]
+        assert ("are of steps" in facts["findings"][0]["evidence"]) == is_chunked
+        assert first(facts) == cause and (replay["steps"], replay["is_whole"]) == (steps, True)
+        assert replay["error_ratio"] < 0.02 and replay["slowdown"] == pytest.approx(published, rel=0.05)
+        assert facts["findings"][0]["saving_ratio"] == pytest.approx(1 - 1 / published, abs=0.025)
+        blamed = [row["rank"] for row in facts["communication"]["stragglers"]]
+        assert blamed == (cause[1] if cause[0] == "slow_card" else [])
 
 
 @pytest.mark.parametrize(("capture", "free"), [("raw/910b-qwen", 0.40), ("exports/cann91_ascend_pt", 0.98)])

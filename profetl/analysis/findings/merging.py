@@ -10,6 +10,8 @@ from profetl.analysis.findings.finding import Finding, NotJudged
 from profetl.analysis.findings.replayed import LEAST_SAVING, LEAST_SAVINGS
 from profetl.analysis.replay.model import Extent
 
+_ROUGH = " The saving is rough, as a step had to be replayed in parts. With fewer --ranks it may fit whole."
+
 
 class Said(NamedTuple):
     """Of one chunk."""
@@ -45,13 +47,14 @@ def added_up(chunks: Sequence[Said]) -> Iterator[Finding]:
     for cases in alike.values():
         saved = [(item.saving_ns or 0) * len(extent.steps) for item, extent in cases]
         worst, where = cases[saved.index(max(saved))]
+        is_rough = worst.saving_ns is not None and any(extent.is_rough for _, extent in cases)
         yield replace(
             worst,
             ranks=sorted({rank for item, _ in cases for rank in item.ranks}),
             cards=list(dict.fromkeys([*worst.cards, *(card for item, _ in cases for card in item.cards)])),
             saving_ns=None if worst.saving_ns is None else sum(saved) // steps,
             saving_ratio=None if worst.saving_ns is None else sum(saved) / total_ns,
-            evidence=f"{worst.evidence} Counts and sums are of {where.name}.",
+            evidence=f"{worst.evidence} Counts and sums are of {where.name}.{_ROUGH * is_rough}",
         )
 
 

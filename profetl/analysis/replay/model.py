@@ -40,6 +40,7 @@ class Extent(NamedTuple):
     name: str
     steps: list[int]
     total_ns: int
+    is_rough: bool  # cards wait for one another across its edges
 
 
 class Model:
@@ -68,7 +69,8 @@ class Model:
 
     @property
     def extent(self) -> Extent:
-        return Extent(self._chunk.chunk.name if self._chunk else "the capture", self.steps.tolist(), self.total_ns)
+        name = self._chunk.chunk.name if self._chunk else "the capture"
+        return Extent(name, self.steps.tolist(), self.total_ns, is_rough=self.is_cut and self.shape[0] > 1)
 
     @property
     def handover(self) -> Handover:
