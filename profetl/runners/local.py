@@ -45,6 +45,7 @@ class LocalRunner:
         for position, task in enumerate(tasks):
             if isinstance(task, Alone):
                 self.close()  # idle workers would take a fifth of the memory
+                pa.default_memory_pool().release_unused()
                 yield from self._run(deque([(position, task)]), input_bytes)
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """Putting many rows into a new SQLite file, quickly.
 
-SQLite creates the tables and the indexes. Rows that come in the order of their key are written as finished pages, which
-takes a third of the time of the fastest INSERT. From the first batch that does not, a table is filled by SQLite.
+SQLite creates the tables and the indexes. Rows that come in the order of their key are written as finished pages.
+From the first batch that does not, a table is filled by SQLite, which is several times slower.
 """
 
 import sqlite3

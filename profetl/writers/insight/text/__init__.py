@@ -61,6 +61,7 @@ def plan(store: Store, options: Options) -> list[WriteTask]:
     jobs: list[Callable[[Export], None]] = [
         partial(write_trace, layers=options.layers),
         kernels.write_kernels,
+        kernels.write_task_time,
         _write_rest,
     ]
     frameworks = [any(_has_framework(store, placed.card) for placed in capture) for capture in captures]
@@ -69,6 +70,7 @@ def plan(store: Store, options: Options) -> list[WriteTask]:
         for job in jobs  # the longest first
         for capture, has_framework in zip(captures, frameworks, strict=True)
         for placed in capture
+        if not (has_framework and job is kernels.write_task_time)  # only msprof exports that
     ]
     tasks += [partial(_write_cluster, options, capture) for capture in captures]
     tasks += operator.plan(store, profiles, options, FOLDER)
@@ -101,7 +103,7 @@ def _write_card(
 
 
 def _write_rest(export: Export) -> None:
-    """All files but the trace and the list of kernels, which are large enough for a task each."""
+    """All files but the trace and the lists of kernels and tasks, which are large enough for a task each."""
     export.placed.write_identity(export.root)
     write_statistics(export)
     memory.write_memory(export)
@@ -114,7 +116,6 @@ def _write_rest(export: Export) -> None:
         small_reports.write_step_times(export)
     else:
         small_reports.write_device_info(export)
-        kernels.write_task_time(export)
         memory.write_device_memory(export)
     write_communication(export)
 
