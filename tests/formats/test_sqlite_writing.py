@@ -13,7 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from profetl.errors import ProfetlError
-from profetl.formats.sqlite.insert import Loader, loading
+from profetl.formats.sqlite import insert
+from profetl.formats.sqlite.insert import loading
 from profetl.formats.sqlite.pages import LOCKED_BYTE
 from profetl.formats.sqlite.trees import PAGE_SIZE
 
@@ -32,13 +33,18 @@ VALUES = {
 
 
 @pytest.fixture
-def pages_only(monkeypatch):
-    monkeypatch.delattr(Loader, "_insert_by_sql")
+def however_few(monkeypatch):
+    monkeypatch.setattr(insert, "_FEW_ROWS", 0)
+
+
+@pytest.fixture
+def pages_only(however_few, monkeypatch):
+    monkeypatch.delattr(insert, "_insert_by_sql")
 
 
 def assert_as_sqlite_stores(path, definition, batches):
     with loading(path) as loader:
-        loader.create({"t": definition})
+        loader.create("t", definition)
         for batch in batches:
             loader.insert("t", batch)
         loader.execute("CREATE INDEX by_b ON t (b)")
@@ -56,7 +62,7 @@ def assert_as_sqlite_stores(path, definition, batches):
 
 @settings(max_examples=60)
 @given(st.data(), st.sampled_from(list(KEYS)), st.booleans())
-def test_values_are_stored_as_sqlite_stores_them(data, key, in_order):
+def test_values_are_stored_as_sqlite_stores_them(however_few, data, key, in_order):
     kinds = data.draw(st.lists(st.sampled_from(list(VALUES)), min_size=1, max_size=3))
     declared = [data.draw(st.sampled_from(["INTEGER", "NUMERIC", "REAL", "TEXT"])) for _ in kinds]
     if in_order:  # and of types that need no conversion
@@ -101,6 +107,12 @@ def test_many_short_rows_and_a_tree_of_three_levels(pages_only, tmp_path, key):
     assert_as_sqlite_stores(tmp_path / "a.db", KEYS[key].format("c TEXT"), batches)
 
 
+@pytest.mark.parametrize("key", KEYS)
+def test_a_table_may_start_tiny_then_grow_then_lose_its_order(tmp_path, key):
+    batches = [texts_of([1] * count, first) for first, count in ((0, 3), (10, 3), (100, 2000), (50, 3), (5000, 300))]
+    assert_as_sqlite_stores(tmp_path / "a.db", KEYS[key].format("c TEXT"), batches)
+
+
 def test_integers_in_a_text_column_become_text(pages_only, tmp_path):
     rows = texts_of([1, 1, 1]) | {"c": pa.array([-(2**63), None, 7])}
     assert_as_sqlite_stores(tmp_path / "a.db", KEYS["none"].format("c TEXT"), [rows])
@@ -114,20 +126,21 @@ def test_a_header_s_size_counts_itself(pages_only, tmp_path, columns):
 
 @pytest.mark.parametrize("pages_before", [1, 2, 3, 4])
 def test_the_page_of_sqlite_s_locks_stays_free(pages_only, tmp_path, pages_before):
-    rows = texts_of([3 * PAGE_SIZE, 9000, 9000, 9000])
+    rows = texts_of([3 * PAGE_SIZE, 9000, 9000, 9000], 1)
     with loading(tmp_path / "a.db") as loader:
-        loader.create({"t": KEYS["rowid"].format("c TEXT")})
+        loader.create("t", KEYS["rowid"].format("c TEXT"))
+        loader.insert("t", {"b": 0, "c": "first"})
         os.truncate(tmp_path / "a.db", LOCKED_BYTE - (pages_before - 1) * PAGE_SIZE)  # sparse
         loader.insert("t", rows)
     with closing(sqlite3.connect(tmp_path / "a.db")) as database:
-        assert [text for (text,) in database.execute("SELECT c FROM t")] == rows["c"].to_pylist()
+        assert [text for (text,) in database.execute("SELECT c FROM t")] == ["first", *rows["c"].to_pylist()]
     with (tmp_path / "a.db").open("rb") as file:
         file.seek(LOCKED_BYTE)
         assert not any(file.read(PAGE_SIZE))
 
 
 @pytest.mark.parametrize("key", ["rowid", "pair"])
-def test_a_key_that_repeats_is_an_error(tmp_path, key):
+def test_a_key_that_repeats_is_an_error(however_few, tmp_path, key):
     with pytest.raises(ProfetlError, match="UNIQUE"):
         assert_as_sqlite_stores(tmp_path / "a.db", KEYS[key].format("c TEXT"), [texts_of([1, 1]), texts_of([1], 1)])
 
@@ -137,7 +150,7 @@ def test_a_key_that_repeats_is_an_error(tmp_path, key):
 def test_batches_are_interleaved_with_their_constants(tmp_path, count, declared):
     ids, names = np.arange(count), pa.array([f"it's {at % 3}" for at in range(count)], pa.string())
     with loading(tmp_path / "a.db") as loader:
-        loader.create({"t": f"(id INTEGER, name {declared}, value NUMERIC)"})
+        loader.create("t", f"(id INTEGER, name {declared}, value NUMERIC)")
         loader.insert(
             "t",
             {"id": ids, "name": names.dictionary_encode(), "value": 7},

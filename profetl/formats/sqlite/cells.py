@@ -95,7 +95,7 @@ def varint(value: int) -> bytes:
     return bytes(value >> shift & 127 | (128 if shift else 0) for shift in shifts)
 
 
-def _varints(values: Ints | int) -> list[_Field]:
+def _varints(values: Column | int) -> list[_Field]:
     values = np.asarray(values)
     least, most = int(values.min()), int(values.max())
     if least == most:
@@ -114,9 +114,9 @@ def _where(is_present: Mask, items: Column) -> _Field:
     return binary(items[is_present].tobytes(), np.append(0, np.cumsum(is_present, dtype=np.int32)) * items.itemsize)
 
 
-def _size(fields: Sequence[_Field]) -> Ints | int:
+def _size(fields: Sequence[_Field]) -> Column | int:
     fixed = sum(_width(field) for field in fields if not isinstance(field, pa.Array))
-    size: Ints | int = sum((sizes(field) for field in fields if isinstance(field, pa.Array)), fixed)
+    size: Column | int = sum((sizes(field) for field in fields if isinstance(field, pa.Array)), fixed)
     return size
 
 

@@ -1,7 +1,7 @@
 """Putting many rows into a new SQLite file, quickly.
 
 SQLite creates the tables and the indexes. Rows that come in the order of their key are written as finished pages.
-From the first batch that does not, a table is filled by SQLite, which is several times slower.
+From the first batch that does not, a table is filled by SQLite, which is several times slower. So is a tiny one.
 """
 
 import sqlite3
@@ -24,6 +24,7 @@ from profetl.formats.sqlite.trees import PAGE_SIZE, Tree, page_file
 # The file is moved into place only when it is whole, so it needs no journal.
 PRAGMAS = (f"page_size = {PAGE_SIZE}", "journal_mode = OFF", "synchronous = OFF", "cache_size = -16384", "threads = 2")
 _ROWS_AT_ONCE = 1 << 14
+_FEW_ROWS = 256  # SQLite inserts so few in less time than encoding their columns takes
 _ROWIDS = range(1 << 56)  # others take a longer kind of varint
 _ARRAYS = (pa.Array, pa.ChunkedArray, np.ndarray)
 
@@ -42,47 +43,68 @@ class _Table:
 
 
 class Loader:
-    """A table has its rows only after `execute` or `finish`."""
+    """The file is whole only after `execute` or `finish`."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._uncreated: list[str] = []  # statements, which wait for the next connection
+        self._tiny: dict[str, list[list[_Batch]]] = {}  # the tables with few rows so far, and those rows
         self._in_order: dict[str, _Table] = {}
 
-    def create(self, tables: Mapping[str, str]) -> None:
-        """Each table by its definition, which has no constraint or default besides keys."""
-        with self._connection() as connection:
-            for name, definition in tables.items():
-                connection.execute(f"CREATE TABLE {name} {definition}")
-                if table := _described(connection, name):
-                    self._in_order[name] = table
-
-    def execute(self, sql: str) -> None:
-        self.finish()
-        with self._connection() as connection:
-            connection.execute(sql)
+    def create(self, table: str, definition: str) -> None:
+        """The definition must have no constraint or default besides keys."""
+        self._uncreated.append(f"CREATE TABLE {table} {definition}")
+        self._tiny[table] = []
 
     def insert(self, table: str, *batches: Mapping[str, Any]) -> None:
         """Add rows. A value is an array, or one value for all rows. Several batches of one length are interleaved."""
         arrays = [value for value in batches[0].values() if isinstance(value, _ARRAYS)]
         count = len(arrays[0]) if arrays else 1
         whole = [{name: _as_array(value, count) for name, value in batch.items()} for batch in batches]
-        for first in range(0, count, _ROWS_AT_ONCE):
-            part = [{name: column.slice(first, _ROWS_AT_ONCE) for name, column in batch.items()} for batch in whole]
+        parts = [
+            [{name: column.slice(first, _ROWS_AT_ONCE) for name, column in batch.items()} for batch in whole]
+            for first in range(0, count, _ROWS_AT_ONCE)
+        ]
+        if table in self._tiny:
+            self._tiny[table] += parts
+            if sum(len(part) * _length(part) for part in self._tiny[table]) <= _FEW_ROWS:
+                return
+            parts = self._tiny.pop(table)
+            with self._connection() as connection:
+                if described := _described(connection, table):
+                    self._in_order[table] = described
+        for part in parts:
             if table not in self._in_order or not self._append(self._in_order[table], part):
-                self._insert_by_sql(table, part)
+                self._finish_tree(table)
+                with self._connection() as connection:
+                    _insert_by_sql(connection, table, part)
 
-    def finish(self, *tables: str) -> None:
-        """Complete the trees of these tables, or of all."""
-        for name in self._in_order.keys() & tables if tables else list(self._in_order):
+    def execute(self, sql: str) -> None:
+        self.finish()
+        with self._connection() as connection:
+            connection.execute(sql)
+
+    def finish(self) -> None:
+        for table in list(self._in_order):
+            self._finish_tree(table)
+        if self._tiny:
+            with self._connection() as connection:
+                for table, parts in self._tiny.items():
+                    for part in parts:
+                        _insert_by_sql(connection, table, part)
+            self._tiny.clear()
+
+    def _finish_tree(self, table: str) -> None:
+        if table in self._in_order:
             with page_file(self._path) as file:
-                self._in_order.pop(name).tree.finish(file)
+                self._in_order.pop(table).tree.finish(file)
 
     def _append(self, table: _Table, batches: Sequence[_Batch]) -> bool:
         """Returns whether the rows could be written as pages."""
         batches = [{name: _as_declared(column, table.types[name]) for name, column in b.items()} for b in batches]
         if not all(_is_stored_as_given(column, table.types[name]) for b in batches for name, column in b.items()):
             return False
-        count = len(next(iter(batches[0].values())))
+        count = _length(batches)
         if (keys := _rising_keys(table, batches, count)) is None:
             return False
         table.last_key = tuple(int(key[-1]) for key in keys)
@@ -96,19 +118,13 @@ class Loader:
             table.tree.add(file, _interleaved(encoded))
         return True
 
-    def _insert_by_sql(self, table: str, batches: Sequence[_Batch]) -> None:
-        self.finish(table)
-        names = list(batches[0])
-        rows = [zip(*(plain(batch[name]).to_pylist() for name in names), strict=True) for batch in batches]
-        sql = f"INSERT INTO {quoted(table)} ({', '.join(map(quoted, names))}) VALUES ({', '.join('?' * len(names))})"
-        with self._connection() as connection:
-            connection.executemany(sql, (row for turn in zip(*rows, strict=True) for row in turn))
-
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
         """It is short-lived, so that SQLite remembers nothing of the file while pages are added."""
         with closing(sqlite3.connect(self._path)) as connection:
             connection.executescript("".join(f"PRAGMA {pragma};" for pragma in PRAGMAS) + "BEGIN")
+            while self._uncreated:
+                connection.execute(self._uncreated.pop(0))
             yield connection
             connection.commit()
 
@@ -121,6 +137,17 @@ def loading(path: Path) -> Iterator[Loader]:
         loader.finish()
     except sqlite3.Error as error:
         raise ProfetlError(f"{path.name} could not be written: {error}. Check the free space.") from None
+
+
+def _insert_by_sql(connection: sqlite3.Connection, table: str, batches: Sequence[_Batch]) -> None:
+    names = [name for name in batches[0] if any(b[name].null_count < len(b[name]) for b in batches)] or list(batches[0])
+    rows = [zip(*(plain(batch[name]).to_pylist() for name in names), strict=True) for batch in batches]
+    sql = f"INSERT INTO {quoted(table)} ({', '.join(map(quoted, names))}) VALUES ({', '.join('?' * len(names))})"
+    connection.executemany(sql, (row for turn in zip(*rows, strict=True) for row in turn))
+
+
+def _length(batches: Sequence[_Batch]) -> int:
+    return len(next(iter(batches[0].values())))
 
 
 def _described(connection: sqlite3.Connection, name: str) -> _Table | None:

@@ -21,7 +21,7 @@ class VendorDb:
     def create(self, table: str) -> None:
         if table not in self.tables:
             columns = ", ".join(f"{quoted(name)} {kind}" for name, kind in db_tables.columns(table).items())
-            self._loader.create({table: f"({columns})"})
+            self._loader.create(table, f"({columns})")
             self.tables.add(table)
 
     def insert(self, table: str, *batches: Mapping[str, Any] | pa.Table) -> None:

@@ -5,13 +5,17 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlite_utils
 
-from profetl import schema
+from profetl import resources, schema
+from profetl.columns.segments import edges_by_size
+from profetl.columns.spill import coalesce_batches
+from profetl.columns.texts import long_text_bytes
 from profetl.dataset import views
 from profetl.dataset.reader import Store
 from profetl.dataset.selection import Selection
@@ -91,22 +95,26 @@ def _rows(store: Store, selection: Selection, scratch: Path) -> Iterator[tuple[s
     if selection == Selection():
         for table in schema.TABLES:
             cards = sorted(segment.card for file in store.manifest.files(table) for segment in file.segments)
-            for card in cards if cards and has_ids[table] else [None]:
-                yield from ((table, batch) for batch in store.batches(table, card=card, coded=True))
+            order = cards if cards and has_ids[table] else [None]
+            batches = (batch for card in order for batch in store.batches(table, card=card, coded=True))
+            for batch in coalesce_batches(batches):  # many cards are tiny
+                edges = edges_by_size(long_text_bytes(batch), resources.current().spool_bytes // 4)
+                yield from ((table, batch[first:end]) for first, end in pairwise(edges.tolist()))
         return
     from profetl.dataset.sql import Session
 
     with Session(store, selection, str(scratch)) as session:
         for table in schema.TABLES:
-            order = " ORDER BY card, id" if has_ids[table] else ""
-            yield from ((table, batch) for batch in session.batches(f"SELECT * FROM {table}{order}"))
+            query = f"SELECT * FROM {table}" + (" ORDER BY card, id" if has_ids[table] else "")
+            yield from ((table, batch) for batch in session.batches(query))
 
 
 def _load(path: Path, rows: Iterator[tuple[str, pa.RecordBatch]]) -> Counter[tuple[str, str]]:
     """Insert the rows. Returns how often each table has each name."""
     names: Counter[tuple[str, str]] = Counter()
     with loading(path) as loader:
-        loader.create({table: _definition(schema.table(table)) for table in schema.TABLES})
+        for table in schema.TABLES:
+            loader.create(table, _definition(schema.table(table)))
         for table, batch in rows:
             if filled := {name: batch[name] for name in batch.schema.names if batch[name].null_count < len(batch)}:
                 loader.insert(table, filled)

@@ -44,7 +44,7 @@ class Overflow:
             if len(moved := moved[place[moved] >= first_place]):
                 self._moved[int(track[rows[0]])].append(np.stack([place[moved], start[moved], end[moved]]))
         is_open = np.flatnonzero(end > start[-1])
-        self._still_open = Slices(*(column[is_open] for column in slices))
+        self._still_open = Slices._make(column[is_open] for column in slices)
 
     def extra_lanes(self) -> Iterator[tuple[int, Ints, Ints]]:
         """Each track that overflows, the places of the slices that leave it, and their extra lanes, from 0."""
