@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from profetl import resources
 from profetl.ascend.sends import direction_of
-from profetl.columns.arrays import Ints, Mask, combine_chunks, ints, mask
+from profetl.columns.arrays import Column, Ints, Mask, combine_chunks, ints, mask
 from profetl.columns.keys import order_by
 from profetl.columns.segments import edges, edges_by_size, spread_out
 from profetl.dataset.packed_collectives import PackedCollectives
@@ -105,7 +105,7 @@ def read_ops(collectives: PackedCollectives, cards: pa.Array) -> Ops:
     labels = pc.unique(pa.chunked_array([_labels(run).unique() for run in collectives.runs(collectives.rows)]))
     groups = _group_names(labels).dictionary_encode()
     room, filled = sum(collectives.rows.values()), 0
-    held: dict[str, Ints] = {
+    held: dict[str, Column] = {
         name: np.empty(room, np.int64 if name in ("start", "end") else np.int8) for name in _OF_OPS
     }
     lanes = []

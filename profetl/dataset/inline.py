@@ -8,10 +8,10 @@ from collections.abc import Iterable
 import msgspec
 import pyarrow as pa
 
+from profetl import resources
 from profetl.dataset.spool import Spool
 
 _MOST_ROWS = 1 << 15
-_MOST_PLAIN_BYTES = 4 << 20
 
 
 class InlinePart(msgspec.Struct, frozen=True):
@@ -24,8 +24,8 @@ class InlinePart(msgspec.Struct, frozen=True):
 
 
 def is_small(spool: Spool) -> bool:
-    """Whether the rows can be worked on whole."""
-    return spool.rows <= _MOST_ROWS and spool.plain_bytes() <= _MOST_PLAIN_BYTES
+    """Whether the rows can be worked on whole, and be one row group."""
+    return spool.rows <= _MOST_ROWS and spool.plain_bytes() <= resources.current().spool_bytes // 24
 
 
 def encode(batches: Iterable[pa.RecordBatch]) -> bytes:

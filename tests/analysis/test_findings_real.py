@@ -72,7 +72,7 @@ def test_a_megatron_job_has_its_published_slowdown(job, cause, steps, published,
     write_job(captures / "megatron" / f"{job}.parquet", tmp_path / "in")
     store = convert(tmp_path / "in", tmp_path / "out")
     for is_chunked in (False, True):  # the second as a larger job would be replayed
-        monkeypatch.setattr(limits, "CHUNK_OPS", 2 * store.rows("collectives") // (3 if is_chunked else 1))
+        monkeypatch.setattr(limits, "CHUNK_OPS", 2 * store.rows("collectives") // 3 if is_chunked else 10**9)
         facts = summary(profetl.open(store.location.url))
         replay = facts["replay"]
         assert ("are of steps" in facts["findings"][0]["evidence"]) == is_chunked
