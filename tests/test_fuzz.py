@@ -89,6 +89,11 @@ FINDINGS = {
         lambda content: content.replace(b"CREATE TABLE STRING_IDS", b"CREATE \xffABLE STRING_IDS"),
         {"db.damaged": 2, "db.unfinished_write": None},
     ),
+    "huge row in the schema, beside a log": (
+        "db-log/**/ascend_pytorch_profiler_0.db",
+        lambda content: re.sub(rb"(?s)(?<=\))\x81..\x07\x17..", b"\xff" * 6 + b"\x7f", content, count=1),
+        {"db.damaged": 2, "db.unfinished_write": None},
+    ),
     "half a surrogate": (DB, sql(r"""INSERT INTO META_DATA VALUES ('a', '["\ud800"]')"""), {"kernels": 6}),
     "devices": (DB, sql(f"{MANY} INSERT INTO NPU_INFO (id) SELECT i FROM n"), {"refused": "more than 256 devices"}),
 }

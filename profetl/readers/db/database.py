@@ -172,8 +172,10 @@ class Database:
             with closing(sqlite3.connect(copy)) as connection:
                 connection.execute("SELECT count(*) FROM sqlite_master").fetchall()
                 connection.execute("PRAGMA journal_mode = DELETE").fetchall()
-        except (sqlite3.Error, UnicodeDecodeError) as error:  # its message may quote damaged bytes
-            self._findings.append(DAMAGED(f"the log beside it cannot be applied: {error}", file=file.path))
+        # SQLite's message may quote damaged bytes, and it runs out of memory on a row whose size is damaged.
+        except (sqlite3.Error, UnicodeDecodeError, MemoryError) as error:
+            cause = str(error) or "a row is too large"
+            self._findings.append(DAMAGED(f"the log beside it cannot be applied: {cause}", file=file.path))
             return path
         self._findings.append(UNFINISHED(f"read together with its {' and '.join(logs)} file", file=file.path))
         return copy
