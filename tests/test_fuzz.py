@@ -95,6 +95,11 @@ FINDINGS = {
         {"db.damaged": 2, "db.unfinished_write": None},
     ),
     "half a surrogate": (DB, sql(r"""INSERT INTO META_DATA VALUES ('a', '["\ud800"]')"""), {"kernels": 6}),
+    "half a surrogate in a damaged header": (
+        "kineto-training/*.json",
+        lambda content: content.replace(b'"Synthetic GPU"', rb'"\ud800"').replace(b'"distributedInfo"', b"x", 1),
+        {"kineto.damaged_header": 1, "kernels": 2},
+    ),
     "devices": (DB, sql(f"{MANY} INSERT INTO NPU_INFO (id) SELECT i FROM n"), {"refused": "more than 256 devices"}),
 }
 
@@ -115,6 +120,24 @@ def test_a_finding(scenes, pattern, change, expected):
         assert re.search(expected["refused"], outcome["refused"])
     else:
         assert {key: outcome.get(key) for key in expected} == expected, outcome
+
+
+@pytest.mark.parametrize(
+    ("file", "kind", "value", "pid"),
+    [
+        ("a.pt.trace.json", "process_labels", {"labels": "CPU"}, "{}"),
+        ("merged.json", "process_name", {"name": "Ascend Hardware"}, "[{}] 1"),
+    ],
+)
+def test_half_a_surrogate_in_the_name_of_a_merged_part(tmp_path, file, kind, value, pid):
+    work = {"ph": "X", "cat": "cpu_op", "name": "add", "tid": 1, "ts": 1.7e15, "dur": 1}
+    work |= {"args": {"External id": 1}} if "labels" in value else {}
+    named = {"ph": "M", "name": kind, "tid": 0, "args": value}
+    events = [event | {"pid": pid.format(part)} for part in ("1", "\ud800") for event in (named, work)]
+    (tmp_path / file).write_text(json.dumps({"traceEvents": events}))
+    store = convert(tmp_path / file, tmp_path / "out")
+    assert sorted(card["name"][-1] for card in store.cards) == ["1", "\ufffd"]
+    assert [store.rows("framework_ops", card["card"]) for card in store.cards] == [1, 1]
 
 
 def test_the_report_shows_instructions_of_an_unnamed_core(tmp_path):

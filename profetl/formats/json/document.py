@@ -12,6 +12,7 @@ from profetl import limits
 from profetl.diagnostics import Code
 from profetl.errors import InputError
 from profetl.formats import encoding
+from profetl.formats.json import surrogates
 
 DAMAGED = Code(
     "json.damaged",
@@ -21,16 +22,15 @@ DAMAGED = Code(
 )
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"?'
-# In both patterns the first group matches what must stay: a string, or an escape that is whole.
+# The first group matches what must stay: a string.
 _LIBERTIES = re.compile(rf"({_STRING})|(NaN|-?Infinity)|,(?=\s*[\]}}])", re.DOTALL)
-_SURROGATES = re.compile(r"(\\[^u]|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u[dD][89a-fA-F]..")
 _DECODER = json.JSONDecoder(parse_float=lambda text: value if math.isfinite(value := float(text)) else None)
 
 
 def standard(text: str) -> str:
     """The text with null for `NaN` and `Infinity`, no trailing commas, and no half of a surrogate pair."""
     text = _LIBERTIES.sub(lambda found: found[1] or ("null" if found[2] else ""), text)
-    return _SURROGATES.sub(lambda found: found[1] or r"\ufffd", text)
+    return surrogates.replaced(text)
 
 
 def read_text(path: Path, file: str, limit: int | None = None) -> str:
@@ -73,8 +73,9 @@ def loose(text: str) -> Any:
 
 
 def value_at(text: str, start: int) -> tuple[Any, int] | None:
-    """The value that starts there and where it ends, or None if it is damaged. For salvage."""
+    """The value that starts there, as `loose` gives it, and where it ends, or None if it is damaged. For salvage."""
     try:
-        return _DECODER.raw_decode(text, start)
+        end = _DECODER.raw_decode(text, start)[1]
+        return loose(text[start:end]), end
     except (ValueError, RecursionError):
         return None

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from profetl.formats.json import surrogates
+
 _OBJECT_BYTES = 1 << 10  # on either side of the word that is searched for
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str)
 
@@ -30,7 +32,7 @@ def objects_near(word: bytes, blocks: Iterable[bytes]) -> Iterator[dict[str, Any
         at = -1
         while (at := text.find(word, at + 1)) >= 0:
             before = text[max(at - _OBJECT_BYTES, 0) : at]
-            around = (before + text[at : at + _OBJECT_BYTES]).decode("latin-1")
+            around = surrogates.replaced((before + text[at : at + _OBJECT_BYTES]).decode("latin-1"))
             for brace in list(re.finditer(rb"\{", before))[-2:]:
                 with suppress(ValueError, RecursionError):
                     yield _DECODER.raw_decode(around, brace.start())[0]
