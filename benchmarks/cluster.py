@@ -70,7 +70,7 @@ def _against_one_large_card(cluster: Path, cards: int, folder: Path) -> None:
     large = inputs.raw(folder / "large", 100)
     one = convert(large.path, folder / "out", "--to", "parquet", kernels=large.kernels)
     many = convert(cluster, folder / "out", "--to", "parquet", repeats=1, cards=cards)
-    ratio = f"{many.seconds / one.seconds:.0f}x the time"
+    ratio = f"{many.seconds / one.seconds:.1f}x the time"
     report(f"{cards:,} tiny cards to Parquet", many, f"{large.name}: {one}", ratio, "12x")
 
 

@@ -22,7 +22,7 @@ def run(folder: Path) -> None:
     convert(table, out, "--to", "parquet", repeats=1, kernels=count)
     ours, theirs = timed(PLAIN_PYTHON, "-m", "profetl", "summary", out), python(READ, table, count)
     job = f"`summary` of {count:,} kernels"
-    report(job, ours, f"`pandas.read_csv`: {theirs}", f"{ours.seconds / theirs.seconds:.1f}x the time", "1x")
+    report(job, ours, f"`pandas.read_csv`: {theirs}", f"{ours.seconds / theirs.seconds:.2f}x the time", "1x")
     _with_host_calls(folder, theirs)
     _many_captures(folder)
 
